@@ -1,0 +1,176 @@
+//! Element types.
+
+mod names;
+mod quantization;
+mod record;
+mod time;
+
+pub use quantization::Quantization;
+pub use record::{Field, Record};
+pub use time::TimeUnit;
+
+use crate::error::{Result, bail, err};
+
+/// The type of a tensor's elements. Byte order is no part of it: tensors in memory are native-endian.
+///
+/// ```
+/// use tensorcask::{DType, Kind};
+///
+/// let dtype: DType = "bf16".parse()?;
+/// assert_eq!((dtype.to_string(), dtype.kind(), dtype.item_size()), ("bfloat16".into(), Kind::Float, Some(2)));
+/// assert_eq!(DType::Float4E2M1Fn.block(), (2, 1));
+/// # Ok::<(), tensorcask::Error>(())
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "the plain numeric variants are their own description")]
+pub enum DType {
+    /// One byte; any value but 0 is true.
+    Bool,
+    Int8,
+    Int16,
+    Int32,
+    Int64,
+    UInt8,
+    UInt16,
+    UInt32,
+    UInt64,
+    Float16,
+    BFloat16,
+    Float32,
+    Float64,
+    /// NumPy's `float128` on x86: 80 bits in a slot of 16 bytes. Carried, never computed on.
+    LongDouble,
+    Complex64,
+    Complex128,
+    /// Two [`LongDouble`](Self::LongDouble)s. Carried, never computed on.
+    ComplexLongDouble,
+    Float8E3M4,
+    Float8E4M3,
+    Float8E4M3Fn,
+    Float8E4M3Fnuz,
+    Float8E4M3B11Fnuz,
+    Float8E5M2,
+    Float8E5M2Fnuz,
+    Float8E8M0Fnu,
+    /// Four in three bytes. Carried, never computed on.
+    Float6E2M3Fn,
+    /// Four in three bytes. Carried, never computed on.
+    Float6E3M2Fn,
+    /// Two in a byte, the low nibble first.
+    Float4E2M1Fn,
+    /// So many UTF-32 characters, padded with NULs.
+    Str(u32),
+    /// So many bytes of text, padded with NULs.
+    Bytes(u32),
+    /// So many bytes with no meaning.
+    Void(u32),
+    /// A signed 64-bit count of units since 1970.
+    DateTime(TimeUnit),
+    /// A signed 64-bit count of units.
+    TimeDelta(TimeUnit),
+    /// Named fields at fixed offsets.
+    Record(Record),
+    /// Blocks of quantized floats.
+    Quantized(Quantization),
+}
+
+/// The family that a [`DType`] belongs to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "the variants are their own description")]
+pub enum Kind {
+    Bool,
+    Int,
+    UInt,
+    Float,
+    Complex,
+    Str,
+    Bytes,
+    Void,
+    DateTime,
+    TimeDelta,
+    Record,
+    Quantized,
+}
+
+impl DType {
+    /// The family of this type.
+    pub fn kind(&self) -> Kind {
+        use DType::*;
+        match self {
+            Bool => Kind::Bool,
+            Int8 | Int16 | Int32 | Int64 => Kind::Int,
+            UInt8 | UInt16 | UInt32 | UInt64 => Kind::UInt,
+            Float16 | BFloat16 | Float32 | Float64 | LongDouble | Float8E3M4 | Float8E4M3 | Float8E4M3Fn
+            | Float8E4M3Fnuz | Float8E4M3B11Fnuz | Float8E5M2 | Float8E5M2Fnuz | Float8E8M0Fnu | Float6E2M3Fn
+            | Float6E3M2Fn | Float4E2M1Fn => Kind::Float,
+            Complex64 | Complex128 | ComplexLongDouble => Kind::Complex,
+            Str(_) => Kind::Str,
+            Bytes(_) => Kind::Bytes,
+            Void(_) => Kind::Void,
+            DateTime(_) => Kind::DateTime,
+            TimeDelta(_) => Kind::TimeDelta,
+            Record(_) => Kind::Record,
+            Quantized(_) => Kind::Quantized,
+        }
+    }
+
+    /// The smallest run of whole bytes, as (elements, bytes): `(1, 4)` for float32, `(32, 18)` for q4_0.
+    pub fn block(&self) -> (usize, usize) {
+        use DType::*;
+        match self {
+            Bool | Int8 | UInt8 | Float8E3M4 | Float8E4M3 | Float8E4M3Fn | Float8E4M3Fnuz | Float8E4M3B11Fnuz
+            | Float8E5M2 | Float8E5M2Fnuz | Float8E8M0Fnu => (1, 1),
+            Int16 | UInt16 | Float16 | BFloat16 => (1, 2),
+            Int32 | UInt32 | Float32 => (1, 4),
+            Int64 | UInt64 | Float64 | Complex64 | DateTime(_) | TimeDelta(_) => (1, 8),
+            LongDouble | Complex128 => (1, 16),
+            ComplexLongDouble => (1, 32),
+            Float6E2M3Fn | Float6E3M2Fn => (4, 3),
+            Float4E2M1Fn => (2, 1),
+            Str(chars) => (1, (*chars as usize).saturating_mul(4)),
+            Bytes(bytes) | Void(bytes) => (1, *bytes as usize),
+            Record(record) => (1, record.size()),
+            Quantized(quantization) => quantization.block(),
+        }
+    }
+
+    /// The bytes of one element, or `None` if elements share bytes.
+    pub fn item_size(&self) -> Option<usize> {
+        let (elements, bytes) = self.block();
+        (elements == 1).then_some(bytes)
+    }
+
+    /// The bytes that `count` elements take. It is an error if they do not fill whole blocks.
+    pub fn size_of(&self, count: u64) -> Result<u64> {
+        let (elements, bytes) = self.block();
+        let blocks = if elements == 1 { count } else { count / elements as u64 };
+        if blocks * elements as u64 != count {
+            bail!(InvalidArgument, "{self} comes in blocks of {elements} elements, which {count} do not fill");
+        }
+        let size = blocks.checked_mul(bytes as u64).filter(|&size| size <= i64::MAX as u64);
+        size.ok_or_else(|| err!(LimitExceeded, "the size of {count} elements of {self} overflows"))
+    }
+
+    /// Whether elements share bytes.
+    pub(crate) fn is_packed(&self) -> bool {
+        self.block().0 > 1
+    }
+
+    /// The size of the units whose bytes are reversed to change byte order; 1 where there is nothing to reverse.
+    /// Records are swapped field by field.
+    pub(crate) fn swap_unit(&self) -> usize {
+        match self.kind() {
+            Kind::Complex => self.block().1 / 2,
+            Kind::Str => 4,
+            Kind::Bytes | Kind::Void | Kind::Record => 1,
+            _ => self.item_size().unwrap_or(1),
+        }
+    }
+
+    /// The multiple that the address of an element must be.
+    pub(crate) fn alignment(&self) -> usize {
+        self.swap_unit()
+    }
+}

@@ -1,0 +1,9 @@
+//! Open any tensor file, read just the part you need, and write it as anything else.
+
+mod dtype;
+mod error;
+mod limits;
+
+pub use dtype::{DType, Field, Kind, Quantization, Record, TimeUnit};
+pub use error::{Error, ErrorKind, Result};
+pub use limits::Limits;

@@ -1,0 +1,104 @@
+//! Bounds on what a file may make us do.
+
+use crate::error::{Result, bail};
+
+/// Bounds on what a file may claim. Going past one is an error of kind
+/// [`LimitExceeded`](crate::ErrorKind::LimitExceeded).
+///
+/// ```
+/// let roomy = tensorcask::Limits::new().index_bytes(1 << 30).nodes(50_000_000);
+/// assert_ne!(roomy, tensorcask::Limits::default());
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Limits {
+    pub(crate) index_bytes: u64,
+    pub(crate) rank: usize,
+    pub(crate) nesting: usize,
+    pub(crate) nodes: u64,
+    pub(crate) expanded_bytes: u64,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Limits {
+    /// The default limits.
+    pub const fn new() -> Self {
+        Self { index_bytes: 256 << 20, rank: 64, nesting: 128, nodes: 10_000_000, expanded_bytes: 1 << 30 }
+    }
+
+    /// The size of a header or an index. The default is 256 MiB.
+    pub const fn index_bytes(mut self, bytes: u64) -> Self {
+        self.index_bytes = bytes;
+        self
+    }
+
+    /// The number of axes of a tensor. The default is 64.
+    pub const fn rank(mut self, axes: usize) -> Self {
+        self.rank = axes;
+        self
+    }
+
+    /// The depth of lists, maps and records within each other. The default is 128.
+    pub const fn nesting(mut self, depth: usize) -> Self {
+        self.nesting = depth;
+        self
+    }
+
+    /// The number of tensors and other values in a file. The default is 10 million.
+    pub const fn nodes(mut self, count: u64) -> Self {
+        self.nodes = count;
+        self
+    }
+
+    /// The size of a tensor that no stored bytes vouch for: a broadcast view, or a sparse tensor made dense.
+    /// The default is 1 GiB.
+    pub const fn expanded_bytes(mut self, bytes: u64) -> Self {
+        self.expanded_bytes = bytes;
+        self
+    }
+
+    pub(crate) fn check_index(&self, bytes: u64) -> Result<usize> {
+        match usize::try_from(bytes) {
+            Ok(size) if bytes <= self.index_bytes => Ok(size),
+            _ => {
+                bail!(LimitExceeded, "an index of {bytes} bytes is over the index_bytes limit of {}", self.index_bytes)
+            }
+        }
+    }
+
+    pub(crate) fn check_rank(&self, axes: usize) -> Result<()> {
+        if axes > self.rank {
+            bail!(LimitExceeded, "{axes} axes are over the rank limit of {}", self.rank);
+        }
+        Ok(())
+    }
+
+    pub(crate) fn check_nesting(&self, depth: usize) -> Result<()> {
+        if depth > self.nesting {
+            bail!(LimitExceeded, "values lie deeper than the nesting limit of {}", self.nesting);
+        }
+        Ok(())
+    }
+
+    pub(crate) fn check_nodes(&self, count: u64) -> Result<()> {
+        if count > self.nodes {
+            bail!(LimitExceeded, "there are more entries than the nodes limit of {}", self.nodes);
+        }
+        Ok(())
+    }
+
+    pub(crate) fn check_expanded(&self, bytes: u64) -> Result<()> {
+        if bytes > self.expanded_bytes {
+            bail!(
+                LimitExceeded,
+                "expanding to {bytes} bytes is over the expanded_bytes limit of {}",
+                self.expanded_bytes
+            );
+        }
+        Ok(())
+    }
+}
