@@ -1,5 +1,7 @@
 //! Open any tensor file, read just the part you need, and write it as anything else.
 
+#[allow(dead_code)]
+mod codec;
 mod dtype;
 mod error;
 mod limits;

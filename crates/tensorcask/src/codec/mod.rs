@@ -1,0 +1,3 @@
+//! Compression codecs.
+
+pub(crate) mod deflate;
