@@ -4,6 +4,8 @@
 mod codec;
 mod dtype;
 mod error;
+#[allow(dead_code, unused_imports)]
+mod kernels;
 mod limits;
 
 pub use dtype::{DType, Field, Kind, Quantization, Record, TimeUnit};

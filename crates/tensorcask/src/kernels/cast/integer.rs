@@ -1,0 +1,78 @@
+//! The steps of a cast that start or end at an integer or a bool.
+
+use super::Kernel;
+use crate::dtype::DType;
+use crate::kernels::simd::map;
+
+macro_rules! from_integer {
+    ($dtype:expr, $to:ty) => {
+        Some(match $dtype {
+            DType::Bool => |s, d| map(s, d, |x: u8| u8::from(x != 0) as $to),
+            DType::Int8 => |s, d| map(s, d, |x: i8| x as $to),
+            DType::Int16 => |s, d| map(s, d, |x: i16| x as $to),
+            DType::Int32 => |s, d| map(s, d, |x: i32| x as $to),
+            DType::Int64 => |s, d| map(s, d, |x: i64| x as $to),
+            DType::UInt8 => |s, d| map(s, d, |x: u8| x as $to),
+            DType::UInt16 => |s, d| map(s, d, |x: u16| x as $to),
+            DType::UInt32 => |s, d| map(s, d, |x: u32| x as $to),
+            DType::UInt64 => |s, d| map(s, d, |x: u64| x as $to),
+            _ => return None,
+        })
+    };
+}
+
+pub(super) fn to_int64(from: &DType) -> Option<Kernel> {
+    from_integer!(from, i64)
+}
+
+pub(super) fn to_float32(from: &DType) -> Option<Kernel> {
+    from_integer!(from, f32)
+}
+
+pub(super) fn to_float64(from: &DType) -> Option<Kernel> {
+    from_integer!(from, f64)
+}
+
+/// Keeps the low bits, so signs play no part.
+pub(super) fn from_int64(to: &DType) -> Option<Kernel> {
+    Some(match to {
+        DType::Bool => |s, d| map(s, d, |x: u64| u8::from(x != 0)),
+        DType::Int8 | DType::UInt8 => |s, d| map(s, d, |x: u64| x as u8),
+        DType::Int16 | DType::UInt16 => |s, d| map(s, d, |x: u64| x as u16),
+        DType::Int32 | DType::UInt32 => |s, d| map(s, d, |x: u64| x as u32),
+        DType::Int64 | DType::UInt64 => |s, d| d.copy_from_slice(s),
+        _ => return None,
+    })
+}
+
+/// Truncates and saturates; NaN gives 0, or true.
+pub(super) fn from_float64(to: &DType) -> Option<Kernel> {
+    Some(match to {
+        DType::Bool => |s, d| map(s, d, |x: f64| u8::from(x != 0.0)),
+        DType::Int8 => |s, d| map(s, d, |x: f64| x as i8),
+        DType::Int16 => |s, d| map(s, d, |x: f64| x as i16),
+        DType::Int32 => |s, d| map(s, d, |x: f64| x as i32),
+        DType::Int64 => |s, d| map(s, d, |x: f64| x as i64),
+        DType::UInt8 => |s, d| map(s, d, |x: f64| x as u8),
+        DType::UInt16 => |s, d| map(s, d, |x: f64| x as u16),
+        DType::UInt32 => |s, d| map(s, d, |x: f64| x as u32),
+        DType::UInt64 => |s, d| map(s, d, |x: f64| x as u64),
+        _ => return None,
+    })
+}
+
+pub(super) fn int64_to_odd(src: &[u8], dst: &mut [u8]) {
+    map(src, dst, |x: i64| to_odd(x.unsigned_abs()).copysign(x.signum() as f64));
+}
+
+pub(super) fn uint64_to_odd(src: &[u8], dst: &mut [u8]) {
+    map(src, dst, to_odd);
+}
+
+/// The value as a float64, with the bits that may not fit folded into the lowest one that does.
+#[inline(always)]
+fn to_odd(value: u64) -> f64 {
+    const LOW: u64 = (1 << (u64::BITS - f64::MANTISSA_DIGITS)) - 1;
+    let fits = value >> f64::MANTISSA_DIGITS == 0;
+    (if fits { value } else { (value | ((value & LOW) + LOW)) & !LOW }) as f64
+}

@@ -1,0 +1,158 @@
+//! Conversions between dtypes, bit for bit those of NumPy and ml_dtypes.
+//!
+//! A cast is a chain of at most three steps through float32, float64 or int64, so the code grows with the number of
+//! dtypes and not with its square. Steps on the way to a narrow float round to odd, so that a value is in effect
+//! rounded only once.
+
+mod float;
+mod integer;
+mod minifloat;
+
+use super::simd::map;
+use crate::dtype::{DType, Kind};
+use minifloat::Minifloat;
+
+/// Converts all of the first slice into the second, which holds as many elements.
+type Kernel = fn(&[u8], &mut [u8]);
+
+/// The elements that pass through a chain at a time: a multiple of every block, and well within the L1 cache.
+const BATCH: usize = 512;
+const MAX_STEPS: usize = 3;
+
+#[derive(Clone, Copy)]
+enum Step {
+    Plain(Kernel),
+    Decode(&'static Minifloat),
+    Encode(&'static Minifloat),
+}
+
+impl Step {
+    fn run(self, src: &[u8], dst: &mut [u8]) {
+        match self {
+            Step::Plain(kernel) => kernel(src, dst),
+            Step::Decode(format) => format.decode_all(src, dst),
+            Step::Encode(format) => format.encode_all(src, dst),
+        }
+    }
+}
+
+/// A conversion from one dtype to another.
+#[derive(Clone)]
+pub(crate) struct Cast {
+    /// Each step, with the size of the elements that it leaves for the next one.
+    steps: [(Step, usize); MAX_STEPS],
+    step_count: usize,
+    from_block: (usize, usize),
+    to_block: (usize, usize),
+}
+
+impl Cast {
+    /// The conversion from one dtype to another, or `None` if there is none. Equal dtypes are copied.
+    pub(crate) fn between(from: &DType, to: &DType) -> Option<Cast> {
+        let copy = Step::Plain(|src, dst| dst.copy_from_slice(src));
+        let start =
+            Cast { steps: [(copy, 0); MAX_STEPS], step_count: 0, from_block: from.block(), to_block: to.block() };
+        start.route(from, to)
+    }
+
+    /// Converts `src` into `dst`. Both hold the same number of elements, in whole blocks.
+    pub(crate) fn run(&self, src: &[u8], dst: &mut [u8]) {
+        let [(first, first_size), (second, second_size), (third, _)] = self.steps;
+        if self.step_count == 0 {
+            return first.run(src, dst);
+        }
+        let bytes = |(elements, bytes): (usize, usize), count: usize| count / elements * bytes;
+        let mut left = src.len() / self.from_block.1 * self.from_block.0;
+        assert!(
+            src.len() == bytes(self.from_block, left) && dst.len() == bytes(self.to_block, left),
+            "a cast needs as many elements on each side, in whole blocks"
+        );
+        if self.step_count == 1 {
+            return first.run(src, dst);
+        }
+        #[repr(align(64))]
+        struct Buffers([[u8; BATCH * 8]; 2]);
+        let Buffers([one, other]) = &mut Buffers([[0; _]; _]);
+        for (src, dst) in src.chunks(bytes(self.from_block, BATCH)).zip(dst.chunks_mut(bytes(self.to_block, BATCH))) {
+            let count = left.min(BATCH);
+            left -= count;
+            let one = &mut one[..count * first_size];
+            first.run(src, one);
+            if self.step_count == 2 {
+                second.run(one, dst);
+            } else {
+                let other = &mut other[..count * second_size];
+                second.run(one, other);
+                third.run(other, dst);
+            }
+        }
+    }
+
+    fn push(mut self, step: Step, item_size: usize) -> Cast {
+        self.steps[self.step_count] = (step, item_size);
+        self.step_count += 1;
+        self
+    }
+
+    fn then(self, kernel: Kernel, result: &DType) -> Cast {
+        self.push(Step::Plain(kernel), result.block().1)
+    }
+
+    /// Appends the steps from `from` to `to`.
+    fn route(self, from: &DType, to: &DType) -> Option<Cast> {
+        use DType::*;
+        let is_integer = |dtype: &DType| matches!(dtype.kind(), Kind::Bool | Kind::Int | Kind::UInt);
+        Some(match (from, to) {
+            _ if from == to => self,
+            (Float32, Float64) | (Complex64, Complex128) => self.then(|s, d| map(s, d, |x: f32| f64::from(x)), to),
+            (Float64, Float32) | (Complex128, Complex64) => self.then(|s, d| map(s, d, |x: f64| x as f32), to),
+            (_, Complex64) => self.route(from, &Float32)?.then(|s, d| map(s, d, |x: u32| [x, 0]), to),
+            (_, Complex128) => self.route(from, &Float64)?.then(|s, d| map(s, d, |x: u64| [x, 0]), to),
+            (Quantized(_), _) if is_integer(to) => return None,
+            (Int64 | UInt64, _) if is_integer(to) => self.then(integer::from_int64(to)?, to),
+            _ if is_integer(from) && is_integer(to) => self.then(integer::to_int64(from)?, &Int64).route(&Int64, to)?,
+            _ if is_integer(to) => self.route(from, &Float64)?.then(integer::from_float64(to)?, to),
+            (_, Float64) if is_integer(from) => self.then(integer::to_float64(from)?, to),
+            (Float16, Float64) => self.route(from, &Float32)?.then(float::widen_keeping_nans, to),
+            (_, Float64) => self.route(from, &Float32)?.route(&Float32, to)?,
+            (_, Float32) if is_integer(from) => self.then(integer::to_float32(from)?, to),
+            (_, Float32) => self.push(decoder(from)?, 4),
+            _ => self.before_narrowing(from, to)?.push(encoder(to)?, 0),
+        })
+    }
+
+    /// Appends the steps to a float32 that rounds to the narrow float `to` as the value itself would.
+    fn before_narrowing(self, from: &DType, to: &DType) -> Option<Cast> {
+        use DType::*;
+        match from {
+            Float64 => Some(self.then(float::narrow_to_odd, &Float32)),
+            Int32 | UInt32 => self.route(from, &Float64)?.before_narrowing(&Float64, to),
+            Int64 => self.then(integer::int64_to_odd, &Float64).before_narrowing(&Float64, to),
+            UInt64 => self.then(integer::uint64_to_odd, &Float64).before_narrowing(&Float64, to),
+            BFloat16 if *to == Float16 => Some(self.then(float::decode_bfloat16_with_plain_nans, &Float32)),
+            _ => self.route(from, &Float32),
+        }
+    }
+}
+
+/// The step from a narrow float or from quantized blocks to float32.
+fn decoder(from: &DType) -> Option<Step> {
+    Some(match from {
+        DType::Float16 => Step::Plain(float::decode_float16),
+        DType::BFloat16 => Step::Plain(float::decode_bfloat16),
+        DType::Float8E8M0Fnu => Step::Plain(minifloat::decode_e8m0),
+        DType::Float4E2M1Fn => Step::Plain(minifloat::decode_float4),
+        _ => Step::Decode(Minifloat::of(from)?),
+    })
+}
+
+/// The step from float32 to a narrow float.
+fn encoder(to: &DType) -> Option<Step> {
+    Some(match to {
+        DType::Float16 => Step::Plain(float::encode_float16),
+        DType::BFloat16 => Step::Plain(float::encode_bfloat16),
+        DType::Float8E8M0Fnu => Step::Plain(minifloat::encode_e8m0),
+        DType::Float4E2M1Fn => Step::Plain(minifloat::encode_float4),
+        _ => Step::Encode(Minifloat::of(to)?),
+    })
+}

@@ -1,0 +1,10 @@
+//! Single-threaded loops over plain bytes of any alignment: casts, strided copies and byte swaps.
+
+mod cast;
+mod simd;
+mod strided;
+mod swap;
+
+pub(crate) use cast::Cast;
+pub(crate) use strided::{Axis, copy_strided};
+pub(crate) use swap::swap_bytes;

@@ -1,0 +1,65 @@
+//! The choice of vector instructions at run time.
+//!
+//! Most kernels are branch-free loops that the compiler vectorises. On x86-64 each is compiled twice: for the
+//! baseline and for AVX2. Other targets have their vectors in the baseline.
+#![allow(unsafe_code)]
+
+#[cfg(test)]
+thread_local! {
+    /// Lets a test reach the baseline code on a CPU that has better.
+    static BASELINE_ONLY: std::cell::Cell<bool> = const { std::cell::Cell::new(false) };
+}
+
+/// Runs `test` with the best instructions of this CPU, then with the baseline.
+#[cfg(test)]
+pub(super) fn at_each_level(mut test: impl FnMut()) {
+    test();
+    BASELINE_ONLY.set(true);
+    test();
+    BASELINE_ONLY.set(false);
+}
+
+/// Whether the CPU has both AVX2 and F16C.
+#[cfg(target_arch = "x86_64")]
+#[inline]
+pub(super) fn has_avx2() -> bool {
+    #[cfg(test)]
+    if BASELINE_ONLY.get() {
+        return false;
+    }
+    is_x86_feature_detected!("avx2") && is_x86_feature_detected!("f16c")
+}
+
+/// Runs `kernel` with the widest vectors at hand. Only code that is inlined into it gains, so mark the closure
+/// `#[inline(always)]`. The slices are arguments so that the compiler knows that they do not overlap.
+#[inline(always)]
+pub(super) fn vectorized(src: &[u8], dst: &mut [u8], kernel: impl FnOnce(&[u8], &mut [u8])) {
+    #[cfg(target_arch = "x86_64")]
+    if has_avx2() {
+        #[target_feature(enable = "avx2,f16c")]
+        fn with_avx2(src: &[u8], dst: &mut [u8], kernel: impl FnOnce(&[u8], &mut [u8])) {
+            kernel(src, dst)
+        }
+        // SAFETY: the CPU has both features.
+        return unsafe { with_avx2(src, dst, kernel) };
+    }
+    kernel(src, dst)
+}
+
+/// Fills `dst` with `convert` of each value in `src`.
+#[inline(always)]
+pub(super) fn map<S: bytemuck::Pod, D: bytemuck::Pod>(src: &[u8], dst: &mut [u8], convert: impl Fn(S) -> D) {
+    vectorized(
+        src,
+        dst,
+        #[inline(always)]
+        move |src, dst| {
+            let count = (src.len() / size_of::<S>()).min(dst.len() / size_of::<D>());
+            let (src, dst) = (src.as_ptr().cast::<S>(), dst.as_mut_ptr().cast::<D>());
+            for index in 0..count {
+                // SAFETY: both slices hold `count` values, and any bytes are a valid `Pod`.
+                unsafe { dst.add(index).write_unaligned(convert(src.add(index).read_unaligned())) };
+            }
+        },
+    );
+}
