@@ -59,7 +59,7 @@ const FLOAT16: Scale = Scale { fraction_bits: 10, bias: 15 };
 const FLOAT16_INFINITY: u32 = 0x7c00;
 
 #[inline(always)]
-pub(in crate::kernels) fn float16_to_float32(half: u16) -> f32 {
+pub(super) fn float16_to_float32(half: u16) -> f32 {
     let code = u32::from(half & 0x7fff);
     let magnitude = if code >= FLOAT16_INFINITY { INFINITY | code << 13 } else { FLOAT16.widen(code) };
     f32::from_bits(u32::from(half) << 16 & SIGN | magnitude)

@@ -4,9 +4,12 @@
 //! dtypes and not with its square. Steps on the way to a narrow float round to odd, so that a value is in effect
 //! rounded only once.
 
+mod dequantize;
 mod float;
 mod integer;
 mod minifloat;
+#[cfg(test)]
+mod tests;
 
 use super::simd::map;
 use crate::dtype::{DType, Kind};
@@ -142,6 +145,7 @@ fn decoder(from: &DType) -> Option<Step> {
         DType::BFloat16 => Step::Plain(float::decode_bfloat16),
         DType::Float8E8M0Fnu => Step::Plain(minifloat::decode_e8m0),
         DType::Float4E2M1Fn => Step::Plain(minifloat::decode_float4),
+        DType::Quantized(quantization) => Step::Plain(dequantize::kernel(*quantization)?),
         _ => Step::Decode(Minifloat::of(from)?),
     })
 }
