@@ -1,80 +1,89 @@
 //! Raw deflate streams (RFC 1951), in independent pieces that threads can work on.
+//!
+//! Floating-point weights hold almost no repeats, so their streams are almost all literals. General deflate libraries
+//! spend their time looking for matches when they write such data, and waiting for one code's length when they read it.
+//! Both directions are written here to avoid that; zlib-rs serves the numbered levels.
 
-use std::io::{self, BufReader, Read};
+mod alphabet;
+mod block;
+mod decode;
+mod encode;
+mod header;
+mod huffman;
+mod inflater;
+mod lanes;
+mod matcher;
+mod probe;
+mod symbols;
+mod table;
+#[cfg(test)]
+mod tests;
 
-use flate2::{Compress, Compression, Decompress, FlushCompress, FlushDecompress, Status};
+use std::io;
 
-/// Appends `raw` as one piece that refers to no earlier one.
+use flate2::{Compress, Compression, FlushCompress, Status};
+
+use decode::Decoder;
+pub(crate) use inflater::Inflater;
+use symbols::{Cursor, Stop};
+
+/// A stored block of no bytes that is not the last, as it reads at a byte boundary.
+const EMPTY_BLOCK: [u8; 5] = [0, 0, 0, 0xFF, 0xFF];
+
+/// Appends `raw` as one piece that refers to no earlier one. The bytes depend on the arguments alone.
+///
+/// Unless it is the `last`, the piece ends in a sync flush and a full flush, as the SOZip profile asks, so that pieces
+/// join into one stream. `level` is zlib's; without one, the encoder suits its effort to the data.
 pub(crate) fn compress_chunk(raw: &[u8], level: Option<u32>, last: bool, out: &mut Vec<u8>) {
-    let mut zlib = Compress::new(Compression::new(level.unwrap_or(6).min(9)), false);
-    let flush = if last { FlushCompress::Finish } else { FlushCompress::Sync };
-    loop {
-        let rest = &raw[zlib.total_in() as usize..];
-        out.reserve(rest.len() + rest.len() / 8 + 1024);
-        let status = zlib.compress_vec(rest, out, flush).expect("any bytes can be compressed");
-        let flushed = zlib.total_in() as usize == raw.len() && out.len() < out.capacity();
-        if status == Status::StreamEnd || (flushed && !last) {
-            break;
-        }
+    match level {
+        Some(level) => compress_at_level(raw, level, last, out),
+        None => encode::compress(raw, last, out),
     }
     if !last {
-        out.extend_from_slice(&[0, 0, 0, 0xFF, 0xFF]);
+        out.extend_from_slice(&EMPTY_BLOCK);
     }
 }
 
-/// Inflates one piece, or one whole stream, to exactly `raw.len()` bytes.
-pub(crate) fn inflate_chunk(stored: &[u8], raw: &mut [u8]) -> io::Result<()> {
-    let damaged = |text: String| io::Error::new(io::ErrorKind::InvalidData, text);
-    let mut zlib = Decompress::new(false);
-    let mut step = |out: &mut [u8]| {
-        let rest = &stored[zlib.total_in() as usize..];
-        let status = zlib.decompress(rest, out, FlushDecompress::None).map_err(|e| damaged(e.to_string()))?;
-        io::Result::Ok((status, zlib.total_out()))
-    };
-    step(raw)?;
-    let (status, len) = step(&mut [0])?;
-    if len <= raw.len() as u64 && status != Status::StreamEnd && !stored.ends_with(&[0, 0, 0xFF, 0xFF]) {
-        return Err(io::Error::new(io::ErrorKind::UnexpectedEof, "the deflate stream is cut short"));
-    }
-    if len != raw.len() as u64 {
-        return Err(damaged(format!("the deflate stream does not hold the {} bytes expected", raw.len())));
-    }
-    Ok(())
-}
-
-/// Inflates a stream of any length in bounded memory.
-pub(crate) struct Inflater<R: Read>(flate2::bufread::DeflateDecoder<BufReader<R>>);
-
-impl<R: Read> Inflater<R> {
-    pub(crate) fn new(reader: R) -> Self {
-        Self(flate2::bufread::DeflateDecoder::new(BufReader::new(reader)))
-    }
-}
-
-impl<R: Read> Read for Inflater<R> {
-    fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
-        self.0.read(out)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn pieces_inflate_alone_and_joined() {
-        let (mut stream, mut all) = (Vec::new(), Vec::new());
-        for (len, last) in [(1000, false), (0, false), (70_000, true)] {
-            let raw: Vec<u8> = (0..len).map(|i| (i % 251) as u8).collect();
-            let start = stream.len();
-            compress_chunk(&raw, None, last, &mut stream);
-            let mut back = vec![0; len];
-            inflate_chunk(&stream[start..], &mut back).unwrap();
-            assert_eq!(back, raw);
-            all.extend(raw);
+fn compress_at_level(raw: &[u8], level: u32, last: bool, out: &mut Vec<u8>) {
+    let mut zlib = Compress::new(Compression::new(level.min(9)), false);
+    let flush = if last { FlushCompress::Finish } else { FlushCompress::Sync };
+    // zlib's stored blocks follow the room it is given, so the room must not depend on the capacity of `out`.
+    let room = (raw.len() + raw.len() / 8 + 1024).min(1 << 30);
+    let start = out.len();
+    loop {
+        let written = out.len();
+        out.resize(written + room, 0);
+        let rest = &raw[zlib.total_in() as usize..];
+        let status = zlib.compress(rest, &mut out[written..], flush).expect("any bytes can be compressed");
+        out.truncate(start + zlib.total_out() as usize);
+        let flushed = zlib.total_in() as usize == raw.len() && out.len() < written + room;
+        if status == Status::StreamEnd || (flushed && !last) {
+            return;
         }
-        let mut back = Vec::new();
-        Inflater::new(&stream[..]).read_to_end(&mut back).unwrap();
-        assert_eq!(back, all);
     }
+}
+
+/// Inflates one piece, or one whole stream, to exactly `raw.len()` bytes. Bytes after a final block are ignored.
+pub(crate) fn inflate_chunk(stored: &[u8], raw: &mut [u8]) -> io::Result<()> {
+    let expected = raw.len();
+    let mut decoder = Decoder::new();
+    let mut cursor = Cursor { input: stored, bit: 0, output: raw, filled: 0 };
+    match decoder.run(&mut cursor)? {
+        Stop::OutputFull => Err(damaged(&format!("it holds more than the {expected} bytes expected"))),
+        Stop::InputEmpty if !(decoder.is_flushed() && cursor.bits_left() == 0) => Err(cut_short()),
+        _ if cursor.filled < expected => {
+            Err(damaged(&format!("it holds {} bytes where {expected} are expected", cursor.filled)))
+        }
+        _ => Ok(()),
+    }
+}
+
+#[cold]
+fn damaged(cause: &str) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, format!("the deflate stream is damaged: {cause}"))
+}
+
+#[cold]
+fn cut_short() -> io::Error {
+    io::Error::new(io::ErrorKind::UnexpectedEof, "the deflate stream is cut short")
 }
