@@ -1,4 +1,5 @@
 //! The steps of a cast that start or end at an integer or a bool.
+#![allow(unsafe_code)]
 
 use super::Kernel;
 use crate::dtype::DType;
@@ -49,16 +50,24 @@ pub(super) fn from_int64(to: &DType) -> Option<Kernel> {
 pub(super) fn from_float64(to: &DType) -> Option<Kernel> {
     Some(match to {
         DType::Bool => |s, d| map(s, d, |x: f64| u8::from(x != 0.0)),
-        DType::Int8 => |s, d| map(s, d, |x: f64| x as i8),
-        DType::Int16 => |s, d| map(s, d, |x: f64| x as i16),
-        DType::Int32 => |s, d| map(s, d, |x: f64| x as i32),
+        DType::Int8 => |s, d| map(s, d, |x| truncate(x, i8::MIN, i8::MAX) as i8),
+        DType::Int16 => |s, d| map(s, d, |x| truncate(x, i16::MIN, i16::MAX) as i16),
+        DType::Int32 => |s, d| map(s, d, |x| truncate(x, i32::MIN, i32::MAX)),
         DType::Int64 => |s, d| map(s, d, |x: f64| x as i64),
-        DType::UInt8 => |s, d| map(s, d, |x: f64| x as u8),
-        DType::UInt16 => |s, d| map(s, d, |x: f64| x as u16),
+        DType::UInt8 => |s, d| map(s, d, |x| truncate(x, u8::MIN, u8::MAX) as u8),
+        DType::UInt16 => |s, d| map(s, d, |x| truncate(x, u16::MIN, u16::MAX) as u16),
         DType::UInt32 => |s, d| map(s, d, |x: f64| x as u32),
         DType::UInt64 => |s, d| map(s, d, |x: f64| x as u64),
         _ => return None,
     })
+}
+
+/// What `as` does, in a form that the compiler vectorises.
+#[inline(always)]
+fn truncate<T: Into<i32>>(value: f64, least: T, most: T) -> i32 {
+    let clamped = if value.is_nan() { 0.0 } else { value.clamp(least.into().into(), most.into().into()) };
+    // SAFETY: the value lies between two `i32`s.
+    unsafe { clamped.to_int_unchecked() }
 }
 
 pub(super) fn int64_to_odd(src: &[u8], dst: &mut [u8]) {

@@ -1,4 +1,4 @@
-//! The floats of 8 and 4 bits, to and from float32.
+//! The floats of 8 and 4 bits.
 
 use super::float::{INFINITY, QUIET_NAN, SIGN, Scale, is_nan};
 use crate::dtype::DType;
@@ -32,13 +32,23 @@ impl Minifloat {
         })
     }
 
+    /// To bfloat16, which holds every value and fits twice as many in a vector as float32.
     pub(super) fn decode_all(self, src: &[u8], dst: &mut [u8]) {
-        let infinity = if self.has_infinity { self.largest + 1 } else { u32::MAX };
+        let Scale { fraction_bits, bias } = self.scale;
+        // The bits are linear in the code for normal values, and steeper for each octave of subnormals below them.
+        // That makes them the least of a few lines.
+        let lines = [0, 1, 2, 3, 4].map(|octave: u32| {
+            let octave = octave.min(fraction_bits);
+            (1i16 << (7 - octave), ((127 + octave - bias - fraction_bits) << 7) as i16)
+        });
+        let (largest, nan) = (self.largest as i16, self.nan as i16);
+        let infinity = if self.has_infinity { largest + 1 } else { -1 };
         map(src, dst, move |byte: u8| {
-            let (byte, code) = (u32::from(byte), u32::from(byte & 0x7f));
-            let special = if code == infinity { INFINITY } else { QUIET_NAN };
-            let is_special = (code > self.largest) | (byte == self.nan);
-            byte << 24 & SIGN | if is_special { special } else { self.scale.widen(code) }
+            let (byte, code) = (i16::from(byte), i16::from(byte & 0x7f));
+            let finite = lines.iter().fold(i16::MAX, |least, (slope, base)| least.min(code * slope + base));
+            let finite = if code == 0 { 0 } else { finite };
+            let special = if code == infinity { (INFINITY >> 16) as i16 } else { (QUIET_NAN >> 16) as i16 };
+            (byte ^ code) << 8 | if (code > largest) | (byte == nan) { special } else { finite }
         });
     }
 

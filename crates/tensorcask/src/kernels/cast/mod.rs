@@ -1,6 +1,6 @@
 //! Conversions between dtypes, bit for bit those of NumPy and ml_dtypes.
 //!
-//! A cast is a chain of at most three steps through float32, float64 or int64, so the code grows with the number of
+//! A cast is a chain of at most four steps through float32, float64 or int64, so the code grows with the number of
 //! dtypes and not with its square. Steps on the way to a narrow float round to odd, so that a value is in effect
 //! rounded only once.
 
@@ -20,7 +20,7 @@ type Kernel = fn(&[u8], &mut [u8]);
 
 /// The elements that pass through a chain at a time: a multiple of every block, and well within the L1 cache.
 const BATCH: usize = 512;
-const MAX_STEPS: usize = 3;
+const MAX_STEPS: usize = 4;
 
 #[derive(Clone, Copy)]
 enum Step {
@@ -52,42 +52,37 @@ pub(crate) struct Cast {
 impl Cast {
     /// The conversion from one dtype to another, or `None` if there is none. Equal dtypes are copied.
     pub(crate) fn between(from: &DType, to: &DType) -> Option<Cast> {
-        let copy = Step::Plain(|src, dst| dst.copy_from_slice(src));
-        let start =
-            Cast { steps: [(copy, 0); MAX_STEPS], step_count: 0, from_block: from.block(), to_block: to.block() };
+        let unused = (Step::Plain(|_, _| {}), 0);
+        let start = Cast { steps: [unused; MAX_STEPS], step_count: 0, from_block: from.block(), to_block: to.block() };
         start.route(from, to)
     }
 
     /// Converts `src` into `dst`. Both hold the same number of elements, in whole blocks.
     pub(crate) fn run(&self, src: &[u8], dst: &mut [u8]) {
-        let [(first, first_size), (second, second_size), (third, _)] = self.steps;
-        if self.step_count == 0 {
-            return first.run(src, dst);
-        }
+        let Some((&(first, first_size), rest)) = self.steps[..self.step_count].split_first() else {
+            return dst.copy_from_slice(src);
+        };
         let bytes = |(elements, bytes): (usize, usize), count: usize| count / elements * bytes;
         let mut left = src.len() / self.from_block.1 * self.from_block.0;
         assert!(
             src.len() == bytes(self.from_block, left) && dst.len() == bytes(self.to_block, left),
             "a cast needs as many elements on each side, in whole blocks"
         );
-        if self.step_count == 1 {
-            return first.run(src, dst);
-        }
+        let Some(((last, _), middle)) = rest.split_last() else { return first.run(src, dst) };
         #[repr(align(64))]
         struct Buffers([[u8; BATCH * 8]; 2]);
-        let Buffers([one, other]) = &mut Buffers([[0; _]; _]);
+        let mut buffers = Buffers([[0; _]; _]);
+        let [mut one, mut other] = buffers.0.each_mut();
         for (src, dst) in src.chunks(bytes(self.from_block, BATCH)).zip(dst.chunks_mut(bytes(self.to_block, BATCH))) {
             let count = left.min(BATCH);
             left -= count;
-            let one = &mut one[..count * first_size];
-            first.run(src, one);
-            if self.step_count == 2 {
-                second.run(one, dst);
-            } else {
-                let other = &mut other[..count * second_size];
-                second.run(one, other);
-                third.run(other, dst);
+            let mut filled = count * first_size;
+            first.run(src, &mut one[..filled]);
+            for (step, item_size) in middle {
+                step.run(&one[..filled], &mut other[..count * item_size]);
+                (one, other, filled) = (other, one, count * item_size);
             }
+            last.run(&one[..filled], dst);
         }
     }
 
@@ -119,6 +114,9 @@ impl Cast {
             (Float16, Float64) => self.route(from, &Float32)?.then(float::widen_keeping_nans, to),
             (_, Float64) => self.route(from, &Float32)?.route(&Float32, to)?,
             (_, Float32) if is_integer(from) => self.then(integer::to_float32(from)?, to),
+            (_, BFloat16 | Float32) if let Some(format) = Minifloat::of(from) => {
+                self.push(Step::Decode(format), 2).route(&BFloat16, to)?
+            }
             (_, Float32) => self.push(decoder(from)?, 4),
             _ => self.before_narrowing(from, to)?.push(encoder(to)?, 0),
         })
@@ -138,7 +136,7 @@ impl Cast {
     }
 }
 
-/// The step from a narrow float or from quantized blocks to float32.
+/// The step to float32, for the narrow floats and quantized blocks that have one of their own.
 fn decoder(from: &DType) -> Option<Step> {
     Some(match from {
         DType::Float16 => Step::Plain(float::decode_float16),
@@ -146,7 +144,7 @@ fn decoder(from: &DType) -> Option<Step> {
         DType::Float8E8M0Fnu => Step::Plain(minifloat::decode_e8m0),
         DType::Float4E2M1Fn => Step::Plain(minifloat::decode_float4),
         DType::Quantized(quantization) => Step::Plain(dequantize::kernel(*quantization)?),
-        _ => Step::Decode(Minifloat::of(from)?),
+        _ => return None,
     })
 }
 

@@ -44,7 +44,7 @@ impl Cursor {
 /// So many axes need no allocation.
 const INLINE_AXES: usize = 8;
 /// The bytes of a piece whose source and destination both stay in the L1 cache.
-const PIECE: usize = 8 << 10;
+const PIECE: usize = 16 << 10;
 
 /// Copies an item of `item` bytes for every index of `axes`. The starts are the byte offsets of the first index.
 ///

@@ -83,6 +83,7 @@ impl Plane {
     /// Calls `copy` for every item, tile by tile, with a long axis in the inner loop.
     #[inline(always)]
     fn for_each(&self, at: Cursor, copy: impl Fn(Cursor)) {
+        const UNROLL: usize = 4;
         let is_narrow = self.columns.len < self.rows.len.min(8);
         let (outer, inner) = if is_narrow { (self.columns, self.rows) } else { (self.rows, self.columns) };
         let tile = if is_narrow || self.is_crossed() { 64 } else { usize::MAX };
@@ -90,8 +91,12 @@ impl Plane {
             for inner_start in (0..inner.len).step_by(tile) {
                 let corner = at.step(outer, outer_start).step(inner, inner_start);
                 for line in 0..tile.min(outer.len - outer_start) {
-                    let line = corner.step(outer, line);
-                    (0..tile.min(inner.len - inner_start)).for_each(|index| copy(line.step(inner, index)));
+                    let (mut at, count) = (corner.step(outer, line), tile.min(inner.len - inner_start));
+                    for _ in 0..count / UNROLL {
+                        (0..UNROLL).for_each(|index| copy(at.step(inner, index)));
+                        at = at.step(inner, UNROLL);
+                    }
+                    (0..count % UNROLL).for_each(|index| copy(at.step(inner, index)));
                 }
             }
         }

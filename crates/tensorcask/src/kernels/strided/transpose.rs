@@ -16,10 +16,11 @@ type Vector = [u8; VECTOR];
 /// The size of a block, in destination rows and in bytes of each.
 const BLOCK_ROWS: usize = 64;
 const BLOCK_WIDTH: usize = 256;
+const PREFETCH_COLUMNS: usize = 8;
 
 /// A [`Kernel`](super::plane::Kernel) for planes of at least `LANES` items each way, whose `rows` are contiguous in
 /// the source and whose `columns` are so in the destination.
-pub(super) unsafe fn transpose<const ITEM: usize, const LANES: usize>(plane: &Plane, at: Cursor) {
+pub(super) unsafe fn transpose<const ITEM: usize, const LANES: usize>(plane: &Plane, start: Cursor) {
     #[repr(align(64))]
     struct Buffer(MaybeUninit<[u8; BLOCK_ROWS * BLOCK_WIDTH]>);
     let mut buffer = Buffer(MaybeUninit::uninit());
@@ -28,16 +29,18 @@ pub(super) unsafe fn transpose<const ITEM: usize, const LANES: usize>(plane: &Pl
     let is_dense = rows.dst.unsigned_abs() <= BLOCK_WIDTH;
     for (column, width) in spans(columns.len, BLOCK_WIDTH / ITEM, LANES) {
         for (row, height) in spans(rows.len, BLOCK_ROWS, LANES) {
-            let at = at.step(rows, row).step(columns, column);
+            let at = start.step(rows, row).step(columns, column);
+            let next =
+                if row + height < rows.len { at.step(rows, height) } else { start.step(columns, column + width) }.src;
             let (rows, columns) = (Axis { len: height, ..rows }, Axis { len: width, ..columns });
             // SAFETY: the block is a part of the plane and fits the buffer, where only bytes just written are read.
             unsafe {
                 if is_dense {
-                    transpose_block::<ITEM, LANES>(rows, columns, at);
+                    transpose_block::<ITEM, LANES>(rows, columns, at, next);
                     continue;
                 }
                 let buffered = Axis { dst: BLOCK_WIDTH as isize, ..rows };
-                transpose_block::<ITEM, LANES>(buffered, columns, Cursor { dst: buffer, ..at });
+                transpose_block::<ITEM, LANES>(buffered, columns, Cursor { dst: buffer, ..at }, next);
                 for row in 0..height {
                     let (from, to) = (buffer.add(row * BLOCK_WIDTH), at.step(rows, row).dst);
                     match width * ITEM {
@@ -59,17 +62,27 @@ fn spans(len: usize, most: usize, least: usize) -> impl Iterator<Item = (usize, 
     })
 }
 
+/// `next` is where the following block starts in the source.
+///
 /// # Safety
 /// As for [`transpose`].
 #[inline(always)]
-unsafe fn transpose_block<const ITEM: usize, const LANES: usize>(rows: Axis, columns: Axis, at: Cursor) {
+unsafe fn transpose_block<const ITEM: usize, const LANES: usize>(
+    rows: Axis,
+    columns: Axis,
+    at: Cursor,
+    next: *const u8,
+) {
     for (column, _) in spans(columns.len, LANES, LANES) {
-        let at = at.step(columns, column);
-        for lane in 0..LANES {
-            // The next block goes on along these lines, which are too many for the CPU to foresee.
-            let next = at.step(columns, lane).step(rows, rows.len).src;
-            (0..BLOCK_ROWS * ITEM / CACHE_LINE).for_each(|line| prefetch(next.wrapping_add(line * CACHE_LINE)));
+        if columns.src.unsigned_abs() > BLOCK_WIDTH {
+            // The runs are too short and too many for the CPU to foresee.
+            for ahead in (column..column + LANES).map(|column| column + PREFETCH_COLUMNS.min(columns.len)) {
+                let (src, ahead) = if ahead < columns.len { (at.src, ahead) } else { (next, ahead - columns.len) };
+                let run = Cursor { src, ..at }.step(columns, ahead).src;
+                (0..=BLOCK_ROWS * ITEM / CACHE_LINE).for_each(|line| prefetch(run.wrapping_add(line * CACHE_LINE)));
+            }
         }
+        let at = at.step(columns, column);
         for (row, _) in spans(rows.len, LANES, LANES) {
             let at = at.step(rows, row);
             // SAFETY: the square lies in the block, where `LANES` items along `rows` are one vector of the source.
