@@ -1,3 +1,4 @@
 //! Compression codecs.
 
+pub(crate) mod chunk;
 pub(crate) mod deflate;

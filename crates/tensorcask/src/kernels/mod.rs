@@ -1,6 +1,7 @@
 //! Single-threaded loops over plain bytes of any alignment: casts, strided copies and byte swaps.
 
 mod cast;
+pub(crate) mod planes;
 mod simd;
 mod strided;
 mod swap;
