@@ -33,7 +33,7 @@ pub(super) fn histogram(bytes: &[u8]) -> Histogram {
 /// The plan for one block: its matches and codes, and the size that they come to.
 pub(super) struct Block<'a> {
     raw: &'a [u8],
-    range: Range<usize>,
+    pub(super) range: Range<usize>,
     matches: &'a [Match],
     main: [u8; FIXED_MAIN_LENGTHS.len()],
     distance: [u8; FIXED_DISTANCE_LENGTHS.len()],

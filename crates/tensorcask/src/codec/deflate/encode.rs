@@ -1,7 +1,10 @@
 //! The default encoder: Huffman codes alone where matches would not pay, and a search for them elsewhere.
 
+use std::ops::Range;
+
+use super::alphabet::Match;
 use super::block::{Block, BlockWriter, Histogram, histogram};
-use super::matcher::Matcher;
+use super::matcher::{Matcher, QuickMatcher};
 use super::probe::{entropy, matches_may_pay};
 
 /// The choice is made anew for each part of this size, which also bounds every count and position.
@@ -10,6 +13,12 @@ const PART: usize = 1024 * 1024;
 const SEGMENT: usize = 16 * 1024;
 /// A segment starts a new block if that saves this many bits, which is somewhat more than a header takes.
 const NEW_BLOCK_BITS: f32 = 640.0;
+/// The quick search may lose one part in so many on the first block.
+const QUICK_LOSS: usize = 160;
+/// It is given up at a block whose size differs from the first's by one part in so many.
+const SIZE_DRIFT: usize = 10;
+/// Or whose matches are more or fewer than the first's by one in so many bytes.
+const MATCH_DRIFT: usize = 16;
 
 /// Appends `raw` as blocks that end in a final one if `last`, and else in a sync flush.
 pub(super) fn compress(raw: &[u8], last: bool, out: &mut Vec<u8>) {
@@ -66,21 +75,65 @@ fn sum(first: &Histogram, second: &Histogram) -> Histogram {
     std::array::from_fn(|byte| first[byte] + second[byte])
 }
 
+/// Searches the first block both ways. If the quick way does as well, it serves for as long as the data stays alike.
 fn write_with_matches(raw: &[u8], last: bool, writer: &mut BlockWriter) {
-    let mut matcher = Matcher::new(raw);
+    let mut thorough = Matcher::new(raw, 0);
     let mut matches = Vec::new();
     let mut start = 0;
     while start < raw.len() {
         let mut literals = [0; 256];
         matches.clear();
-        let end = matcher.block(start, &mut matches, &mut literals);
-        let mut block = Block::with_matches(raw, start..end, &literals, &matches);
-        // Chance matches can cost more than the literals that they replace, of which each takes a bit at least.
-        if block.bits > end - start && !matches.is_empty() {
-            let plain = Block::of_literals(raw, start..end, &histogram(&raw[start..end]));
-            block = std::cmp::min_by_key(plain, block, |block| block.bits);
+        let end = thorough.block(start, &mut matches, &mut literals);
+        let block = smallest(raw, start..end, &literals, &matches);
+        writer.write(&block, last && end == raw.len());
+        start = if start == 0 && 2 * end < raw.len() { write_quickly(raw, &block, last, writer) } else { end };
+        if start > end {
+            thorough = Matcher::new(raw, start);
+        }
+    }
+}
+
+/// Writes the blocks after `first` for which a quick search will do, and returns where they end.
+fn write_quickly(raw: &[u8], first: &Block, last: bool, writer: &mut BlockWriter) -> usize {
+    let step = first.range.end;
+    let mut quick = QuickMatcher::new();
+    let mut matches = Vec::new();
+    let (mut usual_bits, mut usual_matches) = (0, 0);
+    for start in (0..raw.len()).step_by(step) {
+        let end = raw.len().min(start + step);
+        let mut literals = [0; 256];
+        matches.clear();
+        quick.block(&raw[..end], start, &mut matches, &mut literals);
+        let block = smallest(raw, start..end, &literals, &matches);
+        if start == 0 {
+            if block.bits > first.bits + first.bits / QUICK_LOSS {
+                return end;
+            }
+            (usual_bits, usual_matches) = (block.bits, matches.len());
+            continue;
+        }
+        let drift =
+            |value: usize, usual: usize| value.abs_diff((usual as u64 * (end - start) as u64 / step as u64) as usize);
+        if drift(block.bits, usual_bits) > usual_bits / SIZE_DRIFT
+            || drift(matches.len(), usual_matches) > step / MATCH_DRIFT
+        {
+            return start;
         }
         writer.write(&block, last && end == raw.len());
-        start = end;
     }
+    raw.len()
+}
+
+/// Plans a block with its matches or without: chance matches can cost more than the literals that they replace.
+fn smallest<'a>(raw: &'a [u8], range: Range<usize>, literals: &Histogram, matches: &'a [Match]) -> Block<'a> {
+    let block = Block::with_matches(raw, range.clone(), literals, matches);
+    // A literal takes a bit at least.
+    if block.bits <= range.len() || matches.is_empty() {
+        return block;
+    }
+    let counts = histogram(&raw[range.clone()]);
+    if entropy(&counts) >= block.bits as f32 {
+        return block;
+    }
+    std::cmp::min_by_key(Block::of_literals(raw, range, &counts), block, |block| block.bits)
 }

@@ -17,7 +17,18 @@ pub(super) fn count_lengths(lengths: &[u8]) -> [u16; MAX_CODE_BITS + 1] {
 /// A code of `length` bits in the order of the stream, which sends its highest bit first.
 #[inline]
 pub(super) fn reversed(code: u32, length: usize) -> u16 {
-    ((u32::from((code as u16).reverse_bits()) << length) >> 16) as u16
+    // x86 has no instruction for this.
+    static BYTES: [u8; 256] = {
+        let mut bytes = [0; 256];
+        let mut byte = 0;
+        while byte < 256 {
+            bytes[byte] = (byte as u8).reverse_bits();
+            byte += 1;
+        }
+        bytes
+    };
+    let whole = u32::from(BYTES[code as usize % 256]) << 8 | u32::from(BYTES[code as usize / 256 % 256]);
+    (whole << length >> 16) as u16
 }
 
 /// The canonical code of each symbol, ready to be written.

@@ -45,7 +45,7 @@ impl<R: Read> Inflater<R> {
             let mut cursor = Cursor { input, bit: self.bit, output: &mut self.output, filled: self.filled };
             let stop = self.decoder.run(&mut cursor);
             (self.bit, self.filled) = (cursor.bit, cursor.filled);
-            // The bytes before a fault are served first. The decoder then meets the fault again.
+            // What was decoded before a fault is served first. The decoder then meets the fault again.
             if self.filled > self.served || stop? != Stop::InputEmpty {
                 return Ok(());
             }

@@ -88,10 +88,10 @@ fn explore(codes: &Codes, input: &[u8], lanes: &mut [Lane; LANES], slots: &mut S
     let goal = lanes[1].start;
     let mut group = 0;
     while group < GROUPS && positions[0] < goal && lanes[0].stopped.is_none() {
-        let irregular;
-        (group, irregular) = literal_groups(&codes.main, input, &mut positions, slots, group, goal);
-        if let Some(first) = irregular {
-            for index in first..LANES {
+        let done;
+        (group, done) = literal_groups(&codes.main, input, &mut positions, slots, group, goal);
+        if let Some(done) = done {
+            for index in (0..LANES).filter(|&index| !done[index]) {
                 lanes[index].careful_group(codes, input, &mut positions[index], &mut slots[index][group], group);
             }
             group += 1;
@@ -103,7 +103,7 @@ fn explore(codes: &Codes, input: &[u8], lanes: &mut [Lane; LANES], slots: &mut S
 }
 
 /// The hot loop: decodes groups of short literals, and returns the group it came to. If a lane met anything else there,
-/// it names that lane too, which like those after it is still at the group's start.
+/// it also says which lanes have done that group. The others are still at its start.
 #[inline(never)]
 fn literal_groups(
     table: &MainTable,
@@ -112,33 +112,37 @@ fn literal_groups(
     slots: &mut Slots,
     mut group: usize,
     goal: usize,
-) -> (usize, Option<usize>) {
-    let mut at = *positions;
-    let mut irregular = None;
-    'groups: while group < GROUPS && at[0] < goal {
-        for lane in 0..LANES {
-            let Some(word) = input.get(at[lane] / 8..at[lane] / 8 + 8).and_then(<[u8]>::first_chunk) else {
-                irregular = Some(lane);
-                break 'groups;
+) -> (usize, Option<[bool; LANES]>) {
+    while group < GROUPS && positions[0] < goal {
+        let mut bits = [0; LANES];
+        for (bits, at) in bits.iter_mut().zip(*positions) {
+            let Some(word) = input.get(at / 8..at / 8 + 8).and_then(<[u8]>::first_chunk) else {
+                return (group, Some([false; LANES]));
             };
-            let mut bits = u64::from_le_bytes(*word) >> (at[lane] % 8);
-            let mut sum = Entry(0);
-            for slot in &mut slots[lane][group] {
-                let entry = table.lookup(bits);
-                *slot = entry.base() as u8;
-                bits >>= entry.width();
-                sum.0 += entry.0;
+            *bits = u64::from_le_bytes(*word) >> (at % 8);
+        }
+        let mut sums = [Entry(0); LANES];
+        #[expect(clippy::needless_range_loop, reason = "the lanes must take turns, symbol by symbol")]
+        for slot in 0..GROUP {
+            for lane in 0..LANES {
+                let entry = table.lookup(bits[lane]);
+                slots[lane][group][slot] = entry.base() as u8;
+                bits[lane] >>= entry.width();
+                sums[lane].0 += entry.0;
             }
-            if !sum.is_literal() {
-                irregular = Some(lane);
-                break 'groups;
+        }
+        if !Entry(sums.iter().fold(0, |all, sum| all | sum.0)).is_literal() {
+            for (at, sum) in positions.iter_mut().zip(sums).filter(|(_, sum)| sum.is_literal()) {
+                *at += sum.width() as usize;
             }
-            at[lane] += sum.width() as usize;
+            return (group, Some(sums.map(Entry::is_literal)));
+        }
+        for (at, sum) in positions.iter_mut().zip(sums) {
+            *at += sum.width() as usize;
         }
         group += 1;
     }
-    *positions = at;
-    (group, irregular)
+    (group, None)
 }
 
 impl Lane {

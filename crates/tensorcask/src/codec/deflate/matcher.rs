@@ -15,11 +15,51 @@ const EAGER_LEN: usize = 16;
 /// Further back than this, three bytes cost less as literals.
 const FAR_TRIPLE: usize = 4096;
 const HASH_BITS: u32 = 16;
+const QUICK_BITS: u32 = 16;
 const TRIPLE_BITS: u32 = 14;
 
 #[inline(always)]
 pub(super) fn hash(string: u32, bits: u32) -> usize {
     (string.wrapping_mul(0x9E37_79B1) >> (32 - bits)) as usize
+}
+
+/// Takes the first match that it sees, with one try for each position. That is all that many arrays repay.
+pub(super) struct QuickMatcher {
+    heads: Box<[u16; 1 << QUICK_BITS]>,
+}
+
+impl QuickMatcher {
+    pub(super) fn new() -> Self {
+        Self { heads: zeros() }
+    }
+
+    /// Finds the matches in `raw[at..]` and counts the literals.
+    pub(super) fn block(&mut self, raw: &[u8], mut at: usize, matches: &mut Vec<Match>, literals: &mut Histogram) {
+        while at + 8 <= raw.len() {
+            let word = word_at(raw, at);
+            let head = std::mem::replace(&mut self.heads[hash(word as u32, QUICK_BITS)], at as u16);
+            let distance = usize::from((at as u16).wrapping_sub(head));
+            // A position in the table is 0 or was once before `at`, so the distance is never more than `at`.
+            let differing = word ^ word_at(raw, at - distance);
+            if differing as u32 | (distance.wrapping_sub(1) / WINDOW) as u32 != 0 {
+                literals[usize::from(word as u8)] += 1;
+                at += 1;
+                continue;
+            }
+            let len = match differing {
+                0 => common_len(raw, at - distance, at, MAX_MATCH.min(raw.len() - at)),
+                _ => differing.trailing_zeros() as usize / 8,
+            };
+            matches.push(Match { start: at as u32, len: len as u16, distance: distance as u16 });
+            for step in 1..4 {
+                self.heads[hash((word >> (8 * step)) as u32, QUICK_BITS)] = (at + step) as u16;
+            }
+            at += len;
+        }
+        for &byte in &raw[at..] {
+            literals[usize::from(byte)] += 1;
+        }
+    }
 }
 
 /// Positions are kept modulo 2^16. A stale one points at some other place in the window, and fails the comparison.
@@ -33,8 +73,9 @@ pub(super) struct Matcher<'a> {
 }
 
 impl<'a> Matcher<'a> {
-    pub(super) fn new(raw: &'a [u8]) -> Self {
-        Self { raw, indexed: 0, heads: zeros(), links: zeros(), triples: zeros() }
+    /// A matcher for the bytes from `start` on.
+    pub(super) fn new(raw: &'a [u8], start: usize) -> Self {
+        Self { raw, indexed: start.saturating_sub(WINDOW), heads: zeros(), links: zeros(), triples: zeros() }
     }
 
     /// Finds the matches of the block that starts at `at`, counts its literals, and returns its end.
@@ -50,7 +91,7 @@ impl<'a> Matcher<'a> {
             }
             while len < EAGER_LEN {
                 let (next_len, next_distance) = self.longest(at + 1, len, DEPTH / 2);
-                if next_distance == 0 || 4 * (next_len - len) as u32 + distance.ilog2() <= next_distance.ilog2() + 2 {
+                if next_distance == 0 || 6 * (next_len - len) as u32 + distance.ilog2() <= next_distance.ilog2() {
                     break;
                 }
                 literals[usize::from(self.raw[at])] += 1;

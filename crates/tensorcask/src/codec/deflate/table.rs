@@ -158,7 +158,7 @@ impl<const N: usize> Table<N> {
 
     #[cold]
     fn search(&self, bits: u64) -> Entry {
-        let longest = u32::from((bits as u16).reverse_bits());
+        let longest = u32::from(reversed(bits as u32, 16));
         let (mut first, mut place) = self.first_long;
         for length in Self::BITS + 1..=MAX_CODE_BITS {
             let (rank, count) = ((longest >> (16 - length)).wrapping_sub(first), self.counts[length]);

@@ -169,6 +169,16 @@ fn the_default_is_about_as_small_as_level_6() {
 }
 
 #[test]
+fn the_search_is_thorough_again_when_the_data_changes() {
+    let mut rng = Rng::with_seed(11);
+    let raw = [sample(&mut rng, 2, 100_000), sample(&mut rng, 3, 100_000)].concat();
+    let stream = compressed(&raw, None, true);
+    assert!(oracle(&stream, raw.len()).unwrap() == raw);
+    let apart: usize = raw.chunks(100_000).map(|half| compressed(half, None, true).len()).sum();
+    assert!(stream.len() * 100 < apart * 106, "{} against {apart}", stream.len());
+}
+
+#[test]
 fn the_probe_tells_weights_from_repeated_rows() {
     let pays = |raw: &[u8]| {
         let counts = block::histogram(raw);
