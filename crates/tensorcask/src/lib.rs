@@ -1,13 +1,53 @@
-//! Open any tensor file, read just the part you need, and write it as anything else.
+//! Open any tensor file, read just the part you need, and write it as anything else: at memory speed, without running
+//! the file's code, and without ever losing the old file.
+//!
+//! Every file is a tree of [`Value`]s whose tensors are lazy. [`open`] reads only the index, a [`LazyTensor`] is
+//! sliced and cast for free, and [`load`](LazyTensor::load) then reads the bytes that are needed, on all cores.
+//!
+//! ```
+//! use tensorcask::{Conversion, DType, Map, Tensor, Value, WriteOptions, s};
+//!
+//! # let folder = tempfile::tempdir()?;
+//! # let (npz, half) = (folder.path().join("model.npz"), folder.path().join("half.safetensors"));
+//! let embedding = Tensor::from_vec((0..4000).map(|n| n as f32).collect(), &[1000, 4])?;
+//! tensorcask::save(&npz, &Value::from(Map::from_iter([("embedding", embedding)])))?;
+//!
+//! let model = tensorcask::open(&npz)?;
+//! let rows = model.tensor("embedding")?.slice(s![10..12, ..;2])?.load()?;
+//! assert_eq!(rows.to_vec::<f32>()?, [40.0, 42.0, 44.0, 46.0]);
+//!
+//! Conversion::new().dtype(DType::BFloat16).save(&[model], &half, &WriteOptions::new())?;
+//! # Ok::<(), tensorcask::Error>(())
+//! ```
 
-#[allow(dead_code)]
+#[cfg(target_endian = "big")]
+compile_error!("tensorcask reads big-endian files, but runs only on little-endian machines");
+
+mod archive;
+mod buffer;
 mod codec;
 mod dtype;
+mod engine;
 mod error;
-#[allow(dead_code, unused_imports)]
+mod formats;
 mod kernels;
+mod layout;
 mod limits;
+mod parallel;
+mod storage;
+mod tensor;
+mod tree;
+mod zip;
 
+pub use archive::{Archive, Conversion, OpenOptions, WriteOptions, Writer, open, save};
+pub use codec::Compression;
 pub use dtype::{DType, Field, Kind, Quantization, Record, TimeUnit};
+pub use engine::LazyTensor;
 pub use error::{Error, ErrorKind, Result};
+pub use formats::Format;
+pub use layout::Index;
 pub use limits::Limits;
+pub use parallel::Progress;
+pub use storage::Source;
+pub use tensor::{Element, Tensor};
+pub use tree::{Key, Map, Number, Value};

@@ -1,0 +1,131 @@
+//! Adding rows and tensors to a file.
+
+use std::path::Path;
+
+use super::{Archive, WriteOptions, save::Document};
+use crate::{
+    engine::LazyTensor,
+    error::{Result, bail},
+    formats::{Growth, Input, Settings, shards},
+    storage::{lock_folder, lock_for_update},
+    tree::{Map, Value},
+};
+
+/// The old contents with the new ones in them.
+struct Merged {
+    root: Value,
+    rows: Vec<(String, LazyTensor)>,
+    is_only_rows: bool,
+}
+
+/// Gives new tensors that have no name of their own the name of the tensor that they extend.
+fn named(old: &Archive, new: Document) -> Result<Map> {
+    let is_lone = |value: &Value| value.tensor().is_some();
+    if is_lone(old.root()) && (new.is_unnamed || is_lone(&new.root)) {
+        let leaves = new.root.leaves("");
+        let parts: Vec<_> =
+            leaves.iter().filter_map(|(_, value)| value.tensor()).map(|part| part.cloned()).collect::<Result<_>>()?;
+        return Ok(Map::from_iter([(&*old.stem, LazyTensor::concat(&parts)?)]));
+    }
+    match (&new.stem, is_lone(&new.root)) {
+        (None, true) => match &old.tensors()?[..] {
+            [(only, _)] => Ok(new.root.into_map(only)),
+            all => {
+                bail!(InvalidArgument, "the file has {} tensors, so the rows must come with the name of one", all.len())
+            }
+        },
+        (stem, _) => Ok(new.root.into_map(stem.as_deref().unwrap_or(&old.stem))),
+    }
+}
+
+fn merge(old: &Archive, new: Map) -> Result<Merged> {
+    let is_lone = old.root().tensor().is_some();
+    let root = if is_lone { old.root().clone().into_map(&old.stem).into() } else { old.root().clone() };
+    let mut merged = Merged { root, rows: Vec::new(), is_only_rows: true };
+    let mut rest = Value::Map(new);
+    rest.retain_leaves("", &mut |name, value| {
+        let Some(known) = merged.root.get_mut(name) else { return Ok(true) };
+        match (known.tensor(), value.tensor()) {
+            (Some(known_tensor), Some(rows)) => {
+                let parts = [known_tensor?.clone(), rows?.clone()];
+                *known = LazyTensor::concat(&parts).map_err(|error| error.in_tensor(name))?.into();
+                merged.rows.push((name.into(), parts[1].clone()));
+            }
+            (None, None) if known.is_leaf() => {
+                merged.is_only_rows &= known == value;
+                *known = value.clone();
+            }
+            _ => bail!(
+                TypeMismatch,
+                "{name:?} is {}, so {} cannot be appended to it",
+                known.describe(),
+                value.describe()
+            ),
+        }
+        Ok(false)
+    })?;
+    if !rest.is_leaf() {
+        let mut all = std::mem::take(&mut merged.root).into_map("");
+        all.merge(rest.into_map(""))?;
+        (merged.root, merged.is_only_rows) = (all.into(), false);
+    } else if is_lone {
+        merged.root = merged.root.get(&old.stem).cloned().unwrap_or_default();
+    }
+    Ok(merged)
+}
+
+impl WriteOptions {
+    pub(super) fn append_document(&self, path: &Path, new: Document) -> Result<Vec<String>> {
+        self.append_locked(path, new).map_err(|error| error.in_file(path.display()))
+    }
+
+    fn append_locked(&self, path: &Path, mut new: Document) -> Result<Vec<String>> {
+        if self.max_shard_bytes.is_some() || (!path.exists() && shards::index_path(path).exists()) {
+            bail!(Unsupported, "a sharded set cannot be appended to; convert it together with the new tensors");
+        }
+        let file = loop {
+            if let Some(file) = lock_for_update(path)? {
+                break file;
+            }
+            let _creating = lock_folder(path);
+            if !path.exists() {
+                return self.save_document(path, &new);
+            }
+        };
+        let settings = Settings { format: self.format, ..Settings::default() };
+        let input = Input::of_path(path, &settings)?;
+        let old = Archive::read(&input)?;
+        if old.contents.is_set {
+            bail!(Unsupported, "a sharded set cannot be appended to; convert it together with the new tensors");
+        }
+        let mut metadata = old.metadata().clone();
+        metadata.extend(std::mem::take(&mut new.metadata).into_entries());
+        let tolerates_losses = new.tolerates_losses;
+        let merged = merge(&old, named(&old, new)?)?;
+        let whole =
+            Document { root: merged.root, metadata, stem: Some(old.stem.clone()), is_unnamed: false, tolerates_losses };
+        let options = Self {
+            format: Some(old.format),
+            compression: self.compression.or(Some(old.contents.compression)),
+            ..self.clone()
+        };
+        options.with_request(path, &whole, |format, request| {
+            let plan = format.handler().plan(request)?;
+            let losses = whole.accept(plan.losses.clone())?;
+            let sync = self.durability.sync.unwrap_or(true);
+            let growth =
+                Growth { file: &file, input: &input, rows: &merged.rows, is_only_rows: merged.is_only_rows, sync };
+            let job = self.workers.job(merged.rows.iter().map(|(_, rows)| rows.byte_len()).sum());
+            if format.handler().append_in_place(&growth, request, &job)? {
+                return Ok(losses);
+            }
+            if let Some(skipped) = old.warnings().first() {
+                bail!(Lossy, "appending would write the file anew, and lose what is not understood: {skipped}");
+            }
+            if self.durability.direct {
+                bail!(Unsupported, "appending would write the file anew, which cannot be done directly over it");
+            }
+            options.save_file(path, &whole, plan)
+        })
+    }
+}

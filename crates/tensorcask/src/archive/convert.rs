@@ -1,0 +1,226 @@
+//! Converting: choose, rename, slice and cast the tree of some files, and save it.
+
+use std::{io::Write, path::Path};
+
+use super::{
+    Archive, WriteOptions,
+    patterns::{Glob, Rename},
+    save::Document,
+};
+use crate::{
+    dtype::{DType, Kind},
+    error::{Result, bail, err},
+    layout::Index,
+    storage::Output,
+    tree::{Map, Value},
+};
+
+/// What to do to the contents of files on their way into another. The steps run in the order
+/// [`root`](Self::root), [`only`](Self::only), [`exclude`](Self::exclude), [`slice`](Self::slice),
+/// [`dtype`](Self::dtype), [`rename`](Self::rename), and then the files are merged.
+///
+/// ```no_run
+/// use tensorcask::{Conversion, DType, WriteOptions};
+///
+/// let model = tensorcask::open("model.npz")?;
+/// let conversion = Conversion::new().exclude("optimizer").dtype(DType::BFloat16);
+/// for warning in conversion.save(&[model], "half.safetensors", &WriteOptions::new())? {
+///     eprintln!("{warning}");
+/// }
+/// # Ok::<(), tensorcask::Error>(())
+/// ```
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct Conversion {
+    root: Option<String>,
+    only: Vec<String>,
+    exclude: Vec<String>,
+    slice: Vec<Index>,
+    dtype: Option<DType>,
+    renames: Vec<(String, String)>,
+    strict: bool,
+}
+
+impl Conversion {
+    /// A conversion that changes nothing.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Takes only what lies under `path`, with that part of the names removed. In a flat file it is a prefix that
+    /// ends at a `/` or a `.`.
+    pub fn root(mut self, path: impl Into<String>) -> Self {
+        self.root = Some(path.into());
+        self
+    }
+
+    /// Keeps what matches this glob or an earlier one: by its name, or by that of a container above it.
+    /// A glob that matches nothing is an error.
+    pub fn only(mut self, glob: impl Into<String>) -> Self {
+        self.only.push(glob.into());
+        self
+    }
+
+    /// Leaves out what matches this glob.
+    pub fn exclude(mut self, glob: impl Into<String>) -> Self {
+        self.exclude.push(glob.into());
+        self
+    }
+
+    /// Slices every tensor.
+    pub fn slice(mut self, indices: &[Index]) -> Self {
+        self.slice = indices.to_vec();
+        self
+    }
+
+    /// Casts floating and quantized tensors. Integers and all others stay as they are.
+    pub fn dtype(mut self, dtype: DType) -> Self {
+        self.dtype = Some(dtype);
+        self
+    }
+
+    /// Replaces every match of a regular expression in the names; `$1` or `\1` stands for a group.
+    /// The result is flat.
+    pub fn rename(mut self, regex: impl Into<String>, replacement: impl Into<String>) -> Self {
+        self.renames.push((regex.into(), replacement.into()));
+        self
+    }
+
+    /// Refuses, instead of warning, when anything would be left out.
+    pub fn strict(mut self, strict: bool) -> Self {
+        self.strict = strict;
+        self
+    }
+
+    fn subtree(&self, input: &Archive) -> Result<(Value, String)> {
+        let Some(path) = self.root.as_deref().map(|path| path.trim_end_matches(['/', '.'])) else {
+            return Ok((input.root().clone(), input.stem.clone()));
+        };
+        if let Some(value) = input.get(path) {
+            return Ok((value.clone(), path.rsplit('/').next().unwrap_or(path).into()));
+        }
+        let below = |(name, value): &(String, &Value)| {
+            Some((name.strip_prefix(path)?.strip_prefix(['/', '.'])?.to_owned(), (*value).clone()))
+        };
+        let map: Map = input.entries()?.iter().filter_map(below).collect();
+        if map.is_empty() { Err(input.missing(path)) } else { Ok((map.into(), input.stem.clone())) }
+    }
+
+    fn transform(&self, name: &str, value: &mut Value) -> Result<()> {
+        let Value::Tensor(tensor) = value else { return Ok(()) };
+        if !self.slice.is_empty() {
+            *tensor = tensor.slice(&self.slice).map_err(|error| error.in_tensor(name))?;
+        }
+        if let (Some(dtype), Kind::Float | Kind::Quantized) = (&self.dtype, tensor.dtype().kind()) {
+            *tensor = tensor.cast(dtype.clone()).map_err(|error| error.in_tensor(name))?;
+        }
+        Ok(())
+    }
+
+    fn renamed(&self, root: Value, stem: String) -> Result<(Value, String)> {
+        let rules: Vec<_> = self.renames.iter().map(|(regex, new)| Rename::new(regex, new)).collect::<Result<_>>()?;
+        let rename = |name: &str| rules.iter().fold(name.to_owned(), |name, rule| rule.apply(&name));
+        if rules.is_empty() || root.is_leaf() {
+            return Ok((root, rename(&stem)));
+        }
+        let mut flat = Map::new();
+        for (name, value) in root.leaves(&stem) {
+            if flat.insert(rename(&name), value.clone()).is_some() {
+                bail!(InvalidArgument, "renaming gives {name:?} the name {:?}, which is taken", rename(&name));
+            }
+        }
+        Ok((flat.into(), stem))
+    }
+
+    /// The converted contents of the inputs as one archive. Nothing is read or written yet.
+    pub fn apply(&self, inputs: &[Archive]) -> Result<Archive> {
+        let mut only: Vec<_> = self.only.iter().map(|glob| (Glob::new(glob), false)).collect();
+        let exclude: Vec<_> = self.exclude.iter().map(|glob| Glob::new(glob)).collect();
+        let mut result: Option<Archive> = None;
+        for input in inputs {
+            let (mut root, stem) = self.subtree(input)?;
+            root.retain_leaves(&stem, &mut |name, value| {
+                let mut is_chosen = only.is_empty();
+                for (_, has_matched) in only.iter_mut().filter(|(glob, _)| glob.matches(name)) {
+                    (is_chosen, *has_matched) = (true, true);
+                }
+                let is_kept = is_chosen && !exclude.iter().any(|glob| glob.matches(name));
+                if is_kept { self.transform(name, value).map(|()| true) } else { Ok(false) }
+            })?;
+            let (root, stem) = self.renamed(root, stem)?;
+            let in_file = |warning: &String| {
+                if input.name.is_empty() { warning.clone() } else { format!("{}: {warning}", input.name) }
+            };
+            let mut next = Archive {
+                stem,
+                contents: input.contents.with_root(root),
+                name: input.name.clone(),
+                format: input.format,
+                path: None,
+            };
+            next.contents.warnings = input.warnings().iter().map(in_file).collect();
+            result = Some(match result {
+                Some(so_far) => merge(so_far, next).map_err(|error| error.in_file(&input.name))?,
+                None => next,
+            });
+        }
+        let result = result.ok_or_else(|| err!(InvalidArgument, "there is no input to convert"))?;
+        match only.iter().find(|(_, has_matched)| !has_matched) {
+            Some((glob, _)) => Err(inputs[0].missing(glob.text)),
+            None => Ok(result),
+        }
+    }
+
+    fn run(&self, inputs: &[Archive], write: impl FnOnce(Document) -> Result<Vec<String>>) -> Result<Vec<String>> {
+        let Archive { contents, stem, .. } = self.apply(inputs)?;
+        let mut warnings = contents.warnings;
+        if self.strict && !warnings.is_empty() {
+            bail!(Lossy, "{}", warnings.join("; "));
+        }
+        let is_unnamed = inputs.iter().all(|input| input.root().tensor().is_some());
+        let (root, metadata, tolerates_losses) = (contents.root, contents.metadata, !self.strict);
+        warnings.extend(write(Document { root, metadata, stem: Some(stem), is_unnamed, tolerates_losses })?);
+        Ok(warnings)
+    }
+
+    /// Saves the converted inputs, piece by piece, and gives a sentence for each thing that was left out.
+    /// A tensor is never left out: one that the format cannot hold is an error.
+    pub fn save(&self, inputs: &[Archive], path: impl AsRef<Path>, options: &WriteOptions) -> Result<Vec<String>> {
+        let path = path.as_ref();
+        let is_target =
+            |input: &Path| input.canonicalize().is_ok_and(|input| path.canonicalize().is_ok_and(|it| it == input));
+        if options.durability.direct && inputs.iter().filter_map(|input| input.path.as_deref()).any(is_target) {
+            bail!(InvalidArgument, "{} is an input, so it cannot be written directly", path.display());
+        }
+        self.run(inputs, |document| options.save_document(path, &document))
+    }
+
+    /// As [`save`](Self::save), but adds to the file as [`WriteOptions::append`] does.
+    pub fn append(&self, inputs: &[Archive], path: impl AsRef<Path>, options: &WriteOptions) -> Result<Vec<String>> {
+        self.run(inputs, |document| options.append_document(path.as_ref(), document))
+    }
+
+    /// As [`save`](Self::save), but to a stream.
+    pub fn write(&self, inputs: &[Archive], mut writer: impl Write, options: &WriteOptions) -> Result<Vec<String>> {
+        self.run(inputs, |document| options.write_document(&mut Output::stream(&mut writer), &document))
+    }
+}
+
+fn merge(mut all: Archive, next: Archive) -> Result<Archive> {
+    let mut root = std::mem::take(&mut all.contents.root).into_map(&all.stem);
+    root.merge(next.contents.root.into_map(&next.stem))?;
+    all.contents.root = root.into();
+    all.contents.warnings.extend(next.contents.warnings);
+    all.contents.has_checksums &= next.contents.has_checksums;
+    for (key, value) in next.contents.metadata.into_entries() {
+        match all.contents.metadata.get(&key.to_string()) {
+            None => drop(all.contents.metadata.insert(key, value)),
+            Some(kept) if *kept == value || crate::formats::shards::is_bookkeeping(&key, &value) => {}
+            Some(_) => all
+                .contents
+                .warnings
+                .push(format!("{}: left out its metadata \"{key}\", which an earlier input has", next.name)),
+        }
+    }
+    Ok(all)
+}

@@ -1,0 +1,150 @@
+//! Whole files: opening, saving, appending and converting.
+
+mod append;
+mod convert;
+mod open;
+mod patterns;
+mod save;
+mod shard;
+mod writer;
+
+use std::path::PathBuf;
+
+pub use convert::Conversion;
+pub use open::{OpenOptions, open};
+pub use save::{WriteOptions, save};
+pub use writer::Writer;
+
+use crate::{
+    engine::LazyTensor,
+    error::{Error, Result, err},
+    formats::{Contents, Format, Input, stem_of},
+    tree::{Map, Value, check_distinct},
+};
+
+const MOST_SUGGESTED: usize = 5;
+
+/// An open file: a tree of values whose tensors are read only when asked.
+///
+/// ```
+/// use tensorcask::{Map, Tensor, Value, s};
+///
+/// # let folder = tempfile::tempdir()?;
+/// # let path = folder.path().join("model.safetensors");
+/// let weight = Tensor::from_vec((0..12).map(|n| n as f32).collect(), &[4, 3])?;
+/// tensorcask::save(&path, &Value::from(Map::from_iter([("weight", weight)])))?;
+///
+/// let rows = tensorcask::open(&path)?.tensor("weight")?.slice(s![2.., 0])?.load()?;
+/// assert_eq!(rows.to_vec::<f32>()?, [6.0, 9.0]);
+/// # Ok::<(), tensorcask::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct Archive {
+    format: Format,
+    contents: Contents,
+    /// For messages.
+    name: String,
+    /// The name of a root that is a lone value.
+    stem: String,
+    path: Option<PathBuf>,
+}
+
+impl Archive {
+    fn read(input: &Input<'_>) -> Result<Self> {
+        let (format, contents) = input.read()?;
+        Ok(Self { format, contents, name: input.name.clone(), stem: stem_of(&input.name), path: None })
+    }
+
+    /// The format, as found from the contents.
+    pub fn format(&self) -> Format {
+        self.format
+    }
+
+    /// All that the file holds. A file with one unnamed tensor has that tensor as its root.
+    pub fn root(&self) -> &Value {
+        &self.contents.root
+    }
+
+    /// What the file says about itself.
+    pub fn metadata(&self) -> &Map {
+        &self.contents.metadata
+    }
+
+    /// The parts of the file that were skipped, each as a sentence.
+    pub fn warnings(&self) -> &[String] {
+        &self.contents.warnings
+    }
+
+    /// Whether the file has checksums, so that [`verify`](Self::verify) notices a changed value.
+    pub fn has_checksums(&self) -> bool {
+        self.contents.has_checksums
+    }
+
+    /// The value called `name`, which may be a list or a map.
+    pub fn get(&self, name: &str) -> Option<&Value> {
+        match self.root() {
+            // NumPy takes a member's whole name too.
+            root if root.is_container() => {
+                root.get(name).or_else(|| root.get(name.strip_suffix(".npy").filter(|_| self.format == Format::Npz)?))
+            }
+            lone => (name == self.stem).then_some(lone),
+        }
+    }
+
+    /// The tensor called `name`.
+    pub fn tensor(&self, name: &str) -> Result<LazyTensor> {
+        match self.get(name).map(|value| (value, value.tensor())) {
+            Some((_, Some(tensor))) => tensor.cloned(),
+            Some((other, None)) => {
+                Err(err!(TypeMismatch, "{name:?} is {}, not a tensor", other.describe()).in_file(&self.name))
+            }
+            None => Err(self.missing(name)),
+        }
+    }
+
+    fn missing(&self, name: &str) -> Error {
+        let leaves = self.root().leaves(&self.stem);
+        let mut names: Vec<_> = leaves.iter().map(|(name, _)| name).collect();
+        let shared_start = |known: &str| known.bytes().zip(name.bytes()).take_while(|(a, b)| a == b).count();
+        names.sort_by_cached_key(|known| std::cmp::Reverse((known.contains(name), shared_start(known))));
+        let suggested: Vec<_> = names.iter().take(MOST_SUGGESTED).map(|name| format!("{name:?}")).collect();
+        let there = match names.len() {
+            0 => "nothing".into(),
+            1..=MOST_SUGGESTED => suggested.join(", "),
+            count => format!("{} and {} more", suggested.join(", "), count - MOST_SUGGESTED),
+        };
+        err!(NoSuchTensor, "nothing is called {name:?}; the file holds {there}").in_file(&self.name)
+    }
+
+    /// Every tensor, scalar and empty container with its name, in the order of the file.
+    /// It is an error if two paths give one name.
+    pub fn entries(&self) -> Result<Vec<(String, &Value)>> {
+        let leaves = self.root().leaves(&self.stem);
+        check_distinct(leaves.iter().map(|(name, _)| name.as_str())).map_err(|error| error.in_file(&self.name))?;
+        Ok(leaves)
+    }
+
+    /// Every tensor with its name, in the order of the file. It is an error if one is unreadable;
+    /// [`entries`](Self::entries) lists those too.
+    pub fn tensors(&self) -> Result<Vec<(String, LazyTensor)>> {
+        let tensor = |(name, value): (String, &Value)| Some(value.tensor()?.map(|tensor| (name, tensor.clone())));
+        self.entries()?.into_iter().filter_map(tensor).collect()
+    }
+
+    /// Reads every tensor, in bounded memory, and checks all that the format lets us check.
+    pub fn verify(&self) -> Result<()> {
+        let tensors: Vec<_> = self.tensors()?.into_iter().map(|(_, tensor)| tensor).collect();
+        let Some(first) = tensors.first() else { return Ok(()) };
+        let job = first.job(total_bytes(self.root()));
+        LazyTensor::verify_all(tensors, &job)
+    }
+}
+
+fn total_bytes(value: &Value) -> u64 {
+    match value {
+        Value::Tensor(tensor) => tensor.byte_len(),
+        Value::List(items) => items.iter().map(total_bytes).fold(0, u64::saturating_add),
+        Value::Map(map) => map.iter().map(|(_, value)| total_bytes(value)).fold(0, u64::saturating_add),
+        _ => 0,
+    }
+}

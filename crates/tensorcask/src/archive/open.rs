@@ -1,0 +1,108 @@
+//! Opening files.
+
+use std::{io::Read, ops::ControlFlow, path::Path, sync::Arc};
+
+use super::Archive;
+use crate::{
+    buffer::{Buffer, MayMap},
+    dtype::DType,
+    error::Result,
+    formats::{Format, Input, Settings},
+    limits::Limits,
+    parallel::Progress,
+    storage::{Region, Source},
+};
+
+/// Opens a file of any format and reads its index. See [`OpenOptions::open`].
+pub fn open(path: impl AsRef<Path>) -> Result<Archive> {
+    OpenOptions::new().open(path)
+}
+
+/// How to open a file, and how to read its tensors later.
+///
+/// ```no_run
+/// use tensorcask::{DType, OpenOptions};
+///
+/// let archive = OpenOptions::new().threads(4).void_as(DType::BFloat16).open("weights.npz")?;
+/// # Ok::<(), tensorcask::Error>(())
+/// ```
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct OpenOptions(Settings);
+
+impl OpenOptions {
+    /// The defaults: positioned reads, checksums checked, a thread for each core.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The format to prefer where the contents fit more than one. By default the extension says so.
+    pub fn format(mut self, format: Format) -> Self {
+        self.0.format = Some(format);
+        self
+    }
+
+    /// Bounds on what the file may claim.
+    pub fn limits(mut self, limits: Limits) -> Self {
+        self.0.limits = limits;
+        self
+    }
+
+    /// Whether to check the checksums of tensors. Turn it off to rescue what is left in a damaged file.
+    pub fn verify(mut self, verify: bool) -> Self {
+        self.0.skips_checksums = !verify;
+        self
+    }
+
+    /// The most threads that a read uses; 0 stands for one a core.
+    pub fn threads(mut self, threads: usize) -> Self {
+        self.0.workers.threads = threads;
+        self
+    }
+
+    /// Calls `callback` some 25 times a second during reads, on the thread that asked for the read.
+    /// `Break` stops the read with an error of kind [`Cancelled`](crate::ErrorKind::Cancelled).
+    pub fn progress(mut self, callback: impl Fn(Progress) -> ControlFlow<()> + Send + Sync + 'static) -> Self {
+        self.0.workers.progress = Some(Arc::new(callback));
+        self
+    }
+
+    /// Reads NumPy's void data of the same size as `dtype`. NumPy saves bfloat16 as `<V2` and most float8 as `<V1`.
+    pub fn void_as(mut self, dtype: DType) -> Self {
+        self.0.void_as = Some(dtype);
+        self
+    }
+
+    /// Maps the file, so that [`LazyTensor::view`](crate::LazyTensor::view) gives its tensors without a copy.
+    ///
+    /// # Safety
+    /// While the archive or any tensor from it lives, nothing may change the bytes of the file's tensors or cut it
+    /// short. Replacing it by a rename, as this library's saves do, is fine, and so are its appends.
+    #[allow(unsafe_code)]
+    pub unsafe fn mmap(mut self) -> Self {
+        // SAFETY: our caller makes the same promise.
+        self.0.map = Some(unsafe { MayMap::promise() });
+        self
+    }
+
+    /// Opens a file, a pipe, a shard index, or the folder of a model. The format is found from the contents.
+    pub fn open(&self, path: impl AsRef<Path>) -> Result<Archive> {
+        let path = path.as_ref();
+        Ok(Archive { path: Some(path.into()), ..Archive::read(&Input::of_path(path, &self.0)?)? })
+    }
+
+    /// Opens a file that lies in memory, without a copy.
+    pub fn open_bytes(&self, bytes: impl AsRef<[u8]> + Send + Sync + 'static) -> Result<Archive> {
+        Archive::read(&Input::of_region(Region::of_buffer(Buffer::from_owner(bytes)), &self.0)?)
+    }
+
+    /// Reads a stream to its end, into memory or, past 16 MiB, a temporary file, and opens that.
+    pub fn open_reader(&self, reader: impl Read) -> Result<Archive> {
+        Archive::read(&Input::of_reader(reader, &self.0)?)
+    }
+
+    /// Opens a file in storage of your own.
+    pub fn open_source(&self, source: impl Source) -> Result<Archive> {
+        Archive::read(&Input::of_source(Arc::new(source), &self.0)?)
+    }
+}

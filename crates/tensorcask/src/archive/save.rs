@@ -1,0 +1,226 @@
+//! Saving: check everything, then write, then put the file in place.
+
+use std::{io::Write, ops::ControlFlow, path::Path, sync::Arc};
+
+use super::{Writer, total_bytes};
+use crate::{
+    codec::Compression,
+    error::{Result, bail, err},
+    formats::{Format, Plan, Request, shards, stem_of},
+    parallel::{Job, Progress, Workers},
+    storage::{Durability, Output, Pending},
+    tree::{Key, Map, Value},
+};
+
+/// Saves to the format that the extension of `path` names. See [`WriteOptions::save`].
+pub fn save(path: impl AsRef<Path>, value: &Value) -> Result<()> {
+    WriteOptions::new().save(path, value)
+}
+
+/// How to write a file.
+///
+/// ```
+/// use tensorcask::{Compression, Format, Tensor, Value, WriteOptions};
+///
+/// let mask = Value::from(Tensor::from_vec(vec![false; 100_000], &[100, 1000])?);
+/// let bytes = WriteOptions::new().format(Format::Npz).compression(Compression::Auto).to_bytes(&mask)?;
+/// assert!(bytes.len() < 1000);
+/// # Ok::<(), tensorcask::Error>(())
+/// ```
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct WriteOptions {
+    pub(super) format: Option<Format>,
+    pub(super) compression: Option<Compression>,
+    pub(super) metadata: Map,
+    pub(super) max_shard_bytes: Option<u64>,
+    pub(super) durability: Durability,
+    pub(super) workers: Workers,
+}
+
+/// What to write, and how much may be lost on the way.
+#[derive(Clone, Default)]
+pub(super) struct Document {
+    pub(super) root: Value,
+    pub(super) metadata: Map,
+    /// The name of a lone root, if it has brought one along.
+    pub(super) stem: Option<String>,
+    /// Whether the names in the root were made up from those of files with one tensor each.
+    pub(super) is_unnamed: bool,
+    /// Whether to go on, and report it, when the format has no place for something.
+    pub(super) tolerates_losses: bool,
+}
+
+impl Document {
+    pub(super) fn of(root: Value) -> Self {
+        Self { root, ..Self::default() }
+    }
+
+    pub(super) fn accept(&self, losses: Vec<String>) -> Result<Vec<String>> {
+        if !losses.is_empty() && !self.tolerates_losses {
+            bail!(Lossy, "{}; leave that out, or write .cask", losses.join("; "));
+        }
+        Ok(losses.into_iter().map(|loss| format!("left out: {loss}")).collect())
+    }
+}
+
+impl WriteOptions {
+    /// The defaults: the format of the extension, no compression, an atomic replace, a thread for each core.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The format, whatever the extension.
+    pub fn format(mut self, format: Format) -> Self {
+        self.format = Some(format);
+        self
+    }
+
+    /// How to compress. By default only a path that ends in `.gz` is compressed, and an append follows the file.
+    pub fn compression(mut self, compression: Compression) -> Self {
+        self.compression = Some(compression);
+        self
+    }
+
+    /// Adds an entry to the file's metadata.
+    pub fn metadata(mut self, key: impl Into<Key>, value: impl Into<Value>) -> Self {
+        self.metadata.insert(key, value);
+        self
+    }
+
+    /// Splits the tensors among files of at most this much data each, with an index; a larger tensor gets a file of
+    /// its own. `m.safetensors` becomes `m-00001-of-00002.safetensors`, … and `m.safetensors.index.json`.
+    /// If all fits in one file, that alone is written.
+    pub fn max_shard_bytes(mut self, bytes: u64) -> Self {
+        self.max_shard_bytes = Some(bytes);
+        self
+    }
+
+    /// Whether to wait until the data is on the disk. By default that is done when a file is replaced or appended to.
+    pub fn sync(mut self, sync: bool) -> Self {
+        self.durability.sync = Some(sync);
+        self
+    }
+
+    /// Writes straight to the target, for mounts that cannot rename. A failure then destroys the old file.
+    pub fn direct(mut self, direct: bool) -> Self {
+        self.durability.direct = direct;
+        self
+    }
+
+    /// The most threads to use; 0 stands for one a core. The bytes written do not depend on it.
+    pub fn threads(mut self, threads: usize) -> Self {
+        self.workers.threads = threads;
+        self
+    }
+
+    /// Calls `callback` some 25 times a second and once at the end, on the calling thread. `Break` stops the write
+    /// with an error of kind [`Cancelled`](crate::ErrorKind::Cancelled), and leaves the old file.
+    pub fn progress(mut self, callback: impl Fn(Progress) -> ControlFlow<()> + Send + Sync + 'static) -> Self {
+        self.workers.progress = Some(Arc::new(callback));
+        self
+    }
+
+    /// Writes `value` to `path`, which holds its old contents or the new ones whatever happens.
+    /// What the format cannot hold is refused before a byte is written.
+    pub fn save(&self, path: impl AsRef<Path>, value: &Value) -> Result<()> {
+        self.save_document(path.as_ref(), &Document::of(value.clone())).map(drop)
+    }
+
+    /// Writes `value` to a stream. The [`format`](Self::format) must be set.
+    pub fn write(&self, mut writer: impl Write, value: &Value) -> Result<()> {
+        self.write_document(&mut Output::stream(&mut writer), &Document::of(value.clone())).map(drop)
+    }
+
+    /// The bytes of the file. The [`format`](Self::format) must be set.
+    pub fn to_bytes(&self, value: &Value) -> Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        self.write_document(&mut Output::memory(&mut bytes), &Document::of(value.clone()))?;
+        Ok(bytes)
+    }
+
+    /// Adds to a file, or creates it. A tensor whose name the file has adds its rows to that tensor, and so does a
+    /// lone tensor to a file's only one; other names are added, and scalars replaced. Appenders wait for each other.
+    ///
+    /// A row-major .npy file grows in place; files that cannot are written anew.
+    pub fn append(&self, path: impl AsRef<Path>, value: &Value) -> Result<()> {
+        self.append_document(path.as_ref(), Document::of(value.clone())).map(drop)
+    }
+
+    /// Starts a file that is given its tensors a piece at a time.
+    pub fn create(&self, path: impl AsRef<Path>) -> Result<Writer> {
+        Writer::new(self.clone(), path.as_ref())
+    }
+
+    pub(super) fn format_for(&self, path: &Path) -> Result<Format> {
+        self.format.or_else(|| Format::from_path(path)).ok_or_else(|| {
+            err!(InvalidArgument, "no format is given, by an extension or otherwise; there are {}", Format::names())
+        })
+    }
+
+    /// Calls `act` with the format and the request for writing `document` to `path`, which may be empty.
+    pub(super) fn with_request<T>(
+        &self,
+        path: &Path,
+        document: &Document,
+        act: impl FnOnce(Format, Request<'_>) -> Result<T>,
+    ) -> Result<T> {
+        let is_gzip = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("gz"));
+        let compression = self.compression.unwrap_or(if is_gzip { Compression::Gzip(None) } else { Compression::None });
+        let mut metadata = document.metadata.clone();
+        metadata.extend(self.metadata.clone().into_entries());
+        let stem = document.stem.clone().unwrap_or_else(|| stem_of(&path.to_string_lossy()));
+        let request = Request { root: &document.root, metadata: &metadata, stem: &stem, compression };
+        let act = || {
+            let format = self.format_for(path)?;
+            let is_gzipped = compression.check_level()? != Compression::None && format.handler().compresses_whole();
+            if is_gzip && !is_gzipped {
+                bail!(InvalidArgument, "the name ends in .gz, but this {format} file would not be gzipped");
+            } else if is_gzipped && !is_gzip && Format::from_path(path) == Some(format) {
+                bail!(
+                    InvalidArgument,
+                    "{format} is compressed only as a whole; end the name in .gz, or write .npz or .cask"
+                );
+            }
+            act(format, request)
+        };
+        act().map_err(|error| error.in_file(path.display()))
+    }
+
+    pub(super) fn job(&self, root: &Value) -> Job {
+        self.workers.job(total_bytes(root))
+    }
+
+    /// Gives what was left out.
+    pub(super) fn save_document(&self, path: &Path, document: &Document) -> Result<Vec<String>> {
+        let path = shards::without_index_suffix(path);
+        self.with_request(path, document, |format, request| match self.max_shard_bytes {
+            Some(bytes) => self.save_shards(path, document, format, request, bytes),
+            None => self.save_file(path, document, format.handler().plan(request)?),
+        })
+    }
+
+    pub(super) fn save_file(&self, path: &Path, document: &Document, plan: Plan<'_>) -> Result<Vec<String>> {
+        let losses = document.accept(plan.losses)?;
+        let (pending, job) = (Pending::create(path, self.durability)?, self.job(&document.root));
+        pending.fill(|output| (plan.write)(output, &job))?;
+        job.finish()?;
+        pending.commit()?;
+        super::shard::remove_set(path);
+        Ok(losses)
+    }
+
+    pub(super) fn write_document(&self, output: &mut Output<'_>, document: &Document) -> Result<Vec<String>> {
+        if self.max_shard_bytes.is_some() {
+            bail!(InvalidArgument, "shards can only be written to a path");
+        }
+        self.with_request(Path::new(""), document, |format, request| {
+            let (plan, job) = (format.handler().plan(request)?, self.job(&document.root));
+            let losses = document.accept(plan.losses)?;
+            (plan.write)(output, &job)?;
+            output.flush()?;
+            job.finish()?;
+            Ok(losses)
+        })
+    }
+}

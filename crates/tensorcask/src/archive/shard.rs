@@ -1,0 +1,146 @@
+//! Writes a sharded set such that, at any moment, its index leads to a whole old set or a whole new one.
+
+use std::{
+    collections::HashSet,
+    fs,
+    path::{Path, PathBuf},
+};
+
+use super::{WriteOptions, save::Document};
+use crate::{
+    error::{Result, bail, err},
+    formats::{Flat, Format, Request, shards},
+    storage::{Durability, Pending, is_hidden_name, sync_folder},
+    tree::{Map, Value},
+};
+
+/// Shards stay open, and so without a name that a kill would leave behind, up to this many.
+const MOST_OPEN: usize = 128;
+
+/// `model` and `.safetensors`.
+fn split_name(path: &Path) -> Option<(&str, &str)> {
+    let name = path.file_name()?.to_str()?;
+    Some(name.split_at(name.rfind('.').unwrap_or(name.len())))
+}
+
+/// Removes the `files` that are ours by their names, so that an index from elsewhere cannot make us delete others.
+fn remove_shards(path: &Path, files: impl Iterator<Item = String>) {
+    let Some((stem, extension)) = split_name(path) else { return };
+    let is_numbered = |name: &str| {
+        let numbers = name.strip_prefix(stem)?.strip_suffix(extension)?.strip_prefix('-')?.split_once("-of-")?;
+        numbers.0.parse::<u32>().and(numbers.1.parse::<u32>()).ok()
+    };
+    for file in files.collect::<HashSet<_>>() {
+        if is_numbered(&file).is_some() || is_hidden_name(&file) {
+            // The new contents are in place; a stale shard that stays does no harm.
+            let _ = fs::remove_file(path.with_file_name(file));
+        }
+    }
+}
+
+/// Removes the set that the single file at `path` has replaced, which readers of the folder would otherwise prefer.
+pub(super) fn remove_set(path: &Path) {
+    let index = shards::index_path(path);
+    let files = shards::files_named_by(&index);
+    if !files.is_empty() && fs::remove_file(index).is_ok() {
+        remove_shards(path, files.into_iter());
+    }
+}
+
+/// Fills shards in order, starting a new one where the next tensor would not fit. Scalars go in the first.
+fn partition(flat: &Flat<'_>, most: u64) -> Vec<Map> {
+    let mut maps = vec![Map::new()];
+    let mut used = 0u64;
+    for (name, tensor) in &flat.tensors {
+        if used > 0 && tensor.byte_len() > most.saturating_sub(used) {
+            maps.push(Map::new());
+            used = 0;
+        }
+        used = used.saturating_add(tensor.byte_len());
+        let last = maps.len() - 1;
+        maps[last].insert(&**name, (*tensor).clone());
+    }
+    maps[0].extend(flat.values.iter().map(|(name, value)| (&**name, (*value).clone())));
+    maps
+}
+
+impl WriteOptions {
+    pub(super) fn save_shards(
+        &self,
+        path: &Path,
+        document: &Document,
+        format: Format,
+        request: Request<'_>,
+        most: u64,
+    ) -> Result<Vec<String>> {
+        if !format.handler().can_shard() {
+            bail!(Unsupported, "{format} has no sharded form; write .safetensors");
+        }
+        let roots: Vec<Value> = partition(&Flat::of(request)?, most).into_iter().map(Value::Map).collect();
+        if roots.len() == 1 {
+            return self.save_file(path, document, format.handler().plan(request)?);
+        }
+        let (stem, extension) =
+            split_name(path).ok_or_else(|| err!(InvalidArgument, "the name of a set must be UTF-8"))?;
+        let names: Vec<_> =
+            (1..=roots.len()).map(|n| format!("{stem}-{n:05}-of-{:05}{extension}", roots.len())).collect();
+        let plans: Vec<_> =
+            roots.iter().map(|root| format.handler().plan(Request { root, ..request })).collect::<Result<_>>()?;
+        let mut seen = HashSet::new();
+        let losses = plans.iter().flat_map(|plan| &plan.losses).filter(|loss| seen.insert(*loss)).cloned().collect();
+        let losses = document.accept(losses)?;
+
+        let index = shards::index_path(path);
+        let old_files = shards::files_named_by(&index);
+        let sync = self.durability.sync.unwrap_or(path.exists() || index.exists());
+        let durability = Durability { sync: Some(sync), ..self.durability };
+        let job = self.job(request.root);
+        let (mut open, mut hidden) = (Vec::new(), Vec::new());
+        for (plan, name) in plans.into_iter().zip(&names) {
+            let pending = Pending::create_replacing_link(&path.with_file_name(name), durability)?;
+            pending.fill(|output| (plan.write)(output, &job))?;
+            open.push(pending);
+            if open.len() == MOST_OPEN {
+                open.drain(..).try_for_each(|pending| pending.park().map(|path| hidden.extend(path)))?;
+            }
+        }
+        job.finish()?;
+        open.into_iter().try_for_each(|pending| pending.park().map(|path| hidden.extend(path)))?;
+
+        let write_index = |files: &[String]| {
+            let leaves: Vec<_> = roots.iter().map(|root| root.leaves("")).collect();
+            let places = leaves.iter().zip(files).flat_map(|(leaves, file)| {
+                leaves.iter().filter(|(_, value)| value.as_tensor().is_some()).map(move |(name, _)| (&**name, &**file))
+            });
+            let text = shards::index_text(super::total_bytes(request.root), places);
+            let pending = Pending::create_replacing_link(&index, durability)?;
+            pending.fill(|output| output.write(text.as_bytes()))?;
+            pending.commit()
+        };
+        if hidden.len() == names.len() {
+            // While the final names change one by one, an index of the hidden ones keeps the new set whole.
+            let file_name = |path: &Path| path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+            write_index(&hidden.iter().map(|path| file_name(path)).collect::<Vec<_>>())?;
+            let hidden: Vec<PathBuf> =
+                hidden.into_iter().map(|path| path.keep().map_err(|e| e.error)).collect::<Result<_, _>>()?;
+            for (hidden, name) in hidden.iter().zip(&names) {
+                let target = path.with_file_name(name);
+                let _ = fs::remove_file(&target);
+                fs::hard_link(hidden, &target).or_else(|_| fs::rename(hidden, &target))?;
+            }
+            if sync {
+                sync_folder(path);
+            }
+            write_index(&names)?;
+            remove_shards(path, hidden.iter().map(|path| file_name(path)));
+        } else {
+            write_index(&names)?;
+        }
+        remove_shards(path, old_files.into_iter().filter(|file| !names.contains(file)));
+        // The set replaces a single file of its name, as any save would.
+        if path.is_file() {
+            fs::remove_file(path)?;
+        }
+        Ok(losses)
+    }
+}

@@ -1,0 +1,164 @@
+//! Writing a file a piece at a time.
+
+use std::{
+    fmt,
+    fs::File,
+    io::{Seek, SeekFrom},
+    ops::Range,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use indexmap::IndexMap;
+
+use super::{WriteOptions, save::Document};
+use crate::{
+    engine::{Item, LazyTensor, write_items},
+    error::{Result, bail},
+    layout::{Index, Layout},
+    storage::{FileSource, Output, Region, folder_of, temporary_file},
+    tensor::Tensor,
+    tree::{Map, Value},
+};
+
+/// Takes tensors, or the rows of one, a piece at a time, and holds none of them in memory.
+///
+/// The pieces wait in a nameless file beside the target. Nothing appears there before [`finish`](Self::finish), and
+/// a writer that is dropped leaves no trace.
+///
+/// ```
+/// use tensorcask::{Tensor, WriteOptions};
+///
+/// # let folder = tempfile::tempdir()?;
+/// # let path = folder.path().join("features.npz");
+/// let mut writer = WriteOptions::new().create(&path)?;
+/// for batch in 0..3 {
+///     writer.append("features", Tensor::from_vec(vec![batch; 8], &[2, 4])?)?;
+/// }
+/// writer.finish()?;
+/// assert_eq!(tensorcask::open(&path)?.tensor("features")?.shape(), [6, 4]);
+/// # Ok::<(), tensorcask::Error>(())
+/// ```
+#[must_use = "nothing is written until `finish` is called"]
+pub struct Writer {
+    options: WriteOptions,
+    path: PathBuf,
+    spool: File,
+    spooled: u64,
+    /// Tensors stand in it as placeholders with their names.
+    root: Map,
+    tensors: IndexMap<String, Spooled>,
+}
+
+struct Spooled {
+    /// The tensor without its rows, or for rank 0 the tensor itself, in memory of its own.
+    pattern: LazyTensor,
+    shape: Vec<usize>,
+    ranges: Vec<Range<u64>>,
+}
+
+fn pattern_of(tensor: &LazyTensor) -> Result<LazyTensor> {
+    let empty = if tensor.rank() == 0 { tensor.clone() } else { tensor.slice(&[Index::from(..0)])? };
+    let pattern = Tensor::zeros(empty.dtype().clone(), empty.shape())?;
+    Ok(tensor.dim_names().map_or(Ok(pattern.clone()), |names| pattern.with_dim_names(names))?.into())
+}
+
+impl Writer {
+    pub(super) fn new(options: WriteOptions, path: &Path) -> Result<Self> {
+        let create = || {
+            options.format_for(path)?;
+            let is_plain = !options.durability.direct && path.metadata().ok().is_none_or(|old| old.is_file());
+            if is_plain { Ok(tempfile::tempfile_in(folder_of(path))?) } else { temporary_file() }
+        };
+        let spool = create().map_err(|error| error.in_file(path.display()))?;
+        Ok(Self { options, path: path.into(), spool, spooled: 0, root: Map::new(), tensors: IndexMap::new() })
+    }
+
+    /// Adds a tensor, a scalar, or a tree of them under a new name.
+    pub fn add(&mut self, name: &str, value: impl Into<Value>) -> Result<()> {
+        if self.root.get(name).is_some() {
+            bail!(InvalidArgument, "{name:?} has been added already; append adds rows to it");
+        }
+        let mut entry = Document::of(Map::from_iter([(name, value.into())]).into());
+        // What the format cannot hold is refused now, not after hours of writing.
+        self.options
+            .with_request(&self.path, &entry, |format, request| entry.accept(format.handler().plan(request)?.losses))?;
+        let mut added = IndexMap::new();
+        entry.root.retain_leaves("", &mut |name, value| {
+            if let Value::Tensor(tensor) = value {
+                if self.tensors.contains_key(name) || added.contains_key(name) {
+                    bail!(InvalidArgument, "two different paths both give the name {name:?}");
+                }
+                let (pattern, ranges) = (pattern_of(tensor)?, vec![self.spool(tensor)?]);
+                added.insert(
+                    name.to_owned(),
+                    Spooled { pattern: pattern.clone(), shape: tensor.shape().into(), ranges },
+                );
+                *tensor = pattern;
+            }
+            Ok(true)
+        })?;
+        self.tensors.extend(added);
+        self.root.extend(entry.root.into_map("").into_entries());
+        Ok(())
+    }
+
+    /// Adds rows to the tensor called `name`, or starts it. The dtype and all axes but the first must stay the same.
+    pub fn append(&mut self, name: &str, rows: impl Into<LazyTensor>) -> Result<()> {
+        let rows = rows.into();
+        let known = self.tensors.get(name).map(|known| &known.pattern);
+        known.unwrap_or(&rows).check_appendable(&rows).map_err(|error| error.in_tensor(name))?;
+        if known.is_none() {
+            return self.add(name, rows);
+        }
+        let range = self.spool(&rows)?;
+        let known = &mut self.tensors[name];
+        known.shape[0] = known.shape[0].saturating_add(rows.shape()[0]);
+        match known.ranges.last_mut() {
+            Some(last) if last.end == range.start => last.end = range.end,
+            _ => known.ranges.push(range),
+        }
+        Ok(())
+    }
+
+    /// After a failure, the next piece overwrites what was left of this one.
+    fn spool(&mut self, tensor: &LazyTensor) -> Result<Range<u64>> {
+        let start = self.spooled;
+        let write = || {
+            (&self.spool).seek(SeekFrom::Start(start))?;
+            let mut output = Output::file(&self.spool, start);
+            write_items(&[Item::new(tensor.clone())], &self.options.workers.job(tensor.byte_len()), &mut output)?;
+            output.flush()
+        };
+        write().map_err(|error| error.in_file(self.path.display()))?;
+        self.spooled += tensor.byte_len();
+        Ok(start..self.spooled)
+    }
+
+    /// Writes the file and puts it in place.
+    pub fn finish(self) -> Result<()> {
+        let spool = Region::of_source(Arc::new(FileSource(self.spool)))?;
+        let mut root = Value::Map(self.root);
+        root.retain_leaves("", &mut |name, value| {
+            if let (Value::Tensor(tensor), Some(Spooled { pattern, shape, ranges })) = (value, self.tensors.get(name)) {
+                let parts: Vec<_> = ranges
+                    .iter()
+                    .map(|range| spool.part(range.start, range.end - range.start))
+                    .collect::<Result<_>>()?;
+                *tensor =
+                    LazyTensor::dense(&Region::joined(parts)?, 0, pattern.dtype().clone(), Layout::row_major(shape)?)?;
+                if let Some(names) = pattern.dim_names() {
+                    *tensor = tensor.clone().with_dim_names(names)?;
+                }
+            }
+            Ok(true)
+        })?;
+        self.options.save_document(&self.path, &Document::of(root)).map(drop)
+    }
+}
+
+impl fmt::Debug for Writer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Writer").field("path", &self.path).field("bytes", &self.spooled).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,193 @@
+//! Reading lazy tensors into memory, on all cores.
+
+use std::{
+    cmp::Reverse,
+    collections::HashMap,
+    io::Write,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::AcqRel},
+    },
+};
+
+use super::{Item, LazyTensor, stream, view::View, write_items};
+use crate::{
+    buffer::{Buffer, HUGE_PAGE, memory_size},
+    dtype::DType,
+    error::{Result, bail},
+    kernels::Cast,
+    parallel::Job,
+    storage::{Access, Output, Pass, Reader},
+    tensor::{Tensor, preview},
+};
+
+/// Besides its bytes, each tensor costs about as much as copying this many.
+const COST_OF_A_TENSOR: u64 = 4096;
+
+/// How much copying the reading of a tensor is worth.
+pub(super) fn cost(tensor: &LazyTensor) -> u64 {
+    let factor = if tensor.storage().access() == Access::Random { 1 } else { 4 };
+    tensor.byte_len().saturating_mul(factor).saturating_add(COST_OF_A_TENSOR)
+}
+
+enum Part<'a> {
+    /// All of a tensor, on one thread.
+    Whole(&'a LazyTensor, &'a mut [u8]),
+    /// A range of a view that several threads read; the count is of the parts that are not done.
+    Range(Arc<(View, AtomicUsize)>, u64, &'a mut [u8]),
+}
+
+impl Part<'_> {
+    fn dst(&self) -> &[u8] {
+        let (Self::Whole(_, dst) | Self::Range(_, _, dst)) = self;
+        dst
+    }
+
+    fn run(self, job: &Job) -> Result<()> {
+        match self {
+            Self::Whole(tensor, dst) => {
+                let view = View::open(tensor, tensor.pass(job))?;
+                let window = view.window(HUGE_PAGE as u64) as usize;
+                for (number, piece) in dst.chunks_mut(window).enumerate() {
+                    view.read((number * window) as u64, piece)?;
+                    job.advance(piece.len() as u64)?;
+                }
+                view.finish(job)
+            }
+            Self::Range(shared, offset, dst) => {
+                let (view, unfinished) = &*shared;
+                view.read(offset, dst)?;
+                job.advance(dst.len() as u64)?;
+                if unfinished.fetch_sub(1, AcqRel) == 1 { view.finish(job) } else { Ok(()) }
+            }
+        }
+    }
+}
+
+/// Cuts the reading of `tensor` at the huge pages of `dst`, or into the larger windows that a reordering needs.
+fn split<'a>(tensor: &LazyTensor, mut dst: &'a mut [u8], job: &Job) -> Result<Vec<Part<'a>>> {
+    let view = View::open(tensor, tensor.pass(job))?;
+    let window = view.window(HUGE_PAGE as u64) as usize;
+    let mut ranges = Vec::new();
+    let mut offset = 0;
+    while !dst.is_empty() {
+        let len = if window == HUGE_PAGE { HUGE_PAGE - dst.as_ptr().addr() % HUGE_PAGE } else { window };
+        let part;
+        (part, dst) = dst.split_at_mut(len.min(dst.len()));
+        let end = offset + part.len() as u64;
+        ranges.push((offset, part));
+        offset = end;
+    }
+    let shared = Arc::new((view, AtomicUsize::new(ranges.len())));
+    Ok(ranges.into_iter().map(|(offset, dst)| Part::Range(shared.clone(), offset, dst)).collect())
+}
+
+/// Reads each tensor into its destination, which has its exact size.
+fn fill(targets: Vec<(&LazyTensor, &mut [u8])>) -> Result<()> {
+    let Some((first, _)) = targets.first() else { return Ok(()) };
+    let job = first.job(targets.iter().map(|(_, dst)| dst.len() as u64).sum());
+    let work = targets.iter().fold(0u64, |work, (tensor, _)| work.saturating_add(cost(tensor)));
+    let (mut indivisible, mut parts) = (Vec::new(), Vec::new());
+    for (tensor, dst) in targets {
+        match tensor.storage().access() {
+            _ if dst.len() <= HUGE_PAGE / 16 => parts.push(Part::Whole(tensor, dst)),
+            Access::Sequential => indivisible.push(vec![Part::Whole(tensor, dst)]),
+            _ => parts.extend(split(tensor, dst, &job)?),
+        }
+    }
+    // The longest first, so that no thread is left with one at the end.
+    indivisible.sort_by_key(|task| Reverse(task[0].dst().len()));
+    // One thread fills each huge page: two that fault it in together would both zero it.
+    let mut tasks = indivisible;
+    let (mut page, mut small) = (None, usize::MAX);
+    for part in parts {
+        let here = (part.dst().len() >= 16 << 10).then(|| part.dst().as_ptr().addr() / HUGE_PAGE);
+        let joins = if here.is_some() { here == page } else { small < 64 };
+        (page, small) = (here.or(page), if joins { small + usize::from(here.is_none()) } else { 0 });
+        match tasks.last_mut() {
+            Some(task) if joins => task.push(part),
+            _ => tasks.push(vec![part]),
+        }
+    }
+    job.for_each(tasks, work, |task| task.into_iter().try_for_each(|part| part.run(&job)))
+}
+
+impl LazyTensor {
+    /// Reads the tensor into row-major memory of its own. If it is not a slice, checksums are checked.
+    pub fn load(&self) -> Result<Tensor> {
+        Ok(Self::load_all([self])?.remove(0))
+    }
+
+    /// Loads many tensors at once, which is faster than one by one: small ones share threads and huge pages.
+    /// Each still frees its own memory when dropped. Tied tensors are read once, and share their memory.
+    pub fn load_all<'a>(tensors: impl IntoIterator<Item = &'a Self>) -> Result<Vec<Tensor>> {
+        let (mut distinct, mut known) = (Vec::new(), HashMap::new());
+        let number = |tensor: &'a Self| {
+            *known.entry(tensor.identity()).or_insert_with(|| {
+                distinct.push(tensor);
+                distinct.len() - 1
+            })
+        };
+        let numbers: Vec<usize> = tensors.into_iter().map(number).collect();
+        let lens: Vec<usize> = distinct.iter().map(|tensor| memory_size(tensor.byte_len())).collect::<Result<_>>()?;
+        let mut buffers = Buffer::zeroed_batch(&lens).map_err(|error| match distinct[..] {
+            [only] => only.blame(error),
+            _ => error,
+        })?;
+        fill(distinct.iter().copied().zip(buffers.iter_mut().map(Buffer::fresh_mut)).collect())?;
+        numbers.into_iter().map(|at| Tensor::from_parts(distinct[at].spec().packed()?, buffers[at].clone())).collect()
+    }
+
+    /// Reads the elements, in row-major order, into memory of yours of exactly [`byte_len`](Self::byte_len) bytes.
+    pub fn read_into(&self, destination: &mut [u8]) -> Result<()> {
+        Self::read_all_into([(self, destination)])
+    }
+
+    /// Does [`read_into`](Self::read_into) for many tensors at once, sharing the threads among them.
+    pub fn read_all_into<'a>(targets: impl IntoIterator<Item = (&'a Self, &'a mut [u8])>) -> Result<()> {
+        let targets: Vec<_> = targets.into_iter().collect();
+        if let Some((tensor, dst)) = targets.iter().find(|(tensor, dst)| tensor.byte_len() != dst.len() as u64) {
+            bail!(
+                InvalidArgument,
+                "{tensor:?} takes {} bytes, but the destination has {}",
+                tensor.byte_len(),
+                dst.len()
+            );
+        }
+        fill(targets)
+    }
+
+    /// Writes the elements, row-major and little-endian, in bounded memory: to a hasher, say.
+    pub fn write_to(&self, mut writer: impl Write) -> Result<()> {
+        let mut output = Output::stream(&mut writer);
+        write_items(&[Item::new(self.clone())], &self.job(self.byte_len()), &mut output)?;
+        output.flush()
+    }
+
+    /// Reads the tensors and throws the bytes away, for the sake of the checks on the way.
+    pub(crate) fn verify_all(tensors: impl IntoIterator<Item = Self>, job: &Job) -> Result<()> {
+        stream(&tensors.into_iter().map(Item::new).collect::<Vec<_>>(), job, 1, |_| Ok(()), |_, ()| Ok(()))
+    }
+
+    /// The text that the loaded tensor would print as. Only the elements that are shown are read.
+    pub fn preview(&self) -> Result<String> {
+        if self.dtype().is_packed() && Cast::between(self.dtype(), &DType::Float32).is_some() {
+            return self.cast(DType::Float32)?.preview();
+        }
+        let fetch = |positions: &[usize]| {
+            let (item, job) = (self.dtype().block().1, self.job(0));
+            let pass = self.pass(&job);
+            let reader = self.storage().reader(Pass { whole: pass.whole && positions.len() == self.len(), ..pass })?;
+            let mut buffer = Buffer::zeroed(positions.len() * item)?;
+            let mut reads = Vec::new();
+            for (&flat, dst) in positions.iter().zip(buffer.fresh_mut().chunks_mut(item.max(1))) {
+                reads.push((self.spec().layout.position(flat)? as u64 * item as u64, dst));
+            }
+            reads.sort_by_key(|read| read.0);
+            reader.read_many(&mut reads)?;
+            reader.finish(&job)?;
+            Ok(buffer.bytes().to_vec())
+        };
+        preview(self.dtype(), self.shape(), fetch).map_err(|error| self.blame(error))
+    }
+}

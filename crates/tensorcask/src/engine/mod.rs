@@ -1,0 +1,11 @@
+//! Lazy tensors, and the one path from a slice to its bytes: ranges, decoding, reordering, threads.
+
+mod fetch;
+mod lazy;
+mod load;
+mod stream;
+mod view;
+
+pub use lazy::LazyTensor;
+pub(crate) use lazy::Origin;
+pub(crate) use stream::{Item, Piece, stream, write_items};

@@ -1,0 +1,176 @@
+//! Reading lazy tensors piece by piece, in bounded memory: what every writer is built on.
+
+use std::{
+    ops::Range,
+    sync::{Arc, Mutex},
+};
+
+use super::{LazyTensor, load::cost, view::View};
+use crate::{
+    buffer::{Buffer, memory_size},
+    error::Result,
+    parallel::{Job, lock},
+    storage::{Access, Output, Reader},
+};
+
+const PIECE: u64 = 1 << 20;
+/// If pieces cost less than this on average, handing them between threads costs more than it saves.
+const SMALLEST_SHARED_WORK: u64 = 16 << 10;
+
+/// A run of bytes to stream: a prefix, such as a header, then a tensor's elements in row-major order.
+pub(crate) struct Item {
+    pub(crate) prefix: Vec<u8>,
+    pub(crate) tensor: LazyTensor,
+    /// Pieces end at multiples of this many bytes, counted from the start of the prefix.
+    pub(crate) grain: usize,
+}
+
+impl Item {
+    pub(crate) fn new(tensor: LazyTensor) -> Self {
+        Self { prefix: Vec::new(), tensor, grain: 1 }
+    }
+
+    pub(crate) fn len(&self) -> u64 {
+        self.prefix.len() as u64 + self.tensor.byte_len()
+    }
+}
+
+/// A part of an item. Every item has at least one.
+pub(crate) struct Piece<'a> {
+    /// The number of the item.
+    pub(crate) item: usize,
+    /// The item's prefix in its first piece, else empty.
+    pub(crate) prefix: &'a [u8],
+    pub(crate) bytes: &'a [u8],
+    pub(crate) is_first: bool,
+    pub(crate) is_last: bool,
+}
+
+impl Piece<'_> {
+    pub(crate) fn len(&self) -> usize {
+        self.prefix.len() + self.bytes.len()
+    }
+
+    /// Visits prefix and bytes as one run, in chunks of `size`, each with whether it ends the item.
+    /// An empty item has one empty chunk.
+    pub(crate) fn for_each_chunk(&self, size: usize, mut visit: impl FnMut(&[u8], bool) -> Result<()>) -> Result<()> {
+        let borrowed = self.prefix.len().next_multiple_of(size).min(self.len()) - self.prefix.len();
+        let head = [self.prefix, &self.bytes[..borrowed]].concat();
+        let mut left = self.len();
+        if left == 0 {
+            return visit(&[], self.is_last);
+        }
+        head.chunks(size).chain(self.bytes[borrowed..].chunks(size)).try_for_each(|chunk| {
+            left -= chunk.len();
+            visit(chunk, self.is_last && left == 0)
+        })
+    }
+}
+
+struct Task {
+    item: usize,
+    view: Arc<View>,
+    range: Range<u64>,
+    /// Holds the bytes once they are read; not needed if the view has them in memory.
+    buffer: Option<Buffer>,
+}
+
+impl Task {
+    fn len(&self) -> usize {
+        (self.range.end - self.range.start) as usize
+    }
+
+    fn read(&mut self, spare: &Mutex<Vec<Buffer>>) -> Result<()> {
+        let len = memory_size(self.range.end - self.range.start)?;
+        if self.buffer.is_some() || self.view.direct().is_some() {
+            return Ok(());
+        }
+        let wanted = len.max(PIECE as usize);
+        let fitting = lock(spare).pop().filter(|buffer| (len..=2 * wanted).contains(&buffer.len()));
+        let mut buffer = fitting.map_or_else(|| Buffer::zeroed(len.next_multiple_of(64 << 10)), Ok)?;
+        self.view.read(self.range.start, &mut buffer.fresh_mut()[..len])?;
+        self.buffer = Some(buffer);
+        Ok(())
+    }
+
+    fn piece<'a>(&'a self, items: &'a [Item]) -> Piece<'a> {
+        let is_first = self.range.start == 0;
+        let bytes = match &self.buffer {
+            Some(buffer) => buffer.bytes(),
+            None => &self.view.direct().unwrap_or_default()[self.range.start as usize..],
+        };
+        let prefix = if is_first { &items[self.item].prefix[..] } else { &[] };
+        Piece {
+            item: self.item,
+            prefix,
+            bytes: &bytes[..self.len()],
+            is_first,
+            is_last: self.range.end == self.view.len(),
+        }
+    }
+}
+
+/// Reads the items on all threads, runs `encode` on each piece there, and gives the pieces to `write` in order on this
+/// thread. An item's checksums are checked before its last piece is given. `effort` is the time that a byte takes to
+/// encode, in units of a copy. Where pieces are cut depends on the tensors' storage, but never on the threads.
+pub(crate) fn stream<T: Send>(
+    items: &[Item],
+    job: &Job,
+    effort: u64,
+    encode: impl Fn(&Piece<'_>) -> Result<T> + Sync,
+    mut write: impl FnMut(&Piece<'_>, T) -> Result<()>,
+) -> Result<()> {
+    let work = items.iter().fold(0u64, |work, item| work.saturating_add(cost(&item.tensor).saturating_mul(effort)));
+    let work = if work / SMALLEST_SHARED_WORK < items.len() as u64 { 0 } else { work };
+    let spare = Mutex::new(Vec::new());
+    let (mut number, mut current) = (0, None);
+    let next = || {
+        let Some(item) = items.get(number) else { return Ok(None) };
+        let (view, window, start) = match current.take() {
+            Some(current) => current,
+            None => {
+                let (view, window) = View::open_bounded(&item.tensor, item.tensor.pass(job), PIECE)?;
+                (Arc::new(view), window, 0)
+            }
+        };
+        let prefix = item.prefix.len() as u64;
+        let (reach, grain) = (prefix + start + window, item.grain as u64);
+        let cut =
+            if reach / grain * grain > prefix + start { reach / grain * grain } else { reach.next_multiple_of(grain) };
+        let end = (cut - prefix).min(view.len());
+        let mut task = Task { item: number, view: view.clone(), range: start..end, buffer: None };
+        // Only here, one task at a time, are the pieces of a stream sure to be read in order.
+        if view.access() == Access::Sequential && task.range != (0..view.len()) {
+            task.read(&spare)?;
+        }
+        if end < view.len() {
+            current = Some((view, window, end));
+        } else {
+            number += 1;
+        }
+        let memory = task.len();
+        Ok(Some((task, memory)))
+    };
+    let read_and_encode = |mut task: Task| {
+        task.read(&spare)?;
+        let encoded = encode(&task.piece(items))?;
+        Ok((task, encoded))
+    };
+    job.ordered(work, next, read_and_encode, |(task, encoded)| {
+        let piece = task.piece(items);
+        if piece.is_last {
+            task.view.finish(job)?;
+        }
+        write(&piece, encoded)?;
+        job.advance(task.len() as u64)?;
+        lock(&spare).extend(task.buffer);
+        Ok(())
+    })
+}
+
+/// Writes the items as they are, one after the other.
+pub(crate) fn write_items(items: &[Item], job: &Job, output: &mut Output<'_>) -> Result<()> {
+    output.reserve(items.iter().fold(0, |len, item| len.saturating_add(item.len())));
+    let write = |piece: &Piece<'_>, ()| output.write(piece.prefix).and_then(|()| output.write(piece.bytes));
+    stream(items, job, 1, |_| Ok(()), write)
+}

@@ -1,0 +1,53 @@
+//! Tells a file's format from its contents, and says what it is when it has none.
+
+use super::{Contents, Format, Input, Match, gzip, shards};
+use crate::error::{Error, Result, err};
+
+pub(super) fn read(input: &Input<'_>) -> Result<(Format, Contents)> {
+    let read_as = |format: Format| Ok((format, format.handler().read(input)?));
+    let mut possible = Vec::new();
+    for &format in Format::ALL {
+        match format.handler().probe(input) {
+            Match::Yes => return read_as(format),
+            Match::Maybe => possible.push(format),
+            Match::No => {}
+        }
+    }
+    if gzip::is_gzip(&input.head) {
+        return gzip::read(input);
+    }
+    if let Some(error) = impostor(&input.head) {
+        return Err(error);
+    }
+    if shards::is_index(&input.head) {
+        return shards::read(input);
+    }
+    match input.hint.filter(|hint| possible.contains(hint)).or(possible.first().copied()) {
+        Some(format) => read_as(format),
+        None => Err(err!(
+            UnknownFormat,
+            "unknown format: it starts with \"{}\", which is none of {}",
+            input.head[..input.head.len().min(16)].escape_ascii(),
+            Format::names()
+        )),
+    }
+}
+
+/// What a failed download leaves in the place of a tensor file.
+fn impostor(head: &[u8]) -> Option<Error> {
+    let text = without_byte_order_mark(head).trim_ascii_start().to_ascii_lowercase();
+    let starts = |signs: &[&str]| signs.iter().any(|sign| text.starts_with(sign.as_bytes()));
+    if head.is_empty() {
+        Some(err!(Truncated, "the file is empty"))
+    } else if starts(&["version https://git-lfs", "version https://hawser"]) {
+        Some(err!(UnknownFormat, "this is a Git LFS pointer, not the data; fetch it with `git lfs pull`"))
+    } else if starts(&["<!doctype", "<html", "<head", "<body", "<!--", "<?xml"]) {
+        Some(err!(UnknownFormat, "this is an HTML or XML page, not the data; the download has probably failed"))
+    } else {
+        None
+    }
+}
+
+pub(super) fn without_byte_order_mark(text: &[u8]) -> &[u8] {
+    text.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(text)
+}

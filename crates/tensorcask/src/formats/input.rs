@@ -1,0 +1,172 @@
+//! A file that is being opened, and the way to the files beside and within it.
+
+use std::{
+    cell::OnceCell,
+    fs::File,
+    io::{self, Read},
+    path::{Component, Path, PathBuf},
+    sync::Arc,
+};
+
+use super::{Contents, Format, detect, shards};
+use crate::{
+    buffer::{MayMap, map_file},
+    dtype::DType,
+    engine::Origin,
+    error::{Result, bail},
+    limits::Limits,
+    parallel::Workers,
+    storage::{FileSource, Region, Source, Spool},
+    tree::Value,
+    zip::Zip,
+};
+
+const HEAD: usize = 1024;
+/// How deep files may lie within files, or be named by them.
+const MOST_DEPTH: usize = 8;
+
+/// How the user asked for files to be opened.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Settings {
+    pub(crate) format: Option<Format>,
+    pub(crate) limits: Limits,
+    pub(crate) skips_checksums: bool,
+    pub(crate) workers: Workers,
+    pub(crate) map: Option<MayMap>,
+    pub(crate) void_as: Option<DType>,
+}
+
+#[derive(Clone)]
+enum Neighbours {
+    None,
+    Folder(PathBuf),
+    OfSource(Arc<dyn Source>),
+}
+
+pub(crate) struct Input<'a> {
+    pub(crate) file: Region,
+    /// The first kibibyte.
+    pub(crate) head: Vec<u8>,
+    /// For messages; empty for bytes and streams.
+    pub(crate) name: String,
+    pub(crate) settings: &'a Settings,
+    /// The format that the user or the extension suggests. It only breaks ties.
+    pub(crate) hint: Option<Format>,
+    neighbours: Neighbours,
+    depth: usize,
+    zip: OnceCell<Result<Zip>>,
+}
+
+/// The name that a lone tensor takes from its file.
+pub(crate) fn stem_of(file: &str) -> String {
+    let path = Path::new(file.strip_suffix(".gz").unwrap_or(file));
+    path.file_stem().map_or("array".into(), |stem| stem.to_string_lossy().into_owned())
+}
+
+impl<'a> Input<'a> {
+    fn new(file: Region, name: String, neighbours: Neighbours, settings: &'a Settings) -> Result<Self> {
+        let head = file.head(HEAD).map_err(|error| error.in_file(&name))?;
+        let hint = settings.format.or_else(|| Format::from_path(&name));
+        Ok(Self { file, head, name, settings, hint, neighbours, depth: 0, zip: OnceCell::new() })
+    }
+
+    pub(crate) fn of_region(file: Region, settings: &'a Settings) -> Result<Self> {
+        Self::new(file, String::new(), Neighbours::None, settings)
+    }
+
+    pub(crate) fn of_reader(reader: impl Read, settings: &'a Settings) -> Result<Self> {
+        Self::of_region(Spool::drain(reader, &settings.workers.job(0))?, settings)
+    }
+
+    pub(crate) fn of_source(source: Arc<dyn Source>, settings: &'a Settings) -> Result<Self> {
+        let name = source.name().to_owned();
+        let file = Region::of_source(source.clone()).map_err(|error| error.in_file(&name))?;
+        Self::new(file, name, Neighbours::OfSource(source), settings)
+    }
+
+    /// Opens a file, the model in a folder, or the sharded set that stands in for a missing file.
+    pub(crate) fn of_path(path: &Path, settings: &'a Settings) -> Result<Self> {
+        let open = || {
+            let index = shards::index_path(path);
+            match File::open(path) {
+                Err(error) if error.kind() == io::ErrorKind::NotFound && index.is_file() => {
+                    Self::of_path(&index, settings)
+                }
+                Err(_) if path.is_dir() => Self::of_path(&shards::find_in_folder(path)?, settings),
+                file => Self::of_file(file?, path, settings),
+            }
+        };
+        open().map_err(|error| error.in_file(path.display()))
+    }
+
+    fn of_file(file: File, path: &Path, settings: &'a Settings) -> Result<Self> {
+        let metadata = file.metadata()?;
+        let region = match settings.map {
+            _ if metadata.is_dir() => return Self::of_path(&shards::find_in_folder(path)?, settings),
+            _ if !metadata.is_file() => Spool::drain(file, &settings.workers.job(0))?,
+            Some(promise) if metadata.len() > 0 => Region::of_buffer(map_file(&file, promise)?),
+            _ => Region::of_source(Arc::new(FileSource(file)))?,
+        };
+        // Links are not resolved: in a Hugging Face cache, the shards lie beside the link.
+        let folder = path.parent().unwrap_or(Path::new("")).to_owned();
+        Self::new(region, path.display().to_string(), Neighbours::Folder(folder), settings)
+    }
+
+    pub(crate) fn limits(&self) -> &Limits {
+        &self.settings.limits
+    }
+
+    /// The directory, if this is a zip file. It is read once, however many formats look at it.
+    pub(crate) fn zip(&self) -> Result<&Zip> {
+        self.zip.get_or_init(|| Zip::open(&self.file, self.limits())).as_ref().map_err(Clone::clone)
+    }
+
+    fn nested(&self, inner: Self) -> Result<Self> {
+        if self.depth >= MOST_DEPTH {
+            bail!(LimitExceeded, "files lie within or refer to each other more than {MOST_DEPTH} deep");
+        }
+        Ok(Self { depth: self.depth + 1, ..inner })
+    }
+
+    /// A file that this one holds.
+    pub(crate) fn member(&self, name: String, file: Region) -> Result<Self> {
+        self.nested(Self::new(file, name, Neighbours::None, self.settings)?)
+    }
+
+    /// A file that this one names. The name cannot lead out of the folder.
+    pub(crate) fn sibling(&self, name: &str) -> Result<Self> {
+        let stays = Path::new(name).components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
+        if name.is_empty() || !stays || name.contains('\\') {
+            bail!(Corrupt, "it names the file {name:?}, which lies outside its folder");
+        }
+        let open = || match &self.neighbours {
+            Neighbours::None => bail!(Unsupported, "it needs this file beside it, so it must be opened by its path"),
+            Neighbours::OfSource(source) => Self::of_source(source.sibling(name)?.into(), self.settings),
+            Neighbours::Folder(folder) => {
+                let path = folder.join(name);
+                // Opening a pipe would wait for ever.
+                if !path.metadata()?.is_file() {
+                    bail!(Corrupt, "it is no regular file");
+                }
+                Self::of_file(File::open(&path)?, &path, self.settings)
+            }
+        };
+        self.nested(open().map_err(|error| error.context(format_args!("its part {name}")))?)
+    }
+
+    /// Finds out the format and reads the index.
+    pub(crate) fn read(&self) -> Result<(Format, Contents)> {
+        let (format, mut contents) = detect::read(self).map_err(|error| error.in_file(&self.name))?;
+        let Settings { skips_checksums, workers, .. } = self.settings;
+        let origin = Arc::new(Origin { file: self.name.clone(), verify: !skips_checksums, workers: workers.clone() });
+        contents.root.retain_leaves(&stem_of(&self.name), &mut |name, value| {
+            value.for_each_stored_tensor(&mut |stored| match stored {
+                Value::Tensor(tensor) => tensor.label(&origin, name),
+                Value::Unreadable(error) => *error = error.clone().in_tensor(name).in_file(&self.name),
+                _ => {}
+            });
+            Ok(true)
+        })?;
+        Ok((format, contents))
+    }
+}

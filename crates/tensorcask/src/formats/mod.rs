@@ -1,0 +1,200 @@
+//! The file formats. Each says where bytes lie and how they are coded, and leaves the reading to the engine.
+//!
+//! A new format is a module with a [`Handler`], and a line in the table below.
+
+mod detect;
+mod flat;
+mod gzip;
+mod input;
+mod npy;
+mod npz;
+mod safetensors;
+pub(crate) mod shards;
+mod zipped;
+
+use std::{fmt, fs::File, path::Path, str::FromStr};
+
+pub(crate) use flat::Flat;
+pub(crate) use input::{Input, Settings, stem_of};
+
+use crate::{
+    codec::Compression,
+    engine::LazyTensor,
+    error::{Error, Result, err},
+    parallel::Job,
+    storage::Output,
+    tree::{Map, Value},
+};
+
+macro_rules! formats {
+    ($($(#[$doc:meta])* $variant:ident => $handler:expr,)*) => {
+        /// A file format. It parses from, and prints as, its name in lower case.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        #[non_exhaustive]
+        pub enum Format {
+            $($(#[$doc])* $variant,)*
+        }
+
+        impl Format {
+            /// In the order in which they are tried on a file.
+            const ALL: &[Self] = &[$(Self::$variant),*];
+
+            pub(crate) fn handler(self) -> &'static dyn Handler {
+                match self {
+                    $(Self::$variant => &$handler,)*
+                }
+            }
+        }
+    };
+}
+
+formats! {
+    /// safetensors, as one file or a sharded set.
+    Safetensors => safetensors::Safetensors,
+    /// NumPy's .npy, with one array or several in a row, perhaps gzipped.
+    Npy => npy::Npy,
+    /// NumPy's .npz.
+    Npz => npz::Npz,
+}
+
+/// How well the contents of a file fit a format.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Match {
+    No,
+    /// A weak sign, or the start of a cut file. It counts only if no format is sure.
+    Maybe,
+    Yes,
+}
+
+impl Match {
+    /// For a format that starts with `magic`.
+    pub(crate) fn of_magic(head: &[u8], magic: &[u8]) -> Self {
+        match head {
+            _ if head.starts_with(magic) => Self::Yes,
+            [_, ..] if magic.starts_with(head) => Self::Maybe,
+            _ => Self::No,
+        }
+    }
+}
+
+/// What a file holds.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Contents {
+    pub(crate) root: Value,
+    pub(crate) metadata: Map,
+    /// What was skipped.
+    pub(crate) warnings: Vec<String>,
+    /// How to compress if the file is written anew.
+    pub(crate) compression: Compression,
+    pub(crate) has_checksums: bool,
+    /// Whether the contents come from several files.
+    pub(crate) is_set: bool,
+}
+
+impl Contents {
+    pub(crate) fn of(root: impl Into<Value>) -> Self {
+        Self { root: root.into(), ..Self::default() }
+    }
+
+    pub(crate) fn with_root(&self, root: Value) -> Self {
+        Self { root, metadata: self.metadata.clone(), warnings: self.warnings.clone(), ..*self }
+    }
+}
+
+/// What to write.
+#[derive(Clone, Copy)]
+pub(crate) struct Request<'a> {
+    pub(crate) root: &'a Value,
+    pub(crate) metadata: &'a Map,
+    /// The name of a root that is a lone tensor, for formats that need one.
+    pub(crate) stem: &'a str,
+    pub(crate) compression: Compression,
+}
+
+type Write<'a> = Box<dyn FnOnce(&mut Output<'_>, &Job) -> Result<()> + 'a>;
+
+/// A write that has passed every check that can be made without reading a tensor.
+pub(crate) struct Plan<'a> {
+    /// What the format has no place for, each as a sentence.
+    pub(crate) losses: Vec<String>,
+    pub(crate) write: Write<'a>,
+}
+
+impl<'a> Plan<'a> {
+    pub(crate) fn new(losses: Vec<String>, write: impl FnOnce(&mut Output<'_>, &Job) -> Result<()> + 'a) -> Self {
+        Self { losses, write: Box::new(write) }
+    }
+}
+
+/// What an append adds to a file that is locked for it.
+pub(crate) struct Growth<'a> {
+    /// Open for reading and writing.
+    pub(crate) file: &'a File,
+    pub(crate) input: &'a Input<'a>,
+    /// The new rows of tensors that the file has, by name. Their dtypes and shapes have been checked.
+    pub(crate) rows: &'a [(String, LazyTensor)],
+    /// Whether these rows are all that changes.
+    pub(crate) is_only_rows: bool,
+    pub(crate) sync: bool,
+}
+
+pub(crate) trait Handler: Sync {
+    fn name(&self) -> &'static str;
+
+    /// In lower case, without the dot.
+    fn extensions(&self) -> &'static [&'static str];
+
+    fn probe(&self, input: &Input<'_>) -> Match;
+
+    /// Reads the index, and no tensor.
+    fn read(&self, input: &Input<'_>) -> Result<Contents>;
+
+    /// Refuses what the format cannot hold exactly.
+    fn plan<'a>(&self, request: Request<'a>) -> Result<Plan<'a>>;
+
+    /// Whether compression means a gzip wrapper, which the file's name should then show.
+    fn compresses_whole(&self) -> bool {
+        false
+    }
+
+    /// Whether a set of such files with an index is a thing that others read.
+    fn can_shard(&self) -> bool {
+        false
+    }
+
+    /// Appends without writing the file anew, such that a kill leaves the old or the new contents.
+    /// Gives false, having changed nothing, if it cannot. `whole` is what the file should hold afterwards.
+    fn append_in_place(&self, _growth: &Growth<'_>, _whole: Request<'_>, _job: &Job) -> Result<bool> {
+        Ok(false)
+    }
+}
+
+impl Format {
+    /// The format that the extension of `path` stands for. A last `.gz` or `.index.json` is looked past.
+    pub fn from_path(path: impl AsRef<Path>) -> Option<Self> {
+        let name = path.as_ref().file_name()?.to_string_lossy().to_ascii_lowercase();
+        let name = [".gz", shards::INDEX_SUFFIX].iter().find_map(|outer| name.strip_suffix(outer)).unwrap_or(&name);
+        let (_, extension) = name.rsplit_once('.')?;
+        Self::ALL.iter().copied().find(|format| format.handler().extensions().contains(&extension))
+    }
+
+    pub(crate) fn names() -> String {
+        Self::ALL.iter().map(|format| format.handler().name()).collect::<Vec<_>>().join(", ")
+    }
+}
+
+impl fmt::Display for Format {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.handler().name())
+    }
+}
+
+impl FromStr for Format {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let by_name = Self::ALL.iter().copied().find(|format| format.handler().name().eq_ignore_ascii_case(text));
+        let found = by_name.or_else(|| Self::from_path(format!("x.{text}")));
+        found.ok_or_else(|| err!(InvalidArgument, "unknown format {text:?}; there are {}", Self::names()))
+    }
+}

@@ -1,0 +1,87 @@
+//! NumPy's .npz: a zip file of .npy members.
+
+use super::{
+    Contents, Flat, Handler, Input, Match, Plan, Request,
+    npy::{self, header::Header},
+    zipped,
+};
+use crate::{
+    codec::Compression,
+    engine::LazyTensor,
+    error::{ErrorKind, Result, bail},
+    tree::{Map, Value},
+    zip::{Entry, Zip, is_zip},
+};
+
+const SUFFIX: &str = ".npy";
+
+pub(super) struct Npz;
+
+/// The array in a member; `None` if it holds something else.
+pub(super) fn read_member(input: &Input<'_>, zip: &Zip, entry: &Entry) -> Result<Option<LazyTensor>> {
+    let member = zip.member(entry)?;
+    let header = Header::read(&member.start, 0, input.limits())?;
+    header.map(|header| header.tensor(&member.checked(), 0, input.settings)).transpose()
+}
+
+/// The resource forks that macOS adds to an archive carry the names of the real members.
+fn is_resource_fork(name: &str) -> bool {
+    name.starts_with("__MACOSX/") || name.rsplit('/').next().is_some_and(|last| last.starts_with("._"))
+}
+
+impl Handler for Npz {
+    fn name(&self) -> &'static str {
+        "npz"
+    }
+
+    fn extensions(&self) -> &'static [&'static str] {
+        &["npz"]
+    }
+
+    fn probe(&self, input: &Input<'_>) -> Match {
+        match is_zip(&input.head) {
+            true if input.head.len() >= 4 => Match::Yes,
+            true => Match::Maybe,
+            false => Match::No,
+        }
+    }
+
+    fn read(&self, input: &Input<'_>) -> Result<Contents> {
+        let zip = input.zip()?;
+        let (mut arrays, mut warnings) = (Map::with_capacity(zip.entries.len()), Vec::new());
+        // `x` and `x.npy` would get one name; NumPy gives the first the plain name, and so do we.
+        let bare: std::collections::HashSet<&str> =
+            zip.entries.iter().map(|entry| &*entry.name).filter(|name| !name.ends_with(SUFFIX)).collect();
+        for entry in zip.entries.iter().filter(|entry| !entry.is_folder()) {
+            let stripped = entry.name.strip_suffix(SUFFIX);
+            let should_be_array = stripped.is_some() && !is_resource_fork(&entry.name);
+            let value = match read_member(input, zip, entry) {
+                Ok(Some(tensor)) => tensor.into(),
+                Ok(None) if should_be_array => {
+                    Value::Unreadable(crate::error::err!(Corrupt, "the member does not start as an .npy array does"))
+                }
+                Ok(None) => {
+                    warnings.push(format!("skipped the member {:?}, which is no array", entry.name));
+                    continue;
+                }
+                Err(error) if matches!(error.kind(), ErrorKind::Io | ErrorKind::Cancelled) => return Err(error),
+                Err(error) => Value::Unreadable(error),
+            };
+            let name = stripped.filter(|name| !(bare.contains(name) && arrays.get(name).is_some()));
+            arrays.insert(name.unwrap_or(&entry.name), value);
+        }
+        if arrays.is_empty() && !warnings.is_empty() {
+            bail!(UnknownFormat, "unknown format: this is a zip file, but none of its members is an array");
+        }
+        let compression =
+            if zip.entries.iter().any(Entry::is_compressed) { Compression::Auto } else { Compression::None };
+        Ok(Contents { warnings, compression, has_checksums: true, ..Contents::of(arrays) })
+    }
+
+    fn plan<'a>(&self, request: Request<'a>) -> Result<Plan<'a>> {
+        let flat = Flat::of(request)?;
+        let member = |(name, tensor): &(String, &LazyTensor)| Ok((format!("{name}{SUFFIX}"), npy::item(name, tensor)?));
+        let members = flat.tensors.iter().map(member).collect::<Result<_>>()?;
+        zipped::plan(members, request.compression.as_deflate(".npz")?, flat.losses(".npz"))
+    }
+}

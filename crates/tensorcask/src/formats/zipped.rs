@@ -1,0 +1,54 @@
+//! Streams tensors into a zip file, for every format that is one.
+
+use super::Plan;
+use crate::{
+    engine::{Item, Piece, stream},
+    error::Result,
+    zip::{CHUNK, Encoded, ZipWriter},
+};
+
+pub(super) const DEFLATE_EFFORT: u64 = 8;
+
+/// Deflates a piece of an item whose grain is [`CHUNK`]. With `ends_stream`, the item's end is the stream's.
+pub(super) fn deflate(piece: &Piece<'_>, level: Option<u32>, ends_stream: bool) -> Result<Encoded> {
+    let mut encoded = Encoded::default();
+    encoded.deflated.reserve(piece.len() + 1024);
+    piece.for_each_chunk(CHUNK, |chunk, is_last| {
+        encoded.deflate(chunk, level, is_last && ends_stream);
+        Ok(())
+    })?;
+    Ok(encoded)
+}
+
+/// A zip file of these members, stored and aligned to 64 bytes, or with `Some(level)` deflated.
+pub(super) fn plan<'a>(
+    members: Vec<(String, Item)>,
+    compression: Option<Option<u32>>,
+    losses: Vec<String>,
+) -> Result<Plan<'a>> {
+    let (names, mut items): (Vec<_>, Vec<_>) = members.into_iter().unzip();
+    names.iter().try_for_each(|name| ZipWriter::check_name(name).map_err(|error| error.in_tensor(name)))?;
+    Ok(Plan::new(losses, move |output, job| {
+        match compression {
+            Some(_) => items.iter_mut().for_each(|item| item.grain = CHUNK),
+            None => output.reserve(items.iter().fold(0, |len, item| len.saturating_add(item.len()))),
+        }
+        let encode = |piece: &Piece<'_>| match compression {
+            Some(level) => deflate(piece, level, true),
+            None => {
+                let mut encoded = Encoded::default();
+                encoded.crc.update(piece.prefix);
+                encoded.crc.update(piece.bytes);
+                Ok(encoded)
+            }
+        };
+        let mut zip = ZipWriter::default();
+        stream(&items, job, compression.map_or(1, |_| DEFLATE_EFFORT), encode, |piece, encoded| {
+            if piece.is_first {
+                zip.begin(&names[piece.item], items[piece.item].len(), compression.is_some());
+            }
+            zip.write([piece.prefix, piece.bytes], encoded, piece.is_last, output)
+        })?;
+        zip.finish(output)
+    }))
+}

@@ -1,0 +1,229 @@
+//! Files that appear whole or not at all.
+
+use std::{
+    fs::{self, File},
+    io,
+    path::{Path, PathBuf},
+};
+
+use tempfile::TempPath;
+
+use super::Output;
+use crate::error::{Error, Result, bail};
+
+/// How a file gets to its place.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Durability {
+    /// `None` syncs only when a file is replaced.
+    pub(crate) sync: Option<bool>,
+    /// Writes straight to the target, for mounts that cannot rename.
+    pub(crate) direct: bool,
+}
+
+enum Place {
+    /// In the target's folder without a name, so that not even a kill leaves litter.
+    #[cfg(target_os = "linux")]
+    Nameless,
+    Hidden(TempPath),
+    /// The target itself.
+    Direct,
+    /// A pipe or a device.
+    Special,
+}
+
+/// A file that is being written. Unless it is committed, the target stays as it was.
+pub(crate) struct Pending {
+    file: File,
+    place: Place,
+    target: PathBuf,
+    sync: bool,
+}
+
+pub(crate) fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+/// Where `path` leads, even if nothing is there yet.
+fn follow_links(path: &Path) -> Result<PathBuf> {
+    let mut path = path.to_owned();
+    for _ in 0..40 {
+        match fs::read_link(&path) {
+            Ok(next) => path = folder_of(&path).join(next),
+            Err(_) => return Ok(path),
+        }
+    }
+    bail!(Io, "too many levels of symbolic links")
+}
+
+/// What stands before and after the random letters in the name of an unfinished file.
+const HIDDEN: (&str, &str) = (".tensorcask-", ".tmp");
+
+pub(crate) fn is_hidden_name(name: &str) -> bool {
+    let random = name.strip_prefix(HIDDEN.0).and_then(|rest| rest.strip_suffix(HIDDEN.1));
+    random.is_some_and(|random| random.bytes().all(|byte| byte.is_ascii_alphanumeric()))
+}
+
+fn hidden_beside<T>(target: &Path, make: impl FnMut(&Path) -> io::Result<T>) -> io::Result<(T, TempPath)> {
+    Ok(tempfile::Builder::new().prefix(HIDDEN.0).suffix(HIDDEN.1).make_in(folder_of(target), make)?.into_parts())
+}
+
+fn create_beside(target: &Path) -> io::Result<(File, Place)> {
+    #[cfg(target_os = "linux")]
+    if Path::new("/proc/self/fd").exists() {
+        use rustix::fs::{Mode, OFlags};
+        let flags = OFlags::TMPFILE | OFlags::RDWR | OFlags::CLOEXEC;
+        if let Ok(file) = rustix::fs::open(folder_of(target), flags, Mode::from_raw_mode(0o666)) {
+            return Ok((file.into(), Place::Nameless));
+        }
+    }
+    let (file, path) = hidden_beside(target, |path| File::create_new(path))?;
+    Ok((file, Place::Hidden(path)))
+}
+
+#[cfg(target_os = "linux")]
+fn give_name(file: &File, path: &Path) -> io::Result<()> {
+    use rustix::fs::{AtFlags, CWD, linkat};
+    let handle = format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(file));
+    Ok(linkat(CWD, handle, CWD, path, AtFlags::SYMLINK_FOLLOW)?)
+}
+
+fn cannot_rename(error: io::Error) -> Error {
+    Error::from(error).context("cannot move the finished file into place (on a mount without renames, use --direct)")
+}
+
+/// Makes the names in the folder of `path` durable.
+pub(crate) fn sync_folder(path: &Path) {
+    // Windows and some mounts cannot sync a folder; the file itself is safe by now.
+    let _ = File::open(folder_of(path)).and_then(|folder| folder.sync_all());
+}
+
+impl Pending {
+    /// Will replace the file that `path` leads to.
+    pub(crate) fn create(path: &Path, durability: Durability) -> Result<Self> {
+        Self::create_at(path, follow_links(path)?, durability)
+    }
+
+    /// Will replace `path` itself, even if it is a link: the files of a set must stay in one folder.
+    pub(crate) fn create_replacing_link(path: &Path, durability: Durability) -> Result<Self> {
+        Self::create_at(path, path.to_owned(), durability)
+    }
+
+    fn create_at(path: &Path, target: PathBuf, durability: Durability) -> Result<Self> {
+        let old = match fs::metadata(path) {
+            Ok(old) => Some(old),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => None,
+            Err(error) => return Err(error.into()),
+        };
+        if old.as_ref().is_some_and(|old| !old.is_file()) {
+            let file = File::options().write(true).open(path)?;
+            return Ok(Self { file, place: Place::Special, target: path.to_owned(), sync: false });
+        }
+        let sync = durability.sync.unwrap_or(old.is_some());
+        if durability.direct {
+            return Ok(Self { file: File::create(&target)?, place: Place::Direct, target, sync });
+        }
+        if old.is_some() {
+            // A rename would replace a write-protected file, which a plain write respects.
+            File::options().write(true).open(&target)?;
+        }
+        let (file, place) = create_beside(&target).map_err(|error| {
+            Error::from(error).context(format_args!("cannot create a file in {}", folder_of(&target).display()))
+        })?;
+        if let Some(old) = old {
+            // Only root may give a file away, and some mounts have no modes; neither is a reason to fail.
+            #[cfg(unix)]
+            {
+                use std::os::unix::fs::{MetadataExt, fchown};
+                let _ =
+                    fchown(&file, Some(old.uid()), Some(old.gid())).or_else(|_| fchown(&file, None, Some(old.gid())));
+            }
+            let _ = file.set_permissions(old.permissions());
+        }
+        Ok(Self { file, place, target, sync })
+    }
+
+    /// Writes the contents.
+    pub(crate) fn fill(&self, write: impl FnOnce(&mut Output<'_>) -> Result<()>) -> Result<()> {
+        let mut stream = &self.file;
+        let mut output = match self.place {
+            Place::Direct | Place::Special => Output::stream(&mut stream),
+            _ => Output::file(&self.file, 0),
+        };
+        write(&mut output)?;
+        output.flush()?;
+        if self.sync {
+            self.file.sync_all()?;
+        }
+        Ok(())
+    }
+
+    /// Closes the file under a hidden name beside its target, which is removed when the result is dropped.
+    /// `None` if the file was written in place.
+    pub(crate) fn park(self) -> Result<Option<TempPath>> {
+        Ok(match self.place {
+            #[cfg(target_os = "linux")]
+            Place::Nameless => {
+                Some(hidden_beside(&self.target, |path| give_name(&self.file, path)).map_err(cannot_rename)?.1)
+            }
+            Place::Hidden(path) => {
+                // Network mounts report a full disk only at a sync or the close, and Rust drops the close's result.
+                self.file.sync_data()?;
+                Some(path)
+            }
+            Place::Direct | Place::Special => None,
+        })
+    }
+
+    /// Puts the file in the target's place.
+    pub(crate) fn commit(self) -> Result<()> {
+        let (target, sync) = (self.target.clone(), self.sync);
+        let is_placed = match self.place {
+            #[cfg(target_os = "linux")]
+            Place::Nameless => give_name(&self.file, &target).is_ok(),
+            _ => false,
+        };
+        if !is_placed && let Some(hidden) = self.park()? {
+            hidden.persist(&target).map_err(|refusal| cannot_rename(refusal.error))?;
+        }
+        if sync {
+            sync_folder(&target);
+        }
+        Ok(())
+    }
+}
+
+/// Opens a file for a change that builds on its contents, after waiting for others that do so.
+/// `None` if there is no such file.
+pub(crate) fn lock_for_update(path: &Path) -> Result<Option<File>> {
+    loop {
+        let file = match File::options().read(true).write(true).open(path) {
+            Ok(file) => file,
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+            Err(error) => return Err(error.into()),
+        };
+        if !file.metadata()?.is_file() {
+            bail!(Unsupported, "only a regular file can be appended to");
+        }
+        // Windows' locks would shut out readers too.
+        #[cfg(unix)]
+        {
+            use std::os::unix::fs::MetadataExt;
+            match file.lock() {
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
+                Err(error) if error.kind() != io::ErrorKind::Unsupported => return Err(error.into()),
+                _ => {}
+            }
+            // The writer that we waited for may have put another file under this name.
+            let ours = file.metadata()?;
+            if !fs::metadata(path).is_ok_and(|now| (now.dev(), now.ino()) == (ours.dev(), ours.ino())) {
+                continue;
+            }
+        }
+        return Ok(Some(file));
+    }
+}
+
+/// Waits for, and then shuts out, others who are about to create a file in the folder of `path`.
+pub(crate) fn lock_folder(path: &Path) -> Option<File> {
+    File::open(folder_of(path)).ok().filter(|folder| folder.lock().is_ok())
+}

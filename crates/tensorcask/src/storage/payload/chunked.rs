@@ -1,0 +1,60 @@
+//! Payloads stored as independent chunks.
+
+use std::{ops::Range, sync::Arc};
+
+use super::{Access, Partials, Pass, Payload, Reader, Region};
+use crate::{error::Result, parallel::Job};
+
+/// Chunks that tile the decoded bytes. None is empty, and each is small enough to hold in memory.
+pub(crate) trait Chunks: Send + Sync + 'static {
+    /// The decoded range of the chunk that holds `offset`.
+    fn bounds(&self, offset: u64) -> Result<Range<u64>>;
+
+    /// Fills `dst` with the whole chunk that starts at `start`.
+    fn decode(&self, start: u64, dst: &mut [u8], verify: bool) -> Result<()>;
+}
+
+struct Chunked<C>(C);
+
+struct Decoding<C> {
+    chunks: Arc<Chunked<C>>,
+    partials: Partials,
+    verify: bool,
+}
+
+impl Region {
+    pub(crate) fn chunked(chunks: impl Chunks, len: u64) -> Self {
+        Self::new(Chunked(chunks), len)
+    }
+}
+
+impl<C: Chunks> Payload for Chunked<C> {
+    fn access(&self) -> Access {
+        Access::Chunked
+    }
+
+    fn reader(self: Arc<Self>, pass: Pass<'_>) -> Result<Arc<dyn Reader>> {
+        Ok(Arc::new(Decoding { chunks: self, partials: Partials::default(), verify: pass.verify }))
+    }
+}
+
+impl<C: Chunks> Reader for Decoding<C> {
+    fn read(&self, offset: u64, dst: &mut [u8]) -> Result<()> {
+        let chunks = &self.chunks.0;
+        let decode = |mut start: u64, mut dst: &mut [u8]| {
+            while !dst.is_empty() {
+                let end = chunks.bounds(start)?.end;
+                let chunk;
+                (chunk, dst) = dst.split_at_mut((end - start) as usize);
+                chunks.decode(start, chunk, self.verify)?;
+                start = end;
+            }
+            Ok(())
+        };
+        self.partials.read(offset, dst, |at| chunks.bounds(at), decode)
+    }
+
+    fn finish(&self, _: &Job) -> Result<()> {
+        Ok(())
+    }
+}

@@ -1,0 +1,129 @@
+//! Payloads put together from parts of others.
+
+use std::sync::Arc;
+
+use super::{Access, Pass, Payload, Reader, Region};
+use crate::{
+    error::{Result, err},
+    parallel::Job,
+};
+
+struct Joined {
+    parts: Vec<Region>,
+    ends: Vec<u64>,
+    access: Access,
+}
+
+struct Joining {
+    payload: Arc<Joined>,
+    readers: Vec<Arc<dyn Reader>>,
+}
+
+struct Gathered {
+    inner: Region,
+    row: u64,
+    rows: Vec<usize>,
+}
+
+struct Gathering {
+    payload: Arc<Gathered>,
+    inner: Arc<dyn Reader>,
+}
+
+impl Region {
+    /// The parts, one after the other.
+    pub(crate) fn joined(regions: impl IntoIterator<Item = Self>) -> Result<Self> {
+        let mut parts: Vec<Self> = Vec::new();
+        for next in regions {
+            match parts.last_mut() {
+                Some(last) if Arc::ptr_eq(&last.payload, &next.payload) && last.start + last.len == next.start => {
+                    last.len += next.len;
+                }
+                _ => parts.push(next),
+            }
+        }
+        if let [only] = &parts[..] {
+            return Ok(only.clone());
+        }
+        let mut len = 0u64;
+        let add = |part: &Self| {
+            len = len.checked_add(part.len).ok_or_else(|| err!(LimitExceeded, "the joined size overflows"))?;
+            Ok(len)
+        };
+        let ends = parts.iter().map(add).collect::<Result<_>>()?;
+        let access = parts.iter().map(Self::access).max().unwrap_or(Access::Random);
+        Ok(Self::new(Joined { parts, ends, access }, len))
+    }
+
+    /// The given `rows`, each of `row` bytes and within the region, in that order.
+    pub(crate) fn gathered(self, row: u64, rows: Vec<usize>) -> Self {
+        let len = row.saturating_mul(rows.len() as u64);
+        Self::new(Gathered { inner: self, row, rows }, len)
+    }
+}
+
+impl Payload for Joined {
+    fn access(&self) -> Access {
+        self.access
+    }
+
+    fn reader(self: Arc<Self>, pass: Pass<'_>) -> Result<Arc<dyn Reader>> {
+        let readers = self.parts.iter().map(|part| part.reader(pass)).collect::<Result<_>>()?;
+        Ok(Arc::new(Joining { payload: self, readers }))
+    }
+}
+
+impl Reader for Joining {
+    fn read(&self, mut offset: u64, mut dst: &mut [u8]) -> Result<()> {
+        let Joined { parts, ends, .. } = &*self.payload;
+        let mut part = ends.partition_point(|&end| end <= offset);
+        while !dst.is_empty() {
+            let piece;
+            (piece, dst) = dst.split_at_mut((ends[part] - offset).min(dst.len() as u64) as usize);
+            self.readers[part].read(offset + parts[part].len - ends[part], piece)?;
+            offset += piece.len() as u64;
+            part += 1;
+        }
+        Ok(())
+    }
+
+    fn finish(&self, job: &Job) -> Result<()> {
+        self.readers.iter().try_for_each(|reader| reader.finish(job))
+    }
+}
+
+impl Payload for Gathered {
+    fn access(&self) -> Access {
+        self.inner.access()
+    }
+
+    fn reader(self: Arc<Self>, pass: Pass<'_>) -> Result<Arc<dyn Reader>> {
+        let pass = Pass { whole: false, ..pass };
+        let goes_back = self.access() == Access::Sequential && !self.rows.is_sorted_by(|a, b| a < b);
+        let inner = if goes_back { self.inner.spooled(pass)? } else { self.inner.clone() };
+        Ok(Arc::new(Gathering { inner: inner.reader(pass)?, payload: self }))
+    }
+}
+
+impl Reader for Gathering {
+    fn read(&self, mut offset: u64, mut dst: &mut [u8]) -> Result<()> {
+        let Gathered { row, rows, .. } = &*self.payload;
+        let mut reads = Vec::new();
+        while !dst.is_empty() {
+            let (rows, within) = (&rows[(offset / row) as usize..], offset % row);
+            let wanted = (within + dst.len() as u64).div_ceil(*row) as usize;
+            let neighbours = rows.iter().zip(rows[0]..).take(wanted).take_while(|&(&row, next)| row == next).count();
+            let piece;
+            (piece, dst) = dst.split_at_mut((neighbours as u64 * row - within).min(dst.len() as u64) as usize);
+            offset += piece.len() as u64;
+            reads.push((rows[0] as u64 * row + within, piece));
+        }
+        // In the order of the file, each chunk of a compressed payload is decoded once.
+        reads.sort_by_key(|read| read.0);
+        self.inner.read_many(&mut reads)
+    }
+
+    fn finish(&self, job: &Job) -> Result<()> {
+        self.inner.finish(job)
+    }
+}

@@ -1,0 +1,216 @@
+//! Runs of decoded bytes that can be read at any offset.
+//!
+//! A file is a payload, and so is each way of coding one: inflating, checksumming, swapping, casting, joining.
+//! A format stacks them to say how a tensor's bytes come about; only the engine decides which bytes to read.
+
+mod checked;
+mod chunked;
+mod joined;
+mod mapped;
+mod partials;
+mod plain;
+mod sequential;
+
+use std::{io, ops::Range, sync::Arc};
+
+pub(crate) use chunked::Chunks;
+pub(crate) use mapped::Swap;
+pub(crate) use partials::Partials;
+
+use crate::{
+    buffer::{Buffer, memory_size, try_vec},
+    error::{Result, bail},
+    parallel::{Job, Workers},
+};
+
+/// Reads are split into pieces of this size wherever a second step should find them in the L2 cache.
+const CACHE_PIECE: usize = 256 << 10;
+
+/// What reading at an arbitrary offset costs, from cheap to dear.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Access {
+    Random,
+    /// Every read decodes the chunks around it.
+    Chunked,
+    /// Going backwards starts again from the beginning.
+    Sequential,
+}
+
+/// What one reading of a payload is for.
+#[derive(Clone, Copy)]
+pub(crate) struct Pass<'a> {
+    /// Whether a whole tensor is read, so that checksums over all of the payload are due.
+    pub(crate) whole: bool,
+    /// Whether the user wants checksums checked.
+    pub(crate) verify: bool,
+    pub(crate) job: &'a Job,
+}
+
+pub(crate) trait Payload: Send + Sync {
+    fn access(&self) -> Access;
+
+    /// The bytes, if they lie in memory as they are.
+    fn memory(&self) -> Option<Buffer> {
+        None
+    }
+
+    fn reader(self: Arc<Self>, pass: Pass<'_>) -> Result<Arc<dyn Reader>>;
+}
+
+/// The state of one pass over a payload. Callers keep within the payload's length.
+pub(crate) trait Reader: Send + Sync {
+    fn read(&self, offset: u64, dst: &mut [u8]) -> Result<()>;
+
+    fn read_many(&self, reads: &mut [(u64, &mut [u8])]) -> Result<()> {
+        reads.iter_mut().try_for_each(|(offset, dst)| self.read(*offset, dst))
+    }
+
+    /// The bytes, if they may be used without calling `read`.
+    fn direct(&self) -> Option<&[u8]> {
+        None
+    }
+
+    /// Runs the checks that need the whole pass. What was read counts only if this succeeds.
+    fn finish(&self, job: &Job) -> Result<()>;
+}
+
+/// A range of a payload.
+#[derive(Clone)]
+pub(crate) struct Region {
+    payload: Arc<dyn Payload>,
+    start: u64,
+    len: u64,
+}
+
+/// One pass over a region.
+#[derive(Clone)]
+struct RegionReader {
+    reader: Arc<dyn Reader>,
+    range: Range<u64>,
+}
+
+impl Region {
+    pub(crate) fn new(payload: impl Payload + 'static, len: u64) -> Self {
+        Self { payload: Arc::new(payload), start: 0, len }
+    }
+
+    pub(crate) fn len(&self) -> u64 {
+        self.len
+    }
+
+    pub(crate) fn access(&self) -> Access {
+        self.payload.access()
+    }
+
+    pub(crate) fn memory(&self) -> Option<Buffer> {
+        Some(self.payload.memory()?.slice(self.start as usize..(self.start + self.len) as usize))
+    }
+
+    /// Equal for regions that start at the same byte, for as long as they live.
+    pub(crate) fn identity(&self) -> (usize, u64) {
+        match self.memory() {
+            Some(buffer) => (0, buffer.as_ptr().addr() as u64),
+            None => (Arc::as_ptr(&self.payload).addr(), self.start),
+        }
+    }
+
+    fn check(&self, offset: u64, len: u64) -> Result<()> {
+        if offset.checked_add(len).is_none_or(|end| end > self.len) {
+            bail!(Truncated, "truncated: {len} bytes are needed at offset {offset}, but it ends at {}", self.len);
+        }
+        Ok(())
+    }
+
+    /// A part of the region; a `Truncated` error if it is not all there.
+    pub(crate) fn part(&self, offset: u64, len: u64) -> Result<Self> {
+        self.check(offset, len)?;
+        Ok(Self { payload: self.payload.clone(), start: self.start + offset, len })
+    }
+
+    pub(crate) fn reader(&self, pass: Pass<'_>) -> Result<Arc<dyn Reader>> {
+        let reader = self.payload.clone().reader(pass)?;
+        Ok(Arc::new(RegionReader { reader, range: self.start..self.start + self.len }))
+    }
+
+    /// Reads part of a header or an index. Checksums that cover more than is read are not checked.
+    pub(crate) fn read_into(&self, offset: u64, dst: &mut [u8]) -> Result<()> {
+        self.check(offset, dst.len() as u64)?;
+        let pass = Pass { whole: false, verify: true, job: &Workers::default().job(0) };
+        self.payload.clone().reader(pass)?.read(self.start + offset, dst)
+    }
+
+    /// As [`read_into`](Self::read_into); `len` is checked against the region before it is allocated.
+    pub(crate) fn read(&self, offset: u64, len: usize) -> Result<Vec<u8>> {
+        self.check(offset, len as u64)?;
+        let mut bytes = try_vec(len)?;
+        bytes.resize(len, 0);
+        self.read_into(offset, &mut bytes)?;
+        Ok(bytes)
+    }
+
+    /// The first `len` bytes, or all if there are fewer.
+    pub(crate) fn head(&self, len: usize) -> Result<Vec<u8>> {
+        self.read(0, memory_size(self.len.min(len as u64))?)
+    }
+
+    /// Hands all of the region to `take`, in order and in pieces.
+    pub(crate) fn for_each_piece(&self, pass: Pass<'_>, mut take: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
+        let reader = self.reader(pass)?;
+        read_in_pieces(&*reader, 0..self.len, pass.job, &mut take)?;
+        reader.finish(pass.job)
+    }
+
+    /// The region as a stream, for decoders. It is not buffered.
+    pub(crate) fn stream(&self) -> Result<impl io::Read + Send + use<>> {
+        let reader = self.reader(Pass { whole: false, verify: true, job: &Workers::default().job(0) })?;
+        Ok(Stream { reader, left: 0..self.len })
+    }
+}
+
+fn read_in_pieces(
+    reader: &dyn Reader,
+    range: Range<u64>,
+    job: &Job,
+    take: &mut dyn FnMut(&[u8]) -> Result<()>,
+) -> Result<()> {
+    range.clone().step_by(CACHE_PIECE).try_for_each(|at| {
+        job.advance(0)?;
+        crate::buffer::with_scratch((range.end - at).min(CACHE_PIECE as u64) as usize, |piece| {
+            reader.read(at, piece)?;
+            take(piece)
+        })
+    })
+}
+
+impl Reader for RegionReader {
+    fn read(&self, offset: u64, dst: &mut [u8]) -> Result<()> {
+        self.reader.read(self.range.start + offset, dst)
+    }
+
+    fn read_many(&self, reads: &mut [(u64, &mut [u8])]) -> Result<()> {
+        reads.iter_mut().for_each(|read| read.0 += self.range.start);
+        self.reader.read_many(reads)
+    }
+
+    fn direct(&self) -> Option<&[u8]> {
+        Some(&self.reader.direct()?[self.range.start as usize..self.range.end as usize])
+    }
+
+    fn finish(&self, job: &Job) -> Result<()> {
+        self.reader.finish(job)
+    }
+}
+
+struct Stream {
+    reader: Arc<dyn Reader>,
+    left: Range<u64>,
+}
+
+impl io::Read for Stream {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let len = (self.left.end - self.left.start).min(buffer.len() as u64) as usize;
+        self.reader.read(self.left.start, &mut buffer[..len])?;
+        self.left.start += len as u64;
+        Ok(len)
+    }
+}

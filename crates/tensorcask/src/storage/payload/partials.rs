@@ -1,0 +1,90 @@
+//! Reads of any range from something that can only be decoded in whole units.
+
+use std::{
+    collections::VecDeque,
+    ops::Range,
+    sync::{Arc, Mutex},
+};
+
+use crate::{
+    buffer::{Buffer, memory_size},
+    error::Result,
+    parallel::lock,
+};
+
+const MOST_KEPT: usize = 16;
+const MOST_KEPT_BYTES: u64 = 16 << 20;
+
+type Slot = Arc<Mutex<Option<Buffer>>>;
+
+/// Keeps the units that were last needed in part, since the next read usually wants the rest of them.
+#[derive(Default)]
+pub(crate) struct Partials(Mutex<VecDeque<(Range<u64>, Slot)>>);
+
+impl Partials {
+    /// Fills `dst` from `offset` on. `unit_at` gives the unit around an offset, and `decode` fills a buffer with
+    /// whole units, given the start of the first.
+    pub(crate) fn read(
+        &self,
+        mut offset: u64,
+        mut dst: &mut [u8],
+        unit_at: impl Fn(u64) -> Result<Range<u64>>,
+        decode: impl Fn(u64, &mut [u8]) -> Result<()>,
+    ) -> Result<()> {
+        let end = offset + dst.len() as u64;
+        while offset < end {
+            let unit = unit_at(offset)?;
+            let is_whole = unit.start == offset && unit.end <= end;
+            let stop = match is_whole {
+                true => unit_at(end - 1).map(|last| if last.end == end { end } else { last.start })?,
+                false => unit.end.min(end),
+            };
+            let part;
+            (part, dst) = dst.split_at_mut((stop - offset) as usize);
+            if is_whole {
+                decode(offset, part)?;
+            } else {
+                let slot = self.slot(&unit);
+                let mut slot = lock(&slot);
+                let buffer = match &mut *slot {
+                    Some(buffer) => buffer,
+                    empty => {
+                        let mut buffer = Buffer::zeroed(memory_size(unit.end - unit.start)?)?;
+                        decode(unit.start, buffer.fresh_mut())?;
+                        empty.insert(buffer)
+                    }
+                };
+                part.copy_from_slice(&buffer.bytes()[(offset - unit.start) as usize..][..part.len()]);
+            }
+            offset = stop;
+        }
+        Ok(())
+    }
+
+    /// As [`read`](Self::read), for units of one size.
+    pub(crate) fn read_units(
+        &self,
+        offset: u64,
+        dst: &mut [u8],
+        unit: usize,
+        decode: impl Fn(u64, &mut [u8]) -> Result<()>,
+    ) -> Result<()> {
+        let unit = unit as u64;
+        self.read(offset, dst, |at| Ok(at / unit * unit..(at / unit + 1) * unit), decode)
+    }
+
+    fn slot(&self, unit: &Range<u64>) -> Slot {
+        let mut kept = lock(&self.0);
+        if let Some((_, slot)) = kept.iter().find(|(known, _)| known == unit) {
+            return slot.clone();
+        }
+        while kept.len() >= MOST_KEPT
+            || kept.iter().map(|(unit, _)| unit.end - unit.start).sum::<u64>() > MOST_KEPT_BYTES
+        {
+            kept.pop_front();
+        }
+        let slot = Slot::default();
+        kept.push_back((unit.clone(), slot.clone()));
+        slot
+    }
+}

@@ -1,0 +1,139 @@
+//! Maps that keep their order, and integer keys.
+
+use std::{
+    fmt,
+    hash::{Hash, Hasher},
+};
+
+use indexmap::{Equivalent, IndexMap};
+
+use super::Value;
+
+/// The key of a [`Map`] entry.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Key {
+    /// Text.
+    Str(String),
+    /// An integer, as in the state of a PyTorch optimizer.
+    Int(i64),
+}
+
+/// Text hashes as `str` does, so that it can be looked up without a `String`.
+impl Hash for Key {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        match self {
+            Self::Str(text) => text.as_str().hash(state),
+            Self::Int(number) => number.hash(state),
+        }
+    }
+}
+
+#[derive(Hash)]
+struct Text<'a>(&'a str);
+
+impl Equivalent<Key> for Text<'_> {
+    fn equivalent(&self, key: &Key) -> bool {
+        matches!(key, Key::Str(text) if text == self.0)
+    }
+}
+
+impl fmt::Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Str(text) => text.fmt(f),
+            Self::Int(number) => number.fmt(f),
+        }
+    }
+}
+
+impl From<String> for Key {
+    fn from(text: String) -> Self {
+        Self::Str(text)
+    }
+}
+
+impl From<&str> for Key {
+    fn from(text: &str) -> Self {
+        Self::Str(text.into())
+    }
+}
+
+impl From<i64> for Key {
+    fn from(number: i64) -> Self {
+        Self::Int(number)
+    }
+}
+
+/// Values by key, in the order in which they were inserted. Order does not count for equality.
+#[derive(Clone, Default, PartialEq)]
+pub struct Map(pub(super) Box<IndexMap<Key, Value>>);
+
+impl Map {
+    /// An empty map.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    pub(crate) fn with_capacity(entries: usize) -> Self {
+        Self(Box::new(IndexMap::with_capacity(entries)))
+    }
+
+    /// The number of entries.
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    /// Whether there are no entries.
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Adds an entry at the end, or replaces the value of an existing one and returns the old value.
+    pub fn insert(&mut self, key: impl Into<Key>, value: impl Into<Value>) -> Option<Value> {
+        self.0.insert(key.into(), value.into())
+    }
+
+    pub(super) fn position(&self, key: &str) -> Option<usize> {
+        self.0.get_index_of(&Text(key)).or_else(|| self.0.get_index_of(&Key::Int(super::paths::integer(key)?)))
+    }
+
+    /// The value under the text `key`, or else under the integer that it spells.
+    pub fn get(&self, key: &str) -> Option<&Value> {
+        Some(&self.0[self.position(key)?])
+    }
+
+    /// Takes out what [`get`](Self::get) would find, and keeps the order of the rest.
+    pub fn remove(&mut self, key: &str) -> Option<Value> {
+        Some(self.0.shift_remove_index(self.position(key)?)?.1)
+    }
+
+    /// The entries, in order.
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = (&Key, &Value)> + DoubleEndedIterator + Clone {
+        self.0.iter()
+    }
+
+    pub(crate) fn into_entries(self) -> impl ExactSizeIterator<Item = (Key, Value)> {
+        self.0.into_iter()
+    }
+}
+
+impl<K: Into<Key>, V: Into<Value>> FromIterator<(K, V)> for Map {
+    fn from_iter<I: IntoIterator<Item = (K, V)>>(entries: I) -> Self {
+        let mut map = Self::new();
+        map.extend(entries);
+        map
+    }
+}
+
+impl<K: Into<Key>, V: Into<Value>> Extend<(K, V)> for Map {
+    fn extend<I: IntoIterator<Item = (K, V)>>(&mut self, entries: I) {
+        self.0.extend(entries.into_iter().map(|(key, value)| (key.into(), value.into())));
+    }
+}
+
+impl fmt::Debug for Map {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}

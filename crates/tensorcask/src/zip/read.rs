@@ -1,0 +1,160 @@
+//! The directory of a zip file, and its members as payloads.
+
+use std::io;
+
+use rawzip::{ErrorKind, MAX_CENTRAL_DIRECTORY_RECORD_SIZE, ReaderAt, ZipLocator};
+
+use super::{DEFLATED, HAS_DESCRIPTOR, LOCAL_HEADER, LOCAL_HEADER_LEN, STORED, number, sozip};
+use crate::{
+    codec::deflate::Inflater,
+    error::{Error, Result, bail, err},
+    limits::Limits,
+    storage::Region,
+};
+
+/// No deflate stream grows by more than this.
+const MOST_INFLATION: u64 = 1032;
+/// The end record, with the longest comment.
+const END_RECORD_REACH: u64 = 22 + 0xFFFF;
+
+pub(crate) struct Zip {
+    file: Region,
+    /// In the order of the directory, with folders and repeated names.
+    pub(crate) entries: Vec<Entry>,
+}
+
+pub(crate) struct Entry {
+    pub(crate) name: String,
+    pub(crate) crc: u32,
+    /// The size of the contents.
+    pub(crate) len: u64,
+    raw_name: Vec<u8>,
+    method: u16,
+    flags: u16,
+    stored_len: u64,
+    header_offset: u64,
+}
+
+/// The contents of an entry.
+pub(crate) struct Member {
+    /// Without the CRC; see [`checked`](Self::checked).
+    pub(crate) contents: Region,
+    /// The same bytes, in the form that is cheapest for reading the first few.
+    pub(crate) start: Region,
+    crc: u32,
+}
+
+impl Member {
+    /// The contents, with their CRC.
+    pub(crate) fn checked(&self) -> Region {
+        self.contents.clone().with_crc32(self.crc)
+    }
+}
+
+struct Positioned<'a>(&'a Region);
+
+impl ReaderAt for Positioned<'_> {
+    fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
+        let len = self.0.len().saturating_sub(offset).min(buffer.len() as u64) as usize;
+        if len > 0 {
+            self.0.read_into(offset, &mut buffer[..len])?;
+        }
+        Ok(len)
+    }
+}
+
+fn directory_error(error: rawzip::Error) -> Error {
+    match error.into_kind() {
+        ErrorKind::MissingEndOfCentralDirectory => {
+            err!(Truncated, "truncated: the directory at the end of the zip file is missing")
+        }
+        ErrorKind::IO(error) => error.into(),
+        other => err!(Corrupt, "the zip directory is damaged: {other}"),
+    }
+}
+
+impl Entry {
+    pub(crate) fn is_folder(&self) -> bool {
+        self.name.ends_with('/') && self.len == 0
+    }
+
+    pub(crate) fn is_compressed(&self) -> bool {
+        self.method != STORED
+    }
+}
+
+impl Zip {
+    pub(crate) fn open(file: &Region, limits: &Limits) -> Result<Self> {
+        let mut buffer = vec![0; MAX_CENTRAL_DIRECTORY_RECORD_SIZE];
+        let locator = ZipLocator::new().max_search_space(END_RECORD_REACH);
+        let located = locator.locate_in_reader(Positioned(file), &mut buffer, file.len());
+        let archive = located.map_err(|(_, error)| directory_error(error))?;
+        limits.check_index(archive.eocd_offset().saturating_sub(archive.directory_offset()))?;
+        let mut entries = Vec::new();
+        let mut records = archive.entries(&mut buffer);
+        while let Some(record) = records.next_entry().map_err(directory_error)? {
+            let raw_name = record.file_path().as_ref().to_vec();
+            entries.push(Entry {
+                // Many writers leave out the flag for UTF-8, so it is not asked; other names keep their bytes apart.
+                name: String::from_utf8(raw_name.clone())
+                    .unwrap_or_else(|_| raw_name.iter().map(|&byte| byte as char).collect()),
+                raw_name,
+                crc: record.crc32(),
+                len: record.uncompressed_size_hint(),
+                method: record.compression_method().as_u16(),
+                flags: record.flags().bits(),
+                stored_len: record.compressed_size_hint(),
+                header_offset: record.local_header_offset(),
+            });
+            limits.check_nodes(entries.len() as u64)?;
+        }
+        // Writers without zip64 let the count wrap.
+        if entries.len() as u16 != archive.entries_hint() as u16 {
+            bail!(Corrupt, "the zip directory holds {} entries but counts {}", entries.len(), archive.entries_hint());
+        }
+        // A cut file can end in a member that is a zip file itself, whose directory must not pass for this one's.
+        if entries.iter().all(|entry| entry.header_offset > 0)
+            && file.head(4)? == LOCAL_HEADER
+            && archive.directory_offset() > 0
+        {
+            let first = entries.iter().map(|entry| entry.header_offset).min().unwrap_or(archive.directory_offset());
+            if archive.end_offset() < file.len() || entries.is_empty() {
+                bail!(Truncated, "truncated: the only zip directory found is that of a member at offset {first}");
+            }
+        }
+        let claimed = entries.iter().fold(0u64, |sum, entry| sum.saturating_add(entry.stored_len));
+        if claimed > file.len() {
+            bail!(Corrupt, "the zip members claim {claimed} bytes, more than the file has");
+        }
+        Ok(Self { file: file.clone(), entries })
+    }
+
+    pub(crate) fn member(&self, entry: &Entry) -> Result<Member> {
+        if entry.flags & 1 != 0 {
+            bail!(Unsupported, "the zip member is encrypted");
+        }
+        let header = self.file.read(entry.header_offset, LOCAL_HEADER_LEN + entry.raw_name.len())?;
+        if !header.starts_with(LOCAL_HEADER) || header[LOCAL_HEADER_LEN..] != entry.raw_name {
+            bail!(Corrupt, "the zip member's header does not match the directory");
+        }
+        let start = entry.header_offset + LOCAL_HEADER_LEN as u64 + number(&header[26..28]) + number(&header[28..30]);
+        let stored = self.file.part(start, entry.stored_len)?;
+        match entry.method {
+            STORED if entry.len == entry.stored_len => {
+                Ok(Member { start: stored.clone(), contents: stored, crc: entry.crc })
+            }
+            DEFLATED if entry.len / MOST_INFLATION <= entry.stored_len => {
+                let follows = (start + stored.len(), entry.flags & HAS_DESCRIPTOR != 0);
+                let chunked = sozip::open(&self.file, follows, &entry.raw_name, &stored, entry.len);
+                let start = Region::sequential(entry.len, move || Ok(Box::new(Inflater::new(stored.stream()?))));
+                Ok(Member { contents: chunked.unwrap_or_else(|| start.clone()), start, crc: entry.crc })
+            }
+            STORED | DEFLATED => {
+                bail!(Corrupt, "the zip member claims {} bytes, which its {} cannot hold", entry.len, entry.stored_len)
+            }
+            other => {
+                bail!(Unsupported, "the zip member uses compression method {other}; only stored and deflate are read")
+            }
+        }
+    }
+}

@@ -1,0 +1,196 @@
+//! Writes zip files with aligned members, from pieces that were checksummed and compressed in parallel.
+
+use crc32fast::Hasher;
+
+use super::{
+    DATA_DESCRIPTOR, DEFLATED, END_OF_DIRECTORY, HAS_DESCRIPTOR, LOCAL_HEADER, LOCAL_HEADER_LEN, STORED, sozip,
+};
+use crate::{
+    codec::deflate::compress_chunk,
+    error::{Result, bail},
+    storage::Output,
+};
+
+/// The raw size of the independent chunks of a deflated member.
+pub(crate) const CHUNK: usize = 256 << 10;
+const ALIGNMENT: u64 = 64;
+/// The extra field that Android's zipalign pads with.
+const PADDING_FIELD: u16 = 0xD935;
+const ZIP64_FIELD: u16 = 1;
+const UTF8_NAME: u16 = 1 << 11;
+/// 1980-01-01, the earliest date, so that the same input gives the same bytes.
+const DATE: u16 = 0x21;
+const FULL: u64 = u32::MAX as u64;
+/// A member this large gets 64-bit sizes, with room for deflate to make it larger.
+const LARGE: u64 = FULL - FULL / 8;
+
+/// The checksum, and perhaps the compressed form, of a piece of a member.
+#[derive(Default)]
+pub(crate) struct Encoded {
+    pub(crate) crc: Hasher,
+    pub(crate) deflated: Vec<u8>,
+    ends: Vec<usize>,
+}
+
+impl Encoded {
+    /// Adds a [`CHUNK`] of the member, or its shorter last one.
+    pub(crate) fn deflate(&mut self, raw: &[u8], level: Option<u32>, is_last: bool) {
+        self.crc.update(raw);
+        compress_chunk(raw, level, is_last, &mut self.deflated);
+        self.ends.push(self.deflated.len());
+    }
+}
+
+#[derive(Default)]
+struct Member {
+    name: Vec<u8>,
+    method: u16,
+    flags: u16,
+    len: u64,
+    stored_len: u64,
+    crc: Hasher,
+    offset: u64,
+}
+
+/// Little-endian fields, one after the other.
+macro_rules! fields {
+    ($($value:expr),* $(,)?) => { [$(&$value.to_le_bytes()[..]),*].concat() };
+}
+
+impl Member {
+    fn is_large(&self) -> bool {
+        self.len >= LARGE
+    }
+
+    /// The fields that the local and the central header share, up to the length of the name.
+    fn common(&self, is_zip64: bool, crc: u32, (stored_len, len): (u64, u64)) -> Vec<u8> {
+        let version: u16 = if is_zip64 { 45 } else { 20 };
+        fields![
+            version,
+            self.flags,
+            self.method,
+            0u16,
+            DATE,
+            crc,
+            stored_len as u32,
+            len as u32,
+            self.name.len() as u16
+        ]
+    }
+
+    fn local_header(&self, aligned: bool) -> Vec<u8> {
+        let (crc, sizes) = match self.flags & HAS_DESCRIPTOR {
+            0 => (self.crc.clone().finalize(), (self.stored_len, self.len)),
+            _ => (0, (0, 0)),
+        };
+        let mut extra = if self.is_large() { fields![ZIP64_FIELD, 16u16, sizes.1, sizes.0] } else { Vec::new() };
+        let end = self.offset + (LOCAL_HEADER_LEN + self.name.len() + extra.len()) as u64;
+        if aligned && !end.is_multiple_of(ALIGNMENT) {
+            let padding = ((end + 6).next_multiple_of(ALIGNMENT) - end) as usize;
+            let len = extra.len() + padding;
+            extra.extend(fields![PADDING_FIELD, padding as u16 - 4, ALIGNMENT as u16]);
+            extra.resize(len, 0);
+        }
+        let common = self.common(self.is_large(), crc, if self.is_large() { (FULL, FULL) } else { sizes });
+        [LOCAL_HEADER, &common[..], &fields![extra.len() as u16], &self.name, &extra].concat()
+    }
+
+    fn central_header(&self) -> Vec<u8> {
+        let sizes = if self.is_large() { (FULL, FULL) } else { (self.stored_len, self.len) };
+        let mut wide = if self.is_large() { fields![self.len, self.stored_len] } else { Vec::new() };
+        if self.offset >= FULL {
+            wide.extend(self.offset.to_le_bytes());
+        }
+        let extra = if wide.is_empty() { wide } else { [fields![ZIP64_FIELD, wide.len() as u16], wide].concat() };
+        let common = self.common(!extra.is_empty(), self.crc.clone().finalize(), sizes);
+        let (made_on_unix, plain_file) = (0x032Du16, 0o100644u32 << 16);
+        let rest = fields![extra.len() as u16, 0u16, 0u16, 0u16, plain_file, self.offset.min(FULL) as u32];
+        [b"PK\x01\x02", &fields![made_on_unix][..], &common, &rest, &self.name, &extra].concat()
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct ZipWriter {
+    directory: Vec<u8>,
+    count: u64,
+    member: Member,
+    has_header: bool,
+    chunk_ends: Vec<u64>,
+}
+
+impl ZipWriter {
+    pub(crate) fn check_name(name: &str) -> Result<()> {
+        // The name of the index is a little longer.
+        if name.len() > u16::MAX as usize - 16 || name.contains('\0') {
+            bail!(Lossy, "a name in a zip file can hold no NUL, and at most 65,519 bytes; rename it");
+        }
+        Ok(())
+    }
+
+    /// Starts a member of `len` bytes.
+    pub(crate) fn begin(&mut self, name: &str, len: u64, deflated: bool) {
+        let (method, flags) = (if deflated { DEFLATED } else { STORED }, if name.is_ascii() { 0 } else { UTF8_NAME });
+        self.member = Member { name: name.into(), method, flags, len, ..Member::default() };
+        self.has_header = false;
+        self.chunk_ends.clear();
+    }
+
+    /// Writes the next piece of the member: its `raw` parts, or their deflated form.
+    pub(crate) fn write(
+        &mut self,
+        raw: [&[u8]; 2],
+        encoded: Encoded,
+        is_last: bool,
+        output: &mut Output<'_>,
+    ) -> Result<()> {
+        let member = &mut self.member;
+        let is_stored = member.method == STORED;
+        let parts = if is_stored { raw } else { [&encoded.deflated[..], &[]] };
+        self.chunk_ends.extend(encoded.ends.iter().map(|&end| member.stored_len + end as u64));
+        member.stored_len += (parts[0].len() + parts[1].len()) as u64;
+        member.crc.combine(&encoded.crc);
+        let had_header = std::mem::replace(&mut self.has_header, true);
+        if !had_header {
+            member.offset = output.position();
+            if !is_last && !output.can_patch() {
+                member.flags |= HAS_DESCRIPTOR;
+            }
+            output.write(&member.local_header(is_stored))?;
+        }
+        parts.iter().try_for_each(|part| output.write(part))?;
+        if !is_last {
+            return Ok(());
+        }
+        if member.flags & HAS_DESCRIPTOR != 0 {
+            let sizes = match member.is_large() {
+                true => fields![member.stored_len, member.len],
+                false => fields![member.stored_len as u32, member.len as u32],
+            };
+            output.write(&[DATA_DESCRIPTOR, &fields![member.crc.clone().finalize()][..], &sizes].concat())?;
+        } else if had_header {
+            output.patch(member.offset, &member.local_header(is_stored))?;
+        }
+        self.directory.extend(member.central_header());
+        self.count += 1;
+        if self.chunk_ends.len() > 1 {
+            let index = sozip::index(CHUNK, member.len, &self.chunk_ends);
+            let (name, flags, len) = (sozip::index_name(&member.name), member.flags & UTF8_NAME, index.len() as u64);
+            let mut hidden = Member { name, flags, len, stored_len: len, ..Member::default() };
+            hidden.crc.update(&index);
+            output.write(&[hidden.local_header(false), index].concat())?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn finish(self, output: &mut Output<'_>) -> Result<()> {
+        let (start, len, count) = (output.position(), self.directory.len() as u64, self.count);
+        output.write(&self.directory)?;
+        if count >= 0xFFFF || start >= FULL || len >= FULL {
+            let record = fields![44u64, 45u16, 45u16, 0u32, 0u32, count, count, len, start];
+            output.write(&[b"PK\x06\x06", &record[..], b"PK\x06\x07", &fields![0u32, start + len, 1u32]].concat())?;
+        }
+        let count = count.min(0xFFFF) as u16;
+        let end = fields![0u16, 0u16, count, count, len.min(FULL) as u32, start.min(FULL) as u32, 0u16];
+        output.write(&[END_OF_DIRECTORY, &end[..]].concat())
+    }
+}
