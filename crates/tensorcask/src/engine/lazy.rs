@@ -7,6 +7,7 @@ use std::{
 
 use super::view::RowMajor;
 use crate::{
+    codec::Compression,
     dtype::DType,
     error::{Error, Result, bail, err},
     layout::{Index, Layout},
@@ -51,11 +52,13 @@ struct Inner {
     whole: bool,
     /// Where it was found, and under what name.
     label: OnceLock<(Arc<Origin>, Box<str>)>,
+    /// How the user asked to compress it when it is written.
+    compression: Option<Compression>,
 }
 
 impl LazyTensor {
     fn over(storage: Region, spec: Spec) -> Self {
-        Self(Arc::new(Inner { spec, storage, whole: true, label: OnceLock::new() }))
+        Self(Arc::new(Inner { spec, storage, whole: true, label: OnceLock::new(), compression: None }))
     }
 
     /// A tensor whose elements lie side by side, in the order of `layout`, from `offset` bytes into `file`.
@@ -176,6 +179,19 @@ impl LazyTensor {
     /// Names the axes; an empty name stands for none.
     pub fn with_dim_names<S: Into<String>>(self, names: impl IntoIterator<Item = S>) -> Result<Self> {
         self.viewed(self.spec().named(names))
+    }
+
+    /// Sets how this tensor is compressed when it is written, in place of the file's
+    /// [`compression`](crate::WriteOptions::compression). Slices and casts keep the setting.
+    /// A format that cannot compress tensors one by one, such as safetensors, ignores it.
+    #[must_use]
+    pub fn with_compression(self, compression: Compression) -> Self {
+        Self(Arc::new(Inner { compression: Some(compression), ..Arc::unwrap_or_clone(self.0) }))
+    }
+
+    /// What [`with_compression`](Self::with_compression) set. Its level is not checked yet.
+    pub(crate) fn compression(&self) -> Option<Compression> {
+        self.0.compression
     }
 
     /// A part of the tensor. A part that cuts through the blocks of a packed dtype must be cast before it is read.

@@ -80,8 +80,13 @@ impl Handler for Npz {
 
     fn plan<'a>(&self, request: Request<'a>) -> Result<Plan<'a>> {
         let flat = Flat::of(request)?;
-        let member = |(name, tensor): &(String, &LazyTensor)| Ok((format!("{name}{SUFFIX}"), npy::item(name, tensor)?));
+        request.compression.as_deflate(".npz")?;
+        let member = |(name, tensor): &(String, &LazyTensor)| {
+            let compression = tensor.compression().unwrap_or(request.compression);
+            let deflate = compression.check_level().and_then(|checked| checked.as_deflate(".npz"));
+            Ok((format!("{name}{SUFFIX}"), npy::item(name, tensor)?, deflate.map_err(|error| error.in_tensor(name))?))
+        };
         let members = flat.tensors.iter().map(member).collect::<Result<_>>()?;
-        zipped::plan(members, request.compression.as_deflate(".npz")?, flat.losses(".npz"))
+        zipped::plan_mixed(members, flat.losses(".npz"))
     }
 }

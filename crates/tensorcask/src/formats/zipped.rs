@@ -21,19 +21,30 @@ pub(super) fn deflate(piece: &Piece<'_>, level: Option<u32>, ends_stream: bool) 
 }
 
 /// A zip file of these members, stored and aligned to 64 bytes, or with `Some(level)` deflated.
+#[allow(dead_code)]
 pub(super) fn plan<'a>(
     members: Vec<(String, Item)>,
     compression: Option<Option<u32>>,
     losses: Vec<String>,
 ) -> Result<Plan<'a>> {
-    let (names, mut items): (Vec<_>, Vec<_>) = members.into_iter().unzip();
+    plan_mixed(members.into_iter().map(|(name, item)| (name, item, compression)).collect(), losses)
+}
+
+/// As [`plan`], with a compression for each member.
+pub(super) fn plan_mixed<'a>(
+    members: Vec<(String, Item, Option<Option<u32>>)>,
+    losses: Vec<String>,
+) -> Result<Plan<'a>> {
+    let (names, mut items, compressions): (Vec<_>, Vec<_>, Vec<_>) = members.into_iter().collect();
     names.iter().try_for_each(|name| ZipWriter::check_name(name).map_err(|error| error.in_tensor(name)))?;
     Ok(Plan::new(losses, move |output, job| {
-        match compression {
-            Some(_) => items.iter_mut().for_each(|item| item.grain = CHUNK),
-            None => output.reserve(items.iter().fold(0, |len, item| len.saturating_add(item.len()))),
+        let deflates = compressions.iter().any(Option::is_some);
+        if !deflates {
+            output.reserve(items.iter().fold(0, |len, item| len.saturating_add(item.len())));
         }
-        let encode = |piece: &Piece<'_>| match compression {
+        let deflated = items.iter_mut().zip(&compressions).filter(|(_, compression)| compression.is_some());
+        deflated.for_each(|(item, _)| item.grain = CHUNK);
+        let encode = |piece: &Piece<'_>| match compressions[piece.item] {
             Some(level) => deflate(piece, level, true),
             None => {
                 let mut encoded = Encoded::default();
@@ -43,9 +54,9 @@ pub(super) fn plan<'a>(
             }
         };
         let mut zip = ZipWriter::default();
-        stream(&items, job, compression.map_or(1, |_| DEFLATE_EFFORT), encode, |piece, encoded| {
+        stream(&items, job, if deflates { DEFLATE_EFFORT } else { 1 }, encode, |piece, encoded| {
             if piece.is_first {
-                zip.begin(&names[piece.item], items[piece.item].len(), compression.is_some());
+                zip.begin(&names[piece.item], items[piece.item].len(), compressions[piece.item].is_some());
             }
             zip.write([piece.prefix, piece.bytes], encoded, piece.is_last, output)
         })?;
