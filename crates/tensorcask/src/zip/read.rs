@@ -65,8 +65,8 @@ impl ReaderAt for Positioned<'_> {
 
 fn directory_error(error: rawzip::Error) -> Error {
     match error.into_kind() {
-        ErrorKind::MissingEndOfCentralDirectory => {
-            err!(Truncated, "truncated: the directory at the end of the zip file is missing")
+        ErrorKind::MissingEndOfCentralDirectory | ErrorKind::Eof => {
+            err!(Truncated, "truncated: the directory at the end of the zip file is missing or cut")
         }
         ErrorKind::IO(error) => error.into(),
         other => err!(Corrupt, "the zip directory is damaged: {other}"),
@@ -113,14 +113,8 @@ impl Zip {
             bail!(Corrupt, "the zip directory holds {} entries but counts {}", entries.len(), archive.entries_hint());
         }
         // A cut file can end in a member that is a zip file itself, whose directory must not pass for this one's.
-        if entries.iter().all(|entry| entry.header_offset > 0)
-            && file.head(4)? == LOCAL_HEADER
-            && archive.directory_offset() > 0
-        {
-            let first = entries.iter().map(|entry| entry.header_offset).min().unwrap_or(archive.directory_offset());
-            if archive.end_offset() < file.len() || entries.is_empty() {
-                bail!(Truncated, "truncated: the only zip directory found is that of a member at offset {first}");
-            }
+        if entries.iter().all(|entry| entry.header_offset > 0) && file.head(4)? == LOCAL_HEADER {
+            bail!(Truncated, "truncated or damaged: the zip directory that was found does not list the first member");
         }
         let claimed = entries.iter().fold(0u64, |sum, entry| sum.saturating_add(entry.stored_len));
         if claimed > file.len() {
