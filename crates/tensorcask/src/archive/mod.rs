@@ -2,6 +2,7 @@
 
 mod append;
 mod convert;
+mod dense;
 mod open;
 mod patterns;
 mod save;
@@ -93,8 +94,8 @@ impl Archive {
 
     /// The tensor called `name`.
     pub fn tensor(&self, name: &str) -> Result<LazyTensor> {
-        match self.get(name).map(|value| (value, value.tensor())) {
-            Some((_, Some(tensor))) => tensor.cloned(),
+        match self.get(name).map(|value| (value, value.dense())) {
+            Some((_, Some(tensor))) => tensor,
             Some((other, None)) => {
                 Err(err!(TypeMismatch, "{name:?} is {}, not a tensor", other.describe()).in_file(&self.name))
             }
@@ -127,7 +128,7 @@ impl Archive {
     /// Every tensor with its name, in the order of the file. It is an error if one is unreadable;
     /// [`entries`](Self::entries) lists those too.
     pub fn tensors(&self) -> Result<Vec<(String, LazyTensor)>> {
-        let tensor = |(name, value): (String, &Value)| Some(value.tensor()?.map(|tensor| (name, tensor.clone())));
+        let tensor = |(name, value): (String, &Value)| Some(value.dense()?.map(|tensor| (name, tensor)));
         self.entries()?.into_iter().filter_map(tensor).collect()
     }
 

@@ -11,7 +11,7 @@ const MOST_NAMED: usize = 8;
 
 pub(crate) struct Flat<'a> {
     pub(crate) tensors: Vec<(String, &'a LazyTensor)>,
-    /// Scalars, and containers with nothing in them.
+    /// Scalars, containers with nothing in them, and the column names of Labels.
     pub(crate) values: Vec<(String, &'a Value)>,
     pub(crate) metadata: Vec<(&'a Key, &'a Value)>,
 }
@@ -23,6 +23,13 @@ impl<'a> Flat<'a> {
         let metadata = request.metadata.iter().filter(|(key, value)| !shards::is_bookkeeping(key, value)).collect();
         let mut flat = Self { tensors: Vec::new(), values: Vec::new(), metadata };
         for (name, value) in leaves {
+            let value = match value.labels_parts() {
+                Some((columns, rows)) => {
+                    flat.values.push((format!("{name}/columns"), columns));
+                    rows
+                }
+                None => value,
+            };
             match value.tensor() {
                 Some(tensor) => flat.tensors.push((name, tensor?)),
                 None => flat.values.push((name, value)),

@@ -4,7 +4,7 @@ use std::{collections::HashSet, fmt::Write};
 
 use indexmap::map::Entry;
 
-use super::{Key, Map, Value};
+use super::{Key, Map, Value, tag::is_hidden};
 use crate::error::{Result, bail};
 
 /// The integer that `text` is the usual spelling of.
@@ -107,7 +107,8 @@ impl Value {
                     leaves.push((path.name(stem).into(), value));
                 }
                 Value::Map(map) => {
-                    map.iter().for_each(|(key, child)| path.within(key, |at| walk(child, at, stem, leaves)))
+                    let named = map.iter().filter(|(key, child)| !is_hidden(key, child));
+                    named.for_each(|(key, child)| path.within(key, |at| walk(child, at, stem, leaves)))
                 }
                 Value::List(items) => (0..)
                     .zip(items)
@@ -132,7 +133,14 @@ impl Value {
             if value.is_leaf() && (path.depth > 0 || !value.is_container()) {
                 return change(path.name(stem), value);
             }
-            let mut visit = |key: &Key, child: &mut Value| path.within(key, |at| walk(child, at, stem, change));
+            let mut tags = 0;
+            let mut visit = |key: &Key, child: &mut Value| {
+                if is_hidden(key, child) {
+                    tags += 1;
+                    return Ok(true);
+                }
+                path.within(key, |at| walk(child, at, stem, change))
+            };
             let kept: Vec<bool> = match value {
                 Value::Map(map) => map.0.iter_mut().map(|(key, child)| visit(key, child)).collect::<Result<_>>()?,
                 Value::List(items) => {
@@ -146,7 +154,7 @@ impl Value {
                 map.0.retain(|_, _| verdicts.next() == Some(&true));
                 *value = Value::Map(map);
             }
-            Ok(kept.is_empty() || kept.contains(&true))
+            Ok(kept.len() == tags || kept.iter().filter(|&&is_kept| is_kept).count() > tags)
         }
         if !walk(self, &mut Path::root(), stem, change)? {
             *self = Self::Map(Map::new());

@@ -1,12 +1,19 @@
 //! Maps that stand for something more, such as a sparse tensor. Any format that holds a tree can hold them.
 
-use super::{Map, Value};
+use super::{Key, Map, Value};
 
 /// The key under which a map says what it stands for.
 pub(crate) const TAG: &str = "__tensorcask__";
 
 /// Maps with these tags count as one tensor: they have one name, and their parts have none.
-const TENSOR_TAGS: [&str; 2] = ["sparse", "labels"];
+const TENSOR_TAGS: [&str; 2] = ["sparse", LABELS];
+
+/// Labels: a list of names under `columns`, and an int32 matrix under `values`.
+pub(crate) const LABELS: &str = "labels";
+/// A TensorBlock. Its parts have names, as those of any map; the tag has none.
+pub(crate) const BLOCK: &str = "tensor_block";
+/// A TensorMap. Its parts have names, as those of any map; the tag has none.
+pub(crate) const TENSOR_MAP: &str = "tensor_map";
 
 impl Map {
     pub(crate) fn tag(&self) -> Option<&str> {
@@ -18,7 +25,18 @@ impl Map {
     }
 }
 
+/// Whether this entry is only the tag of a map whose parts have names. Walks over names pass it by.
+pub(super) fn is_hidden(key: &Key, value: &Value) -> bool {
+    matches!(value.as_str(), Some(BLOCK | TENSOR_MAP)) && matches!(key, Key::Str(key) if key == TAG)
+}
+
 impl Value {
+    /// The column names and the rows, if this is Labels.
+    pub(crate) fn labels_parts(&self) -> Option<(&Self, &Self)> {
+        let map = self.as_map().filter(|map| map.tag() == Some(LABELS))?;
+        Some((map.get("columns")?, map.get("values")?))
+    }
+
     /// Visits every tensor, readable or not, also the parts of tagged maps.
     pub(crate) fn for_each_stored_tensor(&mut self, visit: &mut dyn FnMut(&mut Self)) {
         match self {

@@ -1,0 +1,19 @@
+//! Values that count as one tensor, whatever they are stored as.
+
+use crate::{engine::LazyTensor, error::Result, tree::Value};
+
+impl Value {
+    /// The tensor that this value is or stands for, as listings, statistics and comparisons see it: Labels give their
+    /// int32 `[count, size]` matrix. It is the reason if the tensor is unreadable, and `None` for all other values.
+    pub fn dense(&self) -> Option<Result<LazyTensor>> {
+        match self.labels_parts() {
+            Some((_, rows)) => rows.dense(),
+            None => self.tensor().map(|tensor| tensor.cloned()),
+        }
+    }
+
+    /// The names of the columns, if this value is Labels.
+    pub fn columns(&self) -> Option<Vec<&str>> {
+        self.labels_parts()?.0.as_list()?.iter().map(Self::as_str).collect()
+    }
+}
