@@ -1,0 +1,178 @@
+//! `tensorcask convert`.
+
+use std::path::PathBuf;
+
+use clap::Args;
+use tensorcask::{Compression, Conversion, DType, Format, Result, WriteOptions};
+
+use crate::{
+    failure::{Failure, Outcome, SUCCESS},
+    progress::Bar,
+    reading::{Reading, Slice, is_standard},
+    terminal::{self, Stdout},
+    text,
+};
+
+/// Write files as another format, or merge, split, cast, filter or compress them
+#[derive(Args)]
+#[command(after_help = r"The steps run in the order --root, --only, --exclude, --slice, --dtype, --rename.
+
+Examples:
+  tensorcask convert model.safetensors model.npz --compress deflate
+  tensorcask convert model.npz half.safetensors --dtype bfloat16 --max-shard-size 100MB
+  tensorcask convert checkpoint.pt model.safetensors --root model --rename '^module\.='
+  tensorcask convert new-rows.npy all-rows.npy --append
+  tensorcask convert model.npz - --only wte.weight --slice :100 --format npy > rows.npy")]
+pub(crate) struct Convert {
+    /// The files to read, which are merged; - is standard input
+    #[arg(required = true, value_name = "IN")]
+    inputs: Vec<PathBuf>,
+
+    /// The file to write, in the format of its extension; - is standard output
+    #[arg(value_name = "OUT")]
+    output: PathBuf,
+
+    /// Take only what lies under this path or name prefix, and remove it from the names
+    #[arg(long, value_name = "PATH")]
+    root: Option<String>,
+
+    /// Keep only the names that match; may be repeated
+    #[arg(long, value_name = "GLOB")]
+    only: Vec<String>,
+
+    /// Leave out the names that match; may be repeated
+    #[arg(long, value_name = "GLOB")]
+    exclude: Vec<String>,
+
+    /// Slice every tensor, as in NumPy: '0:10,::2'
+    #[arg(long, allow_hyphen_values = true)]
+    slice: Option<Slice>,
+
+    /// Cast floating and quantized tensors; all others stay as they are
+    #[arg(long)]
+    dtype: Option<DType>,
+
+    /// Replace each match in the names, with $1 or \1 for a group; may be repeated
+    #[arg(long, value_name = "REGEX=NEW", value_parser = parse_rename)]
+    rename: Vec<(String, String)>,
+
+    /// Refuse, instead of warning, when anything would be left out
+    #[arg(long)]
+    strict: bool,
+
+    #[command(flatten)]
+    writing: Writing,
+
+    #[command(flatten)]
+    reading: Reading,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Writing")]
+struct Writing {
+    /// The format to write, whatever the extension
+    #[arg(long)]
+    format: Option<Format>,
+
+    /// none, auto, max or lz4; or deflate, gzip, zlib or zstd, which can take a level: zstd:19
+    #[arg(long, value_name = "CODEC")]
+    compress: Option<Compression>,
+
+    /// Split the output into files of at most this much data, with an index: 2GB, 500MiB
+    #[arg(long, value_name = "SIZE", value_parser = text::parse_size, conflicts_with = "append")]
+    max_shard_size: Option<u64>,
+
+    /// Add an entry to the metadata; may be repeated
+    #[arg(long, value_name = "KEY=VALUE", value_parser = parse_entry)]
+    metadata: Vec<(String, String)>,
+
+    /// Add to OUT: rows to the tensors that it has, and all other tensors whole
+    #[arg(long)]
+    append: bool,
+
+    /// Wait until the data is on the disk; the default when a file is replaced or appended to
+    #[arg(long, overrides_with = "no_sync")]
+    sync: bool,
+
+    /// Do not wait for the disk
+    #[arg(long)]
+    no_sync: bool,
+
+    /// Write straight to OUT, for mounts that cannot rename; a failure then destroys the old file
+    #[arg(long)]
+    direct: bool,
+}
+
+fn parse_entry(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=').map(|(key, value)| (key.into(), value.into())).ok_or("write it as KEY=VALUE")
+}
+
+fn parse_rename(text: &str) -> Result<(String, String), &'static str> {
+    text.rsplit_once('=').map(|(regex, new)| (regex.into(), new.into())).ok_or("write it as REGEX=NEW")
+}
+
+/// Calls a builder's method with each of the values, of which there may be none.
+fn with<B, T>(builder: B, values: impl IntoIterator<Item = T>, set: impl FnMut(B, T) -> B) -> B {
+    values.into_iter().fold(builder, set)
+}
+
+impl Convert {
+    fn conversion(&self) -> Conversion {
+        let conversion = with(Conversion::new().strict(self.strict), &self.root, Conversion::root);
+        let conversion = with(conversion, &self.only, Conversion::only);
+        let conversion = with(conversion, &self.exclude, Conversion::exclude);
+        let conversion = with(conversion, &self.slice, |conversion, slice| conversion.slice(&slice.0));
+        let conversion = with(conversion, self.dtype.clone(), Conversion::dtype);
+        with(conversion, &self.rename, |conversion, (regex, new)| conversion.rename(regex, new))
+    }
+
+    fn options(&self, bar: &Bar) -> WriteOptions {
+        let flags = &self.writing;
+        let options = WriteOptions::new().threads(self.reading.threads).direct(flags.direct).progress(bar.callback());
+        let options = with(options, flags.format, WriteOptions::format);
+        let options = with(options, flags.compress, WriteOptions::compression);
+        let options = with(options, flags.max_shard_size, WriteOptions::max_shard_bytes);
+        let options = with(options, (flags.sync || flags.no_sync).then_some(flags.sync), WriteOptions::sync);
+        with(options, flags.metadata.clone(), |options, (key, value)| options.metadata(key, value))
+    }
+
+    fn misuse(&self, out: &Stdout) -> Option<String> {
+        let (flags, is_piped) = (&self.writing, is_standard(&self.output));
+        let is_terminal = match self.output.to_str() {
+            Some("-" | "/dev/stdout" | "/dev/fd/1") => out.is_terminal(),
+            other => other == Some("/dev/tty"),
+        };
+        let is_known = flags.format.or_else(|| Format::from_path(&self.output)).is_some();
+        Some(if is_terminal {
+            "a tensor file is not written to a terminal; redirect the output, or name a file".into()
+        } else if is_piped && (flags.append || flags.max_shard_size.is_some()) {
+            "--append and --max-shard-size need a file, not standard output".into()
+        } else if !(is_known || flags.append && self.output.exists()) {
+            format!("the name {:?} says no format; give it an extension such as .npz, or use --format", self.output)
+        } else if self.inputs.iter().filter(|path| is_standard(path)).count() > 1 {
+            "standard input can be read only once".into()
+        } else {
+            return None;
+        })
+    }
+
+    pub(crate) fn run(&self, out: &mut Stdout) -> Outcome {
+        if let Some(misuse) = self.misuse(out) {
+            return Err(Failure::Usage(misuse));
+        }
+        let inputs =
+            self.inputs.iter().map(|path| self.reading.open_quietly(path, None)).collect::<Result<Vec<_>>>()?;
+        let bar = Bar::new("converting");
+        let (conversion, options) = (self.conversion(), self.options(&bar));
+        let warnings = if is_standard(&self.output) {
+            conversion.write(&inputs, out.binary()?, &options)?
+        } else if self.writing.append {
+            conversion.append(&inputs, &self.output, &options)?
+        } else {
+            conversion.save(&inputs, &self.output, &options)?
+        };
+        drop(bar);
+        warnings.iter().for_each(|warning| terminal::warning(warning));
+        Ok(SUCCESS)
+    }
+}

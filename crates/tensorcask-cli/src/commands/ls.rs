@@ -1,0 +1,102 @@
+//! `tensorcask ls`.
+
+use std::{
+    borrow::Cow,
+    path::{Path, PathBuf},
+};
+
+use clap::Args;
+use serde::Serialize;
+use tensorcask::{Map, Value};
+
+use crate::{
+    failure::{self, Failure, Outcome},
+    json::Json,
+    listing::{Listing, Row},
+    reading::Reading,
+    terminal::Stdout,
+};
+
+/// List the tensors, values and metadata of files
+#[derive(Args)]
+#[command(after_help = "Examples:
+  tensorcask ls model.safetensors
+  tensorcask ls --json --hash model.npz | jq -r '.tensors[].sha256'
+  gunzip < weights.npz.gz | tensorcask ls -")]
+pub(crate) struct Ls {
+    /// Files, or folders of sharded models; - is standard input
+    #[arg(required = true, value_name = "FILE")]
+    files: Vec<PathBuf>,
+
+    /// Print a JSON document for each file
+    #[arg(long)]
+    json: bool,
+
+    /// Add the SHA-256 of each tensor's elements, in C order and little-endian; exit with 1 if one is unreadable
+    #[arg(long)]
+    hash: bool,
+
+    /// Do not cut values and metadata short
+    #[arg(long)]
+    full: bool,
+
+    #[command(flatten)]
+    reading: Reading,
+}
+
+#[derive(Serialize)]
+pub(super) struct Document<'a> {
+    file: Cow<'a, str>,
+    format: String,
+    tensors: &'a [Row],
+    values: Json<&'a [(String, &'a Value)]>,
+    metadata: Json<&'a Map>,
+}
+
+impl<'a> Document<'a> {
+    pub(super) fn of(path: &'a Path, listing: &'a Listing<'a>) -> Self {
+        Self {
+            file: path.to_string_lossy(),
+            format: listing.archive.format().to_string(),
+            tensors: &listing.rows,
+            values: Json(&listing.values),
+            metadata: Json(listing.archive.metadata()),
+        }
+    }
+}
+
+impl Ls {
+    pub(crate) fn run(&self, out: &mut Stdout) -> Outcome {
+        let mut is_good = true;
+        for (number, path) in self.files.iter().enumerate() {
+            if number > 0 && !self.json {
+                out.line("")?;
+            }
+            match self.list(path, out) {
+                Ok(is_readable) => is_good &= is_readable || !self.hash,
+                Err(Failure::Error(error)) => {
+                    failure::report(&error);
+                    is_good = false;
+                }
+                Err(other) => return Err(other),
+            }
+            out.flush()?;
+        }
+        Ok(failure::status(is_good))
+    }
+
+    /// Gives whether every tensor is readable.
+    fn list(&self, path: &Path, out: &mut Stdout) -> Outcome<bool> {
+        let archive = self.reading.open(path, None)?;
+        let mut listing = Listing::of(&archive)?;
+        if self.hash {
+            listing.hash(self.reading.threads);
+        }
+        if self.json {
+            out.json(&Document::of(path, &listing))?;
+        } else {
+            listing.print(path, self.full, out)?;
+        }
+        Ok(listing.rows.iter().all(|row| row.error.is_none()))
+    }
+}

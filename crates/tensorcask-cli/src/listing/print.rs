@@ -1,0 +1,99 @@
+//! A listing for people.
+
+use std::{cmp::Reverse, collections::BTreeMap, path::Path};
+
+use console::style;
+use tensorcask::Value;
+
+use super::{Listing, Row};
+use crate::{
+    failure::Outcome,
+    table::{Align::*, Table},
+    terminal::{Stdout, escaped},
+    text,
+};
+
+const MOST_VALUES: usize = 50;
+
+/// How many tensors there are, with their elements and bytes.
+#[derive(Default)]
+struct Total {
+    tensors: u64,
+    elements: u64,
+    bytes: u64,
+}
+
+impl Total {
+    fn add(&mut self, row: &Row) {
+        self.tensors += 1;
+        self.elements = self.elements.saturating_add(row.elements());
+        self.bytes = self.bytes.saturating_add(row.bytes);
+    }
+
+    fn cells(&self) -> [String; 3] {
+        [text::counted(self.tensors, "tensor"), text::counted(self.elements, "element"), text::size(self.bytes)]
+    }
+}
+
+fn print_values(title: &'static str, values: &[(String, &Value)], is_full: bool, out: &mut Stdout) -> Outcome<()> {
+    if values.is_empty() {
+        return Ok(());
+    }
+    let shown = if is_full { values } else { &values[..values.len().min(MOST_VALUES)] };
+    let widest_name = shown.iter().map(|(name, _)| name.len()).max().unwrap_or(0);
+    // The rest of the line is for the quotes, and for the size of what was cut.
+    let room = out.size().map_or(120, |(columns, _)| columns).saturating_sub(widest_name + 24).max(24);
+    out.line("")?;
+    let mut table = Table::new(&[(title, Left), ("", Left)]);
+    for (name, value) in shown {
+        table.row([name.clone(), text::value(value, if is_full { usize::MAX } else { room })], false);
+    }
+    table.print(out)?;
+    if shown.len() < values.len() {
+        out.line(format!("… and {} more; --full shows all", text::count((values.len() - shown.len()) as u64)))?;
+    }
+    Ok(())
+}
+
+impl Listing<'_> {
+    /// The totals come last, where they stay in sight after a long list.
+    pub(crate) fn print(&self, path: &Path, is_full: bool, out: &mut Stdout) -> Outcome<()> {
+        let columns = [("name", Left), ("dtype", Left), ("shape", Left), ("size", Right), ("sha256", Left), ("", Left)];
+        let mut table = Table::new(&columns);
+        for row in &self.rows {
+            let size = row.shape.as_ref().map_or_else(String::new, |_| text::size(row.bytes));
+            let note =
+                row.error.as_ref().map_or_else(|| row.note.clone(), |error| format!("error: {}", error.reason()));
+            let hash = row.sha256.clone().unwrap_or_default();
+            table.row([row.name.clone(), row.dtype.clone(), row.shape_text(), size, hash, note], row.error.is_some());
+        }
+        table.print(out)?;
+        self.print_values(is_full, out)?;
+        out.line("")?;
+        self.print_totals(path, out)
+    }
+
+    /// Prints the values and the metadata, each after an empty line.
+    pub(crate) fn print_values(&self, is_full: bool, out: &mut Stdout) -> Outcome<()> {
+        print_values("values", &self.values, is_full, out)?;
+        let metadata: Vec<_> = self.archive.metadata().iter().map(|(key, value)| (key.to_string(), value)).collect();
+        print_values("metadata", &metadata, is_full, out)
+    }
+
+    fn print_totals(&self, path: &Path, out: &mut Stdout) -> Outcome<()> {
+        let (mut all, mut by_dtype) = (Total::default(), BTreeMap::<&str, Total>::new());
+        for row in &self.rows {
+            all.add(row);
+            by_dtype.entry(if row.shape.is_some() { &row.dtype } else { "unreadable" }).or_default().add(row);
+        }
+        let name = style(escaped(&path.to_string_lossy()).into_owned()).bold();
+        out.line(format!("{name}: {}, {}", self.archive.format(), all.cells().join(", ")))?;
+        let mut by_dtype: Vec<_> = by_dtype.into_iter().collect();
+        by_dtype.sort_by_key(|(_, total)| Reverse(total.bytes));
+        let mut table = Table::new(&[("", Left), ("", Right), ("", Right), ("", Right)]);
+        for (dtype, total) in by_dtype.iter().filter(|_| self.rows.len() > 1) {
+            table.row([format!("  {dtype}")].into_iter().chain(total.cells()), false);
+        }
+        table.print(out)
+    }
+}

@@ -1,0 +1,98 @@
+//! The flags that say how to open a file, which all commands share.
+
+use std::{
+    io::{self, IsTerminal},
+    path::Path,
+};
+
+use clap::Args;
+use tensorcask::{Archive, DType, Error, ErrorKind, Format, Index, Limits, OpenOptions, Result};
+
+use crate::{progress::Bar, terminal, text};
+
+#[derive(Args)]
+#[command(next_help_heading = "Reading")]
+pub(crate) struct Reading {
+    /// The format to prefer where the contents of an input fit several
+    #[arg(long, value_name = "FORMAT")]
+    input_format: Option<Format>,
+
+    /// Read NumPy's void data as this dtype of the same size; NumPy saves bfloat16 as <V2
+    #[arg(long, value_name = "DTYPE")]
+    void_as: Option<DType>,
+
+    /// Do not check checksums, to rescue what is left in a damaged file
+    #[arg(long)]
+    pub(crate) no_verify: bool,
+
+    /// Change a limit: index_bytes (256MiB), rank (64), nesting (128), nodes (10M) or expanded_bytes (1GiB)
+    #[arg(long, value_name = "NAME=VALUE", value_parser = parse_limit)]
+    limit: Vec<Limit>,
+
+    /// The most threads to use; 0 stands for one a core
+    #[arg(long, short = 'j', value_name = "N", default_value_t = 0)]
+    pub(crate) threads: usize,
+}
+
+type Limit = (fn(Limits, u64) -> Limits, u64);
+
+fn parse_limit(text: &str) -> Result<Limit, String> {
+    let (name, value) = text.split_once('=').ok_or("write it as NAME=VALUE, such as index_bytes=1GiB")?;
+    let set: fn(Limits, u64) -> Limits = match &*name.replace('-', "_") {
+        "index_bytes" => Limits::index_bytes,
+        "rank" => |limits, axes| limits.rank(axes.try_into().unwrap_or(usize::MAX)),
+        "nesting" => |limits, depth| limits.nesting(depth.try_into().unwrap_or(usize::MAX)),
+        "nodes" => Limits::nodes,
+        "expanded_bytes" => Limits::expanded_bytes,
+        _ => return Err("the limits are index_bytes, rank, nesting, nodes and expanded_bytes".into()),
+    };
+    Ok((set, text::parse_size(value)?))
+}
+
+/// The value of `--slice`.
+#[derive(Clone)]
+pub(crate) struct Slice(pub(crate) Vec<Index>);
+
+impl std::str::FromStr for Slice {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        Index::parse(text).map(Self)
+    }
+}
+
+/// Whether `path` stands for standard input or output.
+pub(crate) fn is_standard(path: &Path) -> bool {
+    path.as_os_str() == "-"
+}
+
+impl Reading {
+    /// Opens a file or standard input. Reads of its tensors move `bar`.
+    pub(crate) fn open_quietly(&self, path: &Path, bar: Option<&Bar>) -> Result<Archive> {
+        let limits = self.limit.iter().fold(Limits::new(), |limits, &(set, value)| set(limits, value));
+        let mut options = OpenOptions::new().limits(limits).verify(!self.no_verify).threads(self.threads);
+        if let Some(format) = self.input_format {
+            options = options.format(format);
+        }
+        if let Some(dtype) = &self.void_as {
+            options = options.void_as(dtype.clone());
+        }
+        if let Some(bar) = bar {
+            options = options.progress(bar.callback());
+        }
+        match is_standard(path) {
+            true if io::stdin().is_terminal() => {
+                Err(Error::new(ErrorKind::InvalidArgument, "standard input is a terminal; pipe a file into it"))
+            }
+            true => options.open_reader(io::stdin().lock()),
+            false => options.open(path),
+        }
+    }
+
+    /// As [`open_quietly`](Self::open_quietly), and tells the user what was skipped.
+    pub(crate) fn open(&self, path: &Path, bar: Option<&Bar>) -> Result<Archive> {
+        let archive = self.open_quietly(path, bar)?;
+        archive.warnings().iter().for_each(|warning| terminal::warning(&format!("{}: {warning}", path.display())));
+        Ok(archive)
+    }
+}

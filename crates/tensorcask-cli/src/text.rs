@@ -1,0 +1,104 @@
+//! Numbers and values as people write them.
+
+use tensorcask::Value;
+
+const PREFIXES: [&str; 7] = ["", "k", "M", "G", "T", "P", "E"];
+
+/// A size in decimal units, to three digits: `154 MB`, `3.07 kB`.
+pub(crate) fn size(bytes: u64) -> String {
+    let (mut value, mut prefix) = (bytes as f64, 0);
+    while value >= 999.5 {
+        (value, prefix) = (value / 1000.0, prefix + 1);
+    }
+    let decimals = if prefix == 0 { 0 } else { usize::from(value < 99.95) + usize::from(value < 9.995) };
+    format!("{value:.decimals$} {}B", PREFIXES[prefix])
+}
+
+/// Takes `2GB`, `1.5GiB`, `500M` or a plain number. Units without an `i` are decimal.
+pub(crate) fn parse_size(text: &str) -> Result<u64, String> {
+    let parse = || {
+        let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+        let (number, unit) = (number.trim(), unit.to_ascii_lowercase());
+        let unit = unit.strip_suffix('b').unwrap_or(&unit);
+        let (base, prefix) = unit.strip_suffix('i').map_or((1000u64, unit), |prefix| (1024, prefix));
+        let scale = base.pow(PREFIXES.iter().position(|known| known.eq_ignore_ascii_case(prefix))? as u32);
+        match number.parse::<u64>() {
+            Ok(whole) => whole.checked_mul(scale),
+            Err(_) => Some((number.parse::<f64>().ok()? * scale as f64).round())
+                .filter(|bytes| (0.0..u64::MAX as f64).contains(bytes))
+                .map(|bytes| bytes as u64),
+        }
+    };
+    parse().ok_or_else(|| "write a size such as 4096, 500MB or 2GiB".into())
+}
+
+/// A count with its thousands set apart: `124,439,808`.
+pub(crate) fn count(number: u64) -> String {
+    match number {
+        0..1000 => number.to_string(),
+        _ => format!("{},{:03}", count(number / 1000), number % 1000),
+    }
+}
+
+/// `1 tensor`, `1,000 tensors`.
+pub(crate) fn counted(number: u64, noun: &str) -> String {
+    format!("{} {noun}{}", count(number), if number == 1 { "" } else { "s" })
+}
+
+/// A value on one line, cut short after about `room` characters.
+pub(crate) fn value(value: &Value, room: usize) -> String {
+    let sequence = |items: &mut dyn Iterator<Item = String>, len: usize, brackets: [char; 2]| {
+        let mut text = String::from(brackets[0]);
+        for (number, item) in items.enumerate() {
+            text += if number == 0 { "" } else { ", " };
+            if number > 0 && text.len() + item.len() > room {
+                return format!("{text}…{} ({})", brackets[1], counted(len as u64, "item"));
+            }
+            text += &item;
+        }
+        format!("{text}{}", brackets[1])
+    };
+    match value {
+        Value::Null => "null".into(),
+        Value::Bool(flag) => flag.to_string(),
+        Value::Number(number) => number.to_string(),
+        Value::Str(text) => match text.char_indices().nth(room) {
+            None => format!("{text:?}"),
+            Some((end, _)) => format!("{:?}… ({})", &text[..end], size(text.len() as u64)),
+        },
+        Value::Bytes(bytes) => match bytes.get(..room / 4).filter(|head| head.len() < bytes.len()) {
+            None => format!("b\"{}\"", bytes.escape_ascii()),
+            Some(head) => format!("b\"{}\"… ({})", head.escape_ascii(), size(bytes.len() as u64)),
+        },
+        Value::List(items) => {
+            sequence(&mut items.iter().map(|item| self::value(item, room / 2)), items.len(), ['[', ']'])
+        }
+        Value::Map(map) => {
+            let mut entries = map.iter().map(|(key, item)| format!("{key}: {}", self::value(item, room / 2)));
+            sequence(&mut entries, map.len(), ['{', '}'])
+        }
+        Value::Tensor(tensor) => format!("<{} {}>", tensor.dtype(), tensor.shape_text()),
+        Value::Unreadable(error) => format!("<{}>", error.reason()),
+        other => format!("{other:?}"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sizes_print_with_three_digits() {
+        let sizes = [0, 999, 1000, 9_996, 999_499, 999_500, u64::MAX].map(size);
+        assert_eq!(sizes, ["0 B", "999 B", "1.00 kB", "10.0 kB", "999 kB", "1.00 MB", "18.4 EB"]);
+    }
+
+    #[test]
+    fn sizes_parse() {
+        let sizes = ["7", "2GB", "2 GiB", "1.1k", "10M", "5b"].map(|text| parse_size(text).unwrap());
+        assert_eq!(sizes, [7, 2_000_000_000, 2 << 30, 1100, 10_000_000, 5]);
+        for bad in ["", "GB", "-1", "2XB", "99EB", "nan", "inf"] {
+            assert!(parse_size(bad).is_err(), "{bad}");
+        }
+    }
+}
