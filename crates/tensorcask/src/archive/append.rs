@@ -51,7 +51,7 @@ fn merge(old: &Archive, new: Map) -> Result<Merged> {
                 *known = LazyTensor::concat(&parts).map_err(|error| error.in_tensor(name))?.into();
                 merged.rows.push((name.into(), parts[1].clone()));
             }
-            (None, None) if known.is_leaf() => {
+            (None, None) if known.is_leaf() && !known.is_sparse() && !value.is_sparse() => {
                 merged.is_only_rows &= known == value;
                 *known = value.clone();
             }

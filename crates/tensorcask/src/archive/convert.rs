@@ -11,13 +11,14 @@ use crate::{
     dtype::{DType, Kind},
     error::{Result, bail, err},
     layout::Index,
+    sparse::SparseTensor,
     storage::Output,
     tree::{Map, Value},
 };
 
 /// What to do to the contents of files on their way into another. The steps run in the order
-/// [`root`](Self::root), [`only`](Self::only), [`exclude`](Self::exclude), [`slice`](Self::slice),
-/// [`dtype`](Self::dtype), [`rename`](Self::rename), and then the files are merged.
+/// [`root`](Self::root), [`only`](Self::only), [`exclude`](Self::exclude), [`dense`](Self::dense),
+/// [`slice`](Self::slice), [`dtype`](Self::dtype), [`rename`](Self::rename), and then the files are merged.
 ///
 /// ```no_run
 /// use tensorcask::{Conversion, DType, WriteOptions};
@@ -35,6 +36,7 @@ pub struct Conversion {
     root: Option<String>,
     only: Vec<String>,
     exclude: Vec<String>,
+    dense: bool,
     slice: Vec<Index>,
     dtype: Option<DType>,
     renames: Vec<(String, String)>,
@@ -67,7 +69,13 @@ impl Conversion {
         self
     }
 
-    /// Slices every tensor.
+    /// Fills in the zeros of sparse tensors, within [`Limits::expanded_bytes`](crate::Limits::expanded_bytes).
+    pub fn dense(mut self, dense: bool) -> Self {
+        self.dense = dense;
+        self
+    }
+
+    /// Slices every tensor. A sparse one must be made [`dense`](Self::dense).
     pub fn slice(mut self, indices: &[Index]) -> Self {
         self.slice = indices.to_vec();
         self
@@ -106,9 +114,23 @@ impl Conversion {
         if map.is_empty() { Err(input.missing(path)) } else { Ok((map.into(), input.stem.clone())) }
     }
 
+    /// What comes out dense is sliced, but not yet cast.
+    fn transform_sparse(&self, sparse: SparseTensor) -> Result<Value> {
+        Ok(match (&self.dtype, sparse.dtype().kind()) {
+            _ if self.dense => sparse.dense_slice(&self.slice)?.into(),
+            _ if !self.slice.is_empty() => bail!(Unsupported, "it is sparse, so it is sliced only as dense (--dense)"),
+            (Some(dtype), Kind::Float) => sparse.cast(dtype.clone())?.into(),
+            _ => sparse.into(),
+        })
+    }
+
     fn transform(&self, name: &str, value: &mut Value) -> Result<()> {
+        let is_sparse = value.is_sparse();
+        if let Some(sparse) = SparseTensor::from_value(value) {
+            *value = sparse.and_then(|sparse| self.transform_sparse(sparse)).map_err(|error| error.in_tensor(name))?;
+        }
         let Value::Tensor(tensor) = value else { return Ok(()) };
-        if !self.slice.is_empty() {
+        if !self.slice.is_empty() && !is_sparse {
             *tensor = tensor.slice(&self.slice).map_err(|error| error.in_tensor(name))?;
         }
         if let (Some(dtype), Kind::Float | Kind::Quantized) = (&self.dtype, tensor.dtype().kind()) {

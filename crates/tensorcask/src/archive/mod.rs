@@ -20,6 +20,7 @@ use crate::{
     engine::LazyTensor,
     error::{Error, Result, err},
     formats::{Contents, Format, Input, stem_of},
+    sparse::SparseTensor,
     tree::{Map, Value, check_distinct},
 };
 
@@ -134,7 +135,13 @@ impl Archive {
 
     /// Reads every tensor, in bounded memory, and checks all that the format lets us check.
     pub fn verify(&self) -> Result<()> {
-        let tensors: Vec<_> = self.tensors()?.into_iter().map(|(_, tensor)| tensor).collect();
+        let mut tensors = Vec::new();
+        for (_, value) in self.entries()? {
+            match SparseTensor::from_value(value).transpose()? {
+                Some(sparse) => tensors.push(sparse.check().map(|()| sparse.values().clone())?),
+                None => tensors.extend(value.dense().transpose()?),
+            }
+        }
         let Some(first) = tensors.first() else { return Ok(()) };
         let job = first.job(total_bytes(self.root()));
         LazyTensor::verify_all(tensors, &job)

@@ -22,6 +22,7 @@ pub(crate) struct Origin {
     pub(crate) file: String,
     pub(crate) verify: bool,
     pub(crate) workers: Workers,
+    pub(crate) limits: Limits,
 }
 
 /// Equal for tensors that are the same view of the same bytes, while they live.
@@ -96,6 +97,23 @@ impl LazyTensor {
     /// Says where the tensor was found, unless a nearer file already has.
     pub(crate) fn label(&self, origin: &Arc<Origin>, name: &str) {
         self.0.label.get_or_init(|| (origin.clone(), name.into()));
+    }
+
+    /// For a tensor that is computed from `part`, and goes by its name.
+    pub(crate) fn labelled_as(self, part: &Self) -> Self {
+        if let Some((origin, name)) = part.0.label.get() {
+            self.label(origin, name);
+        }
+        self
+    }
+
+    pub(crate) fn is_from_a_file(&self) -> bool {
+        self.0.label.get().is_some()
+    }
+
+    /// The limits that the tensor's file was opened with.
+    pub(crate) fn limits(&self) -> Limits {
+        self.0.label.get().map_or_else(Limits::new, |(origin, _)| origin.limits)
     }
 
     /// Adds the names of the file and the tensor to an error.

@@ -3,7 +3,7 @@
 use super::{Request, shards};
 use crate::{
     engine::LazyTensor,
-    error::Result,
+    error::{Result, err},
     tree::{Key, Value, check_distinct},
 };
 
@@ -23,6 +23,11 @@ impl<'a> Flat<'a> {
         let metadata = request.metadata.iter().filter(|(key, value)| !shards::is_bookkeeping(key, value)).collect();
         let mut flat = Self { tensors: Vec::new(), values: Vec::new(), metadata };
         for (name, value) in leaves {
+            if value.is_sparse() {
+                let error =
+                    err!(Lossy, "it is sparse, which this file cannot be; write .cask, or fill in the zeros (--dense)");
+                return Err(error.in_tensor(&name));
+            }
             let value = match value.labels_parts() {
                 Some((columns, rows)) => {
                     flat.values.push((format!("{name}/columns"), columns));

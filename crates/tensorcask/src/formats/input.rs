@@ -157,8 +157,13 @@ impl<'a> Input<'a> {
     /// Finds out the format and reads the index.
     pub(crate) fn read(&self) -> Result<(Format, Contents)> {
         let (format, mut contents) = detect::read(self).map_err(|error| error.in_file(&self.name))?;
-        let Settings { skips_checksums, workers, .. } = self.settings;
-        let origin = Arc::new(Origin { file: self.name.clone(), verify: !skips_checksums, workers: workers.clone() });
+        let Settings { skips_checksums, workers, limits, .. } = self.settings;
+        let origin = Arc::new(Origin {
+            file: self.name.clone(),
+            verify: !skips_checksums,
+            workers: workers.clone(),
+            limits: *limits,
+        });
         contents.root.retain_leaves(&stem_of(&self.name), &mut |name, value| {
             value.for_each_stored_tensor(&mut |stored| match stored {
                 Value::Tensor(tensor) => tensor.label(&origin, name),

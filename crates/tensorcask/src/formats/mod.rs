@@ -10,6 +10,7 @@ mod npy;
 mod npz;
 mod safetensors;
 pub(crate) mod shards;
+mod ten;
 mod zipped;
 
 use std::{fmt, fs::File, path::Path, str::FromStr};
@@ -55,6 +56,8 @@ formats! {
     Npy => npy::Npy,
     /// NumPy's .npz.
     Npz => npz::Npz,
+    /// WebDataset's .ten.
+    Ten => ten::Ten,
 }
 
 /// How well the contents of a file fit a format.

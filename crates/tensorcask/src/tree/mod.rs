@@ -10,6 +10,7 @@ pub(crate) use json::{from_json, to_json};
 pub use map::{Key, Map};
 pub use number::Number;
 pub(crate) use paths::check_distinct;
+pub(crate) use tag::{SPARSE, TAG};
 
 use crate::{engine::LazyTensor, error::Error, tensor::Tensor};
 
@@ -82,6 +83,7 @@ impl Value {
             Self::Str(_) => "a string",
             Self::Bytes(_) => "bytes",
             Self::List(_) => "a list",
+            Self::Map(_) if self.is_sparse() => "a sparse tensor",
             Self::Map(_) => "a map",
             Self::Tensor(_) | Self::Unreadable(_) => "a tensor",
         }

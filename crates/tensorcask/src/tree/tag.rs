@@ -6,8 +6,10 @@ use super::{Key, Map, Value};
 pub(crate) const TAG: &str = "__tensorcask__";
 
 /// Maps with these tags count as one tensor: they have one name, and their parts have none.
-const TENSOR_TAGS: [&str; 2] = ["sparse", LABELS];
+const TENSOR_TAGS: [&str; 2] = [SPARSE, LABELS];
 
+/// A sparse tensor, with the entries that docs/sparse.md lists.
+pub(crate) const SPARSE: &str = "sparse";
 /// Labels: a list of names under `columns`, and an int32 matrix under `values`.
 pub(crate) const LABELS: &str = "labels";
 /// A TensorBlock. Its parts have names, as those of any map; the tag has none.
@@ -31,6 +33,10 @@ pub(super) fn is_hidden(key: &Key, value: &Value) -> bool {
 }
 
 impl Value {
+    pub(crate) fn is_sparse(&self) -> bool {
+        self.as_map().is_some_and(|map| map.tag() == Some(SPARSE))
+    }
+
     /// The column names and the rows, if this is Labels.
     pub(crate) fn labels_parts(&self) -> Option<(&Self, &Self)> {
         let map = self.as_map().filter(|map| map.tag() == Some(LABELS))?;

@@ -3,6 +3,8 @@
 mod damage;
 mod engine;
 mod saving;
+mod sparse;
 mod structs;
 mod support;
+mod ten;
 mod tensor;
