@@ -2,11 +2,11 @@
 
 use std::path::Path;
 
-use super::{Archive, WriteOptions, save::Document};
+use super::{Archive, WriteOptions, save::Document, total_bytes};
 use crate::{
     engine::LazyTensor,
     error::{Result, bail},
-    formats::{Growth, Input, Settings, shards},
+    formats::{Growth, Input, Rows, Settings, shards},
     storage::{lock_folder, lock_for_update},
     tree::{Map, Value},
 };
@@ -14,7 +14,7 @@ use crate::{
 /// The old contents with the new ones in them.
 struct Merged {
     root: Value,
-    rows: Vec<(String, LazyTensor)>,
+    rows: Vec<Rows>,
     is_only_rows: bool,
 }
 
@@ -48,8 +48,10 @@ fn merge(old: &Archive, new: Map) -> Result<Merged> {
         match (known.tensor(), value.tensor()) {
             (Some(known_tensor), Some(rows)) => {
                 let parts = [known_tensor?.clone(), rows?.clone()];
-                *known = LazyTensor::concat(&parts).map_err(|error| error.in_tensor(name))?.into();
-                merged.rows.push((name.into(), parts[1].clone()));
+                let grown = LazyTensor::concat(&parts).map_err(|error| error.in_tensor(name))?;
+                *known = grown.clone().into();
+                let [old, added] = parts;
+                merged.rows.push(Rows { old, added, grown });
             }
             (None, None) if known.is_leaf() && !known.is_sparse() && !value.is_sparse() => {
                 merged.is_only_rows &= known == value;
@@ -113,9 +115,16 @@ impl WriteOptions {
             let plan = format.handler().plan(request)?;
             let losses = whole.accept(plan.losses.clone())?;
             let sync = self.durability.sync.unwrap_or(true);
-            let growth =
-                Growth { file: &file, input: &input, rows: &merged.rows, is_only_rows: merged.is_only_rows, sync };
-            let job = self.workers.job(merged.rows.iter().map(|(_, rows)| rows.byte_len()).sum());
+            let growth = Growth {
+                file: &file,
+                input: &input,
+                old: &old.contents,
+                compression: self.compression,
+                rows: &merged.rows,
+                is_only_rows: merged.is_only_rows,
+                sync,
+            };
+            let job = self.workers.job(total_bytes(&whole.root).saturating_sub(total_bytes(old.root())));
             if format.handler().append_in_place(&growth, request, &job)? {
                 return Ok(losses);
             }

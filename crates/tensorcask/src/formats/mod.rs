@@ -2,6 +2,7 @@
 //!
 //! A new format is a module with a [`Handler`], and a line in the table below.
 
+mod cask;
 mod detect;
 mod flat;
 mod gzip;
@@ -50,6 +51,8 @@ macro_rules! formats {
 }
 
 formats! {
+    /// tensorcask's own .cask, which holds every value and dtype.
+    Cask => cask::Cask,
     /// safetensors, as one file or a sharded set.
     Safetensors => safetensors::Safetensors,
     /// NumPy's .npy, with one array or several in a row, perhaps gzipped.
@@ -129,15 +132,26 @@ impl<'a> Plan<'a> {
     }
 }
 
+/// Rows for a tensor that a file has. Their dtype and shape have been checked.
+pub(crate) struct Rows {
+    pub(crate) old: LazyTensor,
+    pub(crate) added: LazyTensor,
+    /// Both joined, as it stands in the new tree.
+    pub(crate) grown: LazyTensor,
+}
+
 /// What an append adds to a file that is locked for it.
 pub(crate) struct Growth<'a> {
     /// Open for reading and writing.
     pub(crate) file: &'a File,
     pub(crate) input: &'a Input<'a>,
-    /// The new rows of tensors that the file has, by name. Their dtypes and shapes have been checked.
-    pub(crate) rows: &'a [(String, LazyTensor)],
+    /// What was read from `input`.
+    pub(crate) old: &'a Contents,
+    pub(crate) rows: &'a [Rows],
     /// Whether these rows are all that changes.
     pub(crate) is_only_rows: bool,
+    /// What the user asked for, if not to follow the file.
+    pub(crate) compression: Option<Compression>,
     pub(crate) sync: bool,
 }
 

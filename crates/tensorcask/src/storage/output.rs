@@ -37,7 +37,12 @@ impl<'a> Output<'a> {
     }
 
     pub(crate) fn stream(writer: &'a mut dyn Write) -> Self {
-        Self::new(Target::Stream(writer), 0)
+        Self::stream_from(writer, 0)
+    }
+
+    /// Writes to a stream that `position` bytes have gone before.
+    pub(crate) fn stream_from(writer: &'a mut dyn Write, position: u64) -> Self {
+        Self::new(Target::Stream(writer), position)
     }
 
     pub(crate) fn position(&self) -> u64 {

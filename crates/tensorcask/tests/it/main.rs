@@ -1,5 +1,6 @@
 //! The library's tests, as one program: linking is most of their build time.
 
+mod cask;
 mod damage;
 mod engine;
 mod saving;

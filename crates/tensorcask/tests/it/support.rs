@@ -58,16 +58,21 @@ pub(crate) fn map_of<V: Into<Value>>(entries: impl IntoIterator<Item = (&'static
 
 /// Bytes in memory that can only be reached by positioned reads, which it counts.
 #[derive(Clone)]
-pub(crate) struct Counted(Arc<(Vec<u8>, AtomicU64)>);
+pub(crate) struct Counted(Arc<(Vec<u8>, AtomicU64, AtomicU64)>);
 
 impl Counted {
     pub(crate) fn new(bytes: Vec<u8>) -> Self {
-        Self(Arc::new((bytes, AtomicU64::new(0))))
+        Self(Arc::new((bytes, AtomicU64::new(0), AtomicU64::new(0))))
     }
 
     /// The bytes read since the last call.
     pub(crate) fn take_count(&self) -> u64 {
         self.0.1.swap(0, Relaxed)
+    }
+
+    /// The number of reads since the last call.
+    pub(crate) fn take_reads(&self) -> u64 {
+        self.0.2.swap(0, Relaxed)
     }
 }
 
@@ -78,6 +83,7 @@ impl Source for Counted {
 
     fn read_at(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
         self.0.1.fetch_add(buffer.len() as u64, Relaxed);
+        self.0.2.fetch_add(1, Relaxed);
         buffer.copy_from_slice(&self.0.0[offset as usize..][..buffer.len()]);
         Ok(())
     }

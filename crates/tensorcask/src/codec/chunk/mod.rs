@@ -14,9 +14,9 @@ mod zstd;
 pub(crate) use decode::decode;
 
 use self::{auto::Effort, format::Codec};
-use super::deflate;
+use super::{Compression, deflate};
 use crate::{
-    dtype::DType,
+    dtype::{DType, Kind},
     error::{Error, Result, bail, err},
 };
 
@@ -36,8 +36,23 @@ pub(crate) enum Method {
 }
 
 impl Method {
+    /// What a user's choice means here, checked; `None` to store. A chunk has no use for a gzip or zlib frame.
+    pub(crate) fn of(compression: Compression) -> Result<Option<Self>> {
+        let method = match compression.check_level()? {
+            Compression::None => return Ok(None),
+            Compression::Auto => Self::Auto,
+            Compression::Max => Self::Max,
+            Compression::Zstd(level) => Self::Zstd(level),
+            Compression::Lz4 => Self::Lz4,
+            Compression::Deflate(level) | Compression::Gzip(level) | Compression::Zlib(level) => {
+                Self::Deflate(level.map(i32::unsigned_abs))
+            }
+        };
+        method.check().map(|()| Some(method))
+    }
+
     /// Refuses a level that is out of range, or a method that this build lacks.
-    pub(crate) fn check(self) -> Result<()> {
+    fn check(self) -> Result<()> {
         match self {
             Self::Zstd(Some(level)) if !(zstd::MIN_LEVEL..=22).contains(&level) => {
                 bail!(InvalidArgument, "zstd levels run from {} to 22, so {level} is none", zstd::MIN_LEVEL)
@@ -54,13 +69,17 @@ impl Method {
 }
 
 /// The raw size of a chunk that suits `method`. Small chunks stay in the L2 cache and make slices cheap; large ones
-/// spread the cost of their tables.
-pub(crate) fn chunk_bytes(method: Method) -> usize {
-    match method {
+/// spread the cost of their tables, which counts most for integers, since these can shrink to almost nothing.
+/// It is in whole blocks of `dtype`, unless one block is larger.
+pub(crate) fn chunk_bytes(method: Method, dtype: &DType) -> usize {
+    let bytes = match method {
+        Method::Auto if matches!(dtype.kind(), Kind::Int | Kind::UInt | Kind::DateTime | Kind::TimeDelta) => 512 << 10,
         Method::Auto | Method::Lz4 | Method::Deflate(_) => 128 << 10,
         Method::Zstd(_) => 256 << 10,
         Method::Max => 1 << 20,
-    }
+    };
+    let block = dtype.block().1;
+    if (1..=bytes).contains(&block) { bytes / block * block } else { bytes }
 }
 
 /// Appends one chunk that holds `raw`, little-endian elements of `dtype`. It takes at most `raw.len() + 1` bytes, and

@@ -101,7 +101,7 @@ impl Handler for Npy {
             return Ok(false);
         }
         let end = old.len + old.tensor(&growth.input.file, 0, growth.input.settings)?.byte_len();
-        let items: Vec<_> = growth.rows.iter().map(|(_, rows)| Item::new(rows.clone())).collect();
+        let items: Vec<_> = growth.rows.iter().map(|rows| Item::new(rows.added.clone())).collect();
         let mut file = growth.file;
         let sync = move || if growth.sync { growth.file.sync_data() } else { Ok(()) };
         let mut write_rows = || {

@@ -1,0 +1,187 @@
+//! The bytes of a stored tensor: fetches chunks, checks them and decodes them.
+//!
+//! The general chunked payload reads chunk by chunk. This one takes neighbours in one read, which remote files need,
+//! and lets uncompressed bytes be mapped.
+
+use std::{
+    cell::RefCell,
+    collections::VecDeque,
+    ops::Range,
+    sync::{Arc, Mutex},
+};
+
+use super::{
+    run::{Chunk, Run},
+    wire::checksum,
+};
+use crate::{
+    buffer::{Buffer, with_scratch},
+    codec::chunk,
+    error::{Result, bail},
+    parallel::{Job, lock},
+    storage::{Access, Partials, Pass, Payload, Reader, Region},
+};
+
+/// Chunks are fetched together up to this size, so that they are still in the cache when they are checked.
+const BATCH: u64 = 1 << 20;
+const MOST_KEPT_TABLES: usize = 4;
+
+type Table = Arc<[Chunk]>;
+
+struct Runs {
+    file: Region,
+    runs: Arc<[Run]>,
+    /// Where each run but the first starts in the tensor.
+    starts: Vec<u64>,
+    /// The tables that were read last, with the numbers of their runs.
+    tables: Mutex<VecDeque<(usize, Table)>>,
+}
+
+/// The bytes of a tensor whose runs lie within `file`, or will have been found to before they are read.
+pub(super) fn region(file: &Region, runs: Arc<[Run]>) -> Region {
+    let mut len = runs.first().map_or(0, |run| run.raw_len);
+    let start = |run: &Run| {
+        len += run.raw_len;
+        len - run.raw_len
+    };
+    let starts = runs.iter().skip(1).map(start).collect();
+    Region::new(Runs { file: file.clone(), runs, starts, tables: Mutex::default() }, len)
+}
+
+impl Payload for Runs {
+    fn access(&self) -> Access {
+        self.file.access().max(Access::Chunked)
+    }
+
+    fn memory(&self) -> Option<Buffer> {
+        let file = self.file.memory()?;
+        let start = self.runs.first().map_or(0, |run| run.offset);
+        let follow = |end, run: &Run| (!run.is_coded && run.offset == end).then_some(end + run.raw_len);
+        let end = self.runs.iter().try_fold(start, follow)?;
+        Some(file.slice(start as usize..end as usize))
+    }
+
+    fn reader(self: Arc<Self>, pass: Pass<'_>) -> Result<Arc<dyn Reader>> {
+        let file = self.file.reader(Pass { whole: false, ..pass })?;
+        Ok(Arc::new(Reading { payload: self, file, partials: Partials::default(), verify: pass.verify }))
+    }
+}
+
+struct Reading {
+    payload: Arc<Runs>,
+    file: Arc<dyn Reader>,
+    partials: Partials,
+    verify: bool,
+}
+
+/// Stored bytes that were fetched for the chunks that come next.
+struct Stage<'a> {
+    room: &'a mut [u8],
+    holds: Range<u64>,
+}
+
+impl Stage<'_> {
+    /// The first of `chunks`. If it must be fetched, so are as many of the others as there is room for.
+    fn fetch<'a>(&'a mut self, file: &'a dyn Reader, chunks: &[Chunk]) -> Result<&'a [u8]> {
+        let Range { start, end } = chunks[0].stored;
+        if let Some(bytes) = file.direct() {
+            return Ok(&bytes[start as usize..end as usize]);
+        }
+        if start < self.holds.start || end > self.holds.end {
+            let fitting = chunks.partition_point(|chunk| chunk.stored.end - start <= self.room.len() as u64);
+            self.holds = start..chunks[fitting - 1].stored.end;
+            file.read(start, &mut self.room[..(self.holds.end - start) as usize])?;
+        }
+        Ok(&self.room[(start - self.holds.start) as usize..][..(end - start) as usize])
+    }
+}
+
+impl Reading {
+    fn table(&self, number: usize) -> Result<Table> {
+        let run = &self.payload.runs[number];
+        if !run.has_table() {
+            return Ok(run.read_table(&*self.file)?.into());
+        }
+        // Held while reading, so that threads that want the same table fetch it once.
+        let mut tables = lock(&self.payload.tables);
+        if let Some((_, table)) = tables.iter().find(|(known, _)| *known == number) {
+            return Ok(table.clone());
+        }
+        let table = Table::from(run.read_table(&*self.file)?);
+        tables.truncate(MOST_KEPT_TABLES - 1);
+        tables.push_front((number, table.clone()));
+        Ok(table)
+    }
+
+    fn check(&self, chunk: &Chunk, stored: &[u8]) -> Result<()> {
+        if self.verify && checksum(stored) != chunk.checksum {
+            let at = chunk.stored.start;
+            bail!(Checksum, "the checksum of the chunk at byte {at} does not match; the data is damaged");
+        }
+        Ok(())
+    }
+
+    /// Reads whole uncompressed chunks straight into their destination, and checks them there.
+    fn read_plain(&self, run: &Run, chunks: &[Chunk], dst: &mut [u8]) -> Result<()> {
+        let (len, batch) = (run.chunk_len as usize, (BATCH / run.chunk_len) as usize);
+        chunks.chunks(batch).zip(dst.chunks_mut(batch * len)).try_for_each(|(chunks, dst)| {
+            self.file.read(chunks[0].stored.start, dst)?;
+            chunks.iter().zip(dst.chunks(len)).try_for_each(|(chunk, bytes)| self.check(chunk, bytes))
+        })
+    }
+
+    /// Fills `dst` from `offset` on, all within the run `number`, which starts at `base` in the tensor.
+    fn read_run(&self, number: usize, base: u64, offset: u64, dst: &mut [u8]) -> Result<()> {
+        let (run, table) = (&self.payload.runs[number], self.table(number)?);
+        let chunk_at = |offset: u64| ((offset - base) / run.chunk_len) as usize;
+        let bounds = |offset: u64| {
+            let start = base + chunk_at(offset) as u64 * run.chunk_len;
+            Ok(start..(start + run.chunk_len).min(base + run.raw_len))
+        };
+        let end = offset + dst.len() as u64;
+        let (first, last) = (chunk_at(offset), chunk_at(end - 1));
+        let span = table[last].stored.end - table[first].stored.start;
+        let is_in_whole_chunks = bounds(offset)?.start == offset && bounds(end - 1)?.end == end;
+        // A short read that starts or ends within a chunk is staged, which makes it one read instead of three.
+        if !run.is_coded && (is_in_whole_chunks || span > BATCH) {
+            let read = |start: u64, dst: &mut [u8]| self.read_plain(run, &table[chunk_at(start)..], dst);
+            return self.partials.read(offset, dst, bounds, read);
+        }
+        let room = if self.file.direct().is_some() { 0 } else { span.min(BATCH.max(run.chunk_len + 1)) };
+        with_scratch(room as usize, |room| {
+            let stage = RefCell::new(Stage { room, holds: 0..0 });
+            self.partials.read(offset, dst, bounds, |start, dst| {
+                let mut stage = stage.borrow_mut();
+                (chunk_at(start)..).zip(dst.chunks_mut(run.chunk_len as usize)).try_for_each(|(at, raw)| {
+                    let stored = stage.fetch(&*self.file, &table[at..=last])?;
+                    self.check(&table[at], stored)?;
+                    if run.is_coded {
+                        return chunk::decode(stored, raw);
+                    }
+                    raw.copy_from_slice(stored);
+                    Ok(())
+                })
+            })
+        })
+    }
+}
+
+impl Reader for Reading {
+    fn read(&self, mut offset: u64, mut dst: &mut [u8]) -> Result<()> {
+        let Runs { runs, starts, .. } = &*self.payload;
+        let mut number = starts.partition_point(|&start| start <= offset);
+        while !dst.is_empty() {
+            let base = number.checked_sub(1).map_or(0, |before| starts[before]);
+            let part;
+            (part, dst) = dst.split_at_mut((base + runs[number].raw_len - offset).min(dst.len() as u64) as usize);
+            self.read_run(number, base, offset, part)?;
+            offset += part.len() as u64;
+            number += 1;
+        }
+        Ok(())
+    }
+
+    fn finish(&self, job: &Job) -> Result<()> {
+        self.file.finish(job)
+    }
+}

@@ -1,0 +1,136 @@
+//! A run: chunks of one tensor that lie side by side, and the table of their sizes and checksums.
+
+use std::ops::Range;
+
+use super::wire::{Cursor, Pen, checksum, newer};
+use crate::{
+    error::{Result, bail},
+    storage::Reader,
+};
+
+/// These two bound what a reader must hold to check one byte. The first also bounds how far a file can expand.
+pub(super) const LARGEST_CHUNK: u64 = 1 << 20;
+pub(super) const MOST_CHUNKS: u64 = 1024;
+/// A codec and one byte.
+const SMALLEST_CODED_CHUNK: u64 = 2;
+
+#[derive(Clone, Debug)]
+pub(super) struct Run {
+    pub(super) is_coded: bool,
+    /// Where the chunks start in the file.
+    pub(super) offset: u64,
+    pub(super) raw_len: u64,
+    pub(super) stored_len: u64,
+    /// The raw size of every chunk but the last.
+    pub(super) chunk_len: u64,
+    /// Has no meaning for a run of one chunk, which has no table.
+    pub(super) table_offset: u64,
+    /// Of the table, or of the only chunk.
+    pub(super) checksum: u64,
+}
+
+/// What a table says about a chunk.
+#[derive(Clone, Debug)]
+pub(super) struct Chunk {
+    /// Where it lies in the file.
+    pub(super) stored: Range<u64>,
+    pub(super) checksum: u64,
+}
+
+impl Run {
+    pub(super) fn chunks(&self) -> u64 {
+        self.raw_len.div_ceil(self.chunk_len)
+    }
+
+    pub(super) fn has_table(&self) -> bool {
+        self.raw_len > self.chunk_len
+    }
+
+    fn table_len(&self) -> u64 {
+        self.chunks() * if self.is_coded { 12 } else { 8 }
+    }
+
+    /// The bytes of the file that the run takes.
+    pub(super) fn places(&self) -> impl Iterator<Item = Range<u64>> {
+        let table = self.has_table().then(|| (self.table_offset, self.table_len()));
+        [(self.offset, self.stored_len)].into_iter().chain(table).map(|(start, len)| start..start.saturating_add(len))
+    }
+
+    pub(super) fn write(&self, pen: &mut Pen) {
+        pen.byte(self.is_coded.into());
+        pen.varint(self.offset);
+        pen.varint(self.raw_len);
+        if self.is_coded {
+            pen.varint(self.stored_len);
+        }
+        if self.has_table() {
+            pen.varint(self.chunk_len);
+            pen.varint(self.table_offset);
+        } else {
+            pen.byte(0);
+        }
+        pen.u64(self.checksum);
+    }
+
+    pub(super) fn read(cursor: &mut Cursor<'_>) -> Result<Self> {
+        let is_coded = match cursor.byte()? {
+            kind @ 2.. => return Err(newer(format_args!("the kind {kind} of run"))),
+            kind => kind == 1,
+        };
+        let (offset, raw_len) = (cursor.varint()?, cursor.varint()?);
+        let stored_len = if is_coded { cursor.varint()? } else { raw_len };
+        let (chunk_len, table_offset) = match cursor.varint()? {
+            0 => (raw_len, 0),
+            len if len < raw_len => (len, cursor.varint()?),
+            len => bail!(Corrupt, "a run of {raw_len} bytes cannot be cut into chunks of {len}"),
+        };
+        let run = Self { is_coded, offset, raw_len, stored_len, chunk_len, table_offset, checksum: cursor.u64()? };
+        if !(1..=LARGEST_CHUNK).contains(&chunk_len) || run.chunks() > MOST_CHUNKS {
+            bail!(Corrupt, "a run claims {raw_len} bytes in chunks of {chunk_len}, which the format does not allow");
+        }
+        if is_coded && !(run.chunks() * SMALLEST_CODED_CHUNK..=raw_len + run.chunks()).contains(&stored_len) {
+            bail!(Corrupt, "a run claims that {stored_len} stored bytes hold {raw_len} in {} chunks", run.chunks());
+        }
+        Ok(run)
+    }
+
+    /// Adds a chunk to the run, and its entry to `table`.
+    pub(super) fn push(&mut self, raw_len: usize, stored_len: usize, checksum: u64, table: &mut Pen) {
+        self.raw_len += raw_len as u64;
+        self.stored_len += stored_len as u64;
+        self.checksum = checksum;
+        if self.is_coded {
+            table.0.extend((stored_len as u32).to_le_bytes());
+        }
+        table.u64(checksum);
+    }
+
+    /// The chunks, from the table if there is one.
+    pub(super) fn read_table(&self, file: &dyn Reader) -> Result<Vec<Chunk>> {
+        let end = self.offset + self.stored_len;
+        if !self.has_table() {
+            return Ok(vec![Chunk { stored: self.offset..end, checksum: self.checksum }]);
+        }
+        let mut table = vec![0; self.table_len() as usize];
+        file.read(self.table_offset, &mut table)?;
+        if checksum(&table) != self.checksum {
+            let at = self.table_offset;
+            bail!(Checksum, "the checksum of the chunk table at byte {at} does not match; the file is damaged");
+        }
+        let (mut cursor, mut start) = (Cursor(&table), self.offset);
+        let mut chunks = Vec::with_capacity(self.chunks() as usize);
+        for number in 0..self.chunks() {
+            let raw_len = self.chunk_len.min(self.raw_len - number * self.chunk_len);
+            let len = if self.is_coded { cursor.u32()?.into() } else { raw_len };
+            if len > raw_len + 1 {
+                bail!(Corrupt, "a chunk of {raw_len} bytes claims to take {len}");
+            }
+            chunks.push(Chunk { stored: start..start + len, checksum: cursor.u64()? });
+            start += len;
+        }
+        if start != end {
+            bail!(Corrupt, "the chunks of a run do not add up to its {} bytes", self.stored_len);
+        }
+        Ok(chunks)
+    }
+}
