@@ -1,0 +1,179 @@
+//! Opening files, and choosing from them.
+
+use std::{collections::HashMap, path::PathBuf};
+
+use pyo3::prelude::*;
+use tensorcask::{Conversion as Steps, ErrorKind, Limits, Value};
+
+use crate::{
+    arrays::lend_buffer,
+    dtypes,
+    errors::{OrRaise, exception, parse, raise},
+    lazy::to_indices,
+    streams::{RandomAccess, Stream},
+    to_python::{Delivery, load, outline},
+    work::{check_signals, detached},
+};
+
+pub(crate) fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add_class::<OpenOptions>()?;
+    module.add_class::<Archive>()?;
+    module.add_class::<Conversion>()
+}
+
+#[pyclass(frozen, module = "tensorcask._native")]
+pub(crate) struct OpenOptions(pub(crate) tensorcask::OpenOptions);
+
+fn to_limits(values: HashMap<String, u64>) -> PyResult<Limits> {
+    values.into_iter().try_fold(Limits::new(), |limits, (name, value)| {
+        let count = usize::try_from(value).unwrap_or(usize::MAX);
+        Ok(match &*name {
+            "index_bytes" => limits.index_bytes(value),
+            "rank" => limits.rank(count),
+            "nesting" => limits.nesting(count),
+            "nodes" => limits.nodes(value),
+            "expanded_bytes" => limits.expanded_bytes(value),
+            _ => {
+                let known = "index_bytes, rank, nesting, nodes and expanded_bytes";
+                return Err(raise(ErrorKind::InvalidArgument, format!("unknown limit {name:?}; there are {known}")));
+            }
+        })
+    })
+}
+
+#[allow(unsafe_code)]
+fn mapped(options: tensorcask::OpenOptions) -> tensorcask::OpenOptions {
+    // SAFETY: `mmap=True` is the user's promise that nothing changes the file in place, as its documentation says.
+    unsafe { options.mmap() }
+}
+
+#[pymethods]
+impl OpenOptions {
+    #[new]
+    #[pyo3(signature = (*, format=None, mmap=false, verify=true, threads=None, void_as=None, limits=None))]
+    fn new(
+        format: Option<&str>,
+        mmap: bool,
+        verify: bool,
+        threads: Option<usize>,
+        void_as: Option<&Bound<'_, PyAny>>,
+        limits: Option<HashMap<String, u64>>,
+    ) -> PyResult<Self> {
+        let mut options = tensorcask::OpenOptions::new().verify(verify).threads(threads.unwrap_or(0));
+        options = options.progress(check_signals).limits(to_limits(limits.unwrap_or_default())?);
+        if let Some(format) = format {
+            options = options.format(parse(format)?);
+        }
+        if let Some(dtype) = void_as {
+            options = options.void_as(dtypes::from_argument(dtype)?);
+        }
+        Ok(Self(if mmap { mapped(options) } else { options }))
+    }
+
+    fn open_path(&self, py: Python<'_>, path: PathBuf) -> PyResult<Archive> {
+        detached(py, || self.0.open(path)).map(Archive)
+    }
+
+    fn open_bytes(&self, data: &Bound<'_, PyAny>) -> PyResult<Archive> {
+        let bytes = lend_buffer(data)?;
+        detached(data.py(), || self.0.open_bytes(bytes)).map(Archive)
+    }
+
+    fn open_source(&self, py: Python<'_>, source: RandomAccess) -> PyResult<Archive> {
+        detached(py, || self.0.open_source(source)).map(Archive)
+    }
+
+    fn open_stream(&self, py: Python<'_>, file: Py<PyAny>) -> PyResult<Archive> {
+        let mut stream = Stream(file);
+        detached(py, || self.0.open_reader(&mut stream)).map(Archive)
+    }
+}
+
+#[pyclass(frozen, module = "tensorcask._native")]
+pub(crate) struct Archive(pub(crate) tensorcask::Archive);
+
+impl Archive {
+    /// The value called `name`, or the root.
+    pub(crate) fn value(&self, name: Option<&str>) -> PyResult<&Value> {
+        let Some(name) = name else { return Ok(self.0.root()) };
+        // The library's message suggests other names.
+        let missing = || self.0.tensor(name).map_or_else(exception, |_| raise(ErrorKind::NoSuchTensor, name));
+        self.0.get(name).ok_or_else(missing)
+    }
+}
+
+#[pymethods]
+impl Archive {
+    #[getter]
+    fn format(&self) -> String {
+        self.0.format().to_string()
+    }
+
+    #[getter]
+    fn warnings(&self) -> Vec<String> {
+        self.0.warnings().into()
+    }
+
+    #[getter]
+    fn has_checksums(&self) -> bool {
+        self.0.has_checksums()
+    }
+
+    fn metadata<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        load(py, &self.0.metadata().clone().into(), &Delivery::default())
+    }
+
+    fn names(&self) -> PyResult<Vec<String>> {
+        Ok(self.0.entries().or_raise()?.into_iter().map(|(name, _)| name).collect())
+    }
+
+    fn contains(&self, name: &str) -> bool {
+        self.0.get(name).is_some()
+    }
+
+    fn outline<'py>(&self, py: Python<'py>, name: &str) -> PyResult<Bound<'py, PyAny>> {
+        outline(py, self.value(Some(name))?)
+    }
+
+    fn load<'py>(&self, py: Python<'py>, name: Option<&str>, delivery: Delivery<'py>) -> PyResult<Bound<'py, PyAny>> {
+        load(py, self.value(name)?, &delivery)
+    }
+
+    fn verify(&self, py: Python<'_>) -> PyResult<()> {
+        detached(py, || self.0.verify())
+    }
+}
+
+#[pyclass(frozen, module = "tensorcask._native")]
+pub(crate) struct Conversion(pub(crate) Steps);
+
+#[pymethods]
+impl Conversion {
+    #[new]
+    #[pyo3(signature = (*, only, exclude, dtype, root=None, slice=None, rename=Vec::new(), strict=false))]
+    fn new(
+        only: Vec<String>,
+        exclude: Vec<String>,
+        dtype: Option<&Bound<'_, PyAny>>,
+        root: Option<String>,
+        slice: Option<&Bound<'_, PyAny>>,
+        rename: Vec<(String, String)>,
+        strict: bool,
+    ) -> PyResult<Self> {
+        let mut steps = root.into_iter().fold(Steps::new().strict(strict), Steps::root);
+        steps = only.into_iter().fold(steps, Steps::only);
+        steps = exclude.into_iter().fold(steps, Steps::exclude);
+        steps = rename.into_iter().fold(steps, |steps, (regex, new)| steps.rename(regex, new));
+        if let Some(dtype) = dtype {
+            steps = steps.dtype(dtypes::from_argument(dtype)?);
+        }
+        if let Some(slice) = slice {
+            steps = steps.slice(&to_indices(slice)?);
+        }
+        Ok(Self(steps))
+    }
+
+    fn apply(&self, py: Python<'_>, input: &Archive) -> PyResult<Archive> {
+        detached(py, || self.0.apply(std::slice::from_ref(&input.0))).map(Archive)
+    }
+}

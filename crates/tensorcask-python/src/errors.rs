@@ -1,0 +1,43 @@
+//! The library's errors as Python exceptions, which `errors.py` defines.
+
+use std::{io, str::FromStr};
+
+use pyo3::prelude::*;
+use tensorcask::{Error, ErrorKind};
+
+/// The exception for `error`. One that Python code raised on the way comes back as it was.
+pub(crate) fn exception(error: Error) -> PyErr {
+    Python::attach(|py| {
+        let io = error.io_error();
+        if let Some(original) = io.and_then(io::Error::get_ref).and_then(|inner| inner.downcast_ref::<PyErr>()) {
+            return original.clone_ref(py);
+        }
+        let (kind, code) = (format!("{:?}", error.kind()), io.and_then(io::Error::raw_os_error));
+        let arguments = (kind, error.to_string(), code, error.file(), error.tensor());
+        match py.import("tensorcask.errors").and_then(|errors| errors.call_method1("_from_native", arguments)) {
+            Ok(exception) => PyErr::from_value(exception),
+            Err(failure) => failure,
+        }
+    })
+}
+
+/// An exception of the front end's own.
+pub(crate) fn raise(kind: ErrorKind, cause: impl Into<String>) -> PyErr {
+    exception(Error::new(kind, cause))
+}
+
+/// Turns the library's results into Python's.
+pub(crate) trait OrRaise<T> {
+    fn or_raise(self) -> PyResult<T>;
+}
+
+impl<T> OrRaise<T> for tensorcask::Result<T> {
+    fn or_raise(self) -> PyResult<T> {
+        self.map_err(exception)
+    }
+}
+
+/// The format, codec or dtype that `name` names.
+pub(crate) fn parse<T: FromStr<Err = Error>>(name: &str) -> PyResult<T> {
+    name.parse().or_raise()
+}

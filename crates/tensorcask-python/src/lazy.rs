@@ -1,0 +1,141 @@
+//! Tensors that have not been read yet.
+
+use numpy::{PyArrayDescrMethods, PyUntypedArrayMethods};
+use pyo3::{
+    IntoPyObjectExt,
+    exceptions::PyOverflowError,
+    prelude::*,
+    types::{PyBool, PyBytes, PySlice, PyString, PyTuple},
+};
+use tensorcask::{ErrorKind, Index, LazyTensor};
+
+use crate::{
+    arrays::{Array, fill_array},
+    dtypes,
+    errors::{OrRaise, raise},
+    to_python::{Delivery, load},
+    work::detached,
+};
+
+pub(crate) fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add_class::<Lazy>()
+}
+
+/// An integer, with those beyond 64 bits clipped, or `None` for another kind of object.
+fn position(object: &Bound<'_, PyAny>) -> Option<i64> {
+    match object.extract::<i64>() {
+        Ok(at) => Some(at.max(-i64::MAX)),
+        Err(error) if error.is_instance_of::<PyOverflowError>(object.py()) => {
+            Some(if object.lt(0).ok()? { -i64::MAX } else { i64::MAX })
+        }
+        Err(_) => None,
+    }
+}
+
+fn to_index(item: &Bound<'_, PyAny>) -> PyResult<Index> {
+    let invalid = || {
+        let known = "integers, slices, ..., None, and an array of integers or bools on the first axis";
+        raise(ErrorKind::OutOfBounds, format!("{item:?} is no index of a lazy tensor; there are {known}"))
+    };
+    if item.is_instance_of::<PySlice>() {
+        let part = |name: &str| match item.getattr(name)? {
+            part if part.is_none() => Ok(None),
+            part => position(&part).map(Some).ok_or_else(invalid),
+        };
+        Ok(Index::Range { start: part("start")?, stop: part("stop")?, step: part("step")?.unwrap_or(1) })
+    } else if item.is_none() {
+        Ok(Index::NewAxis)
+    } else if item.is(item.py().Ellipsis()) {
+        Ok(Index::Ellipsis)
+    } else {
+        position(item).filter(|_| !item.is_instance_of::<PyBool>()).map(Index::At).ok_or_else(invalid)
+    }
+}
+
+/// What stands between the brackets in NumPy's basic indexing, as objects or as text.
+pub(crate) fn to_indices(index: &Bound<'_, PyAny>) -> PyResult<Vec<Index>> {
+    if let Ok(text) = index.cast::<PyString>() {
+        Index::parse(text.to_str()?).or_raise()
+    } else if let Ok(items) = index.cast::<PyTuple>() {
+        items.iter().map(|item| to_index(&item)).collect()
+    } else {
+        Ok(vec![to_index(index)?])
+    }
+}
+
+/// `LazyTensor` in `_lazy.py` is its public face.
+#[pyclass(frozen, module = "tensorcask._native")]
+pub(crate) struct Lazy(pub(crate) LazyTensor);
+
+#[pymethods]
+impl Lazy {
+    #[getter]
+    fn shape<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
+        PyTuple::new(py, self.0.shape())
+    }
+
+    /// NumPy's dtype, or the name of one that arrays cannot have.
+    #[getter]
+    fn dtype<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        match self.0.dtype() {
+            dtype if dtypes::has_numpy_form(dtype) => Ok(dtypes::to_numpy(py, dtype)?.into_any()),
+            dtype => dtype.to_string().into_bound_py_any(py),
+        }
+    }
+
+    #[getter]
+    fn dtype_name(&self) -> String {
+        self.0.dtype().to_string()
+    }
+
+    #[getter]
+    fn dim_names(&self) -> Option<Vec<String>> {
+        self.0.dim_names().map(Vec::from)
+    }
+
+    #[getter]
+    fn nbytes(&self) -> u64 {
+        self.0.byte_len()
+    }
+
+    fn slice(&self, index: &Bound<'_, PyAny>) -> PyResult<Self> {
+        self.0.slice(&to_indices(index)?).map(Self).or_raise()
+    }
+
+    /// The given rows, which stand in the result in the given shape.
+    fn take(&self, rows: Vec<i64>, shape: Vec<usize>) -> PyResult<Self> {
+        let taken = self.0.take(&rows).or_raise()?;
+        taken.reshape(&[&shape, &taken.shape()[1..]].concat()).map(Self).or_raise()
+    }
+
+    fn permute(&self, axes: Vec<usize>) -> PyResult<Self> {
+        self.0.permute(&axes).map(Self).or_raise()
+    }
+
+    fn cast(&self, dtype: &Bound<'_, PyAny>) -> PyResult<Self> {
+        self.0.cast(dtypes::from_argument(dtype)?).map(Self).or_raise()
+    }
+
+    fn reinterpret(&self, dtype: &Bound<'_, PyAny>) -> PyResult<Self> {
+        self.0.reinterpret(dtypes::from_argument(dtype)?).map(Self).or_raise()
+    }
+
+    fn load<'py>(&self, py: Python<'py>, delivery: Delivery<'py>) -> PyResult<Bound<'py, PyAny>> {
+        load(py, &self.0.clone().into(), &delivery)
+    }
+
+    /// Reads straight into `out` and gives true, or gives false if its layout or dtype does not allow that.
+    fn read_into(&self, out: &Array<'_>) -> PyResult<bool> {
+        let (descr, dtype) = (out.dtype(), self.0.dtype());
+        let fits = out.is_c_contiguous() && out.shape() == self.0.shape() && dtype.item_size().is_some();
+        if !fits || !descr.is_equiv_to(&dtypes::to_numpy(out.py(), dtype)?) {
+            return Ok(false);
+        }
+        fill_array(out, |bytes| detached(out.py(), || self.0.read_into(bytes))).map(|()| true)
+    }
+
+    fn tobytes<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyBytes>> {
+        let len = isize::try_from(self.0.byte_len())? as usize;
+        PyBytes::new_with(py, len, |bytes| detached(py, || self.0.read_into(bytes)))
+    }
+}

@@ -1,0 +1,28 @@
+//! `tensorcask._native`, the native half of the Python package in `python/tensorcask`.
+//!
+//! Trees are walked and arrays made here; arguments and other libraries' types are handled in Python. A topic is one
+//! file on each side, with one line in [`native`].
+
+mod archive;
+mod arrays;
+mod command;
+mod dtypes;
+mod errors;
+mod from_python;
+mod lazy;
+mod streams;
+mod to_python;
+mod work;
+mod write;
+
+use pyo3::prelude::*;
+
+#[pymodule(name = "_native")]
+fn native(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add("__version__", env!("CARGO_PKG_VERSION"))?;
+    archive::register(module)?;
+    command::register(module)?;
+    lazy::register(module)?;
+    write::register(module)?;
+    Ok(())
+}

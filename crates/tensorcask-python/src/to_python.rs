@@ -1,0 +1,176 @@
+//! Values as Python objects.
+
+use std::{collections::HashMap, ptr};
+
+use pyo3::{
+    IntoPyObjectExt,
+    prelude::*,
+    types::{PyBytes, PyDict, PyList},
+};
+use tensorcask::{DType, Error, ErrorKind, Key, Kind, LazyTensor, Map, Number, Tensor, Value};
+
+use crate::{
+    arrays::{Access, to_array},
+    dtypes,
+    errors::{exception, raise},
+    lazy::Lazy,
+    work::detached,
+};
+
+/// The key under which a map says what it stands for.
+pub(crate) const TAG: &str = "__tensorcask__";
+
+/// How tensors are to arrive. `Delivery` in `_frameworks.py` is its Python form.
+#[derive(Clone, Default, FromPyObject)]
+pub(crate) struct Delivery<'py> {
+    /// Whether to give read-only views of a file that lies in memory, where that can be done.
+    pub(crate) views: bool,
+    /// Turns an array into a tensor of another framework.
+    pub(crate) wrap: Option<Bound<'py, PyAny>>,
+}
+
+/// Reads all tensors in `value` at once, and gives it as it was saved.
+pub(crate) fn load<'py>(py: Python<'py>, value: &Value, delivery: &Delivery<'py>) -> PyResult<Bound<'py, PyAny>> {
+    let views = delivery.views;
+    let tensors = detached(py, || read_tensors(value, views))?;
+    Builder { py, tensors: Some(tensors), delivery: delivery.clone(), made: HashMap::new() }.object(value)
+}
+
+/// `value` with a [`Lazy`] for each tensor, and tagged maps as plain dicts. Nothing is read.
+pub(crate) fn outline<'py>(py: Python<'py>, value: &Value) -> PyResult<Bound<'py, PyAny>> {
+    Builder { py, tensors: None, delivery: Delivery::default(), made: HashMap::new() }.object(value)
+}
+
+/// Tensors that have been read, by the address of the lazy tensor in the tree.
+type Tensors = HashMap<usize, (Tensor, Access)>;
+
+fn place(tensor: &LazyTensor) -> usize {
+    ptr::from_ref(tensor).addr()
+}
+
+fn collect<'a>(value: &'a Value, tensors: &mut Vec<&'a LazyTensor>) -> tensorcask::Result<()> {
+    match value {
+        Value::Tensor(tensor) => tensors.push(tensor),
+        Value::Unreadable(error) => return Err(error.clone()),
+        Value::List(items) => items.iter().try_for_each(|item| collect(item, tensors))?,
+        Value::Map(map) => map.iter().try_for_each(|(_, item)| collect(item, tensors))?,
+        _ => {}
+    }
+    Ok(())
+}
+
+/// The tensor with elements of whole bytes.
+fn unpacked(tensor: &LazyTensor) -> tensorcask::Result<LazyTensor> {
+    match tensor.dtype() {
+        DType::Float4E2M1Fn => tensor.cast(dtypes::FLOAT4_CARRIER),
+        dtype if dtypes::has_numpy_form(dtype) => Ok(tensor.clone()),
+        dtype => {
+            let cast = "dequantize with load(..., dtype=\"float32\") or open(...)[name].astype(\"float32\"), or ";
+            let cast = if dtype.kind() == Kind::Quantized { cast } else { "" };
+            let cause = format!("arrays cannot hold {dtype}; {cast}take the blocks with open(...)[name].tobytes()");
+            Err(Error::new(ErrorKind::TypeMismatch, cause))
+        }
+    }
+}
+
+fn read_tensors(value: &Value, views: bool) -> tensorcask::Result<Tensors> {
+    let mut all = Vec::new();
+    collect(value, &mut all)?;
+    let (mut tensors, mut places, mut to_load) = (Tensors::with_capacity(all.len()), Vec::new(), Vec::new());
+    for stored in all {
+        let tensor = unpacked(stored)?;
+        if let Some(view) = views.then(|| tensor.view().ok()).flatten() {
+            tensors.insert(place(stored), (view, Access::ReadOnly));
+        } else {
+            places.push(place(stored));
+            to_load.push(tensor);
+        }
+    }
+    let loaded = LazyTensor::load_all(&to_load)?.into_iter().map(|tensor| (tensor, Access::Writable));
+    tensors.extend(places.into_iter().zip(loaded));
+    Ok(tensors)
+}
+
+struct Builder<'py> {
+    py: Python<'py>,
+    /// `None` in an outline.
+    tensors: Option<Tensors>,
+    delivery: Delivery<'py>,
+    /// What `wrap` has made of the memory at an address, so that tied tensors stay tied on another device.
+    made: HashMap<usize, (Tensor, Bound<'py, PyAny>)>,
+}
+
+impl<'py> Builder<'py> {
+    fn object(&mut self, value: &Value) -> PyResult<Bound<'py, PyAny>> {
+        let py = self.py;
+        match value {
+            Value::Null => Ok(py.None().into_bound(py)),
+            Value::Bool(truth) => truth.into_bound_py_any(py),
+            Value::Number(number) => number_object(py, *number),
+            Value::Str(text) => text.into_bound_py_any(py),
+            Value::Bytes(bytes) => Ok(PyBytes::new(py, bytes).into_any()),
+            Value::List(items) => {
+                let items: Vec<_> = items.iter().map(|item| self.object(item)).collect::<PyResult<_>>()?;
+                Ok(PyList::new(py, items)?.into_any())
+            }
+            Value::Map(map) => match map.get(TAG).and_then(Value::as_str) {
+                Some(tag) if self.tensors.is_some() => self.tagged(tag, map),
+                _ => self.dict(map),
+            },
+            Value::Tensor(tensor) => self.tensor(tensor),
+            Value::Unreadable(error) => Err(exception(error.clone())),
+            _ => Err(raise(ErrorKind::Unsupported, "the file holds a kind of value that Python has no form for")),
+        }
+    }
+
+    /// The object that a tagged map stands for. `from_tagged` in `_objects.py` makes it from NumPy arrays.
+    fn tagged(&mut self, tag: &str, map: &Map) -> PyResult<Bound<'py, PyAny>> {
+        let wrap = self.delivery.wrap.take();
+        let parts = self.dict(map);
+        self.delivery.wrap = wrap;
+        self.py.import("tensorcask._objects")?.call_method1("from_tagged", (tag, parts?, &self.delivery.wrap))
+    }
+
+    fn dict(&mut self, map: &Map) -> PyResult<Bound<'py, PyAny>> {
+        let dict = PyDict::new(self.py);
+        for (key, value) in map.iter() {
+            match key {
+                Key::Str(text) => dict.set_item(text, self.object(value)?)?,
+                Key::Int(number) => dict.set_item(number, self.object(value)?)?,
+                other => dict.set_item(other.to_string(), self.object(value)?)?,
+            }
+        }
+        Ok(dict.into_any())
+    }
+
+    fn tensor(&mut self, stored: &LazyTensor) -> PyResult<Bound<'py, PyAny>> {
+        let py = self.py;
+        let Some((tensor, access)) = self.tensors.as_mut().and_then(|tensors| tensors.remove(&place(stored))) else {
+            return Lazy(stored.clone()).into_bound_py_any(py);
+        };
+        let array = |tensor: Tensor| {
+            let is_carried = tensor.dtype() != stored.dtype();
+            let array = to_array(py, tensor, access)?.into_any();
+            if is_carried { array.call_method1("astype", (dtypes::to_numpy(py, stored.dtype())?,)) } else { Ok(array) }
+        };
+        let Some(wrap) = &self.delivery.wrap else { return array(tensor) };
+        let is_same = |other: &Tensor| {
+            (other.dtype(), other.shape(), other.strides()) == (tensor.dtype(), tensor.shape(), tensor.strides())
+        };
+        if let Some((_, made)) = self.made.get(&tensor.as_ptr().addr()).filter(|(other, _)| is_same(other)) {
+            return Ok(made.clone());
+        }
+        let made = wrap.call1((array(tensor.clone())?,))?;
+        self.made.insert(tensor.as_ptr().addr(), (tensor, made.clone()));
+        Ok(made)
+    }
+}
+
+fn number_object(py: Python<'_>, number: Number) -> PyResult<Bound<'_, PyAny>> {
+    match (number.as_int::<i64>(), number.as_int::<i128>(), number.as_int::<u128>()) {
+        (Some(small), _, _) => small.into_bound_py_any(py),
+        (_, Some(wide), _) => wide.into_bound_py_any(py),
+        (_, _, Some(wide)) => wide.into_bound_py_any(py),
+        _ => number.as_f64().into_bound_py_any(py),
+    }
+}

@@ -1,0 +1,154 @@
+//! Saving, appending and converting.
+
+use std::{
+    io::{self, BufReader, Write},
+    path::PathBuf,
+    sync::{Mutex, PoisonError},
+};
+
+use pyo3::{
+    prelude::*,
+    types::{PyBytes, PyDict},
+};
+use tensorcask::{Error, ErrorKind, Format, Value};
+
+use crate::{
+    archive::{Archive, Conversion},
+    errors::{parse, raise},
+    from_python::to_value,
+    streams::Stream,
+    work::{check_signals, detached},
+};
+
+pub(crate) fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add_function(wrap_pyfunction!(format_of_path, module)?)?;
+    module.add_function(wrap_pyfunction!(copy_stream, module)?)?;
+    module.add_class::<WriteOptions>()?;
+    module.add_class::<Writer>()
+}
+
+#[pyfunction]
+fn format_of_path(path: PathBuf) -> Option<String> {
+    Format::from_path(path).map(|format| format.to_string())
+}
+
+/// Unlike `shutil.copyfileobj`, this goes on after a write that took only a part.
+#[pyfunction]
+fn copy_stream(py: Python<'_>, source: Py<PyAny>, target: Py<PyAny>) -> PyResult<()> {
+    let (mut source, mut target) = (BufReader::with_capacity(1 << 20, Stream(source)), Stream(target));
+    detached(py, || Ok(io::copy(&mut source, &mut target).and_then(|_| target.flush())?))
+}
+
+#[derive(FromPyObject)]
+enum Target {
+    Path(PathBuf),
+    File(Py<PyAny>),
+}
+
+#[pyclass(frozen, module = "tensorcask._native")]
+pub(crate) struct WriteOptions(pub(crate) tensorcask::WriteOptions);
+
+#[pymethods]
+impl WriteOptions {
+    #[new]
+    #[pyo3(signature = (*, format, compression, metadata, max_shard_bytes, sync, direct, threads))]
+    fn new(
+        format: Option<&str>,
+        compression: Option<&str>,
+        metadata: &Bound<'_, PyDict>,
+        max_shard_bytes: Option<u64>,
+        sync: Option<bool>,
+        direct: bool,
+        threads: Option<usize>,
+    ) -> PyResult<Self> {
+        type Options = tensorcask::WriteOptions;
+        let mut options = Options::new().direct(direct).threads(threads.unwrap_or(0)).progress(check_signals);
+        options = format.map(parse).transpose()?.into_iter().fold(options, Options::format);
+        options = compression.map(parse).transpose()?.into_iter().fold(options, Options::compression);
+        options = max_shard_bytes.into_iter().fold(options, Options::max_shard_bytes);
+        options = sync.into_iter().fold(options, Options::sync);
+        if let Value::Map(entries) = to_value(metadata)? {
+            options =
+                entries.iter().fold(options, |options, (key, value)| options.metadata(key.clone(), value.clone()));
+        }
+        Ok(Self(options))
+    }
+
+    fn save(&self, target: Target, object: &Bound<'_, PyAny>) -> PyResult<()> {
+        let value = to_value(object)?;
+        detached(object.py(), || match target {
+            Target::Path(path) => self.0.save(path, &value),
+            Target::File(file) => self.0.write(Stream(file), &value),
+        })
+    }
+
+    fn dumps<'py>(&self, object: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyBytes>> {
+        let value = to_value(object)?;
+        Ok(PyBytes::new(object.py(), &detached(object.py(), || self.0.to_bytes(&value))?))
+    }
+
+    fn append(&self, path: PathBuf, object: &Bound<'_, PyAny>) -> PyResult<()> {
+        let value = to_value(object)?;
+        detached(object.py(), || self.0.append(path, &value))
+    }
+
+    /// Gives a sentence for each thing that was left out.
+    fn convert(
+        &self,
+        py: Python<'_>,
+        conversion: &Conversion,
+        inputs: Vec<Py<Archive>>,
+        target: Target,
+        append: bool,
+    ) -> PyResult<Vec<String>> {
+        detached(py, || {
+            let inputs: Vec<_> = inputs.iter().map(|input| input.get().0.clone()).collect();
+            match target {
+                Target::Path(path) if append => conversion.0.append(&inputs, path, &self.0),
+                Target::Path(path) => conversion.0.save(&inputs, path, &self.0),
+                Target::File(file) => conversion.0.write(&inputs, Stream(file), &self.0),
+            }
+        })
+    }
+
+    fn create(&self, py: Python<'_>, path: PathBuf) -> PyResult<Writer> {
+        detached(py, || self.0.create(path)).map(|writer| Writer(Mutex::new(Some(writer))))
+    }
+}
+
+/// Locked only without the GIL, so that threads which share it wait for each other.
+#[pyclass(frozen, module = "tensorcask._native")]
+struct Writer(Mutex<Option<tensorcask::Writer>>);
+
+impl Writer {
+    fn with(
+        &self,
+        py: Python<'_>,
+        act: impl FnOnce(&mut Option<tensorcask::Writer>) -> Option<tensorcask::Result<()>> + Send,
+    ) -> PyResult<()> {
+        detached(py, || {
+            let result = act(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner));
+            result.unwrap_or_else(|| Err(Error::new(ErrorKind::InvalidArgument, "the writer is closed")))
+        })
+    }
+}
+
+#[pymethods]
+impl Writer {
+    fn add(&self, name: &str, object: &Bound<'_, PyAny>) -> PyResult<()> {
+        let value = to_value(object)?;
+        self.with(object.py(), |writer| Some(writer.as_mut()?.add(name, value.clone())))
+    }
+
+    fn append(&self, name: &str, rows: &Bound<'_, PyAny>) -> PyResult<()> {
+        let Value::Tensor(tensor) = to_value(rows)? else {
+            return Err(raise(ErrorKind::TypeMismatch, format!("the rows of {name:?} must be an array")));
+        };
+        self.with(rows.py(), |writer| Some(writer.as_mut()?.append(name, tensor.clone())))
+    }
+
+    /// Writes the file if `keep` is set. Later calls do nothing.
+    fn close(&self, py: Python<'_>, keep: bool) -> PyResult<()> {
+        self.with(py, |writer| Some(writer.take().filter(|_| keep).map_or(Ok(()), tensorcask::Writer::finish)))
+    }
+}

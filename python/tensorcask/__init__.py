@@ -1,0 +1,32 @@
+"""Open any tensor file, read just the part you need, and write it as anything else.
+
+>>> import numpy as np, tensorcask as tc
+>>> tc.save("model.safetensors", {"weight": np.eye(3, dtype=np.float32)})
+>>> tc.open("model.safetensors")["weight"][1, :2]
+array([0., 1.], dtype=float32)
+"""
+
+from ._convert import convert
+from ._file import File
+from ._lazy import LazyTensor
+from ._native import __version__
+from ._read import load, loads, open, verify
+from ._write import Writer, append, dumps, save
+from .errors import Error, LossWarning
+
+__all__ = [
+    "Error",
+    "File",
+    "LazyTensor",
+    "LossWarning",
+    "Writer",
+    "__version__",
+    "append",
+    "convert",
+    "dumps",
+    "load",
+    "loads",
+    "open",
+    "save",
+    "verify",
+]

@@ -1,0 +1,151 @@
+"""Open files."""
+
+from __future__ import annotations
+
+import html
+import os
+from collections.abc import Iterator, Mapping
+from typing import Any, Self
+
+from . import _native, _streams, errors
+from ._frameworks import delivery
+from ._lazy import LazyTensor
+from ._objects import TAG
+
+_MOST_ROWS_AS_TEXT = 20
+_MOST_ROWS_AS_HTML = 500
+
+
+class Origin:
+    """An open archive and how it was opened, which a file shares with its tensors. It pickles as the latter."""
+
+    def __init__(self, source: _streams.Source, framework: str, device: Any, options: dict[str, Any]) -> None:
+        self._arguments = (framework, device, options)
+        self.mmap: bool = options["mmap"]
+        self.delivery = delivery(framework, device, self.mmap)
+        self.archive = _streams.open_archive(source, _native.OpenOptions(**options))
+        path = _streams.as_path(source, "read")
+        self.name = _streams.name_of(source) if path is None else path
+        self.path = path if path is None or os.path.isabs(path) or "://" in path else os.path.join(os.getcwd(), path)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self.path is None:
+            raise errors.TypeError("what was opened from a file object cannot be pickled; open it by its path")
+        return Origin, (self.path, *self._arguments)
+
+
+class File(Mapping[str, Any]):
+    """An open file, from `tensorcask.open`: a mapping from names to lazy tensors and scalars, in the file's order.
+
+    A name is the keys on the way to a value, joined with "/". The name of a container gives a dict or a list of lazy
+    tensors. The file can be shared by threads, inherited over a fork, and pickled as a reference.
+    """
+
+    def __init__(self, origin: Origin) -> None:
+        self._held: Origin | None = origin
+        self._name = origin.name
+        self._names: list[str] | None = None
+
+    @property
+    def _origin(self) -> Origin:
+        if self._held is None:
+            raise errors.ValueError("the file is closed")
+        return self._held
+
+    @property
+    def format(self) -> str:
+        """The format, as found from the contents."""
+        return self._origin.archive.format
+
+    @property
+    def metadata(self) -> dict[Any, Any]:
+        """What the file says about itself, as a new dict."""
+        return self._origin.archive.metadata()
+
+    def load(self, name: str | None = None) -> Any:
+        """Reads the value called `name`, or the whole file, as `tensorcask.load` would give it."""
+        return self._origin.archive.load(name, self._origin.delivery)
+
+    def close(self) -> None:
+        """Lets go of the file. Lazy tensors and arrays from it stay good, and the last of them closes it."""
+        self._held = None
+
+    def __getitem__(self, name: str | int) -> Any:
+        return self._lazily(self._origin.archive.outline(str(name)), str(name))
+
+    def _lazily(self, outline: Any, name: str) -> Any:
+        if isinstance(outline, _native.Lazy):
+            return LazyTensor(outline, self._origin, name)
+        if isinstance(outline, list):
+            return [self._lazily(item, f"{name}/{at}") for at, item in enumerate(outline)]
+        if isinstance(outline, dict):
+            if isinstance(outline.get(TAG), str):
+                return self.load(name)
+            return {key: self._lazily(item, f"{name}/{key}") for key, item in outline.items()}
+        return outline
+
+    def __contains__(self, name: object) -> bool:
+        return isinstance(name, str | int) and self._origin.archive.contains(str(name))
+
+    def _all_names(self) -> list[str]:
+        archive = self._origin.archive
+        if self._names is None:
+            self._names = archive.names()
+        return self._names
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._all_names())
+
+    def __len__(self) -> int:
+        return len(self._all_names())
+
+    # A Mapping compares its values, which here would mean reading them.
+    __eq__ = object.__eq__
+    __hash__ = object.__hash__
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return File, (self._origin,)
+
+    def _title(self) -> str:
+        state = "closed" if self._held is None else f"{self.format}, {len(self)} entr{'y' if len(self) == 1 else 'ies'}"
+        return f"tensorcask.File {self._name!r}: {state}"
+
+    def _rows(self, most: int) -> list[tuple[str, str, str]]:
+        """Name, type, and shape or value, of the first entries. No tensor is read."""
+        names = [] if self._held is None else self._all_names()
+        rows = [(name if name.isprintable() else repr(name), *self._describe(name)) for name in names[:most]]
+        return rows + [(f"... {len(names) - most} more", "", "")] * (len(names) > most)
+
+    def _describe(self, name: str) -> tuple[str, str]:
+        try:
+            value = self._origin.archive.outline(name)
+        except errors.Error as error:
+            return "unreadable", repr(str(error))
+        if isinstance(value, _native.Lazy):
+            return value.dtype_name, str(value.shape)
+        if isinstance(value, dict) and TAG in value:
+            return repr(value[TAG]).strip("'"), ""
+        text = repr(value)
+        return type(value).__name__, text if len(text) <= 60 else f"{text[:57]}..."
+
+    def __repr__(self) -> str:
+        rows = self._rows(_MOST_ROWS_AS_TEXT)
+        names, kinds = (max((len(row[column]) for row in rows), default=0) for column in (0, 1))
+        lines = (f"\n  {name:{names}}  {kind:{kinds}}  {detail}".rstrip() for name, kind, detail in rows)
+        return f"<{self._title()}{''.join(lines)}>"
+
+    def _repr_html_(self) -> str:
+        def row(cells: tuple[str, ...], tag: str) -> str:
+            inner = "".join(f'<{tag} style="text-align:left">{html.escape(cell)}</{tag}>' for cell in cells)
+            return f"<tr>{inner}</tr>"
+
+        head = row(("name", "type", "shape or value"), "th")
+        body = "".join(row(cells, "td") for cells in self._rows(_MOST_ROWS_AS_HTML))
+        table = f"<table><thead>{head}</thead><tbody>{body}</tbody></table>"
+        return f'<b>{html.escape(self._title())}</b><div style="max-height:30em;overflow:auto">{table}</div>'

@@ -1,0 +1,29 @@
+"""Which library's tensors a read gives."""
+
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple
+
+from . import errors
+
+Framework = Literal["numpy", "np", "torch", "pt"]
+
+
+class Delivery(NamedTuple):
+    """How tensors are to arrive. `to_python.rs` reads it."""
+
+    views: bool = False
+    """Whether to give views of a file that lies in memory, where that can be done."""
+    wrap: Callable[[Any], Any] | None = None
+    """Turns an array into a tensor of another framework."""
+
+
+def delivery(framework: str, device: Any, mmap: bool) -> Delivery:
+    if framework in ("numpy", "np"):
+        if device is not None and str(device) != "cpu":
+            raise errors.ValueError(f'NumPy arrays cannot be on the device {device!r}; pass framework="torch"')
+        return Delivery(mmap)
+    if framework in ("torch", "pt"):
+        from ._torch_bridge import ToTorch
+
+        return Delivery(False, ToTorch(device))
+    raise errors.ValueError(f'unknown framework {framework!r}; there are "numpy" and "torch"')

@@ -1,0 +1,200 @@
+"""Tensors that are read only when indexed, and then only as far as needed."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from . import _native, errors
+from ._frameworks import Delivery
+
+if TYPE_CHECKING:
+    from ._file import Origin
+
+# Iteration reads rows in batches of about this many bytes.
+_BATCH_BYTES = 4 << 20
+# A method of `_native.Lazy` that changes the dtype, and its argument.
+Step = tuple[str, Any]
+
+
+class LazyTensor:
+    """A tensor in an open file. It indexes like a NumPy array, and reads just what the index selects.
+
+    It keeps its file open, can be saved without being loaded, and pickles as a reference to the file.
+
+    >>> tc.save("x.npy", np.arange(12).reshape(3, 4))
+    >>> x = tc.open("x.npy")["x"]
+    >>> x.shape, x[[2, 0], ::2].tolist()
+    ((3, 4), [[8, 10], [0, 2]])
+    """
+
+    __slots__ = ("__weakref__", "_handle", "_name", "_origin", "_steps")
+
+    def __init__(self, handle: _native.Lazy, origin: Origin, name: str, steps: tuple[Step, ...] = ()) -> None:
+        self._handle, self._origin, self._name, self._steps = handle, origin, name, steps
+
+    @property
+    def name(self) -> str:
+        """The tensor's name in its file."""
+        return self._name
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The length of each axis."""
+        return self._handle.shape
+
+    @property
+    def dtype(self) -> Any:
+        """The NumPy dtype. For packed types that no array can have, their name, such as "q4_k"."""
+        return self._handle.dtype
+
+    @property
+    def ndim(self) -> int:
+        """The number of axes."""
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        """The number of elements."""
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        """The bytes that the elements take without compression."""
+        return self._handle.nbytes
+
+    @property
+    def dim_names(self) -> tuple[str, ...] | None:
+        """The names of the axes, if the file gives any."""
+        names = self._handle.dim_names
+        return None if names is None else tuple(names)
+
+    def astype(self, dtype: Any) -> LazyTensor:
+        """The tensor as another dtype, still unread. This also dequantizes."""
+        return self._after(("cast", dtype))
+
+    def view(self, dtype: Any) -> LazyTensor:
+        """The same bytes as another dtype of the same size, still unread. NumPy saves bfloat16 as `V2`, for one."""
+        return self._after(("reinterpret", dtype))
+
+    def _after(self, step: Step) -> LazyTensor:
+        handle = getattr(self._handle, step[0])(step[1])
+        return LazyTensor(handle, self._origin, self._name, (*self._steps, step))
+
+    def read(self, index: Any = ..., *, out: Any = None) -> Any:
+        """Reads the tensor, or the part that `index` selects, into a new array or into `out`, which is returned.
+
+        `out` is a NumPy array, a torch tensor or a writable buffer of exactly the right shape and dtype. One that is
+        row-major and in main memory is filled without a copy. A failed read leaves it partly filled.
+        """
+        part = _select(self._handle, index)
+        if out is None:
+            return part.load(self._origin.delivery)
+        _read_into(part, out)
+        return out
+
+    def tobytes(self) -> bytes:
+        """The elements in row-major order, little-endian; of a packed or quantized dtype, the blocks as stored."""
+        return self._handle.tobytes()
+
+    def __getitem__(self, index: Any) -> Any:
+        result = self.read(index)
+        if isinstance(result, np.ndarray) and result.ndim == 0:
+            items = index if isinstance(index, tuple) else (index,)
+            return result if any(item is ... for item in items) else result[()]
+        return result
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        views = self._origin.mmap and not copy
+        if copy is False and not views:
+            raise errors.ValueError("a lazy tensor must be read into new memory, unless its file has mmap=True")
+        array: NDArray[Any] = self._handle.load(Delivery(views))
+        return array if dtype is None else array.astype(dtype, copy=False)
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise errors.TypeError("a tensor of rank 0 has no length")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Any]:
+        rows = max(1, len(self) * _BATCH_BYTES // max(self.nbytes, 1))
+        return (row for start in range(0, len(self), rows) for row in self[start : start + rows])
+
+    def __repr__(self) -> str:
+        return f"<LazyTensor {self._name!r}: {self._handle.dtype_name} {self.shape}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _reopen, (self._origin, self._name, self._steps, (self._handle.dtype_name, self.shape))
+
+
+def _reopen(origin: Origin, name: str, steps: tuple[Step, ...], expected: tuple[str, tuple[int, ...]]) -> LazyTensor:
+    handle = origin.archive.outline(name)
+    if isinstance(handle, _native.Lazy):
+        tensor = LazyTensor(handle, origin, name)
+        for step in steps:
+            tensor = tensor._after(step)
+        if (tensor._handle.dtype_name, tensor.shape) == expected:
+            return tensor
+    raise errors.ValueError(f"{origin.path}: {name!r} is no longer the {expected[0]} {expected[1]} that was pickled")
+
+
+def _is_array(item: object) -> bool:
+    return isinstance(item, list | tuple | range) or getattr(item, "ndim", 0) > 0
+
+
+def _select(tensor: _native.Lazy, index: Any) -> _native.Lazy:
+    """The part that NumPy would select. One array may stand in the index, for the first axis."""
+    items = index if isinstance(index, tuple) else (index,)
+    at = next((at for at, item in enumerate(items) if _is_array(item)), None)
+    if at is None:
+        return tensor.slice(items)
+    # Slicing comes first, so that only the wanted part of each row is read.
+    sliced = tensor.slice((*items[:at], slice(None), *items[at + 1 :]))
+    takes_axis = [item is not None and item is not ... for item in items]
+    if any(takes_axis[:at]) or (any(item is ... for item in items[:at]) and sum(takes_axis) < len(tensor.shape)):
+        raise errors.IndexError("a lazy tensor takes an array of indices only on its first axis")
+    rows = _rows(items[at], tensor.shape[0])
+    new = sum(item is None for item in items[:at])
+    rank = len(sliced.shape)
+    taken = sliced.permute([new, *range(new), *range(new + 1, rank)]).take(rows.ravel().tolist(), rows.shape)
+    # NumPy counts integers as arrays here, and leaves the array's axes in place only if all these stand together.
+    picks = [at for at, item in enumerate(items) if takes_axis[at] and not isinstance(item, slice)]
+    if picks[-1] - picks[0] >= len(picks):
+        return taken
+    own = rows.ndim
+    return taken.permute([*range(own, own + new), *range(own), *range(own + new, rank - 1 + own)])
+
+
+def _rows(item: object, length: int) -> NDArray[Any]:
+    rows = np.asarray(item)
+    if rows.dtype == bool:
+        if rows.shape != (length,):
+            raise errors.IndexError(f"a mask of shape {rows.shape} does not fit the first axis, of size {length}")
+        return np.flatnonzero(rows)
+    if rows.size and rows.dtype.kind not in "iu":
+        raise errors.IndexError(f"an array of indices must hold integers or bools, not {rows.dtype}")
+    if rows.size and int(rows.max()) >= length:
+        raise errors.IndexError(f"index {rows.max()} is out of bounds for axis 0 of size {length}")
+    return rows
+
+
+def _read_into(part: _native.Lazy, out: Any) -> None:
+    from ._objects import foreign_array, is_instance
+
+    if is_instance(out, "torch", "Tensor"):
+        from ._torch_bridge import read_into
+
+        return read_into(part, out)
+    array = out if isinstance(out, np.ndarray) else foreign_array(out)
+    if not isinstance(array, np.ndarray):
+        raise errors.TypeError(f"out must be an array, not {type(out).__name__}")
+    if array.shape != part.shape or array.dtype.newbyteorder("=") != part.dtype:
+        raise errors.TypeError(f"out is {array.dtype} {array.shape}, but the read gives {part.dtype} {part.shape}")
+    if not array.flags.writeable:
+        raise errors.ValueError("out is read-only")
+    if not part.read_into(array):
+        array[...] = part.load(Delivery())

@@ -1,0 +1,63 @@
+"""Objects that a tree has no form of its own for: what they are saved as, and what comes back for a tagged dict."""
+
+import sys
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from . import errors
+from ._lazy import LazyTensor
+
+TAG = "__tensorcask__"
+Wrap = Callable[[Any], Any]
+
+
+def from_tagged(tag: str, parts: dict[Any, Any], wrap: Wrap | None) -> object:
+    """What a dict with this tag stands for. Its parts are NumPy arrays; `wrap` is set if torch was asked for."""
+    return parts
+
+
+def to_plain(obj: Any) -> object:
+    """The array, dict, list or scalar to save for `obj`, or `obj` itself if there is none."""
+    if isinstance(obj, LazyTensor):
+        return obj._handle
+    if is_instance(obj, "torch", "Tensor"):
+        from ._torch_bridge import to_numpy
+
+        return to_numpy(obj)
+    if is_instance(obj, "numpy.ma", "MaskedArray"):
+        raise errors.TypeError("a masked array would lose its mask; save its .data and .mask, or .filled()")
+    if isinstance(obj, np.ndarray | np.generic | complex):
+        return np.asarray(obj)
+    if isinstance(obj, float):
+        return float(obj)
+    if isinstance(obj, bytearray):
+        return bytes(obj)
+    if isinstance(obj, Mapping):
+        return dict(obj.items())
+    if isinstance(obj, list | tuple):
+        return list(obj)
+    return foreign_array(obj)
+
+
+def is_instance(obj: object, module: str, name: str) -> bool:
+    """`isinstance` without an import: nothing is an instance of a class whose module has not been loaded."""
+    return isinstance(obj, getattr(sys.modules.get(module), name, ()))
+
+
+def foreign_array(obj: Any) -> object:
+    """An array in the memory of `obj`, by DLPack, NumPy's protocols or the buffer protocol; or else `obj`."""
+    has_numpy_protocol = any(hasattr(obj, name) for name in ("__array__", "__array_interface__", "__array_struct__"))
+    if hasattr(obj, "__dlpack__"):
+        try:
+            return np.from_dlpack(obj)
+        except (BufferError, RuntimeError, TypeError):
+            if not has_numpy_protocol:
+                raise
+    if has_numpy_protocol:
+        return np.asarray(obj)
+    try:
+        return np.asarray(memoryview(obj))
+    except TypeError:
+        return obj

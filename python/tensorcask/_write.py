@@ -1,0 +1,214 @@
+"""Saving and appending."""
+
+import contextlib
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import Iterator, Mapping
+from typing import Any, Self, TypedDict, Unpack
+
+from . import _native, errors
+from ._streams import Target, as_path, name_of
+
+# For bytes and file objects, which have no extension to go by. It holds everything.
+_DEFAULT_FORMAT = "cask"
+Metadata = Mapping[Any, Any] | None
+Compression = str | bool | None
+
+
+class WriteOptions(TypedDict, total=False):
+    """The rarer options of every write."""
+
+    format: str | None
+    """The format, whatever the extension. For a file object without a telling name, the default is "cask"."""
+    max_shard_size: int | str | None
+    """Splits the tensors among files of at most this size, such as "2GB", with an index."""
+    direct: bool
+    """Writes straight to the target, for mounts that cannot rename. A failure then destroys the old file."""
+    threads: int | None
+    """The most threads to use; by default one a core. The bytes written do not depend on it."""
+
+
+def _byte_count(size: int | str) -> int:
+    found = re.fullmatch(r"(\d+\.?\d*)\s*(?:([kmgt])(i?))?b?", str(size).strip().lower())
+    if not found:
+        raise errors.ValueError(f'{size!r} is no size; write a count of bytes, or such as "500MB" or "2GiB"')
+    number, prefix, binary = found.groups()
+    return int(float(number) * (1024 if binary else 1000) ** " kmgt".index(prefix or " "))
+
+
+def prepare(
+    target: Any,
+    compression: Compression,
+    metadata: Metadata,
+    sync: bool | None,
+    *,
+    format: str | None = None,
+    max_shard_size: int | str | None = None,
+    direct: bool = False,
+    threads: int | None = None,
+) -> tuple[Any, _native.WriteOptions]:
+    """The target as a str or a file object, and the options for writing to it."""
+    path = as_path(target, "write")
+    if path is None:
+        format = format or _native.format_of_path(name_of(target)) or _DEFAULT_FORMAT
+    if isinstance(compression, bool):
+        compression = "auto" if compression else "none"
+    return target if path is None else path, _native.WriteOptions(
+        format=format,
+        compression=compression,
+        metadata=dict(metadata or {}),
+        max_shard_bytes=None if max_shard_size is None else _byte_count(max_shard_size),
+        sync=sync,
+        direct=direct,
+        threads=threads,
+    )
+
+
+def save(
+    path: Target,
+    obj: object,
+    compression: Compression = None,
+    metadata: Metadata = None,
+    sync: bool | None = None,
+    **options: Unpack[WriteOptions],
+) -> None:
+    """Writes an array, or dicts and lists of arrays and scalars, in the format that the extension names.
+
+    The path holds its old contents or the new ones, whatever happens. What the format cannot hold is refused before a
+    byte is written. Arrays of any layout are read where they lie, so no other thread may change them meanwhile.
+
+    Args:
+        path: A path, or a binary file object, which is written from its position on.
+        obj: Arrays may be NumPy's, torch's, lazy tensors, or anything with DLPack or the buffer protocol.
+        compression: "auto" (or True), "max", "none", or a codec with an optional level, such as "deflate:9".
+        metadata: What the file is to say about itself.
+        sync: Whether to wait until the data is on the disk. By default that is done when a file is replaced.
+        **options: `format`, `max_shard_size`, `direct` and `threads`; see `WriteOptions`.
+    """
+    target, native = prepare(path, compression, metadata, sync, **options)
+    native.save(target, obj)
+
+
+def dumps(
+    obj: object,
+    format: str = _DEFAULT_FORMAT,
+    compression: Compression = None,
+    metadata: Metadata = None,
+    *,
+    threads: int | None = None,
+) -> bytes:
+    """The bytes of the file that `save` would write."""
+    return prepare("", compression, metadata, None, format=format, threads=threads)[1].dumps(obj)
+
+
+def append(
+    path: Target,
+    obj: object,
+    compression: Compression = None,
+    metadata: Metadata = None,
+    sync: bool | None = None,
+    **options: Unpack[WriteOptions],
+) -> None:
+    """Adds to a file, or creates it. The arguments are those of `save`.
+
+    An array whose name the file has adds its rows to that tensor, and so does a lone array to a file's only one. Other
+    names are added, and scalars replaced. Appenders to one path wait for each other. A file object must be readable
+    and seekable too, and is written anew.
+    """
+    target, native = prepare(path, compression, metadata, sync, **options)
+    with updating(target) as place:
+        native.append(place, obj)
+
+
+@contextlib.contextmanager
+def updating(target: Any) -> Iterator[str]:
+    """A path at which to change `target`: itself, or a copy of the file object that replaces its contents after."""
+    if isinstance(target, str):
+        yield target
+        return
+    if not (hasattr(target, "seekable") and target.seekable() and target.readable()):
+        raise errors.ValueError('appending needs a file object that can read and seek; open it with "r+b"')
+    with tempfile.TemporaryDirectory() as folder:
+        path = _stand_in(folder, target)
+        target.seek(0)
+        if first := target.read(1):
+            with open(path, "wb") as copy:
+                copy.write(first)
+                shutil.copyfileobj(target, copy)
+        yield path
+        target.seek(0)
+        target.truncate()
+        _copy_out(path, target)
+
+
+def _stand_in(folder: str, file: object) -> str:
+    """A path in `folder` with the stem of the file object, after which a lone tensor is named."""
+    return os.path.join(folder, (os.path.basename(name_of(file)).partition(".")[0] or "data") + ".tmp")
+
+
+def _copy_out(path: str, file: Any) -> None:
+    with open(path, "rb") as written:
+        _native.copy_stream(written, file)
+
+
+class Writer:
+    """Writes a file a piece at a time, and holds none of the pieces in memory. The arguments are those of `save`.
+
+    Nothing appears at the path before `close`. Leaving the `with` block by an exception leaves the old file.
+
+    >>> with tc.Writer("features.npz") as writer:
+    ...     for batch in range(3):
+    ...         writer.append("x", np.full((2, 4), batch))
+    >>> tc.open("features.npz")["x"].shape
+    (6, 4)
+    """
+
+    def __init__(
+        self,
+        path: Target,
+        compression: Compression = None,
+        metadata: Metadata = None,
+        sync: bool | None = None,
+        **options: Unpack[WriteOptions],
+    ) -> None:
+        target, native = prepare(path, compression, metadata, sync, **options)
+        self._staging: tuple[tempfile.TemporaryDirectory[str], Any] | None = None
+        if not isinstance(target, str):
+            if options.get("max_shard_size") is not None:
+                raise errors.ValueError("shards can only be written to a path")
+            self._staging = (tempfile.TemporaryDirectory(), target)
+            target = _stand_in(self._staging[0].name, target)
+        # The working directory may change before the file is written.
+        self._path = target if os.path.isabs(target) or "://" in target else os.path.join(os.getcwd(), target)
+        self._writer = native.create(self._path)
+
+    def add(self, name: str, obj: object) -> None:
+        """Adds an array, a scalar, or dicts and lists of them under a new name. The array is free again at once."""
+        self._writer.add(name, obj)
+
+    def append(self, name: str, rows: object) -> None:
+        """Adds rows to the tensor called `name`, or starts it. The dtype and all other axes must stay the same."""
+        self._writer.append(name, rows)
+
+    def close(self) -> None:
+        """Writes the file and puts it in place. Later calls do nothing."""
+        self._end(keep=True)
+
+    def abort(self) -> None:
+        """Throws away all that was added, and leaves the old file."""
+        self._end(keep=False)
+
+    def _end(self, keep: bool) -> None:
+        staging, self._staging = self._staging, None
+        with staging[0] if staging else contextlib.nullcontext():
+            self._writer.close(keep)
+            if staging and keep:
+                _copy_out(self._path, staging[1])
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *exception: object) -> None:
+        self._end(keep=kind is None)

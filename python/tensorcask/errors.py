@@ -1,0 +1,107 @@
+"""The exceptions. Each is a `tensorcask.Error`, and also the built-in exception of the same name."""
+
+import builtins
+import os
+import re
+import sys
+import warnings
+from collections.abc import Iterable
+
+
+class Error(Exception):
+    """The base of all that tensorcask raises."""
+
+    kind: str = "invalid_argument"
+    """The category: not_found, io, unknown_format, truncated, corrupt, checksum, unsupported, limit_exceeded,
+    no_such_tensor, out_of_bounds, type_mismatch, invalid_argument or lossy."""
+    file: str | None = None
+    """The file that the error is about, where that is known."""
+    tensor: str | None = None
+    """The name of the tensor that the error is about, where that is known."""
+
+
+class LossWarning(UserWarning):
+    """A part of a file was skipped, or was left out because the target format has no place for it."""
+
+
+class ValueError(Error, builtins.ValueError):
+    """A file is damaged or beyond a limit, an argument makes no sense, or the format cannot hold what it was given."""
+
+
+class TypeError(ValueError, builtins.TypeError):
+    """An object, a dtype or a shape is not of the kind that is needed. This is a `ValueError` too."""
+
+    kind = "type_mismatch"
+
+
+class KeyError(Error, builtins.KeyError):
+    """Nothing in the file has that name."""
+
+    kind = "no_such_tensor"
+
+    def __str__(self) -> str:
+        # The built-in would put the sentence in quotes.
+        return Exception.__str__(self)
+
+
+class IndexError(Error, builtins.IndexError):
+    """An index is out of range, or of a kind that lazy tensors do not take."""
+
+    kind = "out_of_bounds"
+
+
+class OSError(Error, builtins.OSError):
+    """The operating system reported a failure."""
+
+    kind = "io"
+
+
+class FileNotFoundError(OSError, builtins.FileNotFoundError):
+    """The file or its folder does not exist."""
+
+
+class PermissionError(OSError, builtins.PermissionError):
+    """The file may not be read or written."""
+
+
+class IsADirectoryError(OSError, builtins.IsADirectoryError):
+    """The path leads to a folder."""
+
+
+class NotADirectoryError(OSError, builtins.NotADirectoryError):
+    """The path leads through a file."""
+
+
+class BrokenPipeError(OSError, builtins.BrokenPipeError):
+    """The reader of a pipe has gone."""
+
+
+_BY_KIND: dict[str, type[Error]] = {
+    "not_found": FileNotFoundError,
+    **{error.kind: error for error in (OSError, KeyError, IndexError, TypeError)},
+}
+_BY_NAME = {error.__name__: error for error in OSError.__subclasses__()}
+
+
+def _from_native(variant: str, message: str, code: int | None, file: str | None, tensor: str | None) -> Error:
+    """The exception for an error of the Rust library, whose kind has the name `variant`."""
+    kind = re.sub("(?<!^)(?=[A-Z])", "_", variant).lower()
+    error: Error
+    if code is None:
+        error = _BY_KIND.get(kind, ValueError)(message)
+    else:
+        plain = builtins.OSError(0, "", None, code) if sys.platform == "win32" else builtins.OSError(code, "")
+        where = () if file is None else (file,)
+        cause = message.removeprefix(f"{file}: ").removesuffix(f" (os error {code})")
+        error = _BY_NAME.get(type(plain).__name__, OSError)(plain.errno, cause, *where)
+    error.kind, error.file, error.tensor = kind, file, tensor
+    return error
+
+
+def _warn(sentences: Iterable[str]) -> None:
+    """Warns on behalf of the nearest caller outside the package."""
+    for sentence in sentences:
+        frame, level = sys._getframe(), 1
+        while frame.f_back and os.path.dirname(frame.f_code.co_filename) == os.path.dirname(__file__):
+            frame, level = frame.f_back, level + 1
+        warnings.warn(sentence, LossWarning, stacklevel=level)
