@@ -40,7 +40,7 @@ mod tensor;
 mod tree;
 mod zip;
 
-pub use archive::{Archive, Conversion, OpenOptions, WriteOptions, Writer, open, save};
+pub use archive::{Archive, Conversion, OpenOptions, WriteOptions, Writer, load, open, save};
 pub use codec::Compression;
 pub use dtype::{DType, Field, Kind, Quantization, Record, TimeUnit};
 pub use engine::LazyTensor;
@@ -52,4 +52,5 @@ pub use parallel::Progress;
 pub use sparse::{SparseLayout, SparseTensor};
 pub use storage::Source;
 pub use tensor::{Element, Tensor};
+pub use tree::serde::{from_value, to_value, with};
 pub use tree::{Key, Map, Number, Value};

@@ -8,7 +8,7 @@ use crate::{
     error::{Result, bail},
     formats::{Growth, Input, Rows, Settings, shards},
     storage::{lock_folder, lock_for_update},
-    tree::{Map, Value},
+    tree::{Map, Value, check_distinct},
 };
 
 /// The old contents with the new ones in them.
@@ -103,9 +103,19 @@ impl WriteOptions {
         let mut metadata = old.metadata().clone();
         metadata.extend(std::mem::take(&mut new.metadata).into_entries());
         let tolerates_losses = new.tolerates_losses;
+        if new.is_dotted && old.format.handler().is_flat() && new.root.is_container() {
+            let leaves = new.root.leaves_joined("", '.');
+            check_distinct(leaves.iter().map(|(name, _)| name.as_str()))?;
+            new.root = leaves.into_iter().map(|(name, value)| (name, value.clone())).collect::<Map>().into();
+        }
         let merged = merge(&old, named(&old, new)?)?;
-        let whole =
-            Document { root: merged.root, metadata, stem: Some(old.stem.clone()), is_unnamed: false, tolerates_losses };
+        let whole = Document {
+            root: merged.root,
+            metadata,
+            stem: Some(old.stem.clone()),
+            tolerates_losses,
+            ..Document::default()
+        };
         let options = Self {
             format: Some(old.format),
             compression: self.compression.or(Some(old.contents.compression)),

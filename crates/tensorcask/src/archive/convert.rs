@@ -174,6 +174,7 @@ impl Conversion {
                 if input.name.is_empty() { warning.clone() } else { format!("{}: {warning}", input.name) }
             };
             let mut next = Archive {
+                limits: input.limits,
                 stem,
                 contents: input.contents.with_root(root),
                 name: input.name.clone(),
@@ -201,7 +202,14 @@ impl Conversion {
         }
         let is_unnamed = inputs.iter().all(|input| input.root().tensor().is_some());
         let (root, metadata, tolerates_losses) = (contents.root, contents.metadata, !self.strict);
-        warnings.extend(write(Document { root, metadata, stem: Some(stem), is_unnamed, tolerates_losses })?);
+        warnings.extend(write(Document {
+            root,
+            metadata,
+            stem: Some(stem),
+            is_unnamed,
+            is_dotted: false,
+            tolerates_losses,
+        })?);
         Ok(warnings)
     }
 

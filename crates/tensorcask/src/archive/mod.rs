@@ -11,8 +11,10 @@ mod writer;
 
 use std::path::PathBuf;
 
+use serde::de::DeserializeOwned;
+
 pub use convert::Conversion;
-pub use open::{OpenOptions, open};
+pub use open::{OpenOptions, load, open};
 pub use save::{WriteOptions, save};
 pub use writer::Writer;
 
@@ -20,8 +22,9 @@ use crate::{
     engine::LazyTensor,
     error::{Error, Result, err},
     formats::{Contents, Format, Input, stem_of},
+    limits::Limits,
     sparse::SparseTensor,
-    tree::{Map, Value, check_distinct},
+    tree::{Map, Value, check_distinct, serde::from_tree},
 };
 
 const MOST_SUGGESTED: usize = 5;
@@ -49,12 +52,20 @@ pub struct Archive {
     /// The name of a root that is a lone value.
     stem: String,
     path: Option<PathBuf>,
+    limits: Limits,
 }
 
 impl Archive {
     fn read(input: &Input<'_>) -> Result<Self> {
         let (format, contents) = input.read()?;
-        Ok(Self { format, contents, name: input.name.clone(), stem: stem_of(&input.name), path: None })
+        Ok(Self {
+            format,
+            contents,
+            name: input.name.clone(),
+            stem: stem_of(&input.name),
+            path: None,
+            limits: *input.limits(),
+        })
     }
 
     /// The format, as found from the contents.
@@ -102,6 +113,14 @@ impl Archive {
             }
             None => Err(self.missing(name)),
         }
+    }
+
+    /// Builds a `T` from the file. [`Tensor`](crate::Tensor) fields are read, together and on all cores;
+    /// [`LazyTensor`] and [`Value`] fields stay in the file, and so does all that `T` has no field for.
+    /// Names such as `layers.0.weight` or `layers/0/weight` fill nested fields.
+    pub fn load<T: DeserializeOwned>(&self) -> Result<T> {
+        let (root, is_flat) = (self.root(), self.format.handler().is_flat());
+        from_tree(root, Some(&self.stem), is_flat, &self.limits).map_err(|error| error.in_file(&self.name))
     }
 
     fn missing(&self, name: &str) -> Error {

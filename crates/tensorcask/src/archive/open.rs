@@ -2,6 +2,8 @@
 
 use std::{io::Read, ops::ControlFlow, path::Path, sync::Arc};
 
+use serde::de::DeserializeOwned;
+
 use super::Archive;
 use crate::{
     buffer::{Buffer, MayMap},
@@ -16,6 +18,31 @@ use crate::{
 /// Opens a file of any format and reads its index. See [`OpenOptions::open`].
 pub fn open(path: impl AsRef<Path>) -> Result<Archive> {
     OpenOptions::new().open(path)
+}
+
+/// Loads a tensor, a map of them or a type of your own from a file of any format. See [`Archive::load`].
+///
+/// ```
+/// use tensorcask::{LazyTensor, Tensor};
+///
+/// #[derive(serde::Serialize, serde::Deserialize)]
+/// struct Model {
+///     embedding: LazyTensor,
+///     layers: Vec<Tensor>,
+///     step: u64,
+/// }
+///
+/// # let folder = tempfile::tempdir()?;
+/// # let path = folder.path().join("model.safetensors");
+/// let ones = Tensor::from_vec(vec![1f32; 4], &[2, 2])?;
+/// tensorcask::save(&path, &Model { embedding: ones.clone().into(), layers: vec![ones.clone()], step: 7 })?;
+///
+/// let model: Model = tensorcask::load(&path)?;
+/// assert_eq!((&model.layers[0], model.step), (&ones, 7));
+/// # Ok::<(), tensorcask::Error>(())
+/// ```
+pub fn load<T: DeserializeOwned>(path: impl AsRef<Path>) -> Result<T> {
+    open(path)?.load()
 }
 
 /// How to open a file, and how to read its tensors later.

@@ -2,6 +2,8 @@
 
 use std::{io::Write, ops::ControlFlow, path::Path, sync::Arc};
 
+use serde::Serialize;
+
 use super::{Writer, total_bytes};
 use crate::{
     codec::Compression,
@@ -9,11 +11,12 @@ use crate::{
     formats::{Format, Plan, Request, shards, stem_of},
     parallel::{Job, Progress, Workers},
     storage::{Durability, Output, Pending},
-    tree::{Key, Map, Value},
+    tree::{Key, Map, Value, serde::to_tree},
 };
 
-/// Saves to the format that the extension of `path` names. See [`WriteOptions::save`].
-pub fn save(path: impl AsRef<Path>, value: &Value) -> Result<()> {
+/// Saves a tensor, a [`Value`] or a type of your own to the format that the extension of `path` names.
+/// See [`WriteOptions::save`].
+pub fn save<T: Serialize + ?Sized>(path: impl AsRef<Path>, value: &T) -> Result<()> {
     WriteOptions::new().save(path, value)
 }
 
@@ -47,6 +50,8 @@ pub(super) struct Document {
     pub(super) stem: Option<String>,
     /// Whether the names in the root were made up from those of files with one tensor each.
     pub(super) is_unnamed: bool,
+    /// Whether a format without nesting joins keys with dots, as models do, and not with slashes.
+    pub(super) is_dotted: bool,
     /// Whether to go on, and report it, when the format has no place for something.
     pub(super) tolerates_losses: bool,
 }
@@ -54,6 +59,11 @@ pub(super) struct Document {
 impl Document {
     pub(super) fn of(root: Value) -> Self {
         Self { root, ..Self::default() }
+    }
+
+    fn serialized<T: Serialize + ?Sized>(value: &T) -> Result<Self> {
+        let (root, was_a_value) = to_tree(value)?;
+        Ok(Self { is_dotted: !was_a_value, ..Self::of(root) })
     }
 
     pub(super) fn accept(&self, losses: Vec<String>) -> Result<Vec<String>> {
@@ -123,19 +133,22 @@ impl WriteOptions {
 
     /// Writes `value` to `path`, which holds its old contents or the new ones whatever happens.
     /// What the format cannot hold is refused before a byte is written.
-    pub fn save(&self, path: impl AsRef<Path>, value: &Value) -> Result<()> {
-        self.save_document(path.as_ref(), &Document::of(value.clone())).map(drop)
+    ///
+    /// A format without nesting gets dotted names, such as `layers.0.weight`, from a type of your own. A [`Value`]
+    /// keeps the names that it has, with slashes.
+    pub fn save<T: Serialize + ?Sized>(&self, path: impl AsRef<Path>, value: &T) -> Result<()> {
+        self.save_document(path.as_ref(), &Document::serialized(value)?).map(drop)
     }
 
     /// Writes `value` to a stream. The [`format`](Self::format) must be set.
-    pub fn write(&self, mut writer: impl Write, value: &Value) -> Result<()> {
-        self.write_document(&mut Output::stream(&mut writer), &Document::of(value.clone())).map(drop)
+    pub fn write<T: Serialize + ?Sized>(&self, mut writer: impl Write, value: &T) -> Result<()> {
+        self.write_document(&mut Output::stream(&mut writer), &Document::serialized(value)?).map(drop)
     }
 
     /// The bytes of the file. The [`format`](Self::format) must be set.
-    pub fn to_bytes(&self, value: &Value) -> Result<Vec<u8>> {
+    pub fn to_bytes<T: Serialize + ?Sized>(&self, value: &T) -> Result<Vec<u8>> {
         let mut bytes = Vec::new();
-        self.write_document(&mut Output::memory(&mut bytes), &Document::of(value.clone()))?;
+        self.write_document(&mut Output::memory(&mut bytes), &Document::serialized(value)?)?;
         Ok(bytes)
     }
 
@@ -143,8 +156,8 @@ impl WriteOptions {
     /// lone tensor to a file's only one; other names are added, and scalars replaced. Appenders wait for each other.
     ///
     /// A row-major .npy file grows in place; files that cannot are written anew.
-    pub fn append(&self, path: impl AsRef<Path>, value: &Value) -> Result<()> {
-        self.append_document(path.as_ref(), Document::of(value.clone())).map(drop)
+    pub fn append<T: Serialize + ?Sized>(&self, path: impl AsRef<Path>, value: &T) -> Result<()> {
+        self.append_document(path.as_ref(), Document::serialized(value)?).map(drop)
     }
 
     /// Starts a file that is given its tensors a piece at a time.
@@ -170,7 +183,8 @@ impl WriteOptions {
         let mut metadata = document.metadata.clone();
         metadata.extend(self.metadata.clone().into_entries());
         let stem = document.stem.clone().unwrap_or_else(|| stem_of(&path.to_string_lossy()));
-        let request = Request { root: &document.root, metadata: &metadata, stem: &stem, compression };
+        let separator = if document.is_dotted { '.' } else { '/' };
+        let request = Request { root: &document.root, metadata: &metadata, stem: &stem, separator, compression };
         let act = || {
             let format = self.format_for(path)?;
             let is_gzipped = compression.check_level()? != Compression::None && format.handler().compresses_whole();

@@ -297,6 +297,11 @@ impl LazyTensor {
         Ok(Self::over(Region::joined(parts.iter().map(Self::row_major_bytes))?, spec))
     }
 
+    /// The tensor that this was made from, if it comes from memory and not from a file.
+    pub(crate) fn in_memory(&self) -> Option<Tensor> {
+        self.0.label.get().is_none().then(|| self.view().ok()).flatten()
+    }
+
     /// The tensor without a copy, sharing the bytes or the mapping that its file was opened from, in the layout that
     /// it is stored in. This fails if it is compressed, cast, big-endian or misaligned. Checksums are not checked.
     pub fn view(&self) -> Result<Tensor> {

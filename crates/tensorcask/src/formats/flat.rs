@@ -18,7 +18,7 @@ pub(crate) struct Flat<'a> {
 
 impl<'a> Flat<'a> {
     pub(crate) fn of(request: Request<'a>) -> Result<Self> {
-        let leaves = request.root.leaves(request.stem);
+        let leaves = request.root.leaves_joined(request.stem, request.separator);
         check_distinct(leaves.iter().map(|(name, _)| name.as_str()))?;
         let metadata = request.metadata.iter().filter(|(key, value)| !shards::is_bookkeeping(key, value)).collect();
         let mut flat = Self { tensors: Vec::new(), values: Vec::new(), metadata };

@@ -114,6 +114,8 @@ pub(crate) struct Request<'a> {
     pub(crate) metadata: &'a Map,
     /// The name of a root that is a lone tensor, for formats that need one.
     pub(crate) stem: &'a str,
+    /// What joins the keys of a path, for formats without nesting.
+    pub(crate) separator: char,
     pub(crate) compression: Compression,
 }
 
@@ -171,6 +173,11 @@ pub(crate) trait Handler: Sync {
 
     /// Whether compression means a gzip wrapper, which the file's name should then show.
     fn compresses_whole(&self) -> bool {
+        false
+    }
+
+    /// Whether the format has no nesting, so that its names stand for paths.
+    fn is_flat(&self) -> bool {
         false
     }
 

@@ -38,6 +38,10 @@ impl Handler for Npz {
         &["npz"]
     }
 
+    fn is_flat(&self) -> bool {
+        true
+    }
+
     fn probe(&self, input: &Input<'_>) -> Match {
         match is_zip(&input.head) {
             true if input.head.len() >= 4 => Match::Yes,

@@ -4,7 +4,12 @@ use crate::dtype::DType;
 
 mod sealed {
     #[allow(unreachable_pub, reason = "a sealed trait must be public, and out of reach")]
-    pub trait Sealed: bytemuck::NoUninit + bytemuck::CheckedBitPattern + Default + Send + Sync {}
+    pub trait Sealed: bytemuck::NoUninit + bytemuck::CheckedBitPattern + Default + Send + Sync {
+        /// The elements as bytes to be written to, unless some bit patterns are no element.
+        fn as_bytes_mut(_: &mut [Self]) -> Option<&mut [u8]> {
+            None
+        }
+    }
 }
 
 /// A Rust type that is the element of a dtype: `bool`, the integers up to 64 bits, `f32` and `f64`; with the
@@ -16,14 +21,23 @@ pub trait Element: sealed::Sealed {
 
 macro_rules! elements {
     ($($rust:ty => $dtype:ident),*) => {$(
-        impl sealed::Sealed for $rust {}
+        impl sealed::Sealed for $rust {
+            fn as_bytes_mut(elements: &mut [Self]) -> Option<&mut [u8]> {
+                Some(bytemuck::cast_slice_mut(elements))
+            }
+        }
         impl Element for $rust {
             const DTYPE: DType = DType::$dtype;
         }
     )*};
 }
 
-elements!(bool => Bool, f32 => Float32, f64 => Float64);
+impl sealed::Sealed for bool {}
+impl Element for bool {
+    const DTYPE: DType = DType::Bool;
+}
+
+elements!(f32 => Float32, f64 => Float64);
 elements!(i8 => Int8, i16 => Int16, i32 => Int32, i64 => Int64);
 elements!(u8 => UInt8, u16 => UInt16, u32 => UInt32, u64 => UInt64);
 #[cfg(feature = "half-2")]

@@ -4,6 +4,7 @@ mod json;
 mod map;
 mod number;
 mod paths;
+pub(crate) mod serde;
 mod tag;
 
 pub(crate) use json::{from_json, to_json};

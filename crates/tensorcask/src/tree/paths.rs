@@ -16,17 +16,18 @@ pub(super) fn integer(text: &str) -> Option<i64> {
 struct Path {
     text: String,
     depth: usize,
+    separator: char,
 }
 
 impl Path {
     fn root() -> Self {
-        Self { text: String::new(), depth: 0 }
+        Self { text: String::new(), depth: 0, separator: '/' }
     }
 
     fn within<T>(&mut self, key: &Key, visit: impl FnOnce(&mut Self) -> T) -> T {
         let len = self.text.len();
         if self.depth > 0 {
-            self.text.push('/');
+            self.text.push(self.separator);
         }
         match key {
             Key::Str(text) => self.text.push_str(text),
@@ -101,6 +102,11 @@ impl Value {
     /// Every value that has none inside, with its name, in order. A lone value is named `stem`, and an empty root is
     /// no value.
     pub(crate) fn leaves(&self, stem: &str) -> Vec<(String, &Value)> {
+        self.leaves_joined(stem, '/')
+    }
+
+    /// As [`leaves`](Self::leaves), with another separator between the keys.
+    pub(crate) fn leaves_joined(&self, stem: &str, separator: char) -> Vec<(String, &Value)> {
         fn walk<'a>(value: &'a Value, path: &mut Path, stem: &str, leaves: &mut Vec<(String, &'a Value)>) {
             match value {
                 _ if value.is_leaf() && (path.depth > 0 || !value.is_container()) => {
@@ -117,7 +123,7 @@ impl Value {
             }
         }
         let mut leaves = Vec::new();
-        walk(self, &mut Path::root(), stem, &mut leaves);
+        walk(self, &mut Path { separator, ..Path::root() }, stem, &mut leaves);
         leaves
     }
 

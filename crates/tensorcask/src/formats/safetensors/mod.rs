@@ -51,6 +51,10 @@ impl Handler for Safetensors {
     }
 
     /// There is no magic: the sign is a length that fits the file, with a JSON object after it.
+    fn is_flat(&self) -> bool {
+        true
+    }
+
     fn probe(&self, input: &Input<'_>) -> Match {
         match split_length(&input.head).map(|(len, rest)| (len, rest.trim_ascii_start().first())) {
             Some((len, Some(b'{'))) if len <= input.file.len() - 8 => Match::Yes,
