@@ -107,8 +107,10 @@ fn parse_entry(text: &str) -> Result<(String, String), &'static str> {
     text.split_once('=').map(|(key, value)| (key.into(), value.into())).ok_or("write it as KEY=VALUE")
 }
 
-fn parse_rename(text: &str) -> Result<(String, String), &'static str> {
-    text.rsplit_once('=').map(|(regex, new)| (regex.into(), new.into())).ok_or("write it as REGEX=NEW")
+fn parse_rename(text: &str) -> Result<(String, String), String> {
+    let (regex, new) = text.rsplit_once('=').ok_or("write it as REGEX=NEW")?;
+    Conversion::new().rename(regex, new).check().map_err(|error| error.to_string())?;
+    Ok((regex.into(), new.into()))
 }
 
 /// Calls a builder's method with each of the values, of which there may be none.

@@ -100,6 +100,11 @@ impl Conversion {
         self
     }
 
+    /// Fails if the conversion makes no sense whatever the inputs, as with a bad regular expression.
+    pub fn check(&self) -> Result<()> {
+        self.renames.iter().try_for_each(|(regex, new)| Rename::new(regex, new).map(drop))
+    }
+
     fn subtree(&self, input: &Archive) -> Result<(Value, String)> {
         let Some(path) = self.root.as_deref().map(|path| path.trim_end_matches(['/', '.'])) else {
             return Ok((input.root().clone(), input.stem.clone()));
