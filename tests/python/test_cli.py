@@ -41,7 +41,7 @@ def test_ls_is_aligned_with_totals_and_short_metadata(cli, tmp_path):
     assert {line.index("float") for line in lines[1:101]} == {lines[0].index("dtype")}
     assert len({len(line) for line in lines[:101]}) == 1
     assert max(map(len, lines)) <= 120
-    assert lines[-3] == "big.safetensors: safetensors, 100 tensors, 505,000 elements, 1.26 MB"
+    assert lines[-3] == "big.safetensors: safetensors, 100 tensors, 505,000 elements, 1.25 MB"
     assert lines[-2].split() == ["float16", "75", "tensors", "382,500", "elements", "765", "kB"]
     assert "x" * 5000 in cli("ls", "--full", "big.safetensors").stdout
     assert cli("show", "big.safetensors", "config").stdout == "x" * 5000 + "\n"

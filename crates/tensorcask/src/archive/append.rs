@@ -6,7 +6,7 @@ use super::{Archive, WriteOptions, save::Document, total_bytes};
 use crate::{
     engine::LazyTensor,
     error::{Result, bail},
-    formats::{Growth, Input, Rows, Settings, shards},
+    formats::{Format, Growth, Input, Rows, Settings, shards},
     storage::{lock_folder, lock_for_update},
     tree::{Map, Value, check_distinct},
 };
@@ -21,7 +21,11 @@ struct Merged {
 /// Gives new tensors that have no name of their own the name of the tensor that they extend.
 fn named(old: &Archive, new: Document) -> Result<Map> {
     let is_lone = |value: &Value| value.tensor().is_some();
-    if is_lone(old.root()) && (new.is_unnamed || is_lone(&new.root)) {
+    // Converting one tensor to .npy drops its name, so the same conversion can add to that file.
+    let loses_name = old.format == Format::Npy
+        && new.stem.is_some()
+        && matches!(new.root.leaves("")[..], [(_, only)] if is_lone(only));
+    if is_lone(old.root()) && (new.is_unnamed || is_lone(&new.root) || loses_name) {
         let leaves = new.root.leaves("");
         let parts: Vec<_> =
             leaves.iter().filter_map(|(_, value)| value.tensor()).map(|part| part.cloned()).collect::<Result<_>>()?;
