@@ -69,7 +69,6 @@ impl LazyTensor {
     }
 
     /// A view of `storage` with strides and an offset that count elements and come from a file.
-    #[allow(dead_code)]
     pub(crate) fn strided(
         storage: Region,
         dtype: DType,

@@ -3,8 +3,10 @@
 //! A new format is a module with a [`Handler`], and a line in the table below.
 
 mod cask;
+mod cursor;
 mod detect;
 mod flat;
+mod gguf;
 mod gzip;
 mod input;
 mod npy;
@@ -12,6 +14,7 @@ mod npz;
 mod safetensors;
 pub(crate) mod shards;
 mod ten;
+mod torch;
 mod zipped;
 
 use std::{fmt, fs::File, path::Path, str::FromStr};
@@ -57,6 +60,10 @@ formats! {
     Safetensors => safetensors::Safetensors,
     /// NumPy's .npy, with one array or several in a row, perhaps gzipped.
     Npy => npy::Npy,
+    /// PyTorch's checkpoints, as one file or a sharded set. Nothing in their pickles is run.
+    Torch => torch::Torch,
+    /// GGUF, as one file or a split set. It is only read.
+    Gguf => gguf::Gguf,
     /// NumPy's .npz.
     Npz => npz::Npz,
     /// WebDataset's .ten.

@@ -47,12 +47,13 @@ pub(super) fn find_in_folder(folder: &Path) -> Result<PathBuf> {
         }
     }
     names.sort();
-    let preferences: [fn(&str) -> bool; 6] = [
+    let preferences: [fn(&str) -> bool; 7] = [
         |name| name == "model.safetensors.index.json",
         |name| name == "model.safetensors",
         |name| name.ends_with(INDEX_SUFFIX) && name.contains(".safetensors"),
         |name| name.ends_with(INDEX_SUFFIX),
         |name| name.ends_with(".safetensors"),
+        |name| name == "pytorch_model.bin" || (name.contains("-00001-of-") && name.ends_with(".gguf")),
         |name| Format::from_path(name).is_some(),
     ];
     for fits in preferences {

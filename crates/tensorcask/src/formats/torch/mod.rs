@@ -1,0 +1,52 @@
+//! PyTorch's checkpoints: a pickle that describes tensors as views of storages, and the storages beside it.
+//!
+//! `container` finds the two, `pickle` parses the first into an inert graph, `tensors` says what the calls in it that
+//! make tensors would give, and `tree` unfolds the rest.
+
+mod budget;
+mod container;
+mod dtypes;
+mod pickle;
+mod tensors;
+mod tree;
+mod write;
+
+use super::{Contents, Handler, Input, Match, Plan, Request};
+use crate::{error::Result, zip::is_zip};
+
+pub(super) struct Torch;
+
+impl Handler for Torch {
+    fn name(&self) -> &'static str {
+        "torch"
+    }
+
+    fn extensions(&self) -> &'static [&'static str] {
+        &["pt", "pth", "ckpt", "bin"]
+    }
+
+    fn probe(&self, input: &Input<'_>) -> Match {
+        match input.head[..] {
+            _ if container::is_legacy(&input.head) => Match::Yes,
+            _ if is_zip(&input.head) && input.zip().is_ok_and(|zip| container::folder(zip).is_some()) => Match::Yes,
+            [pickle::PROTO] | [pickle::PROTO, 2..=5] | [pickle::PROTO, 2..=5, 1..=u8::MAX, ..] => Match::Maybe,
+            _ => Match::No,
+        }
+    }
+
+    fn read(&self, input: &Input<'_>) -> Result<Contents> {
+        match is_zip(&input.head) {
+            true => container::read_zip(input),
+            false if container::is_legacy(&input.head) => container::read_legacy(input),
+            false => container::read_bare(input),
+        }
+    }
+
+    fn plan<'a>(&self, request: Request<'a>) -> Result<Plan<'a>> {
+        write::plan(request)
+    }
+
+    fn can_shard(&self) -> bool {
+        true
+    }
+}

@@ -1,0 +1,85 @@
+//! Quantized tensors, which are read as the float32 values that `dequantize()` gives.
+
+use super::{Tensors, malformed};
+use crate::{
+    dtype::DType,
+    engine::LazyTensor,
+    error::{Result, bail},
+    formats::torch::pickle::Id,
+    layout::Layout,
+};
+
+/// A scale and a zero point for each channel, and how many elements in a row belong to one channel.
+struct Affine {
+    channels: Vec<(f64, f64)>,
+    run: u64,
+}
+
+impl Affine {
+    /// Dequantizes the elements from the `first` on, a run of one channel at a time.
+    fn apply(&self, mut first: u64, mut codes: &[[u8; 4]], mut floats: &mut [[u8; 4]]) {
+        while !codes.is_empty() {
+            let (scale, zero) = self.channels[(first / self.run % self.channels.len() as u64) as usize];
+            let len = (self.run - first % self.run).min(codes.len() as u64) as usize;
+            for (code, float) in codes[..len].iter().zip(&mut floats[..len]) {
+                *float = (((f64::from(f32::from_le_bytes(*code)) - zero) * scale) as f32).to_le_bytes();
+            }
+            (first, codes, floats) = (first + len as u64, &codes[len..], &mut floats[len..]);
+        }
+    }
+}
+
+impl Tensors<'_> {
+    /// A number for each of `count` channels, from a tensor or, in old files, a list.
+    fn per_channel(&mut self, id: Id, count: usize) -> Result<Vec<f64>> {
+        let pickle = self.pickle;
+        let numbers = match pickle.sequence(id) {
+            Some(items) if items.len() == count => {
+                self.budget.spend(count, 0)?;
+                items.iter().map(|&item| pickle.float(item)).collect()
+            }
+            Some(_) => None,
+            None => match self.part(id)? {
+                tensor if tensor.len() == count => {
+                    self.budget.spend_loaded(count as u64)?;
+                    Some(tensor.cast(DType::Float64)?.load()?.to_vec()?)
+                }
+                _ => None,
+            },
+        };
+        numbers.ok_or_else(|| malformed("a list of quantization parameters"))
+    }
+
+    /// `_rebuild_qtensor(storage, offset, shape, strides, (scheme, scale, zero_point[, axis]), …)`.
+    pub(super) fn quantized(&mut self, args: &[Id]) -> Result<LazyTensor> {
+        let (pickle, bad_scheme) = (self.pickle, || malformed("a quantization scheme"));
+        let &[storage, offset, shape, strides, scheme, ..] = args else { return Err(malformed("a list of arguments")) };
+        let storage = self.storage(storage)?;
+        let shape_of_codes = self.sizes::<usize>(shape)?;
+        let layout = Layout::row_major(&shape_of_codes)?;
+        let affine = match *pickle.sequence(scheme).unwrap_or_default() {
+            [_, scale, zero] => {
+                let (scale, zero) = pickle.float(scale).zip(pickle.float(zero)).ok_or_else(bad_scheme)?;
+                // torch rounds a tensor's one scale to float32, but not those of channels.
+                Affine { channels: vec![(f64::from(scale as f32), zero)], run: u64::MAX }
+            }
+            [_, scales, zeros, axis] => {
+                let axis =
+                    pickle.int::<usize>(axis).filter(|&axis| axis < layout.shape().len()).ok_or_else(bad_scheme)?;
+                let count = layout.shape()[axis];
+                let (scales, zeros) = (self.per_channel(scales, count)?, self.per_channel(zeros, count)?);
+                Affine { channels: scales.into_iter().zip(zeros).collect(), run: layout.strides()[axis] as u64 }
+            }
+            _ => return Err(bad_scheme()),
+        };
+        if storage.is_sub_byte {
+            bail!(Unsupported, "quantized tensors of 2 or 4 bits are not read; save it after dequantize()");
+        }
+        let dtype = storage.dtype.clone();
+        let bytes = self.native(storage, &dtype);
+        let codes = self.view(bytes, dtype, [offset, shape, strides])?.cast(DType::Float32)?;
+        let dequantize =
+            move |first, src: &[u8], dst: &mut [u8]| affine.apply(first, src.as_chunks().0, dst.as_chunks_mut().0);
+        LazyTensor::dense(&codes.row_major_bytes().mapped(4, 4, dequantize), 0, DType::Float32, layout)
+    }
+}

@@ -1,0 +1,175 @@
+//! Writes the zip form, such that `torch.load(weights_only=True, mmap=True)` reads it.
+
+use std::collections::HashMap;
+
+use super::{
+    dtypes::{self, UNTYPED_STORAGE},
+    pickle::Emitter,
+};
+use crate::{
+    codec::Compression,
+    dtype::{DType, Kind},
+    engine::{Item, LazyTensor},
+    error::{Error, Result, bail, err},
+    formats::{Plan, Request, flat::loss, shards, zipped},
+    layout::Layout,
+    sparse::{SparseLayout, SparseTensor},
+    tensor::Tensor,
+    tree::{Key, Value, check_distinct},
+};
+
+const FORMAT: &str = "a PyTorch file";
+const FOLDER: &str = "archive";
+
+struct Writer {
+    pickle: Emitter,
+    /// Each is written row-major, to a storage whose key is its position.
+    storages: Vec<LazyTensor>,
+    /// The position of each storage, so that tied tensors share one.
+    known: HashMap<Tied, usize>,
+}
+
+/// Equal for tensors that are the same view of the same bytes.
+struct Tied(LazyTensor);
+
+impl PartialEq for Tied {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.identity() == other.0.identity()
+    }
+}
+
+impl Eq for Tied {}
+
+impl std::hash::Hash for Tied {
+    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
+        self.0.identity().hash(state);
+    }
+}
+
+fn cannot_hold(dtype: &DType) -> Error {
+    let way_out = match dtype.kind() {
+        Kind::Float | Kind::Quantized => "cast it (--dtype float32), or write .cask",
+        _ => "leave it out (--exclude NAME), or write .cask",
+    };
+    err!(Lossy, "{FORMAT} cannot hold {dtype}; {way_out}")
+}
+
+impl Writer {
+    fn tensor(&mut self, tensor: &LazyTensor) -> Result<()> {
+        let (dtype, class) = dtypes::names(tensor.dtype()).ok_or_else(|| cannot_hold(tensor.dtype()))?;
+        let mut shape = tensor.shape().to_vec();
+        if tensor.dtype().is_packed() {
+            match shape.last_mut() {
+                Some(row) if *row % 2 == 0 => *row /= 2,
+                _ => bail!(Lossy, "torch packs {} in pairs, so the last axis must be even", tensor.dtype()),
+            }
+        }
+        let strides: Vec<_> = Layout::row_major(&shape)?.strides().iter().map(|&stride| stride as usize).collect();
+        let key = *self.known.entry(Tied(tensor.clone())).or_insert_with(|| {
+            self.storages.push(tensor.clone());
+            self.storages.len() - 1
+        });
+        let (function, storage, len) = match class {
+            Some(class) => ("_rebuild_tensor_v2", ("torch", class), tensor.len() as u64),
+            None => ("_rebuild_tensor_v3", ("torch.storage", UNTYPED_STORAGE), tensor.byte_len()),
+        };
+        let pickle = self.pickle.begin_call(("torch._utils", function));
+        pickle.begin_tuple().str("storage")?.global(storage).str(&key.to_string())?.str("cpu")?.number(len);
+        pickle.end_persistent().number(0).sizes(shape).sizes(strides);
+        let (requires_grad, hooks) = (false, ("collections", "OrderedDict"));
+        pickle.bool(requires_grad).begin_call(hooks).end_call();
+        if class.is_none() {
+            pickle.global(("torch", dtype));
+        }
+        pickle.end_call();
+        Ok(())
+    }
+
+    fn sparse(&mut self, sparse: &SparseTensor) -> Result<()> {
+        // torch trusts the indices of a file, and wants those of compressed layouts sorted and distinct.
+        let sparse = match sparse.layout() {
+            SparseLayout::Csf | SparseLayout::Dia => sparse.to_layout(SparseLayout::Coo)?,
+            _ => sparse.check().map(|()| sparse.clone())?,
+        };
+        let is_narrow = sparse.layout() != SparseLayout::Coo
+            && sparse.indptr().iter().chain(sparse.indices()).all(|part| *part.dtype() == DType::Int32);
+        let pickle = self.pickle.begin_call(("torch._utils", "_rebuild_sparse_tensor"));
+        pickle.begin_call(("torch.serialization", "_get_layout")).str(&format!("torch.sparse_{}", sparse.layout()))?;
+        pickle.end_call().begin_tuple();
+        for part in sparse.indptr().iter().chain(sparse.indices()) {
+            self.tensor(&part.cast(if is_narrow { DType::Int32 } else { DType::Int64 })?)?;
+        }
+        self.tensor(sparse.values())?;
+        self.pickle.begin_call(("torch", "Size")).sizes(sparse.shape().iter().copied()).end_call();
+        self.pickle.end_tuple().end_call();
+        Ok(())
+    }
+
+    fn value(&mut self, value: &Value) -> Result<()> {
+        if let Some(sparse) = SparseTensor::from_value(value) {
+            return self.sparse(&sparse?);
+        }
+        match value {
+            Value::Null => self.pickle.none(),
+            Value::Bool(flag) => self.pickle.bool(*flag),
+            Value::Number(number) => self.pickle.number(*number),
+            Value::Str(text) => self.pickle.str(text)?,
+            Value::Bytes(bytes) => self.pickle.bytes(bytes)?,
+            Value::List(items) => {
+                self.pickle.begin_list();
+                items.iter().try_for_each(|item| self.value(item))?;
+                self.pickle.end_list()
+            }
+            Value::Map(map) => {
+                self.pickle.begin_dict();
+                for (key, value) in map.iter() {
+                    match key {
+                        Key::Str(text) => self.pickle.str(text)?,
+                        Key::Int(number) => self.pickle.number(*number),
+                    };
+                    self.value(value)?;
+                }
+                self.pickle.end_dict()
+            }
+            Value::Tensor(tensor) => return self.tensor(tensor),
+            Value::Unreadable(error) => return Err(error.clone()),
+        };
+        Ok(())
+    }
+}
+
+fn member(name: &str, tensor: LazyTensor) -> (String, Item) {
+    (format!("{FOLDER}/{name}"), Item::new(tensor))
+}
+
+fn record(name: &str, bytes: Vec<u8>) -> Result<(String, Item)> {
+    let len = bytes.len();
+    Ok(member(name, Tensor::from_vec(bytes, &[len])?.into()))
+}
+
+pub(super) fn plan(request: Request<'_>) -> Result<Plan<'_>> {
+    if request.compression != Compression::None {
+        bail!(Unsupported, "{FORMAT} cannot be compressed, since torch would map its bytes as values; write .cask");
+    }
+    let leaves = request.root.leaves(request.stem);
+    check_distinct(leaves.iter().map(|(name, _)| name.as_str()))?;
+    let mut writer = Writer { pickle: Emitter::new(), storages: Vec::new(), known: HashMap::new() };
+    if let Err(error) = writer.value(request.root) {
+        let culprit = leaves.iter().find(|(_, leaf)| writer.value(leaf).is_err());
+        return Err(error.in_tensor(culprit.map_or("", |(name, _)| name)));
+    }
+    let has_dim_names = |value: &Value| match SparseTensor::from_value(value) {
+        Some(sparse) => sparse.is_ok_and(|sparse| sparse.dim_names().is_some()),
+        None => value.as_tensor().is_some_and(|tensor| tensor.dim_names().is_some()),
+    };
+    let metadata = request.metadata.iter().filter(|(key, value)| !shards::is_bookkeeping(key, value));
+    let losses = [
+        loss(FORMAT, "the metadata", metadata.map(|(key, _)| key)),
+        loss(FORMAT, "the dimension names of", leaves.iter().filter(|(_, it)| has_dim_names(it)).map(|(name, _)| name)),
+    ];
+    // Without `.format_version`, which would promise the exact layout of torch's own zip files.
+    let mut members = vec![record("data.pkl", writer.pickle.finish())?, record("byteorder", b"little".into())?];
+    members.extend(writer.storages.into_iter().enumerate().map(|(key, tensor)| member(&format!("data/{key}"), tensor)));
+    members.push(record("version", b"3\n".into())?);
+    zipped::plan(members, None, losses.into_iter().flatten().collect())
+}
