@@ -6,6 +6,7 @@ mod json;
 mod listing;
 mod progress;
 mod reading;
+mod selection;
 mod table;
 mod terminal;
 mod text;

@@ -31,6 +31,7 @@ mod engine;
 mod error;
 mod formats;
 mod kernels;
+mod labelled;
 mod layout;
 mod limits;
 mod parallel;
@@ -46,6 +47,9 @@ pub use dtype::{DType, Field, Kind, Quantization, Record, TimeUnit};
 pub use engine::LazyTensor;
 pub use error::{Error, ErrorKind, Result};
 pub use formats::Format;
+pub use labelled::{
+    Closeness, DifferentKeys, JoinOptions, LabelAxis, Labels, MergeOptions, TensorBlock, TensorMap, Values,
+};
 pub use layout::Index;
 pub use limits::Limits;
 pub use parallel::Progress;

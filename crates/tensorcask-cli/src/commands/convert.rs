@@ -9,18 +9,20 @@ use crate::{
     failure::{Failure, Outcome, SUCCESS},
     progress::Bar,
     reading::{Reading, Slice, is_standard},
+    selection::Selection,
     terminal::{self, Stdout},
     text,
 };
 
 /// Write files as another format, or merge, split, cast, filter or compress them
 #[derive(Args)]
-#[command(after_help = r"The steps run in the order --root, --only, --exclude, --slice, --dtype, --rename.
+#[command(after_help = r"The steps run in the order --root, --key, --only, --exclude, --slice, --dtype, --rename.
 
 Examples:
   tensorcask convert model.safetensors model.npz --compress deflate
   tensorcask convert model.npz half.safetensors --dtype bfloat16 --max-shard-size 100MB
   tensorcask convert checkpoint.pt model.safetensors --root model --rename '^module\.='
+  tensorcask convert soap.mts carbon.mts --key center_type=6
   tensorcask convert new-rows.npy all-rows.npy --append
   tensorcask convert model.npz - --only wte.weight --slice :100 --format npy > rows.npy")]
 pub(crate) struct Convert {
@@ -59,6 +61,9 @@ pub(crate) struct Convert {
     /// Refuse, instead of warning, when anything would be left out
     #[arg(long)]
     strict: bool,
+
+    #[command(flatten)]
+    selection: Selection,
 
     #[command(flatten)]
     writing: Writing,
@@ -165,7 +170,7 @@ impl Convert {
         let inputs =
             self.inputs.iter().map(|path| self.reading.open_quietly(path, None)).collect::<Result<Vec<_>>>()?;
         let bar = Bar::new("converting");
-        let (conversion, options) = (self.conversion(), self.options(&bar));
+        let (conversion, options) = (self.selection.add_to(self.conversion())?, self.options(&bar));
         let warnings = if is_standard(&self.output) {
             conversion.write(&inputs, out.binary()?, &options)?
         } else if self.writing.append {

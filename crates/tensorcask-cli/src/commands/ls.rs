@@ -36,7 +36,7 @@ pub(crate) struct Ls {
     #[arg(long)]
     hash: bool,
 
-    /// Do not cut values and metadata short
+    /// Do not cut values and metadata short, and list each array of a TensorMap
     #[arg(long)]
     full: bool,
 
@@ -90,6 +90,7 @@ impl Ls {
         let archive = self.reading.open(path, None)?;
         let mut listing = Listing::of(&archive)?;
         if self.hash {
+            archive.verify_labels()?;
             listing.hash(self.reading.threads);
         }
         if self.json {

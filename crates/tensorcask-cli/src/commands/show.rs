@@ -8,7 +8,7 @@ use tensorcask::{Archive, Conversion, Value};
 
 use crate::{
     failure::{Failure, Outcome, SUCCESS},
-    listing::{Listing, Row, VIEWS},
+    listing::{Listing, Row, VIEWS, labelled},
     reading::{Reading, Slice},
     terminal::{Stdout, escaped, escaped_lines},
     text,
@@ -112,7 +112,9 @@ impl Show {
             tensor = tensor.slice(&slice.0)?;
             heading += &format!(", sliced to {}", Row::of_tensor(&tensor).shape_text());
         }
-        let values = tensor.preview()?;
+        let has_whole_rows = self.slice.as_ref().is_none_or(|slice| slice.0.len() == 1);
+        let table = has_whole_rows.then(|| labelled::table(row, &tensor, self.slice.is_some())).flatten();
+        let values = table.unwrap_or_else(|| tensor.preview())?;
         out.line(format!("{}  {}", style(escaped(&row.name)).bold(), escaped(&heading)))?;
         out.line(escaped_lines(&values))
     }

@@ -3,6 +3,7 @@
 //! A kind of tagged map, such as a sparse tensor, gets a module here and a line in [`ROWS`] or [`VIEWS`].
 
 mod hash;
+pub(crate) mod labelled;
 mod print;
 
 use serde::{Serialize, Serializer, ser::SerializeMap};
@@ -13,11 +14,13 @@ use crate::{failure::Outcome, terminal::Stdout};
 /// Each gives the row of the values that it knows, and `None` for all others.
 const ROWS: &[fn(&Value) -> Option<Result<Row>>] = &[
     plain_row,
+    labelled::labels_row,
     // One line for each kind of tagged map that counts as a tensor.
 ];
 
 /// Each prints the values that it knows for `show`, given their name, and gives `None` for all others.
 pub(crate) const VIEWS: &[View] = &[
+    labelled::block_view,
     // One line for each kind of tagged map that has a better form than its dense values or its listing.
 ];
 
@@ -111,6 +114,9 @@ impl<'a> Listing<'a> {
         for (name, value) in archive.entries()? {
             match Row::of(&name, value) {
                 Some(row) => listing.rows.push(row),
+                // The info of a file's TensorMap is its metadata too.
+                None if archive.root().is_tensor_map()
+                    && name.strip_prefix("info/").and_then(|key| archive.metadata().get(key)) == Some(value) => {}
                 None => listing.values.push((name, value)),
             }
         }

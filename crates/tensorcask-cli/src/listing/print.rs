@@ -1,11 +1,15 @@
 //! A listing for people.
 
-use std::{cmp::Reverse, collections::BTreeMap, path::Path};
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, HashSet},
+    path::Path,
+};
 
 use console::style;
 use tensorcask::Value;
 
-use super::{Listing, Row};
+use super::{Listing, Row, labelled};
 use crate::{
     failure::Outcome,
     table::{Align::*, Table},
@@ -60,7 +64,16 @@ impl Listing<'_> {
     pub(crate) fn print(&self, path: &Path, is_full: bool, out: &mut Stdout) -> Outcome<()> {
         let columns = [("name", Left), ("dtype", Left), ("shape", Left), ("size", Right), ("sha256", Left), ("", Left)];
         let mut table = Table::new(&columns);
-        for row in &self.rows {
+        let mut maps = Vec::new();
+        if !is_full && self.rows.iter().all(|row| row.sha256.is_none() && row.error.is_none()) {
+            labelled::maps_in(self.archive.root(), "", &mut maps);
+        }
+        let prefixes: HashSet<&str> = maps.iter().map(|(prefix, _)| prefix.as_str()).collect();
+        let is_in_a_map = |name: &str| {
+            prefixes.contains("") || name.match_indices('/').any(|(slash, _)| prefixes.contains(&name[..=slash]))
+        };
+        let rows: Vec<_> = self.rows.iter().filter(|row| !is_in_a_map(&row.name)).collect();
+        for row in &rows {
             let size = row.shape.as_ref().map_or_else(String::new, |_| text::size(row.bytes));
             let note =
                 row.error.as_ref().map_or_else(|| row.note.clone(), |error| format!("error: {}", error.reason()));
@@ -68,6 +81,12 @@ impl Listing<'_> {
             table.row([row.name.clone(), row.dtype.clone(), row.shape_text(), size, hash, note], row.error.is_some());
         }
         table.print(out)?;
+        for (number, (prefix, map)) in maps.iter().enumerate() {
+            if number > 0 || !rows.is_empty() {
+                out.line("")?;
+            }
+            labelled::print_map(prefix, map, out)?;
+        }
         self.print_values(is_full, out)?;
         out.line("")?;
         self.print_totals(path, out)

@@ -7,6 +7,7 @@ use crate::{
     engine::LazyTensor,
     error::{Result, bail},
     formats::{Format, Growth, Input, Rows, Settings, shards},
+    labelled::check_tree,
     storage::{lock_folder, lock_for_update},
     tree::{Map, Value, check_distinct},
 };
@@ -113,6 +114,9 @@ impl WriteOptions {
             new.root = leaves.into_iter().map(|(name, value)| (name, value.clone())).collect::<Map>().into();
         }
         let merged = merge(&old, named(&old, new)?)?;
+        if !merged.rows.is_empty() {
+            check_tree(&merged.root).map_err(|error| error.context("rows cannot be appended to labelled values"))?;
+        }
         let whole = Document {
             root: merged.root,
             metadata,

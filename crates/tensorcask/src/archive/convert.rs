@@ -10,15 +10,17 @@ use super::{
 use crate::{
     dtype::{DType, Kind},
     error::{Result, bail, err},
+    labelled::{LabelAxis, Labels, check_tree, select_in_tree, untag_broken},
     layout::Index,
     sparse::SparseTensor,
     storage::Output,
-    tree::{Map, Value},
+    tree::{Map, TAG, Value},
 };
 
 /// What to do to the contents of files on their way into another. The steps run in the order
-/// [`root`](Self::root), [`only`](Self::only), [`exclude`](Self::exclude), [`dense`](Self::dense),
-/// [`slice`](Self::slice), [`dtype`](Self::dtype), [`rename`](Self::rename), and then the files are merged.
+/// [`root`](Self::root), [`select`](Self::select), [`only`](Self::only), [`exclude`](Self::exclude),
+/// [`dense`](Self::dense), [`slice`](Self::slice), [`dtype`](Self::dtype), [`rename`](Self::rename), and then the
+/// files are merged.
 ///
 /// ```no_run
 /// use tensorcask::{Conversion, DType, WriteOptions};
@@ -34,6 +36,7 @@ use crate::{
 #[must_use]
 pub struct Conversion {
     root: Option<String>,
+    selections: Vec<(LabelAxis, Labels)>,
     only: Vec<String>,
     exclude: Vec<String>,
     dense: bool,
@@ -53,6 +56,13 @@ impl Conversion {
     /// ends at a `/` or a `.`.
     pub fn root(mut self, path: impl Into<String>) -> Self {
         self.root = Some(path.into());
+        self
+    }
+
+    /// Keeps, in every [`TensorMap`](crate::TensorMap), the blocks, samples or properties that match `selection` and
+    /// all earlier ones. Nothing else of a map is read. It is an error if no key matches.
+    pub fn select(mut self, axis: LabelAxis, selection: Labels) -> Self {
+        self.selections.push((axis, selection));
         self
     }
 
@@ -119,6 +129,13 @@ impl Conversion {
         if map.is_empty() { Err(input.missing(path)) } else { Ok((map.into(), input.stem.clone())) }
     }
 
+    fn select_in(&self, root: &mut Value) -> Result<()> {
+        if !self.selections.is_empty() && select_in_tree(root, &self.selections)? == 0 {
+            bail!(TypeMismatch, "there is no TensorMap to select from");
+        }
+        Ok(())
+    }
+
     /// What comes out dense is sliced, but not yet cast.
     fn transform_sparse(&self, sparse: SparseTensor) -> Result<Value> {
         Ok(match (&self.dtype, sparse.dtype().kind()) {
@@ -159,13 +176,14 @@ impl Conversion {
         Ok((flat.into(), stem))
     }
 
-    /// The converted contents of the inputs as one archive. Nothing is read or written yet.
+    /// The converted contents of the inputs as one archive. Nothing is written yet, and nothing but labels is read.
     pub fn apply(&self, inputs: &[Archive]) -> Result<Archive> {
         let mut only: Vec<_> = self.only.iter().map(|glob| (Glob::new(glob), false)).collect();
         let exclude: Vec<_> = self.exclude.iter().map(|glob| Glob::new(glob)).collect();
         let mut result: Option<Archive> = None;
         for input in inputs {
             let (mut root, stem) = self.subtree(input)?;
+            self.select_in(&mut root).map_err(|error| error.in_file(&input.name))?;
             root.retain_leaves(&stem, &mut |name, value| {
                 let mut is_chosen = only.is_empty();
                 for (_, has_matched) in only.iter_mut().filter(|(glob, _)| glob.matches(name)) {
@@ -174,6 +192,9 @@ impl Conversion {
                 let is_kept = is_chosen && !exclude.iter().any(|glob| glob.matches(name));
                 if is_kept { self.transform(name, value).map(|()| true) } else { Ok(false) }
             })?;
+            if !(self.only.is_empty() && self.exclude.is_empty() && self.slice.is_empty()) {
+                untag_broken(&mut root).map_err(|error| error.in_file(&input.name))?;
+            }
             let (root, stem) = self.renamed(root, stem)?;
             let in_file = |warning: &String| {
                 if input.name.is_empty() { warning.clone() } else { format!("{}: {warning}", input.name) }
@@ -201,6 +222,7 @@ impl Conversion {
 
     fn run(&self, inputs: &[Archive], write: impl FnOnce(Document) -> Result<Vec<String>>) -> Result<Vec<String>> {
         let Archive { contents, stem, .. } = self.apply(inputs)?;
+        check_tree(&contents.root)?;
         let mut warnings = contents.warnings;
         if self.strict && !warnings.is_empty() {
             bail!(Lossy, "{}", warnings.join("; "));
@@ -244,6 +266,8 @@ impl Conversion {
 fn merge(mut all: Archive, next: Archive) -> Result<Archive> {
     let mut root = std::mem::take(&mut all.contents.root).into_map(&all.stem);
     root.merge(next.contents.root.into_map(&next.stem))?;
+    // With the entries of another file in it, a block or a map is only a group of names.
+    root.remove(TAG);
     all.contents.root = root.into();
     all.contents.warnings.extend(next.contents.warnings);
     all.contents.has_checksums &= next.contents.has_checksums;

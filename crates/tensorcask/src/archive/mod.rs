@@ -22,6 +22,7 @@ use crate::{
     engine::LazyTensor,
     error::{Error, Result, err},
     formats::{Contents, Format, Input, stem_of},
+    labelled::check_tree,
     limits::Limits,
     sparse::SparseTensor,
     tree::{Map, Value, check_distinct, serde::from_tree},
@@ -152,8 +153,14 @@ impl Archive {
         self.entries()?.into_iter().filter_map(tensor).collect()
     }
 
+    /// Reads the labels, but no values, and checks the rules of all Labels, blocks and maps in the file.
+    pub fn verify_labels(&self) -> Result<()> {
+        check_tree(self.root()).map_err(|error| error.in_file(&self.name))
+    }
+
     /// Reads every tensor, in bounded memory, and checks all that the format lets us check.
     pub fn verify(&self) -> Result<()> {
+        self.verify_labels()?;
         let mut tensors = Vec::new();
         for (_, value) in self.entries()? {
             match SparseTensor::from_value(value).transpose()? {

@@ -153,6 +153,19 @@ impl LazyTensor {
         Region::new(RowMajor(self.clone()), self.byte_len())
     }
 
+    /// A tensor of this dtype whose row-major bytes were computed from this one's.
+    pub(crate) fn with_bytes(&self, bytes: Region, layout: Layout) -> Result<Self> {
+        Ok(self.derived(bytes, Spec::new(self.dtype().clone(), layout)?))
+    }
+
+    /// The row-major bytes of the tensor, cut into other elements that take as much room.
+    pub(crate) fn recut(&self, dtype: DType, layout: Layout) -> Result<Self> {
+        let (spec, own) = (Spec::new(dtype, layout)?, &self.spec().layout);
+        let bytes =
+            if own.is_row_major() && own.offset() == 0 { self.storage().clone() } else { self.row_major_bytes() };
+        Ok(self.derived(bytes.part(0, spec.byte_len())?, spec))
+    }
+
     /// The type of the elements.
     pub fn dtype(&self) -> &DType {
         &self.spec().dtype

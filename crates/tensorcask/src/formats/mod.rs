@@ -9,6 +9,7 @@ mod flat;
 mod gguf;
 mod gzip;
 mod input;
+mod mts;
 mod npy;
 mod npz;
 mod safetensors;
@@ -58,6 +59,8 @@ formats! {
     Cask => cask::Cask,
     /// safetensors, as one file or a sharded set.
     Safetensors => safetensors::Safetensors,
+    /// metatensor's .mts: a TensorMap, a TensorBlock or Labels.
+    Mts => mts::Mts,
     /// NumPy's .npy, with one array or several in a row, perhaps gzipped.
     Npy => npy::Npy,
     /// PyTorch's checkpoints, as one file or a sharded set. Nothing in their pickles is run.

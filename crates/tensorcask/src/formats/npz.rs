@@ -83,6 +83,10 @@ impl Handler for Npz {
     }
 
     fn plan<'a>(&self, request: Request<'a>) -> Result<Plan<'a>> {
+        if request.root.is_tensor_map() || request.root.is_tensor_block() {
+            // metatensor's files are .npz files, and were once called that.
+            return super::mts::plan(request);
+        }
         let flat = Flat::of(request)?;
         request.compression.as_deflate(".npz")?;
         let member = |(name, tensor): &(String, &LazyTensor)| {

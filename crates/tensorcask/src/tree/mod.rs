@@ -11,7 +11,7 @@ pub(crate) use json::{from_json, to_json};
 pub use map::{Key, Map};
 pub use number::Number;
 pub(crate) use paths::check_distinct;
-pub(crate) use tag::{SPARSE, TAG};
+pub(crate) use tag::{BLOCK, LABELS, SPARSE, TAG, TENSOR_MAP};
 
 use crate::{engine::LazyTensor, error::Error, tensor::Tensor};
 

@@ -43,6 +43,16 @@ impl Value {
         Some((map.get("columns")?, map.get("values")?))
     }
 
+    /// The values right inside a list or a map.
+    pub(crate) fn children_mut(&mut self) -> impl Iterator<Item = &mut Self> {
+        let (entries, items) = match self {
+            Self::Map(map) => (Some(map.0.values_mut()), None),
+            Self::List(items) => (None, Some(items)),
+            _ => (None, None),
+        };
+        entries.into_iter().flatten().chain(items.into_iter().flatten())
+    }
+
     /// Visits every tensor, readable or not, also the parts of tagged maps.
     pub(crate) fn for_each_stored_tensor(&mut self, visit: &mut dyn FnMut(&mut Self)) {
         match self {

@@ -1,10 +1,12 @@
 //! The zip container, under .npz and other formats.
 
+mod gather;
 mod read;
 mod sozip;
 mod write;
 
-pub(crate) use read::{Entry, Zip};
+pub(crate) use gather::Gathered;
+pub(crate) use read::{Entry, Member, Zip};
 pub(crate) use write::{CHUNK, Encoded, ZipWriter};
 
 const LOCAL_HEADER: &[u8; 4] = b"PK\x03\x04";

@@ -18,7 +18,7 @@ const MOST_INFLATION: u64 = 1032;
 const END_RECORD_REACH: u64 = 22 + 0xFFFF;
 
 pub(crate) struct Zip {
-    file: Region,
+    pub(super) file: Region,
     /// In the order of the directory, with folders and repeated names.
     pub(crate) entries: Vec<Entry>,
 }
@@ -31,8 +31,8 @@ pub(crate) struct Entry {
     raw_name: Vec<u8>,
     method: u16,
     flags: u16,
-    stored_len: u64,
-    header_offset: u64,
+    pub(super) stored_len: u64,
+    pub(super) header_offset: u64,
 }
 
 /// The contents of an entry.
@@ -124,27 +124,34 @@ impl Zip {
     }
 
     pub(crate) fn member(&self, entry: &Entry) -> Result<Member> {
-        if entry.flags & 1 != 0 {
+        entry.member_at(&self.file, entry.header_offset)
+    }
+}
+
+impl Entry {
+    /// The member whose local header lies at `offset` of `file`, which may be a part of the zip file.
+    pub(super) fn member_at(&self, file: &Region, offset: u64) -> Result<Member> {
+        if self.flags & 1 != 0 {
             bail!(Unsupported, "the zip member is encrypted");
         }
-        let header = self.file.read(entry.header_offset, LOCAL_HEADER_LEN + entry.raw_name.len())?;
-        if !header.starts_with(LOCAL_HEADER) || header[LOCAL_HEADER_LEN..] != entry.raw_name {
+        let header = file.read(offset, LOCAL_HEADER_LEN + self.raw_name.len())?;
+        if !header.starts_with(LOCAL_HEADER) || header[LOCAL_HEADER_LEN..] != self.raw_name {
             bail!(Corrupt, "the zip member's header does not match the directory");
         }
-        let start = entry.header_offset + LOCAL_HEADER_LEN as u64 + number(&header[26..28]) + number(&header[28..30]);
-        let stored = self.file.part(start, entry.stored_len)?;
-        match entry.method {
-            STORED if entry.len == entry.stored_len => {
-                Ok(Member { start: stored.clone(), contents: stored, crc: entry.crc })
+        let start = offset + LOCAL_HEADER_LEN as u64 + number(&header[26..28]) + number(&header[28..30]);
+        let stored = file.part(start, self.stored_len)?;
+        match self.method {
+            STORED if self.len == self.stored_len => {
+                Ok(Member { start: stored.clone(), contents: stored, crc: self.crc })
             }
-            DEFLATED if entry.len / MOST_INFLATION <= entry.stored_len => {
-                let follows = (start + stored.len(), entry.flags & HAS_DESCRIPTOR != 0);
-                let chunked = sozip::open(&self.file, follows, &entry.raw_name, &stored, entry.len);
-                let start = Region::sequential(entry.len, move || Ok(Box::new(Inflater::new(stored.stream()?))));
-                Ok(Member { contents: chunked.unwrap_or_else(|| start.clone()), start, crc: entry.crc })
+            DEFLATED if self.len / MOST_INFLATION <= self.stored_len => {
+                let follows = (start + stored.len(), self.flags & HAS_DESCRIPTOR != 0);
+                let chunked = sozip::open(file, follows, &self.raw_name, &stored, self.len);
+                let start = Region::sequential(self.len, move || Ok(Box::new(Inflater::new(stored.stream()?))));
+                Ok(Member { contents: chunked.unwrap_or_else(|| start.clone()), start, crc: self.crc })
             }
             STORED | DEFLATED => {
-                bail!(Corrupt, "the zip member claims {} bytes, which its {} cannot hold", entry.len, entry.stored_len)
+                bail!(Corrupt, "the zip member claims {} bytes, which its {} cannot hold", self.len, self.stored_len)
             }
             other => {
                 bail!(Unsupported, "the zip member uses compression method {other}; only stored and deflate are read")

@@ -3,6 +3,7 @@
 mod cask;
 mod damage;
 mod engine;
+mod labelled;
 mod saving;
 mod sparse;
 mod structs;

@@ -15,7 +15,6 @@ pub mod with;
 
 use serde::{Serialize, de::DeserializeOwned};
 
-#[allow(unused_imports)]
 pub(crate) use impls::deserialize_view;
 
 use super::Value;

@@ -1,0 +1,132 @@
+//! The members of the zip file as values and labels.
+//!
+//! A map may have tens of thousands of tiny members, most of them alike. So neighbours are read in one go, each
+//! distinct header is parsed once, and equal labels become one tensor, which is then read and checked once.
+
+use std::rc::Rc;
+
+use hashbrown::HashMap;
+
+use crate::{
+    buffer::Buffer,
+    dtype::{DType, Field},
+    engine::LazyTensor,
+    error::{Result, bail, err},
+    formats::{
+        Input,
+        npy::header::{Header, MAGIC},
+    },
+    labelled::labels_value,
+    layout::Layout,
+    storage::Region,
+    tree::Value,
+    zip::{Entry, Gathered, Member},
+};
+
+/// The columns, if an array is what Labels are stored as: a row of records with only int32 fields.
+fn columns<'a>(dtype: &'a DType, shape: &[usize]) -> Option<&'a [Field]> {
+    let DType::Record(record) = dtype else { return None };
+    let fields = record.fields();
+    let is_plain = fields.iter().all(|field| *field.dtype() == DType::Int32 && field.shape().is_empty());
+    (shape.len() == 1 && is_plain && !fields.is_empty() && record.size() == 4 * fields.len()).then_some(fields)
+}
+
+/// The number of rows, if the header is that of Labels.
+pub(super) fn count_labels(header: &Header) -> Option<usize> {
+    columns(&header.stored.as_ref().ok()?.0, &header.shape).map(|_| header.shape[0])
+}
+
+/// The Labels that an array of records stands for, if it can.
+pub(super) fn as_labels(records: &LazyTensor) -> Option<Result<Value>> {
+    let fields = columns(records.dtype(), records.shape())?;
+    let rows = Layout::row_major(&[records.len(), fields.len()]).and_then(|layout| records.recut(DType::Int32, layout));
+    Some(rows.map(|rows| labels_value(fields.iter().map(Field::name), rows)))
+}
+
+/// The array that fills all of `file`.
+fn array(header: &Header, file: &Region, input: &Input<'_>) -> Result<LazyTensor> {
+    let tensor = header.tensor(file, 0, input.settings)?;
+    match file.len() - header.len - tensor.byte_len() {
+        0 => Ok(tensor),
+        surplus => bail!(Corrupt, "{surplus} bytes follow the end of the array"),
+    }
+}
+
+pub(super) fn labels(header: &Header, file: &Region, input: &Input<'_>) -> Result<Value> {
+    as_labels(&array(header, file, input)?)
+        .unwrap_or_else(|| bail!(Corrupt, "labels must be a one-dimensional array of records with only int32 fields"))
+}
+
+pub(super) struct Members<'a> {
+    input: &'a Input<'a>,
+    zip: Gathered<'a>,
+    /// Those that have not been asked for.
+    unused: HashMap<&'a str, &'a Entry>,
+    headers: HashMap<Box<[u8]>, Rc<Header>>,
+    /// Labels that lie in memory, by the CRC and the size of their member.
+    labels: HashMap<(u32, u64), (Buffer, Value)>,
+}
+
+impl<'a> Members<'a> {
+    pub(super) fn of(input: &'a Input<'a>) -> Result<Self> {
+        let zip = input.zip()?;
+        let mut unused = HashMap::with_capacity(zip.entries.len());
+        for entry in zip.entries.iter().filter(|entry| !entry.is_folder()) {
+            if unused.insert(entry.name.as_str(), entry).is_some() {
+                bail!(Corrupt, "the zip file has two members called {:?}", entry.name);
+            }
+        }
+        Ok(Self { input, zip: zip.gathered(input.limits())?, unused, headers: HashMap::new(), labels: HashMap::new() })
+    }
+
+    pub(super) fn has(&self, name: &str) -> bool {
+        self.unused.contains_key(name)
+    }
+
+    /// Reads the member called `name`, and names it in an error.
+    fn take<T>(&mut self, name: &str, read: impl FnOnce(&mut Self, &Entry, Member) -> Result<T>) -> Result<T> {
+        let entry = self.unused.remove(name).ok_or_else(|| err!(Corrupt, "the member {name:?} is missing"))?;
+        self.zip.member(entry).and_then(|member| read(self, entry, member)).map_err(|error| error.in_tensor(name))
+    }
+
+    fn header(&mut self, member: &Member) -> Result<Rc<Header>> {
+        let memory = member.start.memory();
+        let text = memory.as_ref().and_then(|memory| match *memory.bytes().strip_prefix(MAGIC)? {
+            [1, _, low, high, ..] => memory.bytes().get(..10 + usize::from(u16::from_le_bytes([low, high]))),
+            _ => None,
+        });
+        if let Some(known) = text.and_then(|text| self.headers.get(text)) {
+            return Ok(known.clone());
+        }
+        let header = Header::read(&member.start, 0, self.input.limits())?;
+        let header = Rc::new(header.ok_or_else(|| err!(Corrupt, "the member does not start as an .npy array does"))?);
+        self.headers.extend(text.map(|text| (text.into(), header.clone())));
+        Ok(header)
+    }
+
+    pub(super) fn values(&mut self, name: &str) -> Result<LazyTensor> {
+        self.take(name, |members, _, member| array(&*members.header(&member)?, &member.checked(), members.input))
+    }
+
+    pub(super) fn labels(&mut self, name: &str) -> Result<Value> {
+        self.take(name, |members, entry, member| {
+            let (sign, memory) = ((entry.crc, entry.len), member.contents.memory().filter(|_| entry.is_small()));
+            if let (Some((bytes, known)), Some(memory)) = (members.labels.get(&sign), &memory)
+                && bytes.bytes() == memory.bytes()
+            {
+                return Ok(known.clone());
+            }
+            let value = labels(&*members.header(&member)?, &member.checked(), members.input)?;
+            members.labels.extend(memory.map(|memory| (sign, (memory, value.clone()))));
+            Ok(value)
+        })
+    }
+
+    pub(super) fn bytes(&mut self, name: &str) -> Result<Vec<u8>> {
+        self.take(name, |members, entry, member| {
+            let layout = Layout::row_major(&[members.input.limits().check_index(entry.len)?])?;
+            let contents = if members.input.settings.skips_checksums { member.contents } else { member.checked() };
+            LazyTensor::dense(&contents, 0, DType::UInt8, layout)?.load()?.to_vec()
+        })
+    }
+}

@@ -1,0 +1,41 @@
+//! metatensor's files: a zip of .npy members for a map or a block, and one .npy of records for Labels.
+
+mod members;
+mod read;
+mod write;
+
+pub(super) use write::plan;
+
+use super::{Contents, Format, Handler, Input, Match, Plan, Request};
+use crate::{error::Result, zip::is_zip};
+
+const INFO: &str = "info.json";
+
+pub(super) struct Mts;
+
+impl Handler for Mts {
+    fn name(&self) -> &'static str {
+        "mts"
+    }
+
+    fn extensions(&self) -> &'static [&'static str] {
+        &["mts"]
+    }
+
+    /// These files have no magic of their own, so they are told from NumPy's by their members.
+    fn probe(&self, input: &Input<'_>) -> Match {
+        let is_ours = match is_zip(&input.head) {
+            true => input.settings.format != Some(Format::Npz) && read::kind_of_zip(input).is_some(),
+            false => input.hint == Some(Format::Mts) && read::is_labels(input),
+        };
+        if is_ours { Match::Yes } else { Match::No }
+    }
+
+    fn read(&self, input: &Input<'_>) -> Result<Contents> {
+        read::read(input)
+    }
+
+    fn plan<'a>(&self, request: Request<'a>) -> Result<Plan<'a>> {
+        plan(request)
+    }
+}

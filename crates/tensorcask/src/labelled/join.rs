@@ -1,0 +1,166 @@
+//! Concatenating blocks, and the blocks of maps key by key.
+
+use super::{
+    LabelAxis, Labels, TensorBlock, TensorMap,
+    assemble::{Part, Planned, assemble, plan, runs_of},
+    map::in_block,
+};
+use crate::error::{Result, bail, err};
+
+/// What [`TensorMap::join`] does with a key that not all maps have.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum DifferentKeys {
+    /// It is an error.
+    #[default]
+    Error,
+    /// It is left out.
+    Intersection,
+    /// It is kept, with the entries of the maps that have it.
+    Union,
+}
+
+/// How to join maps or blocks.
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct JoinOptions {
+    different_keys: DifferentKeys,
+    dimension: Option<String>,
+}
+
+impl JoinOptions {
+    /// The defaults: all maps have the same keys, and no row occurs in two of them.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// What to do with a key that not all maps have.
+    pub fn different_keys(mut self, rule: DifferentKeys) -> Self {
+        self.different_keys = rule;
+        self
+    }
+
+    /// Adds a last column of this name to the joined labels, with the number of the input that each row is from.
+    pub fn add_dimension(mut self, name: impl Into<String>) -> Self {
+        self.dimension = Some(name.into());
+        self
+    }
+}
+
+/// A block with the number of the input that it is from.
+type Input<'a> = (i32, &'a TensorBlock);
+
+fn along(block: &TensorBlock, is_samples: bool) -> &Labels {
+    if is_samples { &block.samples } else { &block.properties }
+}
+
+/// How the joined labels are made.
+enum Naming<'a> {
+    /// The rows as they are, perhaps with one more column.
+    Kept(Option<&'a String>),
+    /// Properties whose names differ are only counted.
+    Counted,
+}
+
+impl<'a> Naming<'a> {
+    fn of(examples: &[&TensorBlock], is_samples: bool, options: &'a JoinOptions) -> Result<Self> {
+        let names = |block| along(block, is_samples).names();
+        match examples.windows(2).find(|pair| names(pair[0]) != names(pair[1])) {
+            None => Ok(Self::Kept(options.dimension.as_ref())),
+            Some(_) if !is_samples && options.dimension.is_none() => Ok(Self::Counted),
+            Some(pair) => {
+                bail!(InvalidArgument, "the columns {:?} and {:?} cannot be joined", names(pair[0]), names(pair[1]))
+            }
+        }
+    }
+
+    fn labels(&self, inputs: &[Input<'_>], is_samples: bool) -> Result<Labels> {
+        let mut values = Vec::new();
+        for &(number, block) in inputs {
+            for (position, row) in (0..).zip(along(block, is_samples).rows()) {
+                match self {
+                    Self::Kept(dimension) => values.extend(row.iter().copied().chain(dimension.map(|_| number))),
+                    Self::Counted => values.extend([number, position]),
+                }
+            }
+        }
+        match self {
+            Self::Kept(dimension) => {
+                Labels::new(along(inputs[0].1, is_samples).names().iter().chain(*dimension), values).map_err(|error| {
+                    error.context("the joined labels are not valid (add_dimension tells equal rows apart)")
+                })
+            }
+            Self::Counted => Labels::new(["joined_index", "property"], values),
+        }
+    }
+}
+
+fn plan_join(inputs: &[Input<'_>], is_samples: bool, naming: &Naming<'_>) -> Result<Planned> {
+    let common = along(inputs[0].1, !is_samples);
+    if inputs.iter().any(|(_, block)| along(block, !is_samples) != common) {
+        let (joined, other) = if is_samples { ("samples", "properties") } else { ("properties", "samples") };
+        bail!(InvalidArgument, "blocks that are joined along the {joined} must have the same {other}, in one order");
+    }
+    let (joined, mut end) = (naming.labels(inputs, is_samples)?, 0);
+    let parts = inputs.iter().map(|&(_, block)| {
+        let own = end..end + along(block, is_samples).len();
+        end = own.end;
+        let (rows, columns) = if is_samples { (own, 0..common.len()) } else { (0..common.len(), own) };
+        Part { block, rows: rows.collect(), columns: runs_of(columns) }
+    });
+    let (samples, properties) = if is_samples { (&joined, common) } else { (common, &joined) };
+    plan(parts.collect(), samples.clone(), properties, false)
+}
+
+fn samples_in(groups: &[Vec<Input<'_>>]) -> usize {
+    groups.iter().flatten().map(|(_, block)| block.samples.len()).sum()
+}
+
+impl TensorBlock {
+    /// The blocks one after the other along the samples or the properties. Their other labels must be equal.
+    ///
+    /// Along the properties, the rows of gradients are united, with 0 where a block has none, and properties whose
+    /// names differ become `joined_index` and `property`.
+    pub fn join(blocks: &[&Self], axis: LabelAxis, options: &JoinOptions) -> Result<Self> {
+        let is_samples = axis.is_samples()?;
+        match blocks {
+            [] => bail!(InvalidArgument, "there are no blocks to join"),
+            [only] => return Ok((*only).clone()),
+            _ => {}
+        }
+        let (naming, groups) =
+            (Naming::of(blocks, is_samples, options)?, [(0..).zip(blocks.iter().copied()).collect()]);
+        let plan = |_, inputs: &Vec<Input<'_>>| plan_join(inputs, is_samples, &naming);
+        Ok(assemble(&groups, samples_in(&groups), None, plan)?.remove(0))
+    }
+}
+
+impl TensorMap {
+    /// Does [`TensorBlock::join`] for the blocks of each key. The info is that of all maps; the first one's counts
+    /// where they differ. A single map comes back as it is.
+    pub fn join(maps: &[&Self], axis: LabelAxis, options: &JoinOptions) -> Result<Self> {
+        let is_samples = axis.is_samples()?;
+        let (&first, rest) = maps.split_first().ok_or_else(|| err!(InvalidArgument, "there are no maps to join"))?;
+        if rest.is_empty() {
+            return Ok(first.clone());
+        }
+        let keys = rest.iter().try_fold(first.keys.clone(), |keys, map| match options.different_keys {
+            DifferentKeys::Intersection => keys.intersection(&map.keys),
+            DifferentKeys::Union => keys.union(&map.keys),
+            DifferentKeys::Error if keys.len() == map.len() && keys.difference(&map.keys)?.is_empty() => Ok(keys),
+            DifferentKeys::Error => bail!(InvalidArgument, "the maps have different keys; set different_keys to go on"),
+        })?;
+        let mut groups = vec![Vec::new(); keys.len()];
+        for (number, map) in (0..).zip(maps) {
+            let found = map.keys.rows().map(keys.finder()).zip(&map.blocks);
+            found.filter_map(|(at, block)| Some((at?, block))).for_each(|(at, block)| groups[at].push((number, block)));
+        }
+        let naming =
+            Naming::of(&Vec::from_iter(maps.iter().filter_map(|map| map.blocks.first())), is_samples, options)?;
+        let blocks = assemble(&groups, samples_in(&groups), None, |at, inputs| {
+            plan_join(inputs, is_samples, &naming).map_err(|error| in_block(error, &keys, at))
+        })?;
+        let info = maps.iter().rev().flat_map(|map| map.info.clone()).collect();
+        Ok(Self { info, ..Self::new(keys, blocks)? })
+    }
+}
