@@ -1,0 +1,35 @@
+"""The least work that loading or saving can be."""
+
+import mmap
+import os
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from numpy.typing import NDArray
+
+from harness import THREADS
+
+HUGE_PAGE = 2 << 20
+
+
+def read_floor(path: Path, size: int | None = None) -> object:
+    """`pread` from all threads into huge pages: of the whole file, or of its first `size` bytes."""
+    size = path.stat().st_size if size is None else size
+    share = -(-size // (THREADS * HUGE_PAGE)) * HUGE_PAGE
+    memory = mmap.mmap(-1, share * THREADS, flags=mmap.MAP_PRIVATE)
+    if hasattr(mmap, "MADV_HUGEPAGE"):
+        memory.madvise(mmap.MADV_HUGEPAGE)
+    view = memoryview(memory)[:size]
+    with path.open("rb") as file, ThreadPoolExecutor(THREADS) as pool:
+        counts = pool.map(lambda at: os.preadv(file.fileno(), [view[at : at + share]], at), range(0, size, share))
+        assert sum(counts) == size
+    return view
+
+
+def write_floor(path: Path, arrays: Iterable[NDArray[Any]]) -> None:
+    """A plain `write` of each array."""
+    with path.open("wb") as file:
+        for array in arrays:
+            file.write(array.reshape(-1).view("u1").data)

@@ -1,0 +1,1 @@
+"""The rows, one file a topic. `run.py` finds every file here."""
