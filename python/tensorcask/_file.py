@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import html
-import os
 from collections.abc import Iterator, Mapping
 from typing import Any, Self
 
@@ -22,11 +21,11 @@ class Origin:
     def __init__(self, source: _streams.Source, framework: str, device: Any, options: dict[str, Any]) -> None:
         self._arguments = (framework, device, options)
         self.mmap: bool = options["mmap"]
-        self.delivery = delivery(framework, device, self.mmap)
+        self.delivery = delivery(framework, device, self.mmap, source)
         self.archive = _streams.open_archive(source, _native.OpenOptions(**options))
         path = _streams.as_path(source, "read")
         self.name = _streams.name_of(source) if path is None else path
-        self.path = path if path is None or os.path.isabs(path) or "://" in path else os.path.join(os.getcwd(), path)
+        self.path = None if path is None else _streams.anchored(path)
 
     def __reduce__(self) -> tuple[Any, ...]:
         if self.path is None:

@@ -1,5 +1,6 @@
 """Which library's tensors a read gives."""
 
+import os
 from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
@@ -13,11 +14,13 @@ class Delivery(NamedTuple):
 
     views: bool = False
     """Whether to give views of a file that lies in memory, where that can be done."""
+    writable_views: bool = False
+    """Whether those views may be written, which only a private mapping allows."""
     wrap: Callable[[Any], Any] | None = None
     """Turns an array into a tensor of another framework."""
 
 
-def delivery(framework: str, device: Any, mmap: bool) -> Delivery:
+def delivery(framework: str, device: Any, mmap: bool, source: object) -> Delivery:
     if framework in ("numpy", "np"):
         if device is not None and str(device) != "cpu":
             raise errors.ValueError(f'NumPy arrays cannot be on the device {device!r}; pass framework="torch"')
@@ -25,5 +28,7 @@ def delivery(framework: str, device: Any, mmap: bool) -> Delivery:
     if framework in ("torch", "pt"):
         from ._torch_bridge import ToTorch
 
-        return Delivery(False, ToTorch(device))
+        # torch cannot mark a tensor read-only, so it must not see bytes that belong to the caller.
+        is_mapped = mmap and isinstance(source, str | os.PathLike)
+        return Delivery(is_mapped, is_mapped, ToTorch(device))
     raise errors.ValueError(f'unknown framework {framework!r}; there are "numpy" and "torch"')

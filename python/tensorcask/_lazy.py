@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from . import _native, errors
+from . import _dlpack, _native, errors
+from ._foreign import foreign_array, is_instance
 from ._frameworks import Delivery
 
 if TYPE_CHECKING:
@@ -108,12 +109,41 @@ class LazyTensor:
             return result if any(item is ... for item in items) else result[()]
         return result
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+    def _array(self, copy: bool | None, refusal: type[Exception]) -> NDArray[Any]:
+        """The tensor as a read-only view or in new memory, as `copy` allows."""
         views = self._origin.mmap and not copy
-        if copy is False and not views:
-            raise errors.ValueError("a lazy tensor must be read into new memory, unless its file has mmap=True")
-        array: NDArray[Any] = self._handle.load(Delivery(views))
-        return array if dtype is None else array.astype(dtype, copy=False)
+        if views or copy is not False:
+            array: NDArray[Any] = self._handle.load(Delivery(views))
+            if copy is not False or not array.flags.writeable:
+                return array
+        raise refusal("the tensor must be read into new memory; only plainly stored ones are viewed, with mmap=True")
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        """The whole tensor, for `np.asarray`."""
+        return np.asarray(self._array(copy, errors.ValueError), dtype, copy=False if copy is False else None)
+
+    def __buffer__(self, flags: int, /) -> memoryview:
+        """The whole tensor, for `memoryview` in Python 3.12 and later."""
+        return self.__array__().data
+
+    def __dlpack__(
+        self,
+        *,
+        stream: Any = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        """The whole tensor, for any library's `from_dlpack`. A view of a mapped file is marked read-only."""
+        if copy is None and (max_version is None or max_version[0] < 1):
+            # The legacy form has no such mark.
+            copy = True
+        array = self._array(copy, BufferError)
+        return _dlpack.export(array, array.flags.writeable, stream=stream, max_version=max_version, dl_device=dl_device)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        """Main memory."""
+        return _dlpack.CPU
 
     def __len__(self) -> int:
         if not self.shape:
@@ -183,8 +213,6 @@ def _rows(item: object, length: int) -> NDArray[Any]:
 
 
 def _read_into(part: _native.Lazy, out: Any) -> None:
-    from ._objects import foreign_array, is_instance
-
     if is_instance(out, "torch", "Tensor"):
         from ._torch_bridge import read_into
 

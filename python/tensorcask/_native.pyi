@@ -59,6 +59,11 @@ class Conversion:
     ) -> Self: ...
     def apply(self, input: Archive) -> Archive: ...
 
+# dlpack.rs
+
+def dlpack_type(capsule: object) -> tuple[int, int]: ...
+def relabel_dlpack(capsule: object, code: int | None, is_copy: bool) -> None: ...
+
 # lazy.rs
 
 @final
@@ -95,7 +100,7 @@ class WriteOptions:
         format: str | None,
         compression: str | None,
         metadata: dict[Any, Any],
-        max_shard_bytes: int | None,
+        max_shard_size: str | None,
         sync: bool | None,
         direct: bool,
         threads: int | None,

@@ -1,12 +1,12 @@
 """Objects that a tree has no form of its own for: what they are saved as, and what comes back for a tagged dict."""
 
-import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
 from . import errors
+from ._foreign import foreign_array, is_instance
 from ._lazy import LazyTensor
 
 TAG = "__tensorcask__"
@@ -39,25 +39,3 @@ def to_plain(obj: Any) -> object:
     if isinstance(obj, list | tuple):
         return list(obj)
     return foreign_array(obj)
-
-
-def is_instance(obj: object, module: str, name: str) -> bool:
-    """`isinstance` without an import: nothing is an instance of a class whose module has not been loaded."""
-    return isinstance(obj, getattr(sys.modules.get(module), name, ()))
-
-
-def foreign_array(obj: Any) -> object:
-    """An array in the memory of `obj`, by DLPack, NumPy's protocols or the buffer protocol; or else `obj`."""
-    has_numpy_protocol = any(hasattr(obj, name) for name in ("__array__", "__array_interface__", "__array_struct__"))
-    if hasattr(obj, "__dlpack__"):
-        try:
-            return np.from_dlpack(obj)
-        except (BufferError, RuntimeError, TypeError):
-            if not has_numpy_protocol:
-                raise
-    if has_numpy_protocol:
-        return np.asarray(obj)
-    try:
-        return np.asarray(memoryview(obj))
-    except TypeError:
-        return obj

@@ -62,7 +62,8 @@ def load(
         path: A file, a shard index, a model's folder, or a binary file object, which is read from its position on.
         framework: "numpy" or "torch".
         mmap: Gives read-only views of the mapped file where tensors are stored plainly, and loads the rest. Views are
-            not checksummed. While one lives, nothing may change the file in place; `save` never does.
+            not checksummed. While one lives, nothing may change the file in place; `save` never does. torch has no
+            read-only tensors, so its views are copied page by page when written, and the file stays as it is.
         only: Names or globs to read. A container's name stands for all in it.
         format: The format to prefer where the contents fit more than one.
         exclude: Names or globs to leave out.
@@ -70,7 +71,7 @@ def load(
         device: Where torch tensors go.
         **options: `verify`, `threads`, `void_as` and `limits`; see `ReadOptions`.
     """
-    how = delivery(framework, device, mmap)
+    how = delivery(framework, device, mmap, path)
     archive = open_archive(path, _native.OpenOptions(format=format, mmap=mmap, **options))
     return _load_chosen(archive, how, only, exclude, dtype)
 
@@ -88,7 +89,7 @@ def loads(
     **options: Unpack[ReadOptions],
 ) -> Any:
     """As `load`, for a file that lies in memory. With `mmap=True`, NumPy arrays are read-only views of `data`."""
-    how = delivery(framework, device, mmap and framework in ("numpy", "np"))
+    how = delivery(framework, device, mmap, data)
     try:
         view = memoryview(data)
     except TypeError:

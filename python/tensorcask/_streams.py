@@ -34,8 +34,13 @@ def as_path(place: object, method: str) -> str | None:
         raise errors.TypeError(f'the file is open as text; open it with "{method[0]}b"')
     if not hasattr(place, method):
         mend = "; bytes in memory go to loads" if isinstance(place, bytes | bytearray | memoryview) else ""
-        raise errors.TypeError(f"expected a path or a binary file object first, not {type(place).__name__}{mend}")
+        raise errors.TypeError(f"expected a path or a binary file object, not {type(place).__name__}{mend}")
     return None
+
+
+def anchored(path: str) -> str:
+    """A path that no change of the working directory affects. Unlike `abspath`, this keeps `link/..` as it is."""
+    return path if os.path.isabs(path) or "://" in path else os.path.join(os.getcwd(), path)
 
 
 def name_of(file: object) -> str:

@@ -39,6 +39,8 @@ def to_numpy(tensor: torch.Tensor) -> NDArray[Any]:
 
 def from_numpy(array: NDArray[Any]) -> torch.Tensor:
     """A tensor in the memory of `array`. torch counts float4 in pairs, so the last axis of that is halved."""
+    if min(array.strides, default=0) < 0:
+        array = array.copy()
     if array.dtype in _TO_TORCH:
         return torch.from_numpy(array.view(np.int16 if array.itemsize == 2 else np.uint8)).view(_TO_TORCH[array.dtype])
     if array.dtype == _FLOAT4 and _FLOAT4_PAIR is not None and array.ndim and array.shape[-1] % 2 == 0:

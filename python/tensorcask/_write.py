@@ -2,14 +2,13 @@
 
 import contextlib
 import os
-import re
 import shutil
 import tempfile
 from collections.abc import Iterator, Mapping
 from typing import Any, Self, TypedDict, Unpack
 
 from . import _native, errors
-from ._streams import Target, as_path, name_of
+from ._streams import Target, anchored, as_path, name_of
 
 # For bytes and file objects, which have no extension to go by. It holds everything.
 _DEFAULT_FORMAT = "cask"
@@ -28,14 +27,6 @@ class WriteOptions(TypedDict, total=False):
     """Writes straight to the target, for mounts that cannot rename. A failure then destroys the old file."""
     threads: int | None
     """The most threads to use; by default one a core. The bytes written do not depend on it."""
-
-
-def _byte_count(size: int | str) -> int:
-    found = re.fullmatch(r"(\d+\.?\d*)\s*(?:([kmgt])(i?))?b?", str(size).strip().lower())
-    if not found:
-        raise errors.ValueError(f'{size!r} is no size; write a count of bytes, or such as "500MB" or "2GiB"')
-    number, prefix, binary = found.groups()
-    return int(float(number) * (1024 if binary else 1000) ** " kmgt".index(prefix or " "))
 
 
 def prepare(
@@ -59,7 +50,7 @@ def prepare(
         format=format,
         compression=compression,
         metadata=dict(metadata or {}),
-        max_shard_bytes=None if max_shard_size is None else _byte_count(max_shard_size),
+        max_shard_size=None if max_shard_size is None else str(max_shard_size),
         sync=sync,
         direct=direct,
         threads=threads,
@@ -181,7 +172,7 @@ class Writer:
             self._staging = (tempfile.TemporaryDirectory(), target)
             target = _stand_in(self._staging[0].name, target)
         # The working directory may change before the file is written.
-        self._path = target if os.path.isabs(target) or "://" in target else os.path.join(os.getcwd(), target)
+        self._path = anchored(target)
         self._writer = native.create(self._path)
 
     def add(self, name: str, obj: object) -> None:

@@ -15,7 +15,7 @@ pub(crate) fn size(bytes: u64) -> String {
 }
 
 /// Takes `2GB`, `1.5GiB`, `500M` or a plain number. Units without an `i` are decimal.
-pub(crate) fn parse_size(text: &str) -> Result<u64, String> {
+pub fn parse_size(text: &str) -> Result<u64, String> {
     let parse = || {
         let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
         let (number, unit) = (number.trim(), unit.to_ascii_lowercase());

@@ -24,7 +24,7 @@ struct Memory(Tensor);
 /// Whether Python may write to a tensor's memory.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Access {
-    /// Only for memory that was freshly allocated, and that Rust code does not rely on afterwards.
+    /// Only for memory that was freshly allocated, or for a private mapping.
     Writable,
     ReadOnly,
 }

@@ -1,8 +1,11 @@
 //! The library's errors as Python exceptions, which `errors.py` defines.
 
-use std::{io, str::FromStr};
+use std::{fmt::Display, io, str::FromStr};
 
-use pyo3::prelude::*;
+use pyo3::{
+    exceptions::{PyTypeError, PyValueError},
+    prelude::*,
+};
 use tensorcask::{Error, ErrorKind};
 
 /// The exception for `error`. One that Python code raised on the way comes back as it was.
@@ -24,6 +27,27 @@ pub(crate) fn exception(error: Error) -> PyErr {
 /// An exception of the front end's own.
 pub(crate) fn raise(kind: ErrorKind, cause: impl Into<String>) -> PyErr {
     exception(Error::new(kind, cause))
+}
+
+/// `cause` behind the name of an entry, as the library's errors have it.
+pub(crate) fn about(name: Option<String>, cause: impl Display) -> String {
+    name.map_or_else(|| cause.to_string(), |name| format!("{name:?}: {cause}"))
+}
+
+/// Makes an exception that is about what an entry holds one of ours, with the name of the entry.
+pub(crate) fn blame(py: Python<'_>, error: PyErr, name: Option<String>) -> PyErr {
+    let cause = error.value(py);
+    let is_ours = || py.import("tensorcask.errors").and_then(|errors| cause.is_instance(&errors.getattr("Error")?));
+    if is_ours().unwrap_or(false) {
+        let named = cause.setattr("args", (about(name.clone(), cause),)).and_then(|()| cause.setattr("tensor", name));
+        named.err().unwrap_or(error)
+    } else if error.is_instance_of::<PyTypeError>(py) {
+        raise(ErrorKind::TypeMismatch, about(name, cause))
+    } else if error.is_instance_of::<PyValueError>(py) {
+        raise(ErrorKind::InvalidArgument, about(name, cause))
+    } else {
+        error
+    }
 }
 
 /// Turns the library's results into Python's.

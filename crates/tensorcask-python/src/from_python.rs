@@ -4,7 +4,6 @@ use std::collections::HashMap;
 
 use numpy::{PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::{
-    exceptions::{PyTypeError, PyValueError},
     prelude::*,
     types::{PyBool, PyBytes, PyDict, PyFloat, PyInt, PyList, PyString, PyTuple},
 };
@@ -13,7 +12,7 @@ use tensorcask::{DType, ErrorKind, Key, LazyTensor, Map, Value};
 use crate::{
     arrays::{Array, address, from_array},
     dtypes,
-    errors::{OrRaise, raise},
+    errors::{OrRaise, blame, raise},
     lazy::Lazy,
 };
 
@@ -23,7 +22,7 @@ const MOST_LEVELS: usize = 128;
 /// `object` as a tree whose tensors share the memory of its arrays.
 pub(crate) fn to_value(object: &Bound<'_, PyAny>) -> PyResult<Value> {
     let mut walk = Walk::default();
-    walk.value(object).map_err(|error| walk.blame(object.py(), error))
+    walk.value(object).map_err(|error| blame(object.py(), error, walk.name()))
 }
 
 /// What makes two arrays the same view of the same memory.
@@ -103,7 +102,10 @@ impl<'py> Walk<'py> {
 
     fn tensor(&mut self, array: &Array<'py>) -> PyResult<LazyTensor> {
         let descr = array.dtype();
-        let dtype = dtypes::from_numpy(&descr)?;
+        let dtype = match dtypes::from_numpy(&descr) {
+            Ok(dtype) => dtype,
+            Err(error) => return self.tensor(&repacked(array)?.ok_or(error)?),
+        };
         let is_native = dtypes::is_native(&descr)?;
         let identity = (address(array).addr(), dtype.clone(), is_native, array.shape().into(), array.strides().into());
         if let Some((_, tensor)) = self.seen.get(&identity) {
@@ -114,17 +116,16 @@ impl<'py> Walk<'py> {
         Ok(tensor)
     }
 
-    /// Names the entry that `error` is about, if it is about what an entry holds.
-    fn blame(&self, py: Python<'_>, error: PyErr) -> PyErr {
-        let kind = match () {
-            () if error.is_instance_of::<PyTypeError>(py) => ErrorKind::TypeMismatch,
-            () if error.is_instance_of::<PyValueError>(py) => ErrorKind::InvalidArgument,
-            () => return error,
-        };
-        let name = self.path.iter().map(Key::to_string).collect::<Vec<_>>().join("/");
-        let cause = error.value(py);
-        raise(kind, if self.path.is_empty() { cause.to_string() } else { format!("{name:?}: {cause}") })
+    fn name(&self) -> Option<String> {
+        self.path.iter().map(Key::to_string).reduce(|name, key| format!("{name}/{key}"))
     }
+}
+
+/// A copy of records whose fields overlap or lie out of order, as after `array[["b", "a"]]`. No file has such records.
+fn repacked<'py>(array: &Array<'py>) -> PyResult<Option<Array<'py>>> {
+    let (descr, repack) = (array.dtype(), array.py().import("numpy.lib.recfunctions")?.getattr("repack_fields")?);
+    let packed = repack.call1((&descr, false, true))?;
+    if packed.eq(&descr)? { Ok(None) } else { Ok(Some(array.call_method1("astype", (packed,))?.cast_into()?)) }
 }
 
 fn to_key(key: &Bound<'_, PyAny>) -> PyResult<Key> {

@@ -7,7 +7,7 @@ use pyo3::{
     prelude::*,
     types::{PyBool, PyBytes, PySlice, PyString, PyTuple},
 };
-use tensorcask::{ErrorKind, Index, LazyTensor};
+use tensorcask::{DType, ErrorKind, Index, LazyTensor};
 
 use crate::{
     arrays::{Array, fill_array},
@@ -57,10 +57,25 @@ pub(crate) fn to_indices(index: &Bound<'_, PyAny>) -> PyResult<Vec<Index>> {
     if let Ok(text) = index.cast::<PyString>() {
         Index::parse(text.to_str()?).or_raise()
     } else if let Ok(items) = index.cast::<PyTuple>() {
-        items.iter().map(|item| to_index(&item)).collect()
+        let indices: Vec<_> = items.iter().map(|item| to_index(&item)).collect::<PyResult<_>>()?;
+        // NumPy raises an IndexError for this.
+        if indices.iter().filter(|&&index| index == Index::Ellipsis).count() > 1 {
+            return Err(raise(ErrorKind::OutOfBounds, "an index can have only one ellipsis"));
+        }
+        Ok(indices)
     } else {
         Ok(vec![to_index(index)?])
     }
+}
+
+/// As `take`, also for rows of float4 that do not fill whole bytes.
+fn take_rows(tensor: &LazyTensor, rows: &[i64]) -> tensorcask::Result<LazyTensor> {
+    if *tensor.dtype() != DType::Float4E2M1Fn {
+        return tensor.take(rows);
+    }
+    // An even number of rows always does.
+    let even = [rows, &rows[..rows.len() % 2]].concat();
+    tensor.cast(dtypes::FLOAT4_CARRIER)?.take(&even)?.cast(DType::Float4E2M1Fn)?.slice(&[Index::from(..rows.len())])
 }
 
 /// `LazyTensor` in `_lazy.py` is its public face.
@@ -104,7 +119,7 @@ impl Lazy {
 
     /// The given rows, which stand in the result in the given shape.
     fn take(&self, rows: Vec<i64>, shape: Vec<usize>) -> PyResult<Self> {
-        let taken = self.0.take(&rows).or_raise()?;
+        let taken = take_rows(&self.0, &rows).or_raise()?;
         taken.reshape(&[&shape, &taken.shape()[1..]].concat()).map(Self).or_raise()
     }
 

@@ -6,6 +6,7 @@
 mod archive;
 mod arrays;
 mod command;
+mod dlpack;
 mod dtypes;
 mod errors;
 mod from_python;
@@ -22,6 +23,7 @@ fn native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     archive::register(module)?;
     command::register(module)?;
+    dlpack::register(module)?;
     lazy::register(module)?;
     write::register(module)?;
     Ok(())

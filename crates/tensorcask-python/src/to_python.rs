@@ -12,7 +12,7 @@ use tensorcask::{DType, Error, ErrorKind, Key, Kind, LazyTensor, Map, Number, Te
 use crate::{
     arrays::{Access, to_array},
     dtypes,
-    errors::{exception, raise},
+    errors::{about, blame, exception, raise},
     lazy::Lazy,
     work::detached,
 };
@@ -23,22 +23,24 @@ pub(crate) const TAG: &str = "__tensorcask__";
 /// How tensors are to arrive. `Delivery` in `_frameworks.py` is its Python form.
 #[derive(Clone, Default, FromPyObject)]
 pub(crate) struct Delivery<'py> {
-    /// Whether to give read-only views of a file that lies in memory, where that can be done.
+    /// Whether to give views of a file that lies in memory, where that can be done.
     pub(crate) views: bool,
+    /// Whether those views may be written, which only a private mapping allows.
+    pub(crate) writable_views: bool,
     /// Turns an array into a tensor of another framework.
     pub(crate) wrap: Option<Bound<'py, PyAny>>,
 }
 
 /// Reads all tensors in `value` at once, and gives it as it was saved.
 pub(crate) fn load<'py>(py: Python<'py>, value: &Value, delivery: &Delivery<'py>) -> PyResult<Bound<'py, PyAny>> {
-    let views = delivery.views;
+    let views = delivery.views.then_some(if delivery.writable_views { Access::Writable } else { Access::ReadOnly });
     let tensors = detached(py, || read_tensors(value, views))?;
-    Builder { py, tensors: Some(tensors), delivery: delivery.clone(), made: HashMap::new() }.object(value)
+    Builder { py, root: value, tensors: Some(tensors), delivery: delivery.clone(), made: HashMap::new() }.object(value)
 }
 
 /// `value` with a [`Lazy`] for each tensor, and tagged maps as plain dicts. Nothing is read.
 pub(crate) fn outline<'py>(py: Python<'py>, value: &Value) -> PyResult<Bound<'py, PyAny>> {
-    Builder { py, tensors: None, delivery: Delivery::default(), made: HashMap::new() }.object(value)
+    Builder { py, root: value, tensors: None, delivery: Delivery::default(), made: HashMap::new() }.object(value)
 }
 
 /// Tensors that have been read, by the address of the lazy tensor in the tree.
@@ -59,8 +61,21 @@ fn collect<'a>(value: &'a Value, tensors: &mut Vec<&'a LazyTensor>) -> tensorcas
     Ok(())
 }
 
+/// The name of `tensor` within `value`, for messages.
+fn name_in(value: &Value, tensor: &LazyTensor) -> Option<String> {
+    let within = |key: String, child: &Value| match child {
+        Value::Tensor(found) => ptr::eq(found, tensor).then_some(key),
+        _ => name_in(child, tensor).map(|rest| format!("{key}/{rest}")),
+    };
+    match value {
+        Value::List(items) => items.iter().enumerate().find_map(|(at, item)| within(at.to_string(), item)),
+        Value::Map(map) => map.iter().find_map(|(key, item)| within(key.to_string(), item)),
+        _ => None,
+    }
+}
+
 /// The tensor with elements of whole bytes.
-fn unpacked(tensor: &LazyTensor) -> tensorcask::Result<LazyTensor> {
+fn unpacked(root: &Value, tensor: &LazyTensor) -> tensorcask::Result<LazyTensor> {
     match tensor.dtype() {
         DType::Float4E2M1Fn => tensor.cast(dtypes::FLOAT4_CARRIER),
         dtype if dtypes::has_numpy_form(dtype) => Ok(tensor.clone()),
@@ -68,19 +83,19 @@ fn unpacked(tensor: &LazyTensor) -> tensorcask::Result<LazyTensor> {
             let cast = "dequantize with load(..., dtype=\"float32\") or open(...)[name].astype(\"float32\"), or ";
             let cast = if dtype.kind() == Kind::Quantized { cast } else { "" };
             let cause = format!("arrays cannot hold {dtype}; {cast}take the blocks with open(...)[name].tobytes()");
-            Err(Error::new(ErrorKind::TypeMismatch, cause))
+            Err(Error::new(ErrorKind::TypeMismatch, about(name_in(root, tensor), cause)))
         }
     }
 }
 
-fn read_tensors(value: &Value, views: bool) -> tensorcask::Result<Tensors> {
+fn read_tensors(value: &Value, views: Option<Access>) -> tensorcask::Result<Tensors> {
     let mut all = Vec::new();
     collect(value, &mut all)?;
     let (mut tensors, mut places, mut to_load) = (Tensors::with_capacity(all.len()), Vec::new(), Vec::new());
     for stored in all {
-        let tensor = unpacked(stored)?;
-        if let Some(view) = views.then(|| tensor.view().ok()).flatten() {
-            tensors.insert(place(stored), (view, Access::ReadOnly));
+        let tensor = unpacked(value, stored)?;
+        if let Some(view) = views.and_then(|access| Some((tensor.view().ok()?, access))) {
+            tensors.insert(place(stored), view);
         } else {
             places.push(place(stored));
             to_load.push(tensor);
@@ -91,8 +106,9 @@ fn read_tensors(value: &Value, views: bool) -> tensorcask::Result<Tensors> {
     Ok(tensors)
 }
 
-struct Builder<'py> {
+struct Builder<'a, 'py> {
     py: Python<'py>,
+    root: &'a Value,
     /// `None` in an outline.
     tensors: Option<Tensors>,
     delivery: Delivery<'py>,
@@ -100,7 +116,7 @@ struct Builder<'py> {
     made: HashMap<usize, (Tensor, Bound<'py, PyAny>)>,
 }
 
-impl<'py> Builder<'py> {
+impl<'py> Builder<'_, 'py> {
     fn object(&mut self, value: &Value) -> PyResult<Bound<'py, PyAny>> {
         let py = self.py;
         match value {
@@ -117,7 +133,7 @@ impl<'py> Builder<'py> {
                 Some(tag) if self.tensors.is_some() => self.tagged(tag, map),
                 _ => self.dict(map),
             },
-            Value::Tensor(tensor) => self.tensor(tensor),
+            Value::Tensor(tensor) => self.tensor(tensor).map_err(|error| blame(py, error, name_in(self.root, tensor))),
             Value::Unreadable(error) => Err(exception(error.clone())),
             _ => Err(raise(ErrorKind::Unsupported, "the file holds a kind of value that Python has no form for")),
         }

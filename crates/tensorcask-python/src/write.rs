@@ -51,12 +51,12 @@ pub(crate) struct WriteOptions(pub(crate) tensorcask::WriteOptions);
 #[pymethods]
 impl WriteOptions {
     #[new]
-    #[pyo3(signature = (*, format, compression, metadata, max_shard_bytes, sync, direct, threads))]
+    #[pyo3(signature = (*, format, compression, metadata, max_shard_size, sync, direct, threads))]
     fn new(
         format: Option<&str>,
         compression: Option<&str>,
         metadata: &Bound<'_, PyDict>,
-        max_shard_bytes: Option<u64>,
+        max_shard_size: Option<&str>,
         sync: Option<bool>,
         direct: bool,
         threads: Option<usize>,
@@ -65,7 +65,9 @@ impl WriteOptions {
         let mut options = Options::new().direct(direct).threads(threads.unwrap_or(0)).progress(check_signals);
         options = format.map(parse).transpose()?.into_iter().fold(options, Options::format);
         options = compression.map(parse).transpose()?.into_iter().fold(options, Options::compression);
-        options = max_shard_bytes.into_iter().fold(options, Options::max_shard_bytes);
+        let size = max_shard_size.map(tensorcask_cli::parse_size).transpose();
+        let size = size.map_err(|mend| raise(ErrorKind::InvalidArgument, format!("max_shard_size: {mend}")))?;
+        options = size.into_iter().fold(options, Options::max_shard_bytes);
         options = sync.into_iter().fold(options, Options::sync);
         if let Value::Map(entries) = to_value(metadata)? {
             options =

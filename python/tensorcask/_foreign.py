@@ -1,0 +1,30 @@
+"""Other libraries' objects, recognised without importing those libraries."""
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from . import _dlpack
+
+
+def is_instance(obj: object, module: str, name: str) -> bool:
+    """`isinstance` without an import: nothing is an instance of a class whose module has not been loaded."""
+    return isinstance(obj, getattr(sys.modules.get(module), name, ()))
+
+
+def foreign_array(obj: Any) -> object:
+    """An array in the memory of `obj`, by DLPack, NumPy's protocols or the buffer protocol; or else `obj`."""
+    has_numpy_protocol = any(hasattr(obj, name) for name in ("__array__", "__array_interface__", "__array_struct__"))
+    if hasattr(obj, "__dlpack__"):
+        try:
+            return _dlpack.receive(obj)
+        except (BufferError, RuntimeError, TypeError):
+            if not has_numpy_protocol:
+                raise
+    if has_numpy_protocol:
+        return np.asarray(obj)
+    try:
+        return np.asarray(memoryview(obj))
+    except TypeError:
+        return obj
