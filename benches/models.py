@@ -26,4 +26,4 @@ def model_path(name: str) -> Path:
 
 def model_arrays(name: str) -> dict[str, NDArray[Any]]:
     """The weights of a model, as the safetensors library reads them."""
-    return safetensors.numpy.load_file(model_path(name))
+    return dict(safetensors.numpy.load_file(model_path(name)))

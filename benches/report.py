@@ -79,7 +79,8 @@ def write_page(results: Sequence[Result], repeats: int, folder: Path) -> None:
         f"takes any. Contenders take turns, each timed call follows an untimed one, and the median of {repeats} "
         "counts. Outputs go to new paths and are not synced. Results are checked against each peer's before timing.",
         "The **ratio** is the fastest peer's time over ours, and the **need** is the least that we aim for. The "
-        "**floor** of a load is `pread` from those threads into huge pages; of a save, a plain `write`. Times drift "
+        "**floor** of a load is `pread` from those threads into huge pages; of a save, a plain `write`; of a map, the "
+        "page faults alone. Times drift "
         "from run to run, so compare only within a row.",
     ]
     parts = [

@@ -47,6 +47,7 @@ def map_safetensors(folder: Path) -> Contest:
             "ztensor": lambda: touched(ztensor.numpy.load_file(path)),
             "safetensors": lambda: touched({name: t.numpy() for name, t in safetensors.torch.load_file(path).items()}),
         },
+        floor=lambda: touched({"file": np.memmap(path, np.uint8, "r")}),
     )
 
 

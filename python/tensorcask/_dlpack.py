@@ -58,4 +58,5 @@ def receive(producer: Any) -> NDArray[Any]:
     import ml_dtypes
 
     _native.relabel_dlpack(capsule, _UINT, False)
-    return np.from_dlpack(_Taken(capsule)).view(getattr(ml_dtypes, name))
+    dtype: np.dtype[Any] = np.dtype(getattr(ml_dtypes, name))
+    return np.from_dlpack(_Taken(capsule)).view(dtype)

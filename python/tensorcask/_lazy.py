@@ -139,6 +139,10 @@ class LazyTensor:
             # The legacy form has no such mark.
             copy = True
         array = self._array(copy, BufferError)
+        if not array.flags.aligned:
+            if copy is False:
+                raise BufferError("the tensor is misaligned in its file, which other libraries do not expect")
+            array = array.copy()
         return _dlpack.export(array, array.flags.writeable, stream=stream, max_version=max_version, dl_device=dl_device)
 
     def __dlpack_device__(self) -> tuple[int, int]:

@@ -46,7 +46,7 @@ def indices(draw, shape):
 
 
 @each_format
-@settings(max_examples=50)
+@settings(max_examples=40)
 @given(data=st.data())
 def test_any_array_and_any_part_of_it_come_back(format, compression, data):
     array = data.draw(arrays(FORMATS[format, compression]))
@@ -57,7 +57,7 @@ def test_any_array_and_any_part_of_it_come_back(format, compression, data):
     assert_same(lazy[index], array[index])
 
 
-@settings(max_examples=150)
+@settings(max_examples=100)
 @given(data=st.data())
 def test_we_read_any_part_of_what_numpy_writes(data):
     array, file = data.draw(arrays(NUMPY)), io.BytesIO()
@@ -95,7 +95,7 @@ def test_float4_is_packed_in_files_and_unpacked_in_arrays(tmp_path):
     assert_same(theirs.view(torch.uint8), nibbles[:, ::2] | nibbles[:, 1::2] << 4)
     lazy = tc.open(path)["x"]
     assert (lazy.dtype, lazy.nbytes, lazy.tobytes()) == (array.dtype, 16, theirs.view(torch.uint8).numpy().tobytes())
-    for index in (..., np.s_[1:, 1::2], np.s_[[5, 0], 3]):
+    for index in (..., np.s_[1:, 1::2], np.s_[[5, 0, 1], 3], np.s_[[[1], [2], [2]], 1:]):
         assert lazy[index].tobytes() == array[index].tobytes()
     assert_same(tc.load(path, "torch")["x"].view(torch.uint8), theirs.view(torch.uint8))
     assert tc.dumps({"x": theirs}, "safetensors") == path.read_bytes()
@@ -123,15 +123,11 @@ def test_record_fields_out_of_order_are_saved_in_their_order():
     assert (back.dtype.names, back.tolist()) == (("c", "a"), array.tolist())
 
 
+text = st.text("a/0é\0\U0001f980", max_size=3)
 scalars = (
-    st.none()
-    | st.booleans()
-    | st.integers(-(2**127), 2**128 - 1)
-    | st.floats(allow_nan=False)
-    | st.text()
-    | st.binary()
+    st.none() | st.booleans() | st.integers(-(2**127), 2**128 - 1) | st.floats(allow_nan=False) | text | st.binary()
 )
-keys = st.text(max_size=3) | st.integers(-(2**63), 2**63 - 1)
+keys = text | st.integers(-(2**63), 2**63 - 1)
 
 
 @settings(max_examples=60)

@@ -85,6 +85,18 @@ def test_mapping_gives_views_and_loads_the_rest():
     assert np.shares_memory(tc.loads(data, mmap=True), np.frombuffer(data, "u1"))
 
 
+def test_misaligned_tensors_are_viewed_by_numpy_and_copied_for_others():
+    header = b'{"x":{"dtype":"F32","shape":[4,6],"data_offsets":[0,96]}}'
+    with open("a.safetensors", "wb") as file:
+        file.write(len(header).to_bytes(8, "little") + header + X.tobytes())
+    lazy = tc.open("a.safetensors", mmap=True)["x"]
+    assert (lazy[:].flags.aligned, lazy[:].flags.writeable) == (False, False)
+    assert_same(tc.loads(tc.dumps(lazy[:].T, compression="auto")), X.T)
+    for tensor in (torch.from_dlpack(lazy), tc.load("a.safetensors", "torch", mmap=True)["x"]):
+        assert tensor.data_ptr() % 4 == 0
+        assert_same(tensor, X)
+
+
 @pytest.mark.parametrize("name", ["a.npz", "a.safetensors", "a.cask"])
 def test_saving_over_a_mapped_file(name):
     big = np.arange(100_000)

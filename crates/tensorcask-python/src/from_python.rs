@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use numpy::{PyUntypedArray, PyUntypedArrayMethods};
+use numpy::{PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::{
     prelude::*,
     types::{PyBool, PyBytes, PyDict, PyFloat, PyInt, PyList, PyString, PyTuple},
@@ -111,7 +111,13 @@ impl<'py> Walk<'py> {
         if let Some((_, tensor)) = self.seen.get(&identity) {
             return Ok(tensor.clone());
         }
-        let tensor = LazyTensor::from(from_array(array)?).cast(dtype).or_raise()?;
+        let tensor = if is_native && !array.is_aligned() {
+            // As void it needs no alignment, and so no copy.
+            let void = array.call_method1("view", (format!("V{}", descr.itemsize()),))?;
+            LazyTensor::from(from_array(&void.cast_into()?)?).reinterpret(dtype).or_raise()?
+        } else {
+            LazyTensor::from(from_array(array)?).cast(dtype).or_raise()?
+        };
         self.seen.insert(identity, (array.clone(), tensor.clone()));
         Ok(tensor)
     }

@@ -88,13 +88,22 @@ fn unpacked(root: &Value, tensor: &LazyTensor) -> tensorcask::Result<LazyTensor>
     }
 }
 
+/// The tensor in place. NumPy copes with misaligned elements, as older safetensors files have them, so these are
+/// viewed as void. torch, which alone gets writable views, does not.
+fn view(tensor: &LazyTensor, access: Access) -> Option<Tensor> {
+    tensor.view().ok().or_else(|| {
+        let size = tensor.dtype().item_size().filter(|_| access == Access::ReadOnly)?;
+        tensor.reinterpret(DType::Void(size.try_into().ok()?)).and_then(|void| void.view()).ok()
+    })
+}
+
 fn read_tensors(value: &Value, views: Option<Access>) -> tensorcask::Result<Tensors> {
     let mut all = Vec::new();
     collect(value, &mut all)?;
     let (mut tensors, mut places, mut to_load) = (Tensors::with_capacity(all.len()), Vec::new(), Vec::new());
     for stored in all {
         let tensor = unpacked(value, stored)?;
-        if let Some(view) = views.and_then(|access| Some((tensor.view().ok()?, access))) {
+        if let Some(view) = views.and_then(|access| Some((view(&tensor, access)?, access))) {
             tensors.insert(place(stored), view);
         } else {
             places.push(place(stored));
@@ -165,9 +174,10 @@ impl<'py> Builder<'_, 'py> {
             return Lazy(stored.clone()).into_bound_py_any(py);
         };
         let array = |tensor: Tensor| {
-            let is_carried = tensor.dtype() != stored.dtype();
+            let is_disguised = tensor.dtype() != stored.dtype();
+            let mend = if tensor.dtype().kind() == Kind::Void { "view" } else { "astype" };
             let array = to_array(py, tensor, access)?.into_any();
-            if is_carried { array.call_method1("astype", (dtypes::to_numpy(py, stored.dtype())?,)) } else { Ok(array) }
+            if is_disguised { array.call_method1(mend, (dtypes::to_numpy(py, stored.dtype())?,)) } else { Ok(array) }
         };
         let Some(wrap) = &self.delivery.wrap else { return array(tensor) };
         let is_same = |other: &Tensor| {
