@@ -1,6 +1,7 @@
 //! The library's tests, as one program: linking is most of their build time.
 
 mod cask;
+mod checkpoints;
 mod damage;
 mod engine;
 mod labelled;

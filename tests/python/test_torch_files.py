@@ -1,0 +1,306 @@
+"""PyTorch's files, against torch itself."""
+
+import argparse
+import collections
+import dataclasses
+import enum
+import json
+import os
+import pathlib
+import pickle
+import zipfile
+
+import ml_dtypes
+import numpy as np
+import pytest
+import safetensors.torch
+import torch
+from numpy.testing import assert_array_equal
+from torch import nn
+
+import tensorcask as tc
+
+pytestmark = [pytest.mark.usefixtures("in_tmp_path"), pytest.mark.filterwarnings("ignore::UserWarning:torch")]
+
+DTYPES = """bool uint8 int8 int16 int32 int64 uint16 uint32 uint64 float16 bfloat16 float32 float64 complex64 complex128
+    float8_e4m3fn float8_e4m3fnuz float8_e5m2 float8_e5m2fnuz float8_e8m0fnu float4_e2m1fn_x2""".split()
+Pair = collections.namedtuple("Pair", "first second")
+
+
+class Colour(enum.Enum):
+    RED = 1
+
+
+@dataclasses.dataclass(slots=True)
+class Slotted:
+    weight: object
+
+
+class Attributes(dict):
+    def __init__(self, **entries):
+        super().__init__(**entries)
+        self.__dict__.update(entries)
+
+
+class Command:
+    def __reduce__(self):
+        return os.mkdir, ("ran",)
+
+
+class Wrapper(torch.Tensor):
+    """A tensor whose data is in its attributes, as those of quantization libraries are."""
+
+    @classmethod
+    def __torch_dispatch__(cls, *args, **options):
+        raise NotImplementedError
+
+
+def bits(tensor):
+    plain = tensor.detach().resolve_conj().resolve_neg()
+    if plain.element_size() == 1:
+        plain = plain.view(torch.uint8)
+    return tensor.dtype, tensor.shape, plain.flatten().clone(memory_format=torch.contiguous_format).view(torch.uint8)
+
+
+def assert_same(ours, theirs):
+    if isinstance(theirs, torch.Tensor):
+        assert bits(ours)[:2] == bits(theirs)[:2]
+        assert torch.equal(bits(ours)[2], bits(theirs)[2])
+    elif isinstance(theirs, dict):
+        assert list(ours) == list(theirs)
+        assert_same(list(ours.values()), list(theirs.values()))
+    elif isinstance(theirs, list | tuple):
+        for pair in zip(ours, theirs, strict=True):
+            assert_same(*pair)
+    else:
+        assert (type(ours), ours) == (type(theirs), theirs)
+
+
+def through(obj, framework="torch", **options):
+    torch.save(obj, "a.pt", **options)
+    return tc.load("a.pt", framework=framework)
+
+
+def strictly(path):
+    with torch.sparse.check_sparse_tensor_invariants():
+        return torch.load(path, weights_only=True, mmap=True)
+
+
+def rezip(change, compression=zipfile.ZIP_STORED):
+    with zipfile.ZipFile("a.pt") as old, zipfile.ZipFile("b.pt", "w", compression) as new:
+        for name in old.namelist():
+            if (data := change(name.split("/", 1)[1], old.read(name))) is not None:
+                new.writestr(name, data)
+    return "b.pt"
+
+
+def every_dtype():
+    raw = torch.randint(0, 256, (4, 48), dtype=torch.uint8, generator=torch.manual_seed(0))
+    whole = {name: (raw % 2 if name == "bool" else raw.clone()).view(getattr(torch, name)) for name in DTYPES}
+    return {name: [tensor, tensor[1:3], tensor.t()[1:, ::2]] for name, tensor in whole.items()}
+
+
+def trained():
+    """A model, and its optimizer after one step."""
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.Flatten(), nn.Linear(16, 64), nn.Linear(64, 2))
+    model.to(memory_format=torch.channels_last)
+    optimizer = torch.optim.Adam(model.parameters())
+    model(torch.randn(2, 3, 4, 4)).sum().backward()
+    optimizer.step()
+    return model, optimizer
+
+
+@pytest.mark.parametrize("protocol", [2, 3, 4, 5])
+@pytest.mark.parametrize("zipped", [True, False])
+def test_every_dtype_and_view_is_read(protocol, zipped):
+    x, z = torch.arange(24.0).reshape(2, 3, 4), torch.randn(3, dtype=torch.complex64)
+    views = [x[1, 2, 3], x[:, :0], x[0, 0].expand(5, 4), x.flatten().unfold(0, 3, 2), nn.Parameter(x), x]
+    signs = [z.conj(), z.conj().imag, torch._neg_view(z), torch._neg_view(z.conj()), torch._neg_view(torch.arange(3))]
+    saved = {"dtypes": every_dtype(), "views": views, "signs": signs}
+    assert_same(through(saved, pickle_protocol=protocol, _use_new_zipfile_serialization=zipped), saved)
+
+
+@pytest.mark.parametrize("protocol", [2, 3, 4, 5])
+def test_numpy_values_and_a_plain_pickle(protocol):
+    grid = np.arange(24).reshape(2, 3, 4)
+    record = np.dtype([("a", ">i2"), (("title", "b"), "f4", (2,)), ("c", [("d", "U2")])], align=True)
+    arrays = {
+        "orders": [grid, grid.T, grid.transpose(1, 0, 2), grid[:, ::2], grid.astype(">f4"), grid[:0], np.array(1.5)],
+        "kinds": [grid.astype(kind) for kind in ("U2", "S2", "M8[ms]", "m8[5s]", "?", "c8", ml_dtypes.bfloat16)],
+        "record": [np.array([(1, (2, 3), ("é",))], record)],
+    }
+    scalars = [np.float16(0.5), np.uint64(2**64 - 1), np.int8(-3), np.True_, np.str_("é"), np.bytes_(b"a"), np.str_("")]
+    others = {"masked": np.ma.array([1, 2], mask=[0, 1]), "ragged": np.array([grid, None], object), "t": torch.ones(2)}
+    pathlib.Path("a.pkl").write_bytes(pickle.dumps(arrays | others | {"scalars": scalars}, protocol))
+    back = tc.load("a.pkl")
+    for name, expected in arrays.items():
+        for ours, theirs in zip(back[name], expected, strict=True):
+            assert_array_equal(ours, theirs.astype(theirs.dtype.newbyteorder("=")), strict=name != "record")
+    assert_same(back["scalars"], [scalar.item() for scalar in scalars])
+    assert {name: part.tolist() for name, part in back["masked"].items()} == {"data": [1, 2], "mask": [False, True]}
+    assert_array_equal(back["ragged"][0], grid)
+    assert back["t"].tolist() == [1, 1]
+
+
+@pytest.mark.parametrize("protocol", [2, 5])
+def test_classes_are_inert_data(protocol):
+    w = torch.ones(2)
+    cases = [
+        (argparse.Namespace(lr=0.5, w=w), {"lr": 0.5, "w": w}),
+        (Pair(w, 1), [w, 1]),
+        (Slotted(w), {"weight": w}),
+        (Attributes(w=w), {"w": w}),
+        (Colour.RED, {"__class__": f"{__name__}.Colour", 0: 1}),
+        (Command(), {"__class__": f"{os.mkdir.__module__}.mkdir", 0: "ran"}),
+        (collections.deque([w], 3), [w]),
+        (collections.Counter("aa"), {"a": 2}),
+        (collections.defaultdict(list, a=w), {"a": w}),
+        (collections.OrderedDict(), {}),
+        ({w}, [w]),
+        ({w: 1}, {0: {"key": w, "value": 1}}),
+        ({(1, "a"): w, None: 2, 1.5: 3}, {"(1, a)": w, "None": 2, "1.5": 3}),
+        (pathlib.PurePosixPath("/a/b"), "/a/b"),
+        ([torch.device("cuda:1"), torch.int8, torch.Size([2]), np.dtype("f4")], ["cuda:1", "torch.int8", [2], "float32"]),
+        ([b"", b"\xff", bytearray(b"\x80"), 1j], [b"", b"\xff", b"\x80", {"real": 0.0, "imag": 1.0}]),
+        ([2**128 - 1, -(2**127), 2**128, -(3**100)], [2**128 - 1, -(2**127), hex(2**128), hex(-(3**100))]),
+        (torch.arange(3, dtype=torch.uint8).untyped_storage(), torch.arange(3, dtype=torch.uint8)),
+    ]
+    assert_same(through([saved for saved, _ in cases], pickle_protocol=protocol), [read for _, read in cases])
+    assert not os.path.exists("ran")
+
+
+def test_a_module_is_its_state_dict():
+    model = nn.ModuleDict({"net": trained()[0], "rnn": nn.LSTM(2, 2), "head": nn.Linear(64, 2)})
+    model.head.weight = model.net[4].weight
+    model.head.__dict__["parent"] = model
+    model.register_forward_hook(model.head.forward)
+    assert_same(through({"model": model})["model"], model.state_dict())
+    assert tc.open("a.pt").metadata["attributes"]["model/head.in_features"] == 64
+
+
+def test_tensors_in_odd_places_get_names():
+    model, optimizer = trained()
+    layer, x = nn.Linear(1, 1, bias=False), torch.arange(3.0)
+    layer.weight.scale, layer.mask, layer._cache = x + 1, x + 2, [x + 3]
+    layer.register_forward_hook((x + 4).add)
+    wrapper = torch.Tensor._make_wrapper_subclass(Wrapper, (3,))
+    wrapper.codes = x + 5
+    back = through({"layer": layer, "wrapper": wrapper})
+    expected = {"weight": layer.weight, "mask": x + 2, "_cache": [x + 3], "weight/scale": x + 1}
+    assert_same(back, {"layer": expected, "wrapper": {"codes": x + 5}, "__unplaced__": [x + 4]})
+    first = next(model.parameters())
+    assert_same(through(optimizer)["state"][0], {"key": first, "value": optimizer.state[first]})
+
+
+def test_a_link_to_a_parent_is_harmless_but_a_list_in_itself_is_not():
+    parent = argparse.Namespace(w=torch.ones(1))
+    parent.children = [argparse.Namespace(parent=parent)]
+    assert_same(through({"cfg": parent}), {"cfg": {"w": parent.w, "children": [{"parent": "<reference to /cfg>"}]}})
+    parent.children.append(parent.children)
+    with pytest.raises(tc.Error, match="refers to itself"):
+        through(parent)
+
+
+@pytest.mark.parametrize("dtype", [torch.qint8, torch.quint8, torch.qint32])
+def test_quantized_tensors_are_dequantized_exactly(dtype):
+    x = torch.randn(4, 5, 67, generator=torch.manual_seed(0)) * 3
+    whole = torch.quantize_per_tensor(x, 0.037, 11, dtype)
+    tensors = [whole, whole[1:].transpose(0, 2)]
+    for axis, count in enumerate(x.shape):
+        scales = torch.rand(count, dtype=torch.float64) / 9 + 0.01
+        tensors.append(torch.quantize_per_channel(x, scales, torch.arange(count), axis, dtype))
+    if dtype == torch.quint8:
+        tensors.append(torch.quantize_per_channel(x, torch.rand(4) / 9, torch.rand(4) * 99, 0, dtype))
+    assert_same(through(tensors), [tensor.dequantize() for tensor in tensors])
+
+
+def test_sparse_tensors_stay_sparse(cli):
+    x = torch.arange(24.0).reshape(4, 6) % 5
+    saved = {
+        "coo": torch.sparse_coo_tensor([[1, 0, 1], [2, 0, 2]], [1.0, 2.0, 3.0], (2, 3)),
+        "hybrid": x.to_sparse(1),
+        "csr": x.to_sparse_csr(),
+        "csc": x.to_sparse_csc(),
+        "bsr": x.to_sparse_bsr((2, 3)),
+        "bsc": x.to_sparse_bsc((2, 2)),
+        "batch": torch.stack([x, x * 2]).to_sparse_csr(),
+        "empty": torch.zeros(2, 2).to_sparse(),
+    }
+    torch.save(saved, "a.pt")
+    cli("convert", "a.pt", "dense.pt", "--dense")
+    assert_same(strictly("dense.pt"), {name: tensor.to_dense() for name, tensor in saved.items()})
+    cli("convert", "a.pt", "b.pt")
+    for name, tensor in strictly("b.pt").items():
+        assert tensor.layout == saved[name].layout
+        assert_same(tensor.to_dense(), saved[name].to_dense())
+
+
+def test_zips_that_were_made_elsewhere():
+    x = torch.arange(6.0).reshape(2, 3)
+    torch.save({"x": x, "tied": x.detach(), "other": x + 1}, "a.pt")
+    expected = torch.load("a.pt")
+    assert_same(tc.load(rezip(lambda _, data: data, zipfile.ZIP_DEFLATED), framework="torch"), expected)
+
+    def swap(name, data):
+        if name.startswith("data/"):
+            return np.frombuffer(data, "f4").byteswap().tobytes()
+        return b"big" if name == "byteorder" else data
+
+    assert_same(torch.load(rezip(swap)), expected)
+    assert_same(tc.load("b.pt", framework="torch"), expected)
+    for replacement, cause in [(None, "lacks the member"), (b"1234", "truncated")]:
+        path = rezip(lambda name, data, new=replacement: new if name == "data/1" else data)
+        assert_same(tc.load(path, framework="torch", only="x"), {"x": x})
+        with pytest.raises(tc.Error, match=f"other.*{cause}"):
+            tc.load(path)
+
+
+def test_one_unreadable_tensor_does_not_block_the_rest():
+    bad = {"meta": torch.empty(2, device="meta"), "bits8": torch.zeros(2, dtype=torch.uint8).view(torch.bits8)}
+    torch.save({"w": torch.ones(1), **bad}, "a.pt")
+    assert list(tc.load("a.pt", exclude=list(bad))) == ["w"]
+    for name in bad:
+        with pytest.raises(tc.Error, match=f'"{name}": .*{name}'):
+            tc.load("a.pt", only=name)
+
+
+def test_torch_reads_what_we_write():
+    model, optimizer = trained()
+    w = torch.randn(300, 1000)
+    plain = [None, True, -(2**70), 2**128 - 1, 300, -1, float("inf"), "é", b"", b"\x00\xff", [], {}]
+    saved = {"dtypes": every_dtype(), "model": model.state_dict(), "optimizer": optimizer.state_dict(), "plain": plain}
+    saved |= {"embed": w, "head": w, "empty": [torch.zeros(0, 3), torch.zeros(2, 0, dtype=torch.uint16)]}
+    tc.save("a.pt", saved)
+    back = strictly("a.pt")
+    assert_same(back, saved)
+    assert back["embed"].data_ptr() == back["head"].data_ptr()
+    assert all(tensor.data_ptr() % 64 == 0 for tensor in back["model"].values())
+    assert os.path.getsize("a.pt") < w.nbytes * 1.2
+    model.load_state_dict(back["model"])
+    optimizer.load_state_dict(back["optimizer"])
+    tc.save("lone.pth", w.t())
+    assert_same(strictly("lone.pth"), w.t())
+
+
+def test_sharded_sets_go_both_ways():
+    state = trained()[0].state_dict()
+    torch.save(state, "a.pt")
+    os.mkdir("out")
+    tc.convert("a.pt", "out/pytorch_model.bin", max_shard_size=1000)
+    places = json.loads(pathlib.Path("out/pytorch_model.bin.index.json").read_text())["weight_map"]
+    assert len(set(places.values())) > 1
+    assert_same({name: strictly(f"out/{file}")[name] for name, file in places.items()}, state)
+    assert_same(tc.load("out", framework="torch"), state)
+
+
+def test_a_training_checkpoint_becomes_sharded_bfloat16_in_one_command(cli):
+    model, optimizer = trained()
+    wrapped = {f"module.{name}": tensor for name, tensor in model.state_dict().items()}
+    torch.save({"model": wrapped, "optimizer": optimizer.state_dict(), "args": argparse.Namespace(lr=0.1)}, "a.pt")
+    flags = ["--root", "model", "--rename", r"^module\.=", "--dtype", "bfloat16", "--max-shard-size", "1KB"]
+    cli("convert", "a.pt", "model.safetensors", *flags)
+    places = json.loads(pathlib.Path("model.safetensors.index.json").read_text())["weight_map"]
+    assert len(set(places.values())) > 1
+    back = {name: safetensors.torch.load_file(file)[name] for name, file in places.items()}
+    assert_same(back, model.bfloat16().state_dict())
