@@ -20,10 +20,31 @@ from torch import nn
 
 import tensorcask as tc
 
-pytestmark = [pytest.mark.usefixtures("in_tmp_path"), pytest.mark.filterwarnings("ignore::UserWarning:torch")]
+pytestmark = [pytest.mark.usefixtures("in_tmp_path"), pytest.mark.filterwarnings("ignore:.*([sS]parse|quantize)")]
 
-DTYPES = """bool uint8 int8 int16 int32 int64 uint16 uint32 uint64 float16 bfloat16 float32 float64 complex64 complex128
-    float8_e4m3fn float8_e4m3fnuz float8_e5m2 float8_e5m2fnuz float8_e8m0fnu float4_e2m1fn_x2""".split()
+DTYPES = [
+    "bool",
+    "uint8",
+    "int8",
+    "int16",
+    "int32",
+    "int64",
+    "uint16",
+    "uint32",
+    "uint64",
+    "float16",
+    "bfloat16",
+    "float32",
+    "float64",
+    "complex64",
+    "complex128",
+    "float8_e4m3fn",
+    "float8_e4m3fnuz",
+    "float8_e5m2",
+    "float8_e5m2fnuz",
+    "float8_e8m0fnu",
+    "float4_e2m1fn_x2",
+]
 Pair = collections.namedtuple("Pair", "first second")
 
 
@@ -116,7 +137,13 @@ def trained():
 def test_every_dtype_and_view_is_read(protocol, zipped):
     x, z = torch.arange(24.0).reshape(2, 3, 4), torch.randn(3, dtype=torch.complex64)
     views = [x[1, 2, 3], x[:, :0], x[0, 0].expand(5, 4), x.flatten().unfold(0, 3, 2), nn.Parameter(x), x]
-    signs = [z.conj(), z.conj().imag, torch._neg_view(z), torch._neg_view(z.conj()), torch._neg_view(torch.arange(3))]
+    signs = [
+        z.conj(),
+        z.clone().conj().imag,
+        torch._neg_view(z),
+        torch._neg_view(z.conj()),
+        torch._neg_view(torch.arange(3)),
+    ]
     saved = {"dtypes": every_dtype(), "views": views, "signs": signs}
     assert_same(through(saved, pickle_protocol=protocol, _use_new_zipfile_serialization=zipped), saved)
 
@@ -161,7 +188,10 @@ def test_classes_are_inert_data(protocol):
         ({w: 1}, {0: {"key": w, "value": 1}}),
         ({(1, "a"): w, None: 2, 1.5: 3}, {"(1, a)": w, "None": 2, "1.5": 3}),
         (pathlib.PurePosixPath("/a/b"), "/a/b"),
-        ([torch.device("cuda:1"), torch.int8, torch.Size([2]), np.dtype("f4")], ["cuda:1", "torch.int8", [2], "float32"]),
+        (
+            [torch.device("cuda:1"), torch.int8, torch.Size([2]), np.dtype("f4")],
+            ["cuda:1", "torch.int8", [2], "float32"],
+        ),
         ([b"", b"\xff", bytearray(b"\x80"), 1j], [b"", b"\xff", b"\x80", {"real": 0.0, "imag": 1.0}]),
         ([2**128 - 1, -(2**127), 2**128, -(3**100)], [2**128 - 1, -(2**127), hex(2**128), hex(-(3**100))]),
         (torch.arange(3, dtype=torch.uint8).untyped_storage(), torch.arange(3, dtype=torch.uint8)),
@@ -210,6 +240,9 @@ def test_quantized_tensors_are_dequantized_exactly(dtype):
     for axis, count in enumerate(x.shape):
         scales = torch.rand(count, dtype=torch.float64) / 9 + 0.01
         tensors.append(torch.quantize_per_channel(x, scales, torch.arange(count), axis, dtype))
+    if dtype == torch.qint32:
+        tensors.append(torch.quantize_per_tensor(x, 1.1e-8, 11, dtype))
+        tensors.append(torch.quantize_per_channel(x, torch.full([4], 1.1e-8), torch.arange(4) + 9, 0, dtype))
     if dtype == torch.quint8:
         tensors.append(torch.quantize_per_channel(x, torch.rand(4) / 9, torch.rand(4) * 99, 0, dtype))
     assert_same(through(tensors), [tensor.dequantize() for tensor in tensors])
@@ -228,10 +261,10 @@ def test_sparse_tensors_stay_sparse(cli):
         "empty": torch.zeros(2, 2).to_sparse(),
     }
     torch.save(saved, "a.pt")
-    cli("convert", "a.pt", "dense.pt", "--dense")
-    assert_same(strictly("dense.pt"), {name: tensor.to_dense() for name, tensor in saved.items()})
     cli("convert", "a.pt", "b.pt")
-    for name, tensor in strictly("b.pt").items():
+    back = strictly("b.pt")
+    assert list(back) == list(saved)
+    for name, tensor in back.items():
         assert tensor.layout == saved[name].layout
         assert_same(tensor.to_dense(), saved[name].to_dense())
 

@@ -1,6 +1,6 @@
 //! Converting: choose, rename, slice and cast the tree of some files, and save it.
 
-use std::{io::Write, path::Path};
+use std::{collections::HashMap, io::Write, path::Path};
 
 use super::{
     Archive, WriteOptions,
@@ -9,6 +9,7 @@ use super::{
 };
 use crate::{
     dtype::{DType, Kind},
+    engine::{ByIdentity, LazyTensor},
     error::{Result, bail, err},
     labelled::{LabelAxis, Labels, check_tree, select_in_tree, untag_broken},
     layout::Index,
@@ -146,7 +147,8 @@ impl Conversion {
         })
     }
 
-    fn transform(&self, name: &str, value: &mut Value) -> Result<()> {
+    /// `casts` holds the casts made so far, so that tied tensors stay tied.
+    fn transform(&self, name: &str, value: &mut Value, casts: &mut HashMap<ByIdentity, LazyTensor>) -> Result<()> {
         let is_sparse = value.is_sparse();
         if let Some(sparse) = SparseTensor::from_value(value) {
             *value = sparse.and_then(|sparse| self.transform_sparse(sparse)).map_err(|error| error.in_tensor(name))?;
@@ -156,7 +158,8 @@ impl Conversion {
             *tensor = tensor.slice(&self.slice).map_err(|error| error.in_tensor(name))?;
         }
         if let (Some(dtype), Kind::Float | Kind::Quantized) = (&self.dtype, tensor.dtype().kind()) {
-            *tensor = tensor.cast(dtype.clone()).map_err(|error| error.in_tensor(name))?;
+            let cast = tensor.cast(dtype.clone()).map_err(|error| error.in_tensor(name))?;
+            *tensor = casts.entry(ByIdentity(tensor.clone())).or_insert(cast).clone();
         }
         Ok(())
     }
@@ -184,13 +187,14 @@ impl Conversion {
         for input in inputs {
             let (mut root, stem) = self.subtree(input)?;
             self.select_in(&mut root).map_err(|error| error.in_file(&input.name))?;
+            let mut casts = HashMap::new();
             root.retain_leaves(&stem, &mut |name, value| {
                 let mut is_chosen = only.is_empty();
                 for (_, has_matched) in only.iter_mut().filter(|(glob, _)| glob.matches(name)) {
                     (is_chosen, *has_matched) = (true, true);
                 }
                 let is_kept = is_chosen && !exclude.iter().any(|glob| glob.matches(name));
-                if is_kept { self.transform(name, value).map(|()| true) } else { Ok(false) }
+                if is_kept { self.transform(name, value, &mut casts).map(|()| true) } else { Ok(false) }
             })?;
             if !(self.only.is_empty() && self.exclude.is_empty() && self.slice.is_empty()) {
                 untag_broken(&mut root).map_err(|error| error.in_file(&input.name))?;

@@ -2,6 +2,7 @@
 
 use std::{
     fmt,
+    hash::{Hash, Hasher},
     sync::{Arc, OnceLock},
 };
 
@@ -28,6 +29,23 @@ pub(crate) struct Origin {
 /// Equal for tensors that are the same view of the same bytes, while they live.
 #[derive(PartialEq, Eq, Hash)]
 pub(crate) struct Identity<'a>((usize, u64), &'a DType, &'a Layout, Option<&'a [String]>);
+
+/// A tensor as a key that equals the tensors that are tied to it.
+pub(crate) struct ByIdentity(pub(crate) LazyTensor);
+
+impl PartialEq for ByIdentity {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.identity() == other.0.identity()
+    }
+}
+
+impl Eq for ByIdentity {}
+
+impl Hash for ByIdentity {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.0.identity().hash(state);
+    }
+}
 
 /// A tensor that is read only when asked, and then only as far as needed. It keeps its file open.
 ///

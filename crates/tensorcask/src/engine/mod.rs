@@ -7,5 +7,5 @@ mod stream;
 mod view;
 
 pub use lazy::LazyTensor;
-pub(crate) use lazy::{Identity, Origin};
+pub(crate) use lazy::{ByIdentity, Identity, Origin};
 pub(crate) use stream::{Item, Piece, stream, write_items};

@@ -9,11 +9,14 @@ use super::{
 use crate::{
     codec::Compression,
     dtype::{DType, Kind},
-    engine::{Item, LazyTensor},
+    engine::{ByIdentity, Item, LazyTensor},
     error::{Error, Result, bail, err},
     formats::{Plan, Request, flat::loss, shards, zipped},
     layout::Layout,
-    sparse::{SparseLayout, SparseTensor},
+    sparse::{
+        SparseLayout::{Coo, Csc, Csf, Csr, Dia},
+        SparseTensor,
+    },
     tensor::Tensor,
     tree::{Key, Value, check_distinct},
 };
@@ -26,24 +29,7 @@ struct Writer {
     /// Each is written row-major, to a storage whose key is its position.
     storages: Vec<LazyTensor>,
     /// The position of each storage, so that tied tensors share one.
-    known: HashMap<Tied, usize>,
-}
-
-/// Equal for tensors that are the same view of the same bytes.
-struct Tied(LazyTensor);
-
-impl PartialEq for Tied {
-    fn eq(&self, other: &Self) -> bool {
-        self.0.identity() == other.0.identity()
-    }
-}
-
-impl Eq for Tied {}
-
-impl std::hash::Hash for Tied {
-    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
-        self.0.identity().hash(state);
-    }
+    known: HashMap<ByIdentity, usize>,
 }
 
 fn cannot_hold(dtype: &DType) -> Error {
@@ -65,7 +51,7 @@ impl Writer {
             }
         }
         let strides: Vec<_> = Layout::row_major(&shape)?.strides().iter().map(|&stride| stride as usize).collect();
-        let key = *self.known.entry(Tied(tensor.clone())).or_insert_with(|| {
+        let key = *self.known.entry(ByIdentity(tensor.clone())).or_insert_with(|| {
             self.storages.push(tensor.clone());
             self.storages.len() - 1
         });
@@ -86,13 +72,14 @@ impl Writer {
     }
 
     fn sparse(&mut self, sparse: &SparseTensor) -> Result<()> {
-        // torch trusts the indices of a file, and wants those of compressed layouts sorted and distinct.
-        let sparse = match sparse.layout() {
-            SparseLayout::Csf | SparseLayout::Dia => sparse.to_layout(SparseLayout::Coo)?,
+        let is_int32 = sparse.indptr().iter().chain(sparse.indices()).all(|part| *part.dtype() == DType::Int32);
+        // torch trusts the indices in a file. It wants those of CSR and CSC sorted and distinct, which SciPy does not.
+        let sparse = match (sparse.layout(), sparse.shape().len()) {
+            (Csf | Dia, _) | (Csr, 1) => sparse.to_layout(Coo)?,
+            (layout @ (Csr | Csc), 2) => sparse.to_layout(layout)?,
             _ => sparse.check().map(|()| sparse.clone())?,
         };
-        let is_narrow = sparse.layout() != SparseLayout::Coo
-            && sparse.indptr().iter().chain(sparse.indices()).all(|part| *part.dtype() == DType::Int32);
+        let is_narrow = is_int32 && sparse.layout() != Coo;
         let pickle = self.pickle.begin_call(("torch._utils", "_rebuild_sparse_tensor"));
         pickle.begin_call(("torch.serialization", "_get_layout")).str(&format!("torch.sparse_{}", sparse.layout()))?;
         pickle.end_call().begin_tuple();

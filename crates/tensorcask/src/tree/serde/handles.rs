@@ -6,10 +6,16 @@
 use std::{
     cell::RefCell,
     collections::HashMap,
-    hash::{BuildHasher, Hash, Hasher, RandomState},
+    hash::{BuildHasher, RandomState},
 };
 
-use crate::{codec::Compression, engine::LazyTensor, error::Result, tensor::Tensor, tree::Value};
+use crate::{
+    codec::Compression,
+    engine::{ByIdentity, LazyTensor},
+    error::Result,
+    tensor::Tensor,
+    tree::Value,
+};
 
 /// The key of the map that carries a handle.
 pub(super) const HANDLE: &str = "$tensorcask::handle";
@@ -36,22 +42,6 @@ struct Table {
     /// That of the nearest field with an attribute.
     compression: Option<Compression>,
     loaded: HashMap<ByIdentity, Tensor>,
-}
-
-struct ByIdentity(LazyTensor);
-
-impl PartialEq for ByIdentity {
-    fn eq(&self, other: &Self) -> bool {
-        self.0.identity() == other.0.identity()
-    }
-}
-
-impl Eq for ByIdentity {}
-
-impl Hash for ByIdentity {
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        self.0.identity().hash(state);
-    }
 }
 
 /// No user's code may run in `act`, since it could enter a scope of its own.

@@ -13,6 +13,8 @@ use crate::{
 struct Affine {
     channels: Vec<(f64, f64)>,
     run: u64,
+    /// Whether the zero point is subtracted before the code is rounded to float32, as it is without channels.
+    subtracts_exactly: bool,
 }
 
 impl Affine {
@@ -22,7 +24,10 @@ impl Affine {
             let (scale, zero) = self.channels[(first / self.run % self.channels.len() as u64) as usize];
             let len = (self.run - first % self.run).min(codes.len() as u64) as usize;
             for (code, float) in codes[..len].iter().zip(&mut floats[..len]) {
-                *float = (((f64::from(f32::from_le_bytes(*code)) - zero) * scale) as f32).to_le_bytes();
+                let code = i32::from_le_bytes(*code);
+                let steps =
+                    if self.subtracts_exactly { (f64::from(code) - zero) as f32 } else { code as f32 - zero as f32 };
+                *float = ((f64::from(steps) * scale) as f32).to_le_bytes();
             }
             (first, codes, floats) = (first + len as u64, &codes[len..], &mut floats[len..]);
         }
@@ -61,14 +66,18 @@ impl Tensors<'_> {
             [_, scale, zero] => {
                 let (scale, zero) = pickle.float(scale).zip(pickle.float(zero)).ok_or_else(bad_scheme)?;
                 // torch rounds a tensor's one scale to float32, but not those of channels.
-                Affine { channels: vec![(f64::from(scale as f32), zero)], run: u64::MAX }
+                Affine { channels: vec![(f64::from(scale as f32), zero)], run: u64::MAX, subtracts_exactly: true }
             }
             [_, scales, zeros, axis] => {
                 let axis =
                     pickle.int::<usize>(axis).filter(|&axis| axis < layout.shape().len()).ok_or_else(bad_scheme)?;
                 let count = layout.shape()[axis];
                 let (scales, zeros) = (self.per_channel(scales, count)?, self.per_channel(zeros, count)?);
-                Affine { channels: scales.into_iter().zip(zeros).collect(), run: layout.strides()[axis] as u64 }
+                Affine {
+                    channels: scales.into_iter().zip(zeros).collect(),
+                    run: layout.strides()[axis] as u64,
+                    subtracts_exactly: false,
+                }
             }
             _ => return Err(bad_scheme()),
         };
@@ -77,7 +86,7 @@ impl Tensors<'_> {
         }
         let dtype = storage.dtype.clone();
         let bytes = self.native(storage, &dtype);
-        let codes = self.view(bytes, dtype, [offset, shape, strides])?.cast(DType::Float32)?;
+        let codes = self.view(bytes, dtype, [offset, shape, strides])?.cast(DType::Int32)?;
         let dequantize =
             move |first, src: &[u8], dst: &mut [u8]| affine.apply(first, src.as_chunks().0, dst.as_chunks_mut().0);
         LazyTensor::dense(&codes.row_major_bytes().mapped(4, 4, dequantize), 0, DType::Float32, layout)
