@@ -15,6 +15,8 @@ def is_instance(obj: object, module: str, name: str) -> bool:
 
 def foreign_array(obj: Any) -> object:
     """An array in the memory of `obj`, by DLPack, NumPy's protocols or the buffer protocol; or else `obj`."""
+    if isinstance(obj, type):
+        return obj
     has_numpy_protocol = any(hasattr(obj, name) for name in ("__array__", "__array_interface__", "__array_struct__"))
     if hasattr(obj, "__dlpack__"):
         try:

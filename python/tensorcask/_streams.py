@@ -32,7 +32,8 @@ def as_path(place: object, method: str) -> str | None:
         return os.fsdecode(place)
     if isinstance(place, io.TextIOBase):
         raise errors.TypeError(f'the file is open as text; open it with "{method[0]}b"')
-    if not hasattr(place, method):
+    # A lazy tensor has a `read` too.
+    if not hasattr(place, method) or hasattr(place, "__array__"):
         mend = "; bytes in memory go to loads" if isinstance(place, bytes | bytearray | memoryview) else ""
         raise errors.TypeError(f"expected a path or a binary file object, not {type(place).__name__}{mend}")
     return None

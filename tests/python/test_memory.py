@@ -238,3 +238,4 @@ def test_dtypes_are_named_in_any_way():
     tc.save("a.npy", X)
     for dtype in ("bf16", ml_dtypes.bfloat16, np.dtype(ml_dtypes.bfloat16), torch.bfloat16):
         assert tc.load("a.npy", dtype=dtype).dtype == ml_dtypes.bfloat16
+    assert tc.load("a.npy", dtype="float").dtype == np.float64

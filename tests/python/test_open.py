@@ -5,6 +5,7 @@ import os
 import pickle
 from collections.abc import Mapping
 
+import gguf
 import numpy as np
 import pytest
 
@@ -127,3 +128,19 @@ def test_a_reference_must_still_fit(file):
         pickle.loads(data)
     with pytest.raises(TypeError, match="file object"):
         pickle.dumps(tc.open(io.BytesIO(tc.dumps(X))))
+
+
+def test_quantized_tensors_are_dequantized_on_request():
+    blocks = gguf.quantize(np.linspace(-1, 1, 128, dtype=np.float32).reshape(2, 64), gguf.GGMLQuantizationType.Q4_0)
+    writer = gguf.GGUFWriter("a.gguf", "llama")
+    writer.add_tensor("w", blocks, raw_dtype=gguf.GGMLQuantizationType.Q4_0)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    values, lazy = gguf.dequantize(blocks, gguf.GGMLQuantizationType.Q4_0), tc.open("a.gguf")["w"]
+    assert (lazy.dtype, lazy.shape, lazy.tobytes()) == ("q4_0", (2, 64), blocks.tobytes())
+    assert_same(lazy.astype("float32")[[1, 0], 5:40], values[[1, 0], 5:40])
+    assert_same(tc.load("a.gguf", dtype="float32")["w"], values)
+    with pytest.raises(TypeError, match=r'"w": arrays cannot hold q4_0; dequantize'):
+        tc.load("a.gguf")

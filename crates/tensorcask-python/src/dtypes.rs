@@ -105,7 +105,13 @@ fn record_from_numpy(descr: &Descr<'_>) -> PyResult<DType> {
 /// A `dtype=` argument: one of our names, or whatever NumPy or torch calls a dtype.
 pub(crate) fn from_argument(dtype: &Bound<'_, PyAny>) -> PyResult<DType> {
     if let Ok(name) = dtype.cast::<PyString>() {
-        return parse(name.to_str()?);
+        return match name.to_str()? {
+            code @ ("i8" | "u8") => {
+                let cause = format!("{code:?} has 8 bits on the command line and 64 in NumPy; write its full name");
+                Err(raise(ErrorKind::InvalidArgument, cause))
+            }
+            name => parse(name).or_else(|error| from_numpy(&PyArrayDescr::new(dtype.py(), name).map_err(|_| error)?)),
+        };
     }
     match dtype.str()?.to_str()?.strip_prefix("torch.") {
         Some(name) => parse(name),

@@ -47,8 +47,8 @@ impl<'py> Walk<'py> {
     /// Any object but the plain ones. `to_plain` in `_objects.py` gives a plain one for it, such as a tagged dict.
     fn other(&mut self, object: &Bound<'py, PyAny>) -> PyResult<Value> {
         let plain = object.py().import("tensorcask._objects")?.call_method1("to_plain", (object,))?;
-        let kind = object.get_type().fully_qualified_name()?;
         self.plain(&plain)?.ok_or_else(|| {
+            let kind = object.get_type().fully_qualified_name().map_or("this".into(), |name| name.to_string());
             let cause =
                 format!("{kind} cannot be saved; files hold arrays, dicts, lists, numbers, str, bytes and None");
             raise(ErrorKind::TypeMismatch, cause)
