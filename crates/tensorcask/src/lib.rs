@@ -46,7 +46,7 @@ pub use codec::Compression;
 pub use dtype::{DType, Field, Kind, Quantization, Record, TimeUnit};
 pub use engine::LazyTensor;
 pub use error::{Error, ErrorKind, Result};
-pub use formats::Format;
+pub use formats::{ByteOrder, Format};
 pub use labelled::{
     Closeness, DifferentKeys, JoinOptions, LabelAxis, Labels, MergeOptions, TensorBlock, TensorMap, Values,
 };

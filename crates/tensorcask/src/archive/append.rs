@@ -108,7 +108,10 @@ impl WriteOptions {
         let mut metadata = old.metadata().clone();
         metadata.extend(std::mem::take(&mut new.metadata).into_entries());
         let tolerates_losses = new.tolerates_losses;
-        if new.is_dotted && old.format.handler().is_flat() && new.root.is_container() {
+        // The two kinds of Hpt file open alike, so only the name or the option tells which is to be kept.
+        let is_ftz = old.format == Format::Hpt && self.format_for(path).is_ok_and(|format| format == Format::Ftz);
+        let format = if is_ftz { Format::Ftz } else { old.format };
+        if new.is_dotted && format.handler().is_flat() && new.root.is_container() {
             let leaves = new.root.leaves_joined("", '.');
             check_distinct(leaves.iter().map(|(name, _)| name.as_str()))?;
             new.root = leaves.into_iter().map(|(name, value)| (name, value.clone())).collect::<Map>().into();
@@ -125,7 +128,7 @@ impl WriteOptions {
             ..Document::default()
         };
         let options = Self {
-            format: Some(old.format),
+            format: Some(format),
             compression: self.compression.or(Some(old.contents.compression)),
             ..self.clone()
         };

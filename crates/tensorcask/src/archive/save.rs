@@ -8,7 +8,7 @@ use super::{Writer, total_bytes};
 use crate::{
     codec::Compression,
     error::{Result, bail, err},
-    formats::{Format, Plan, Request, shards, stem_of},
+    formats::{ByteOrder, Format, Plan, Request, shards, stem_of},
     parallel::{Job, Progress, Workers},
     storage::{Durability, Output, Pending},
     tree::{Key, Map, Value, serde::to_tree},
@@ -35,6 +35,7 @@ pub fn save<T: Serialize + ?Sized>(path: impl AsRef<Path>, value: &T) -> Result<
 pub struct WriteOptions {
     pub(super) format: Option<Format>,
     pub(super) compression: Option<Compression>,
+    pub(super) byte_order: ByteOrder,
     pub(super) metadata: Map,
     pub(super) max_shard_bytes: Option<u64>,
     pub(super) durability: Durability,
@@ -89,6 +90,12 @@ impl WriteOptions {
     /// How to compress. By default only a path that ends in `.gz` is compressed, and an append follows the file.
     pub fn compression(mut self, compression: Compression) -> Self {
         self.compression = Some(compression);
+        self
+    }
+
+    /// The byte order of the elements, by default little. Only Hpt files can be written big-endian.
+    pub fn byte_order(mut self, byte_order: ByteOrder) -> Self {
+        self.byte_order = byte_order;
         self
     }
 
@@ -184,7 +191,14 @@ impl WriteOptions {
         metadata.extend(self.metadata.clone().into_entries());
         let stem = document.stem.clone().unwrap_or_else(|| stem_of(&path.to_string_lossy()));
         let separator = if document.is_dotted { '.' } else { '/' };
-        let request = Request { root: &document.root, metadata: &metadata, stem: &stem, separator, compression };
+        let request = Request {
+            root: &document.root,
+            metadata: &metadata,
+            stem: &stem,
+            separator,
+            byte_order: self.byte_order,
+            compression,
+        };
         let act = || {
             let format = self.format_for(path)?;
             let is_gzipped = compression.check_level()? != Compression::None && format.handler().compresses_whole();
@@ -195,6 +209,9 @@ impl WriteOptions {
                     InvalidArgument,
                     "{format} is compressed only as a whole; end the name in .gz, or write .npz or .cask"
                 );
+            }
+            if self.byte_order == ByteOrder::Big && !format.handler().writes_big_endian() {
+                bail!(Unsupported, "{format} is written only little-endian");
             }
             act(format, request)
         };

@@ -329,7 +329,7 @@ impl LazyTensor {
 
     /// The tensor that this was made from, if it comes from memory and not from a file.
     pub(crate) fn in_memory(&self) -> Option<Tensor> {
-        self.0.label.get().is_none().then(|| self.view().ok()).flatten()
+        (!self.is_from_a_file()).then(|| self.view().ok()).flatten()
     }
 
     /// The tensor without a copy, sharing the bytes or the mapping that its file was opened from, in the layout that

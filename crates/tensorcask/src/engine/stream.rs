@@ -42,6 +42,8 @@ pub(crate) struct Piece<'a> {
     /// The item's prefix in its first piece, else empty.
     pub(crate) prefix: &'a [u8],
     pub(crate) bytes: &'a [u8],
+    /// Where `bytes` start among those of the tensor.
+    pub(crate) start: u64,
     pub(crate) is_first: bool,
     pub(crate) is_last: bool,
 }
@@ -104,6 +106,7 @@ impl Task {
             item: self.item,
             prefix,
             bytes: &bytes[..self.len()],
+            start: self.range.start,
             is_first,
             is_last: self.range.end == self.view.len(),
         }

@@ -15,7 +15,7 @@ use crate::{
 };
 
 /// Deflate, no name, no time, unknown system.
-const HEADER: [u8; 10] = [0x1F, 0x8B, 8, 0, 0, 0, 0, 0, 0, 255];
+pub(super) const HEADER: [u8; 10] = [0x1F, 0x8B, 8, 0, 0, 0, 0, 0, 0, 255];
 
 pub(super) fn is_gzip(head: &[u8]) -> bool {
     head.starts_with(&HEADER[..2])

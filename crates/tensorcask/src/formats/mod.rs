@@ -2,12 +2,14 @@
 //!
 //! A new format is a module with a [`Handler`], and a line in the table below.
 
+mod byte_order;
 mod cask;
 mod cursor;
 mod detect;
 mod flat;
 mod gguf;
 mod gzip;
+mod hpt;
 mod input;
 mod mts;
 mod npy;
@@ -20,6 +22,7 @@ mod zipped;
 
 use std::{fmt, fs::File, path::Path, str::FromStr};
 
+pub use byte_order::ByteOrder;
 pub(crate) use flat::Flat;
 pub(crate) use input::{Input, Settings, stem_of};
 
@@ -69,6 +72,10 @@ formats! {
     Gguf => gguf::Gguf,
     /// NumPy's .npz.
     Npz => npz::Npz,
+    /// The hpt crate's files, of either kind. What is written is the tree that its `derive(Load)` reads.
+    Hpt => hpt::Hpt,
+    /// For writing: tensors by name, as the hpt crate's `TensorLoader` reads them. Such a file opens as `Hpt`.
+    Ftz => hpt::Ftz,
     /// WebDataset's .ten.
     Ten => ten::Ten,
 }
@@ -126,6 +133,7 @@ pub(crate) struct Request<'a> {
     pub(crate) stem: &'a str,
     /// What joins the keys of a path, for formats without nesting.
     pub(crate) separator: char,
+    pub(crate) byte_order: ByteOrder,
     pub(crate) compression: Compression,
 }
 
@@ -188,6 +196,10 @@ pub(crate) trait Handler: Sync {
 
     /// Whether the format has no nesting, so that its names stand for paths.
     fn is_flat(&self) -> bool {
+        false
+    }
+
+    fn writes_big_endian(&self) -> bool {
         false
     }
 
