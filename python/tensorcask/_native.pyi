@@ -100,6 +100,7 @@ class WriteOptions:
         format: str | None,
         compression: str | None,
         metadata: dict[Any, Any],
+        byte_order: str | None,
         max_shard_size: str | None,
         sync: bool | None,
         direct: bool,

@@ -21,6 +21,8 @@ class WriteOptions(TypedDict, total=False):
 
     format: str | None
     """The format, whatever the extension. For a file object without a telling name, the default is "cask"."""
+    byte_order: str | None
+    """One of "little" (the default), "big" and "native". Only Hpt files can be big-endian."""
     max_shard_size: int | str | None
     """Splits the tensors among files of at most this size, such as "2GB", with an index."""
     direct: bool
@@ -36,6 +38,7 @@ def prepare(
     sync: bool | None,
     *,
     format: str | None = None,
+    byte_order: str | None = None,
     max_shard_size: int | str | None = None,
     direct: bool = False,
     threads: int | None = None,
@@ -49,6 +52,7 @@ def prepare(
     return target if path is None else path, _native.WriteOptions(
         format=format,
         compression=compression,
+        byte_order=byte_order,
         metadata=dict(metadata or {}),
         max_shard_size=None if max_shard_size is None else str(max_shard_size),
         sync=sync,
@@ -76,7 +80,7 @@ def save(
         compression: "auto" (or True), "max", "none", or a codec with an optional level, such as "deflate:9".
         metadata: What the file is to say about itself.
         sync: Whether to wait until the data is on the disk. By default that is done when a file is replaced.
-        **options: `format`, `max_shard_size`, `direct` and `threads`; see `WriteOptions`.
+        **options: `format`, `byte_order`, `max_shard_size`, `direct` and `threads`; see `WriteOptions`.
     """
     target, native = prepare(path, compression, metadata, sync, **options)
     native.save(target, obj)
@@ -88,10 +92,11 @@ def dumps(
     compression: Compression = None,
     metadata: Metadata = None,
     *,
+    byte_order: str | None = None,
     threads: int | None = None,
 ) -> bytes:
     """The bytes of the file that `save` would write."""
-    return prepare("", compression, metadata, None, format=format, threads=threads)[1].dumps(obj)
+    return prepare("", compression, metadata, None, format=format, byte_order=byte_order, threads=threads)[1].dumps(obj)
 
 
 def append(

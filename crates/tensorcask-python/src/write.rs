@@ -51,10 +51,12 @@ pub(crate) struct WriteOptions(pub(crate) tensorcask::WriteOptions);
 #[pymethods]
 impl WriteOptions {
     #[new]
-    #[pyo3(signature = (*, format, compression, metadata, max_shard_size, sync, direct, threads))]
+    #[pyo3(signature = (*, format, compression, byte_order, metadata, max_shard_size, sync, direct, threads))]
+    #[allow(clippy::too_many_arguments, reason = "they are keywords in Python")]
     fn new(
         format: Option<&str>,
         compression: Option<&str>,
+        byte_order: Option<&str>,
         metadata: &Bound<'_, PyDict>,
         max_shard_size: Option<&str>,
         sync: Option<bool>,
@@ -65,6 +67,7 @@ impl WriteOptions {
         let mut options = Options::new().direct(direct).threads(threads.unwrap_or(0)).progress(check_signals);
         options = format.map(parse).transpose()?.into_iter().fold(options, Options::format);
         options = compression.map(parse).transpose()?.into_iter().fold(options, Options::compression);
+        options = byte_order.map(parse).transpose()?.into_iter().fold(options, Options::byte_order);
         let size = max_shard_size.map(tensorcask_cli::parse_size).transpose();
         let size = size.map_err(|mend| raise(ErrorKind::InvalidArgument, format!("max_shard_size: {mend}")))?;
         options = size.into_iter().fold(options, Options::max_shard_bytes);

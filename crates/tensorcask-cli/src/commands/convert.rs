@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use tensorcask::{Compression, Conversion, DType, Format, Result, WriteOptions};
+use tensorcask::{ByteOrder, Compression, Conversion, DType, Format, Result, WriteOptions};
 
 use crate::{
     failure::{Failure, Outcome, SUCCESS},
@@ -83,6 +83,10 @@ struct Writing {
     #[arg(long, value_name = "CODEC")]
     compress: Option<Compression>,
 
+    /// little, big or native; only Hpt files can be big-endian
+    #[arg(long, value_name = "ORDER")]
+    byte_order: Option<ByteOrder>,
+
     /// Split the output into files of at most this much data, with an index: 2GB, 500MiB
     #[arg(long, value_name = "SIZE", value_parser = text::parse_size, conflicts_with = "append")]
     max_shard_size: Option<u64>,
@@ -138,6 +142,7 @@ impl Convert {
         let options = WriteOptions::new().threads(self.reading.threads).direct(flags.direct).progress(bar.callback());
         let options = with(options, flags.format, WriteOptions::format);
         let options = with(options, flags.compress, WriteOptions::compression);
+        let options = with(options, flags.byte_order, WriteOptions::byte_order);
         let options = with(options, flags.max_shard_size, WriteOptions::max_shard_bytes);
         let options = with(options, (flags.sync || flags.no_sync).then_some(flags.sync), WriteOptions::sync);
         with(options, flags.metadata.clone(), |options, (key, value)| options.metadata(key, value))

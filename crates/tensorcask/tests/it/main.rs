@@ -4,6 +4,7 @@ mod cask;
 mod checkpoints;
 mod damage;
 mod engine;
+mod hpt;
 mod labelled;
 mod saving;
 mod sparse;

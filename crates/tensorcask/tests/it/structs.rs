@@ -50,6 +50,7 @@ enum External {
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "type")]
+#[allow(clippy::large_enum_variant)]
 enum Internal {
     Unit,
     Newtype(Layer),
@@ -144,7 +145,7 @@ fn everything() -> Everything {
 fn every_shape_of_type_comes_back() {
     let all = everything();
     assert_eq!(from_value::<Everything>(&to_value(&all).unwrap()).unwrap(), all);
-    for format in [Format::Safetensors] {
+    for format in [Format::Cask, Format::Hpt, Format::Safetensors] {
         assert_eq!(stored(format, &all).load::<Everything>().unwrap(), all, "{format}");
     }
     let wide = (u128::MAX, i128::MIN, BTreeMap::from([(u64::MAX, 1u8)]));
@@ -176,7 +177,7 @@ struct Model {
 fn flat_files_have_dotted_names_and_may_have_slashed_ones() {
     let model = Model { layers: vec![layer(2), layer(4)] };
     let dotted = ["layers.0.weight", "layers.0.bias", "layers.1.weight", "layers.1.bias"];
-    for format in [Format::Safetensors, Format::Npz] {
+    for format in [Format::Safetensors, Format::Npz, Format::Ftz] {
         let (ours, slashed) = (stored(format, &model), stored(format, &to_value(&model).unwrap()));
         assert_eq!(names(&ours), dotted);
         assert_eq!(names(&slashed), dotted.map(|name| name.replace('.', "/")));
@@ -203,7 +204,7 @@ fn flat_files_have_dotted_names_and_may_have_slashed_ones() {
 #[test]
 fn a_lone_tensor_loads_from_any_format() {
     let tensor = counting(&[3]);
-    for format in [Format::Npy, Format::Npz, Format::Safetensors] {
+    for format in [Format::Npy, Format::Npz, Format::Safetensors, Format::Cask, Format::Hpt, Format::Ftz] {
         let file = stored(format, &tensor);
         assert_eq!(file.load::<Tensor>().unwrap(), tensor);
         assert_eq!(file.load::<HashMap<String, Tensor>>().unwrap()["array"], tensor);
@@ -213,9 +214,10 @@ fn a_lone_tensor_loads_from_any_format() {
 #[test]
 fn a_struct_appends_to_its_dotted_names() {
     let folder = tempfile::tempdir().unwrap();
-    let path = folder.path().join("model.safetensors");
-    (0..2).for_each(|_| WriteOptions::new().append(&path, &Model { layers: vec![layer(2)] }).unwrap());
-    assert_eq!(tensorcask::load::<Model>(&path).unwrap().layers[0].weight.shape(), [4, 2]);
+    for path in ["m.safetensors", "m.ftz", "m.hpt", "m.cask"].map(|name| folder.path().join(name)) {
+        (0..2).for_each(|_| WriteOptions::new().append(&path, &Model { layers: vec![layer(2)] }).unwrap());
+        assert_eq!(tensorcask::load::<Model>(&path).unwrap().layers[0].weight.shape(), [4, 2]);
+    }
 }
 
 #[test]
@@ -391,7 +393,10 @@ fn the_nearest_compression_counts() {
     let zeros = |len: usize| Tensor::zeros(DType::UInt8, &[len * 10_000]).unwrap();
     let own = LazyTensor::from(zeros(4)).with_compression(Compression::None);
     let inner = Inner { inherits: zeros(1), plain: zeros(2), own, after: map_of([("x", zeros(8))]) };
-    assert_eq!(bytes_of(Format::Npz, &Outer { inner, outside: zeros(16) }).len() / 10_000, 2 + 4 + 16);
+    let outer = Outer { inner, outside: zeros(16) };
+    for format in [Format::Npz, Format::Cask, Format::Hpt] {
+        assert_eq!(bytes_of(format, &outer).len() / 10_000, 2 + 4 + 16, "{format}");
+    }
 }
 
 #[test]
