@@ -10,23 +10,33 @@ from ._convert import convert
 from ._file import File
 from ._lazy import LazyTensor
 from ._native import __version__
+from ._questions import Deviation, Diff, Histogram, Plot, Stats, TensorDiff, diff, plot, stats
 from ._read import load, loads, open, verify
 from ._write import Writer, append, dumps, save
 from .errors import Error, LossWarning
 
 __all__ = [
+    "Deviation",
+    "Diff",
     "Error",
     "File",
+    "Histogram",
     "LazyTensor",
     "LossWarning",
+    "Plot",
+    "Stats",
+    "TensorDiff",
     "Writer",
     "__version__",
     "append",
     "convert",
+    "diff",
     "dumps",
     "load",
     "loads",
     "open",
+    "plot",
     "save",
+    "stats",
     "verify",
 ]

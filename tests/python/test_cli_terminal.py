@@ -56,6 +56,9 @@ def test_colour_is_for_terminals_that_want_it(terminal, cli, tmp_path):
         (["show", "names.safetensors", "note"], 0),
         (["show", "names.safetensors", "absent"], 1),
         (["show", "text.npy"], 0),
+        (["stats", "names.safetensors"], 0),
+        (["plot", "names.safetensors"], 0),
+        (["diff", "names.safetensors", "text.npy"], 1),
         (["convert", "names.safetensors", "out.npy"], 0),
     ],
 )
@@ -88,3 +91,13 @@ def test_long_work_shows_a_bar_and_wipes_it(terminal, tmp_path):
     assert "converting [" in seen
     assert "/8.39 MB" in seen
     assert seen.endswith("\x1b[2K")
+
+
+def test_a_plot_fits_the_terminal_and_its_colours(terminal, tmp_path):
+    np.save(tmp_path / "a.npy", np.eye(160))
+    assert "\x1b[38;5;" in terminal("plot", "a.npy")
+    assert "\x1b[38;2;" in terminal("plot", "a.npy", environment={"COLORTERM": "truecolor"})
+    lines = terminal("plot", "a.npy", "--kind", "line", environment={"NO_COLOR": "1"}).splitlines()
+    assert len(lines) == 28
+    assert 90 < max(map(len, lines)) <= 100
+    assert "not written to a terminal" in terminal("plot", "a.npy", "-o", "-", status=2)

@@ -6,7 +6,7 @@ use std::{
 };
 
 use clap::Args;
-use tensorcask::{Archive, DType, Error, ErrorKind, Format, Index, Limits, OpenOptions, Result};
+use tensorcask::{Archive, Conversion, DType, Error, ErrorKind, Format, Index, Limits, OpenOptions, Result};
 
 use crate::{progress::Bar, terminal, text};
 
@@ -49,6 +49,32 @@ fn parse_limit(text: &str) -> Result<Limit, String> {
     Ok((set, text::parse_size(value)?))
 }
 
+/// Calls a builder's method with each of the values, of which there may be none.
+pub(crate) fn with<B, T>(builder: B, values: impl IntoIterator<Item = T>, set: impl FnMut(B, T) -> B) -> B {
+    values.into_iter().fold(builder, set)
+}
+
+#[derive(Args)]
+pub(crate) struct NameFilter {
+    /// Keep only the names that match; may be repeated
+    #[arg(long, value_name = "GLOB")]
+    only: Vec<String>,
+
+    /// Leave out the names that match; may be repeated
+    #[arg(long, value_name = "GLOB")]
+    exclude: Vec<String>,
+}
+
+impl NameFilter {
+    pub(crate) fn conversion(&self) -> Conversion {
+        with(with(Conversion::new(), &self.only, Conversion::only), &self.exclude, Conversion::exclude)
+    }
+
+    pub(crate) fn apply(&self, archive: Archive) -> Result<Archive> {
+        self.conversion().apply(&[archive])
+    }
+}
+
 /// The value of `--slice`.
 #[derive(Clone)]
 pub(crate) struct Slice(pub(crate) Vec<Index>);
@@ -70,16 +96,10 @@ impl Reading {
     /// Opens a file or standard input. Reads of its tensors move `bar`.
     pub(crate) fn open_quietly(&self, path: &Path, bar: Option<&Bar>) -> Result<Archive> {
         let limits = self.limit.iter().fold(Limits::new(), |limits, &(set, value)| set(limits, value));
-        let mut options = OpenOptions::new().limits(limits).verify(!self.no_verify).threads(self.threads);
-        if let Some(format) = self.input_format {
-            options = options.format(format);
-        }
-        if let Some(dtype) = &self.void_as {
-            options = options.void_as(dtype.clone());
-        }
-        if let Some(bar) = bar {
-            options = options.progress(bar.callback());
-        }
+        let options = OpenOptions::new().limits(limits).verify(!self.no_verify).threads(self.threads);
+        let options = with(options, self.input_format, OpenOptions::format);
+        let options = with(options, self.void_as.clone(), OpenOptions::void_as);
+        let options = with(options, bar.map(Bar::callback), OpenOptions::progress);
         match is_standard(path) {
             true if io::stdin().is_terminal() => {
                 Err(Error::new(ErrorKind::InvalidArgument, "standard input is a terminal; pipe a file into it"))

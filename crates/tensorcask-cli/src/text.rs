@@ -1,6 +1,6 @@
 //! Numbers and values as people write them.
 
-use tensorcask::Value;
+use tensorcask::{Number, Value};
 
 const PREFIXES: [&str; 7] = ["", "k", "M", "G", "T", "P", "E"];
 
@@ -38,6 +38,11 @@ pub(crate) fn count(number: u64) -> String {
         0..1000 => number.to_string(),
         _ => format!("{},{:03}", count(number / 1000), number % 1000),
     }
+}
+
+/// A float to four digits, or an integer in full.
+pub(crate) fn figure(number: Number) -> String {
+    format!("{number:.4}")
 }
 
 /// `1 tensor`, `1,000 tensors`.

@@ -11,6 +11,7 @@ mod dtypes;
 mod errors;
 mod from_python;
 mod lazy;
+mod questions;
 mod streams;
 mod to_python;
 mod work;
@@ -25,6 +26,7 @@ fn native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     command::register(module)?;
     dlpack::register(module)?;
     lazy::register(module)?;
+    questions::register(module)?;
     write::register(module)?;
     Ok(())
 }

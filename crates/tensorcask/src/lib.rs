@@ -35,6 +35,7 @@ mod labelled;
 mod layout;
 mod limits;
 mod parallel;
+mod questions;
 mod sparse;
 mod storage;
 mod tensor;
@@ -53,6 +54,9 @@ pub use labelled::{
 pub use layout::Index;
 pub use limits::Limits;
 pub use parallel::Progress;
+#[cfg(feature = "plot")]
+pub use questions::{Colors, Plot, PlotKind};
+pub use questions::{Comparison, Deviation, Diff, Histogram, Stats, TensorDiff, diff, stats};
 pub use sparse::{SparseLayout, SparseTensor};
 pub use storage::Source;
 pub use tensor::{Element, Tensor};

@@ -8,7 +8,7 @@ use tensorcask::{ByteOrder, Compression, Conversion, DType, Format, Result, Writ
 use crate::{
     failure::{Failure, Outcome, SUCCESS},
     progress::Bar,
-    reading::{Reading, Slice, is_standard},
+    reading::{NameFilter, Reading, Slice, is_standard, with},
     selection::Selection,
     terminal::{self, Stdout},
     text,
@@ -38,13 +38,8 @@ pub(crate) struct Convert {
     #[arg(long, value_name = "PATH")]
     root: Option<String>,
 
-    /// Keep only the names that match; may be repeated
-    #[arg(long, value_name = "GLOB")]
-    only: Vec<String>,
-
-    /// Leave out the names that match; may be repeated
-    #[arg(long, value_name = "GLOB")]
-    exclude: Vec<String>,
+    #[command(flatten)]
+    filter: NameFilter,
 
     /// Slice every tensor, as in NumPy: '0:10,::2'
     #[arg(long, allow_hyphen_values = true)]
@@ -122,16 +117,9 @@ fn parse_rename(text: &str) -> Result<(String, String), String> {
     Ok((regex.into(), new.into()))
 }
 
-/// Calls a builder's method with each of the values, of which there may be none.
-fn with<B, T>(builder: B, values: impl IntoIterator<Item = T>, set: impl FnMut(B, T) -> B) -> B {
-    values.into_iter().fold(builder, set)
-}
-
 impl Convert {
     fn conversion(&self) -> Conversion {
-        let conversion = with(Conversion::new().strict(self.strict), &self.root, Conversion::root);
-        let conversion = with(conversion, &self.only, Conversion::only);
-        let conversion = with(conversion, &self.exclude, Conversion::exclude);
+        let conversion = with(self.filter.conversion().strict(self.strict), &self.root, Conversion::root);
         let conversion = with(conversion, &self.slice, |conversion, slice| conversion.slice(&slice.0));
         let conversion = with(conversion, self.dtype.clone(), Conversion::dtype);
         with(conversion, &self.rename, |conversion, (regex, new)| conversion.rename(regex, new))

@@ -2,14 +2,17 @@
 
 mod completions;
 mod convert;
+mod diff;
 mod ls;
+mod plot;
 mod show;
+mod stats;
 mod verify;
 
 use clap::Subcommand;
 
 use crate::{
-    failure::{FINDING, Outcome},
+    failure::{BAD_USAGE, FINDING, Outcome},
     terminal::Stdout,
 };
 
@@ -19,6 +22,9 @@ pub(crate) enum Command {
     Show(show::Show),
     Convert(convert::Convert),
     Verify(verify::Verify),
+    Stats(stats::StatsCommand),
+    Diff(diff::DiffCommand),
+    Plot(plot::PlotCommand),
     Completions(completions::Completions),
 }
 
@@ -29,12 +35,16 @@ impl Command {
             Self::Show(command) => command.run(out),
             Self::Convert(command) => command.run(out),
             Self::Verify(command) => command.run(out),
+            Self::Stats(command) => command.run(out),
+            Self::Plot(command) => command.run(out),
+            Self::Diff(command) => command.run(out),
             Self::Completions(command) => command.run(out),
         }
     }
 
     /// The exit status for a file that cannot be read.
     pub(crate) fn trouble_status(&self) -> u8 {
-        FINDING
+        // As in diff(1), where 1 means that the files differ.
+        if matches!(self, Self::Diff(_)) { BAD_USAGE } else { FINDING }
     }
 }

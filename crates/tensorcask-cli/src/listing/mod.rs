@@ -12,7 +12,7 @@ use tensorcask::{Archive, Error, LazyTensor, Result, Value};
 use crate::{failure::Outcome, terminal::Stdout};
 
 /// Each gives the row of the values that it knows, and `None` for all others.
-const ROWS: &[fn(&Value) -> Option<Result<Row>>] = &[
+const ROWS: &[RowOf] = &[
     plain_row,
     labelled::labels_row,
     // One line for each kind of tagged map that counts as a tensor.
@@ -24,6 +24,7 @@ pub(crate) const VIEWS: &[View] = &[
     // One line for each kind of tagged map that has a better form than its dense values or its listing.
 ];
 
+type RowOf = fn(&Value) -> Option<Result<Row>>;
 type View = fn(&str, &Value, &mut Stdout) -> Option<Outcome<()>>;
 
 /// A tensor, or what stands for one.

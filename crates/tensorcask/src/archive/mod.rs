@@ -124,6 +124,18 @@ impl Archive {
         from_tree(root, Some(&self.stem), is_flat, &self.limits).map_err(|error| error.in_file(&self.name))
     }
 
+    /// The tensor of a file that has just one, with its name.
+    pub fn only_tensor(&self) -> Result<(String, LazyTensor)> {
+        let entries = self.entries()?.into_iter();
+        let all: Vec<_> = entries.filter_map(|(name, value)| Some((name, value.dense()?))).collect();
+        let cause = match &all[..] {
+            [(name, tensor)] => return Ok((name.clone(), tensor.clone()?)),
+            [] => "the file has no tensor".into(),
+            [(first, _), ..] => format!("the file has {} tensors; name one, such as {first:?}", all.len()),
+        };
+        Err(err!(InvalidArgument, "{cause}").in_file(&self.name))
+    }
+
     fn missing(&self, name: &str) -> Error {
         let leaves = self.root().leaves(&self.stem);
         let mut names: Vec<_> = leaves.iter().map(|(name, _)| name).collect();

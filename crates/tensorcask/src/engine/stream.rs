@@ -95,22 +95,38 @@ impl Task {
         Ok(())
     }
 
+    /// Only where tasks are made, one at a time, are the pieces of a stream sure to be read in order.
+    fn read_if_sequential(&mut self, spare: &Mutex<Vec<Buffer>>) -> Result<()> {
+        let is_part_of_stream = self.view.access() == Access::Sequential && self.range != (0..self.view.len());
+        if is_part_of_stream { self.read(spare) } else { Ok(()) }
+    }
+
+    fn bytes(&self) -> &[u8] {
+        match &self.buffer {
+            Some(buffer) => &buffer.bytes()[..self.len()],
+            None => &self.view.direct().unwrap_or_default()[self.range.start as usize..][..self.len()],
+        }
+    }
+
     fn piece<'a>(&'a self, items: &'a [Item]) -> Piece<'a> {
         let is_first = self.range.start == 0;
-        let bytes = match &self.buffer {
-            Some(buffer) => buffer.bytes(),
-            None => &self.view.direct().unwrap_or_default()[self.range.start as usize..],
-        };
         let prefix = if is_first { &items[self.item].prefix[..] } else { &[] };
         Piece {
             item: self.item,
             prefix,
-            bytes: &bytes[..self.len()],
+            bytes: self.bytes(),
             start: self.range.start,
             is_first,
             is_last: self.range.end == self.view.len(),
         }
     }
+}
+
+/// The work of streaming the tensors, or 0 if they are too small to be worth sharing among threads.
+fn shared_work<'a>(tensors: impl ExactSizeIterator<Item = &'a LazyTensor>, effort: u64) -> u64 {
+    let count = tensors.len() as u64;
+    let work = tensors.fold(0u64, |work, tensor| work.saturating_add(cost(tensor).saturating_mul(effort)));
+    if work / SMALLEST_SHARED_WORK < count { 0 } else { work }
 }
 
 /// Reads the items on all threads, runs `encode` on each piece there, and gives the pieces to `write` in order on this
@@ -123,8 +139,7 @@ pub(crate) fn stream<T: Send>(
     encode: impl Fn(&Piece<'_>) -> Result<T> + Sync,
     mut write: impl FnMut(&Piece<'_>, T) -> Result<()>,
 ) -> Result<()> {
-    let work = items.iter().fold(0u64, |work, item| work.saturating_add(cost(&item.tensor).saturating_mul(effort)));
-    let work = if work / SMALLEST_SHARED_WORK < items.len() as u64 { 0 } else { work };
+    let work = shared_work(items.iter().map(|item| &item.tensor), effort);
     let spare = Mutex::new(Vec::new());
     let (mut number, mut current) = (0, None);
     let next = || {
@@ -142,10 +157,7 @@ pub(crate) fn stream<T: Send>(
             if reach / grain * grain > prefix + start { reach / grain * grain } else { reach.next_multiple_of(grain) };
         let end = (cut - prefix).min(view.len());
         let mut task = Task { item: number, view: view.clone(), range: start..end, buffer: None };
-        // Only here, one task at a time, are the pieces of a stream sure to be read in order.
-        if view.access() == Access::Sequential && task.range != (0..view.len()) {
-            task.read(&spare)?;
-        }
+        task.read_if_sequential(&spare)?;
         if end < view.len() {
             current = Some((view, window, end));
         } else {
@@ -168,6 +180,53 @@ pub(crate) fn stream<T: Send>(
         job.advance(task.len() as u64)?;
         lock(&spare).extend(task.buffer);
         Ok(())
+    })
+}
+
+/// As [`stream`], for pairs of tensors with as many elements, of one size. `compare` gets the number of a pair, an
+/// offset in bytes, and the same whole elements of both tensors from there. `gather` gets its results in order.
+pub(crate) fn stream_pairs<T: Send>(
+    pairs: &[[LazyTensor; 2]],
+    job: &Job,
+    compare: impl Fn(usize, u64, [&[u8]; 2]) -> T + Sync,
+    mut gather: impl FnMut(usize, T),
+) -> Result<()> {
+    let spare = Mutex::new(Vec::new());
+    let (mut number, mut current) = (0, None);
+    let next = || {
+        let Some(pair) = pairs.get(number) else { return Ok(None) };
+        let (views, window, start) = match current.take() {
+            Some(current) => current,
+            None => {
+                let open = |tensor: &LazyTensor| View::open_bounded(tensor, tensor.pass(job), PIECE / 2);
+                let ((left, left_window), (right, right_window)) = (open(&pair[0])?, open(&pair[1])?);
+                let window = left_window.max(right_window).next_multiple_of(pair[0].dtype().block().1.max(1) as u64);
+                ([left, right].map(Arc::new), window, 0)
+            }
+        };
+        let end = (start + window).min(views[0].len());
+        let mut tasks = views.clone().map(|view| Task { item: number, view, range: start..end, buffer: None });
+        tasks.iter_mut().try_for_each(|task| task.read_if_sequential(&spare))?;
+        if end < views[0].len() {
+            current = Some((views, window, end));
+        } else {
+            number += 1;
+        }
+        let memory = 2 * tasks[0].len();
+        Ok(Some((tasks, memory)))
+    };
+    let read_and_compare = |mut tasks: [Task; 2]| {
+        tasks.iter_mut().try_for_each(|task| task.read(&spare))?;
+        let result = compare(tasks[0].item, tasks[0].range.start, tasks.each_ref().map(Task::bytes));
+        // The next task of this thread finds the buffers in its cache.
+        lock(&spare).extend(tasks.iter_mut().filter_map(|task| task.buffer.take()));
+        Ok((tasks, result))
+    };
+    job.ordered(shared_work(pairs.as_flattened().iter(), 1), next, read_and_compare, |(tasks, result)| {
+        let mut finished = tasks.iter().filter(|task| task.range.end == task.view.len());
+        finished.try_for_each(|task| task.view.finish(job))?;
+        gather(tasks[0].item, result);
+        job.advance(tasks[0].len() as u64)
     })
 }
 

@@ -1,7 +1,9 @@
 //! Single-threaded loops over plain bytes of any alignment: casts, strided copies and byte swaps.
 
 mod cast;
+pub(crate) mod deviations;
 pub(crate) mod planes;
+pub(crate) mod reduce;
 mod simd;
 mod strided;
 mod swap;

@@ -46,6 +46,21 @@ pub(super) fn vectorized(src: &[u8], dst: &mut [u8], kernel: impl FnOnce(&[u8], 
     kernel(src, dst)
 }
 
+/// As [`vectorized`], for a kernel that gives its result instead of writing it.
+#[inline(always)]
+pub(super) fn reduced<T>(kernel: impl FnOnce() -> T) -> T {
+    #[cfg(target_arch = "x86_64")]
+    if has_avx2() {
+        #[target_feature(enable = "avx2")]
+        fn with_avx2<T>(kernel: impl FnOnce() -> T) -> T {
+            kernel()
+        }
+        // SAFETY: the CPU has the feature.
+        return unsafe { with_avx2(kernel) };
+    }
+    kernel()
+}
+
 /// Fills `dst` with `convert` of each value in `src`.
 #[inline(always)]
 pub(super) fn map<S: bytemuck::Pod, D: bytemuck::Pod>(src: &[u8], dst: &mut [u8], convert: impl Fn(S) -> D) {

@@ -74,9 +74,33 @@ macro_rules! number_from {
 number_from!(i128: i32, i64, u32, u64, usize);
 number_from!(f64: f32);
 
+/// As C's `%g`.
+fn rounded(value: f64, digits: usize) -> String {
+    let trimmed = |text: &str| {
+        if text.contains('.') { text.trim_end_matches('0').trim_end_matches('.').to_owned() } else { text.to_owned() }
+    };
+    let scientific = format!("{value:.*e}", digits - 1);
+    let Some((mantissa, exponent)) = scientific.split_once('e') else { return scientific };
+    match exponent.parse::<i64>() {
+        Ok(power) if (-4..digits.max(6) as i64).contains(&power) => {
+            trimmed(&format!("{value:.*}", (digits as i64 - 1 - power).max(0) as usize))
+        }
+        _ => format!("{}e{exponent}", trimmed(mantissa)),
+    }
+}
+
+/// A precision rounds a float to so many significant digits; integers are always exact.
+///
+/// ```
+/// let text = [0.0123456, 1.5e-7, 2.0].map(|float| format!("{:.3}", tensorcask::Number::from(float)));
+/// assert_eq!(text, ["0.0123", "1.5e-7", "2"]);
+/// ```
 impl fmt::Display for Number {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.0 {
+            Repr::Float(value) if let Some(digits) = f.precision() => {
+                f.pad_integral(value >= 0.0 || value.is_nan(), "", &rounded(value.abs(), digits.clamp(1, 17)))
+            }
             Repr::Negative(value) => value.fmt(f),
             Repr::Natural(value) => value.fmt(f),
             Repr::Float(value) => fmt::Debug::fmt(&value, f),

@@ -6,6 +6,7 @@ mod damage;
 mod engine;
 mod hpt;
 mod labelled;
+mod questions;
 mod saving;
 mod sparse;
 mod structs;

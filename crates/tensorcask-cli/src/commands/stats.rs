@@ -1,0 +1,123 @@
+//! `tensorcask stats`.
+
+use std::path::PathBuf;
+
+use clap::Args;
+use serde_json::{Value, json};
+use tensorcask::{ErrorKind, Histogram, Number, Result, Stats};
+
+use crate::{
+    failure::{self, Outcome},
+    json::Json,
+    progress::Bar,
+    reading::{NameFilter, Reading},
+    table::{Align::*, Table},
+    terminal::{self, Stdout},
+    text,
+};
+
+const BARS: [char; 9] = [' ', '▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
+const MOST_BARS: usize = 16;
+
+/// Print the range, mean, deviation, NaNs, infinities, zeros and a histogram of each tensor
+#[derive(Args)]
+#[command(after_help = "NaNs and infinities are counted, and take no part in the other figures.
+
+Examples:
+  tensorcask stats model.safetensors --only '*.attn.*'
+  tensorcask stats checkpoint.pt --check-finite > /dev/null")]
+pub(crate) struct StatsCommand {
+    /// A file, or the folder of a sharded model; - is standard input
+    file: PathBuf,
+
+    /// Name the tensors with a NaN or an infinity, and exit with 1 if there is one
+    #[arg(long)]
+    check_finite: bool,
+
+    /// Print a JSON document
+    #[arg(long)]
+    json: bool,
+
+    #[command(flatten)]
+    filter: NameFilter,
+
+    #[command(flatten)]
+    reading: Reading,
+}
+
+/// A bin with anything in it has a bar.
+fn sparkline(histogram: &Histogram) -> String {
+    let counts = histogram.counts();
+    let bars: Vec<u64> = counts.chunks(counts.len().div_ceil(MOST_BARS).max(1)).map(|bins| bins.iter().sum()).collect();
+    let highest = bars.iter().copied().max().unwrap_or(1) as f64;
+    bars.iter().map(|&bar| BARS[(bar as f64 / highest * 8.0).ceil() as usize]).collect()
+}
+
+fn cells(stats: &Stats) -> Vec<String> {
+    let figures = [stats.min(), stats.max(), stats.mean().map(Number::from), stats.std().map(Number::from)];
+    let figures = figures.map(|figure| figure.map_or("-".into(), text::figure));
+    let counts = [stats.nans(), stats.infinities(), stats.zeros()].map(text::count);
+    let head = [stats.dtype().to_string(), format!("{:?}", stats.shape())];
+    [&head[..], &figures, &counts, &[sparkline(stats.histogram())]].concat()
+}
+
+fn print(rows: &[(String, Result<Stats>)], out: &mut Stdout) -> Outcome<()> {
+    let figures = ["min", "max", "mean", "std", "nan", "inf", "zeros"].map(|title| (title, Right));
+    let columns = [&[("name", Left), ("dtype", Left), ("shape", Left)][..], &figures, &[("histogram", Left)]].concat();
+    let mut table = Table::new(&columns);
+    for (name, stats) in rows {
+        if let Ok(stats) = stats {
+            table.row([name.clone()].into_iter().chain(cells(stats)), !stats.is_finite());
+        }
+    }
+    table.print(out)
+}
+
+fn as_json((name, stats): &(String, Result<Stats>)) -> Value {
+    let stats = match stats {
+        Ok(stats) => stats,
+        Err(error) => return json!({"name": name, "error": error.reason()}),
+    };
+    let edges: Vec<_> = stats.histogram().edges().into_iter().map(Json).collect();
+    json!({
+        "name": name, "dtype": stats.dtype().to_string(), "shape": stats.shape(),
+        "min": stats.min().map(Json), "max": stats.max().map(Json), "mean": stats.mean(), "std": stats.std(),
+        "nans": stats.nans(), "infinities": stats.infinities(), "zeros": stats.zeros(),
+        "histogram": {"edges": edges, "counts": stats.histogram().counts()},
+    })
+}
+
+impl StatsCommand {
+    pub(crate) fn run(&self, out: &mut Stdout) -> Outcome {
+        let bar = Bar::new("reading");
+        let rows = self.filter.apply(self.reading.open(&self.file, Some(&bar))?)?.stats()?;
+        drop(bar);
+        if self.json {
+            let tensors: Vec<_> = rows.iter().map(as_json).collect();
+            out.json(&json!({"file": self.file.to_string_lossy(), "tensors": tensors}))?;
+        } else {
+            print(&rows, out)?;
+        }
+        out.flush()?;
+        let faults = rows.iter().filter(|(name, stats)| self.report_fault(name, stats)).count();
+        Ok(failure::status(faults == 0))
+    }
+
+    /// Tells the user what is wrong with a tensor, and gives whether that fails the command.
+    fn report_fault(&self, name: &str, stats: &Result<Stats>) -> bool {
+        let file = self.file.display();
+        match stats {
+            Ok(stats) if stats.is_finite() || !self.check_finite => return false,
+            Ok(stats) => {
+                let (nans, infinities) = (text::count(stats.nans()), text::count(stats.infinities()));
+                terminal::error(&format!("{file}: {name:?}: not finite: {nans} NaN, {infinities} infinite"));
+            }
+            Err(error) if error.kind() == ErrorKind::TypeMismatch => {
+                terminal::warning(&format!("{file}: {name:?}: skipped: {}", error.reason()));
+                return false;
+            }
+            Err(error) => failure::report(error),
+        }
+        true
+    }
+}

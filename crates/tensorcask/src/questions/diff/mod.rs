@@ -1,0 +1,172 @@
+//! Comparing files: pair up the names, then stream both sides together.
+
+mod method;
+mod report;
+
+use std::path::Path;
+
+use indexmap::IndexMap;
+use method::Method;
+pub use report::{Deviation, Diff, TensorDiff};
+
+use crate::{
+    archive::{Archive, open},
+    dtype::{DType, Kind},
+    engine::{LazyTensor, stream_pairs},
+    error::{Result, bail},
+    kernels::deviations::{Deviations, Tolerance, Worst, distance},
+    tree::Value,
+};
+
+/// Compares two files of any formats exactly. See [`Comparison`].
+pub fn diff(a: impl AsRef<Path>, b: impl AsRef<Path>) -> Result<Diff> {
+    Comparison::new().diff(&open(a)?, &open(b)?)
+}
+
+/// How to compare. By default dtypes and values must be the same; NaN equals NaN, and -0 equals 0.
+///
+/// With a tolerance, even one of 0, an element `a` passes if `|a - b| <= atol + rtol * |b|`, as in NumPy's `isclose`,
+/// and floating and quantized dtypes may differ. 64-bit integers are still compared exactly.
+///
+/// ```
+/// use tensorcask::{Comparison, DType, LazyTensor, Tensor};
+///
+/// let full = LazyTensor::from(Tensor::from_vec(vec![0.5f32, 0.1], &[2])?);
+/// let found = Comparison::new().rtol(0.01).diff_tensors(&full.cast(DType::BFloat16)?, &full)?;
+/// assert!(found.is_equal());
+/// assert_eq!(found.max_absolute().unwrap().index(), [1]);
+/// # Ok::<(), tensorcask::Error>(())
+/// ```
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct Comparison {
+    tolerance: Option<Tolerance>,
+}
+
+/// Every leaf by name. Labels are their dense form and their column names, as in the formats that have no trees.
+fn leaves(archive: &Archive) -> Result<IndexMap<String, Value>> {
+    let mut leaves = IndexMap::new();
+    for (name, value) in archive.entries()? {
+        for (number, column) in value.columns().into_iter().flatten().enumerate() {
+            leaves.insert(format!("{name}/columns/{number}"), column.into());
+        }
+        leaves.insert(name, value.dense().transpose()?.map_or_else(|| value.clone(), Value::Tensor));
+    }
+    Ok(leaves)
+}
+
+fn only_tensor(leaves: &IndexMap<String, Value>) -> Option<&String> {
+    let mut names = leaves.iter().filter(|(_, value)| value.as_tensor().is_some()).map(|(name, _)| name);
+    names.next().filter(|_| names.next().is_none())
+}
+
+fn deviation(worst: Worst, shape: &[usize]) -> Option<Deviation> {
+    (worst.error > 0.0).then(|| {
+        let (mut index, mut rest) = (shape.to_vec(), worst.position as usize);
+        index.iter_mut().rev().for_each(|len| (*len, rest) = (rest % *len, rest / *len));
+        Deviation { error: worst.error, index }
+    })
+}
+
+impl Comparison {
+    /// An exact comparison.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The tolerance relative to the magnitude of the second file's element.
+    pub fn rtol(mut self, rtol: f64) -> Self {
+        self.tolerance.get_or_insert_default().relative = rtol;
+        self
+    }
+
+    /// The absolute tolerance.
+    pub fn atol(mut self, atol: f64) -> Self {
+        self.tolerance.get_or_insert_default().absolute = atol;
+        self
+    }
+
+    /// Compares two files, in bounded memory and on all threads. Tensors are paired by name, or whatever their names
+    /// if each file has just one. Sparse tensors and Labels count in their [dense form](Value::dense).
+    /// A tensor that cannot be read is an error.
+    pub fn diff(&self, a: &Archive, b: &Archive) -> Result<Diff> {
+        let (ours, mut theirs) = (leaves(a)?, leaves(b)?);
+        let lone_names = only_tensor(&ours).cloned().zip(only_tensor(&theirs).cloned());
+        let (mut diff, mut names, mut pairs) = (Diff::default(), Vec::new(), Vec::new());
+        let lone = lone_names.and_then(|(ours, other)| Some((ours, theirs.shift_remove(&other)?)));
+        let mut is_paired = vec![false; theirs.len()];
+        for (name, value) in ours {
+            let other = match &lone {
+                Some((lone_name, other)) if *lone_name == name => Some(other),
+                _ => theirs.get_index_of(&name).inspect(|&at| is_paired[at] = true).map(|at| &theirs[at]),
+            };
+            match (value, other) {
+                (_, None) => diff.missing.push(name),
+                (Value::Tensor(a), Some(Value::Tensor(b))) => {
+                    names.push(name);
+                    pairs.push([a, b.clone()]);
+                }
+                (a, Some(b)) if self.is_same_value(&a, b) => {}
+                (a, Some(b)) => diff.values.push((name, [a, b.clone()])),
+            }
+        }
+        diff.extra = theirs.into_keys().zip(is_paired).filter(|(_, is_paired)| !is_paired).map(|it| it.0).collect();
+        diff.tensors = names.into_iter().zip(self.diff_pairs(&pairs)?).collect();
+        Ok(diff)
+    }
+
+    /// Compares two tensors, as [`diff`](Self::diff) does.
+    pub fn diff_tensors(&self, a: &LazyTensor, b: &LazyTensor) -> Result<TensorDiff> {
+        Ok(self.diff_pairs(&[[a.clone(), b.clone()]])?.remove(0))
+    }
+
+    fn is_same_value(&self, a: &Value, b: &Value) -> bool {
+        match (a.as_number(), b.as_number()) {
+            (Some(a), Some(b)) if a.is_float() && b.is_float() => {
+                !self.tolerance.unwrap_or_default().is_exceeded(distance(a.as_f64(), b.as_f64()), b.as_f64().abs())
+            }
+            _ => a == b,
+        }
+    }
+
+    fn dtypes_agree(&self, dtypes: [&DType; 2]) -> bool {
+        let kinds = dtypes.map(DType::kind);
+        let are_real = kinds.iter().all(|kind| matches!(kind, Kind::Float | Kind::Quantized));
+        dtypes[0] == dtypes[1] || self.tolerance.is_some() && (are_real || kinds == [Kind::Complex; 2])
+    }
+
+    fn diff_pairs(&self, pairs: &[[LazyTensor; 2]]) -> Result<Vec<TensorDiff>> {
+        let tolerance = self.tolerance.unwrap_or_default();
+        if ![tolerance.relative, tolerance.absolute].iter().all(|bound| (0.0..f64::INFINITY).contains(bound)) {
+            bail!(InvalidArgument, "a tolerance must be finite and not negative");
+        }
+        let (mut reports, mut methods, mut streamed) = (Vec::new(), Vec::new(), Vec::new());
+        for [a, b] in pairs {
+            let dtypes = [a.dtype(), b.dtype()];
+            if let Some(method) = Method::between(dtypes, tolerance).filter(|_| a.shape() == b.shape()) {
+                streamed.push([a.cast(method.dtypes[0].clone())?, b.cast(method.dtypes[1].clone())?]);
+                methods.push((reports.len(), method));
+            }
+            reports.push(TensorDiff {
+                dtypes: dtypes.map(DType::clone),
+                shapes: [a.shape().into(), b.shape().into()],
+                dtypes_agree: self.dtypes_agree(dtypes),
+                out_of_tolerance: None,
+                absolute: None,
+                relative: None,
+            });
+        }
+        let Some([first, _]) = streamed.first() else { return Ok(reports) };
+        let job = first.job(streamed.iter().fold(0, |len, [a, _]| len.saturating_add(a.byte_len())));
+        let mut all = vec![Deviations::default(); streamed.len()];
+        let compare = |pair: usize, offset, bytes: [&[u8]; 2]| methods[pair].1.compare(offset, bytes);
+        stream_pairs(&streamed, &job, compare, |pair, found| all[pair].merge(found))?;
+        for ((number, _), found) in methods.iter().zip(all) {
+            let report = &mut reports[*number];
+            report.out_of_tolerance = Some(found.out_of_tolerance);
+            report.absolute = deviation(found.absolute, &report.shapes[0]);
+            report.relative = deviation(found.relative, &report.shapes[0]);
+        }
+        Ok(reports)
+    }
+}

@@ -1,0 +1,142 @@
+//! Pictures of tensors. A tensor is reduced to cells, these make a figure, and that is drawn as a PNG or as text.
+
+mod axis;
+mod canvas;
+mod cells;
+mod colors;
+mod figure;
+mod png;
+mod text;
+
+use std::{path::Path, str::FromStr};
+
+pub use colors::Colors;
+use figure::Figure;
+
+use crate::{
+    engine::LazyTensor,
+    error::{Error, Result, bail},
+    storage::{Durability, Pending},
+};
+
+/// A way to draw a tensor. Axes of length 1 do not count.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum PlotKind {
+    /// A line for one axis, an image for what looks like one, a heat map for two axes, and a histogram for more.
+    #[default]
+    Auto,
+    /// The first axis against all others, with a colour bar.
+    HeatMap,
+    /// The distribution of the values.
+    Histogram,
+    /// The values in row-major order.
+    Line,
+    /// Grey, RGB or RGBA, with the channels first or last, and values from 0 to 1 or to 255.
+    Image,
+}
+
+/// Takes `auto`, `heatmap`, `histogram`, `line` or `image`.
+impl FromStr for PlotKind {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        Ok(match text {
+            "auto" => Self::Auto,
+            "heatmap" => Self::HeatMap,
+            "histogram" => Self::Histogram,
+            "line" => Self::Line,
+            "image" => Self::Image,
+            _ => bail!(InvalidArgument, "unknown plot {text:?}; there are auto, heatmap, histogram, line and image"),
+        })
+    }
+}
+
+/// How to draw a tensor. It is read in bounded memory and on all threads, whatever its size, and every NaN and
+/// infinity leaves a mark.
+///
+/// ```
+/// use tensorcask::{LazyTensor, Plot, Tensor};
+///
+/// let ramp = LazyTensor::from(Tensor::from_vec((0..600).collect::<Vec<i32>>(), &[20, 30])?);
+/// let plot = Plot::new().title("ramp");
+/// assert!(plot.to_text(&ramp)?.starts_with("ramp  int32  [20, 30]"));
+/// assert!(plot.size(640, 480).to_png(&ramp)?.starts_with(b"\x89PNG"));
+/// # Ok::<(), tensorcask::Error>(())
+/// ```
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct Plot {
+    kind: PlotKind,
+    title: String,
+    size: Option<[usize; 2]>,
+    colors: Colors,
+}
+
+impl Plot {
+    /// The kind that suits the tensor, without a title.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The way to draw.
+    pub fn kind(mut self, kind: PlotKind) -> Self {
+        self.kind = kind;
+        self
+    }
+
+    /// What stands before the dtype and the shape.
+    pub fn title(mut self, title: impl Into<String>) -> Self {
+        self.title = title.into();
+        self
+    }
+
+    /// The pixels of a PNG, from 480 by 240 to 4096 by 4096 and by default 1000 by 640; or the most columns and lines
+    /// of text, from 40 by 10 to 1000 by 1000 and by default 80 by 24.
+    pub fn size(mut self, width: usize, height: usize) -> Self {
+        self.size = Some([width, height]);
+        self
+    }
+
+    /// The colours that text may use; by default none.
+    pub fn colors(mut self, colors: Colors) -> Self {
+        self.colors = colors;
+        self
+    }
+
+    fn checked_size(&self, default: [usize; 2], least: [usize; 2], most: usize) -> Result<[usize; 2]> {
+        let ([width, height], [least_width, least_height]) = (self.size.unwrap_or(default), least);
+        if !(least_width..=most).contains(&width) || !(least_height..=most).contains(&height) {
+            bail!(InvalidArgument, "the size must be from {least_width}x{least_height} to {most}x{most}");
+        }
+        Ok([width, height])
+    }
+
+    /// The picture as lines of text for a terminal.
+    pub fn to_text(&self, tensor: &LazyTensor) -> Result<String> {
+        let size = self.checked_size([80, 24], [40, 10], 1000)?;
+        let figure = Figure::of(tensor, self.kind, &self.title, text::room(size, self.colors))?;
+        Ok(text::draw(&figure, size, self.colors))
+    }
+
+    /// The picture as the bytes of a PNG file.
+    pub fn to_png(&self, tensor: &LazyTensor) -> Result<Vec<u8>> {
+        let size = self.checked_size([1000, 640], [480, 240], 4096)?;
+        png::draw(&Figure::of(tensor, self.kind, &self.title, png::room(size))?, size).to_png()
+    }
+
+    /// Writes the picture to a PNG file, which holds its old contents or the new ones whatever happens.
+    pub fn save(&self, tensor: &LazyTensor, path: impl AsRef<Path>) -> Result<()> {
+        let path = path.as_ref();
+        if path.extension().is_some_and(|extension| !extension.eq_ignore_ascii_case("png")) {
+            bail!(InvalidArgument, "a plot is saved as PNG, so {} must end in .png", path.display());
+        }
+        let png = self.to_png(tensor)?;
+        let save = || {
+            let pending = Pending::create(path, Durability::default())?;
+            pending.fill(|output| output.write(&png))?;
+            pending.commit()
+        };
+        save().map_err(|error| error.in_file(path.display()))
+    }
+}

@@ -1,0 +1,262 @@
+//! Statistics in one pass over the file.
+
+use std::path::Path;
+
+use super::{
+    histogram::{Binning, Histogram},
+    numbers::{is_integer, numbers, reals, typed},
+};
+use crate::{
+    archive::{Archive, open},
+    dtype::DType,
+    engine::{Item, LazyTensor, Piece, stream},
+    error::Result,
+    kernels::reduce::{Float, count_finite_and_zero, moments, range_and_sum},
+    tree::Number,
+};
+
+const MOST_BINS: usize = 32;
+/// The bytes that are summarised at a time, in several passes through the L1 cache.
+const BLOCK: usize = 16 << 10;
+
+/// The statistics of every tensor of a file. See [`Archive::stats`].
+pub fn stats(path: impl AsRef<Path>) -> Result<Vec<(String, Result<Stats>)>> {
+    open(path)?.stats()
+}
+
+/// What is in a tensor. NaNs and infinities are counted, and take no part in anything else. Complex values count by
+/// their magnitude, and booleans as 0 and 1.
+///
+/// ```
+/// use tensorcask::{LazyTensor, Tensor};
+///
+/// let stats = LazyTensor::from(Tensor::from_vec(vec![1.0, 3.0, f32::NAN], &[3])?).stats()?;
+/// assert_eq!((stats.mean(), stats.std(), stats.nans()), (Some(2.0), Some(1.0), 1));
+/// # Ok::<(), tensorcask::Error>(())
+/// ```
+#[derive(Clone, Debug, PartialEq)]
+pub struct Stats {
+    dtype: DType,
+    shape: Vec<usize>,
+    summary: Summary,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+struct Summary {
+    nans: u64,
+    infinities: u64,
+    zeros: u64,
+    finite: Option<Finite>,
+    /// The exact extremes of 64-bit integers.
+    integers: Option<(i128, i128)>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+struct Finite {
+    count: u64,
+    min: f64,
+    max: f64,
+    mean: f64,
+    /// Not the variance, which overflows and underflows for values that do not.
+    std: f64,
+    histogram: Histogram,
+}
+
+impl Finite {
+    /// The corrected two-pass algorithm, in units of the bins' width.
+    fn of<F: Float>(values: &[F], binning: Binning) -> Option<Self> {
+        if values.is_empty() {
+            return None;
+        }
+        let (count, (min, max, sum)) = (values.len() as f64, range_and_sum(values));
+        let histogram = binning.count(values, min, max);
+        let centre = if sum.is_finite() { (sum / count).clamp(min, max) } else { min.midpoint(max) };
+        let unit = histogram.bin_width();
+        let (first, second) = moments(values, centre, 1.0 / unit);
+        let (shift, variance) = (first / count, (second - first * first / count) / count);
+        let (mean, std) = (centre + shift * unit, variance.max(0.0).sqrt() * unit);
+        Some(Self { count: values.len() as u64, min, max, mean, std, histogram })
+    }
+
+    /// Chan's formula, in a form that cannot overflow.
+    fn merge(&self, other: &Self, binning: Binning) -> Self {
+        let (count, min, max) = (self.count + other.count, self.min.min(other.min), self.max.max(other.max));
+        let [ours, theirs] = [self.count, other.count].map(|part| part as f64 / count as f64);
+        let half_gap = other.mean / 2.0 - self.mean / 2.0;
+        let within = (self.std * ours.sqrt()).hypot(other.std * theirs.sqrt());
+        Self {
+            count,
+            min,
+            max,
+            mean: self.mean + half_gap * theirs + half_gap * theirs,
+            std: within.hypot(half_gap * (2.0 * (ours * theirs).sqrt())),
+            histogram: binning.merge([&self.histogram, &other.histogram], min, max),
+        }
+    }
+}
+
+fn range<T: Copy + Ord + Into<i128>>(values: &[T]) -> Option<(i128, i128)> {
+    Some((values.iter().copied().min()?.into(), values.iter().copied().max()?.into()))
+}
+
+fn either_or_both<T>(ours: Option<T>, theirs: Option<T>, merge: impl Fn(T, T) -> T) -> Option<T> {
+    ours.into_iter().chain(theirs).reduce(merge)
+}
+
+impl Summary {
+    fn of_floats<F: Float>(values: &[F], binning: Binning) -> Self {
+        let (finite, zeros) = count_finite_and_zero(values);
+        let summary = Self { zeros: zeros.into(), ..Self::default() };
+        if finite as usize == values.len() {
+            return Self { finite: Finite::of(values, binning), ..summary };
+        }
+        let nans = values.iter().filter(|&&value| value.into().is_nan()).count() as u64;
+        let kept: Vec<F> = values.iter().copied().filter(|&value| value.into().is_finite()).collect();
+        let infinities = (values.len() - kept.len()) as u64 - nans;
+        Self { nans, infinities, finite: Finite::of(&kept, binning), ..summary }
+    }
+
+    fn of_block(working: &DType, bytes: &[u8], binning: Binning) -> Self {
+        let integers = match working {
+            DType::Float32 => return Self::of_floats(&typed::<f32>(bytes), binning),
+            DType::Int64 => range(&typed::<i64>(bytes)),
+            DType::UInt64 => range(&typed::<u64>(bytes)),
+            _ => None,
+        };
+        Self { integers, ..Self::of_floats(&reals(working, bytes), binning) }
+    }
+
+    fn merge(self, other: Self, binning: Binning) -> Self {
+        Self {
+            nans: self.nans + other.nans,
+            infinities: self.infinities + other.infinities,
+            zeros: self.zeros + other.zeros,
+            finite: either_or_both(self.finite, other.finite, |ours, theirs| ours.merge(&theirs, binning)),
+            integers: either_or_both(self.integers, other.integers, |a, b| (a.0.min(b.0), a.1.max(b.1))),
+        }
+    }
+}
+
+/// Summarises tensors, each given with its [`numbers`].
+fn summarise(tensors: &[(LazyTensor, LazyTensor)], most_bins: usize) -> Result<Vec<Stats>> {
+    let Some((first, _)) = tensors.first() else { return Ok(Vec::new()) };
+    let item = |(_, numbers): &(_, LazyTensor)| Item { grain: numbers.dtype().block().1, ..Item::new(numbers.clone()) };
+    let items: Vec<_> = tensors.iter().map(item).collect();
+    let binning = |item: usize| {
+        let (stored, working) = (tensors[item].0.dtype(), tensors[item].1.dtype());
+        Binning { most_bins, is_integer: is_integer(stored), is_single: *working == DType::Float32 }
+    };
+    let of_piece = |piece: &Piece<'_>| {
+        let (working, binning) = (tensors[piece.item].1.dtype(), binning(piece.item));
+        let blocks = piece.bytes.chunks(BLOCK).map(|bytes| Summary::of_block(working, bytes, binning));
+        Ok(blocks.fold(Summary::default(), |so_far, block| so_far.merge(block, binning)))
+    };
+    let mut summaries = vec![Summary::default(); tensors.len()];
+    let job = first.job(items.iter().fold(0, |len, item| len.saturating_add(item.len())));
+    stream(&items, &job, 2, of_piece, |piece, summary| {
+        summaries[piece.item] = std::mem::take(&mut summaries[piece.item]).merge(summary, binning(piece.item));
+        Ok(())
+    })?;
+    let stats = |((tensor, _), summary): (&(LazyTensor, _), _)| Stats {
+        dtype: tensor.dtype().clone(),
+        shape: tensor.shape().into(),
+        summary,
+    };
+    Ok(tensors.iter().zip(summaries).map(stats).collect())
+}
+
+impl Archive {
+    /// The statistics of every tensor, in the order of the file, read once in bounded memory and on all threads.
+    /// Sparse tensors and Labels count in their [dense form](crate::Value::dense).
+    ///
+    /// A tensor that has none comes with the reason, which is of kind [`TypeMismatch`](crate::ErrorKind::TypeMismatch)
+    /// if it holds text, dates, records or raw bytes. A failure to read is an error of the whole.
+    pub fn stats(&self) -> Result<Vec<(String, Result<Stats>)>> {
+        let (mut tensors, mut rows) = (Vec::new(), Vec::new());
+        for (name, value) in self.entries()? {
+            let Some(tensor) = value.dense() else { continue };
+            let pair = tensor.and_then(|tensor| Ok((tensor.clone(), numbers(&tensor)?)));
+            let number = tensors.len();
+            rows.push((name, pair.map(|pair| tensors.push(pair)).map(|()| number)));
+        }
+        let all = summarise(&tensors, MOST_BINS)?;
+        Ok(rows.into_iter().map(|(name, number)| (name, number.map(|number| all[number].clone()))).collect())
+    }
+}
+
+impl LazyTensor {
+    /// Reads the tensor once, in bounded memory, for its statistics. They do not depend on the number of threads.
+    pub fn stats(&self) -> Result<Stats> {
+        self.stats_with_bins(MOST_BINS)
+    }
+
+    pub(super) fn stats_with_bins(&self, most_bins: usize) -> Result<Stats> {
+        Ok(summarise(&[(self.clone(), numbers(self)?)], most_bins)?.remove(0))
+    }
+}
+
+impl Stats {
+    /// The dtype of the tensor.
+    pub fn dtype(&self) -> &DType {
+        &self.dtype
+    }
+
+    /// The shape of the tensor.
+    pub fn shape(&self) -> &[usize] {
+        &self.shape
+    }
+
+    fn extremes(&self) -> Option<[Number; 2]> {
+        let Finite { min, max, .. } = *self.summary.finite.as_ref()?;
+        Some(match self.summary.integers {
+            Some((min, max)) => [min.into(), max.into()],
+            None if is_integer(&self.dtype) => [min, max].map(|whole| Number::from(whole as i64)),
+            None => [min.into(), max.into()],
+        })
+    }
+
+    /// The least finite value, exactly, if there is one.
+    pub fn min(&self) -> Option<Number> {
+        self.extremes().map(|[min, _]| min)
+    }
+
+    /// The greatest finite value, exactly, if there is one.
+    pub fn max(&self) -> Option<Number> {
+        self.extremes().map(|[_, max]| max)
+    }
+
+    /// The mean of the finite values, if there is one.
+    pub fn mean(&self) -> Option<f64> {
+        self.summary.finite.as_ref().map(|finite| finite.mean)
+    }
+
+    /// The standard deviation of the finite values, as a population: NumPy's default.
+    pub fn std(&self) -> Option<f64> {
+        self.summary.finite.as_ref().map(|finite| finite.std)
+    }
+
+    /// The number of NaNs.
+    pub fn nans(&self) -> u64 {
+        self.summary.nans
+    }
+
+    /// The number of infinities of either sign.
+    pub fn infinities(&self) -> u64 {
+        self.summary.infinities
+    }
+
+    /// The number of zeros of either sign.
+    pub fn zeros(&self) -> u64 {
+        self.summary.zeros
+    }
+
+    /// Whether there is neither a NaN nor an infinity.
+    pub fn is_finite(&self) -> bool {
+        self.nans() == 0 && self.infinities() == 0
+    }
+
+    /// The finite values in at most 32 bins, whose width is a power of two.
+    pub fn histogram(&self) -> &Histogram {
+        self.summary.finite.as_ref().map_or(Histogram::EMPTY, |finite| &finite.histogram)
+    }
+}

@@ -1,0 +1,142 @@
+"""stats and diff, against NumPy."""
+
+from fractions import Fraction
+
+import ml_dtypes
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
+
+import tensorcask as tc
+
+pytestmark = pytest.mark.usefixtures("in_tmp_path")
+NUMERIC = [*"?bBhHiIqQefdFD", ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2]
+
+
+def normal(*shape):
+    return np.random.default_rng(7).standard_normal(shape)
+
+
+def assert_histogram(stats, finite):
+    counts, edges = stats.histogram
+    assert len(counts) <= 32
+    assert counts == np.bincount(np.searchsorted(edges, finite, side="right") - 1).tolist()
+    assert not counts or min(counts[0], counts[-1]) > 0
+
+
+@pytest.mark.parametrize("dtype", NUMERIC)
+def test_stats_agree_with_numpy(dtype):
+    kind = np.dtype(dtype).kind
+    values = normal(70, 301) * np.geomspace(0.01, 20, 70)[:, None]
+    array = (abs(values) if kind == "u" else values * (3 + 4j) if kind == "c" else values).astype(dtype)
+    array[3, :9] = 0
+    has_nans = kind not in "biu"
+    if has_nans:
+        array[50, :3] = np.nan, np.inf, -np.inf
+    wide = abs(array.astype(complex)) if kind == "c" else array.astype(float)
+    finite = wide[np.isfinite(wide)]
+    stats = tc.stats(array)
+    assert (stats.dtype, stats.shape, stats.finite) == (array.dtype.name, array.shape, not has_nans)
+    assert (stats.nans, stats.infinities, stats.zeros) == (np.isnan(wide).sum(), np.isinf(wide).sum(), sum(finite == 0))
+    expected = (finite.min(), finite.max(), finite.mean(), finite.std())
+    assert (stats.min, stats.max, stats.mean, stats.std) == pytest.approx(expected, rel=1e-12)
+    assert_histogram(stats, finite)
+
+
+@settings(max_examples=60)
+@given(st.sampled_from(["f2", "f4", "f8"]).flatmap(lambda dtype: arrays(dtype, st.integers(0, 12))))
+def test_stats_of_any_floats_are_those_of_exact_arithmetic(values):
+    stats = tc.stats(np.repeat(values, 700))
+    finite = values[np.isfinite(values)].astype(float)
+    assert_histogram(stats, np.repeat(finite, 700))
+    if not len(finite):
+        assert (stats.min, stats.max, stats.mean, stats.std) == (None,) * 4
+        return
+    assert (stats.min, stats.max) == (finite.min(), finite.max())
+    exact = [Fraction(value) for value in finite]
+    mean, slack = sum(exact) / len(exact), max(map(abs, exact)) / 10**13 + Fraction(1e-320)
+    variance, std = sum((value - mean) ** 2 for value in exact) / len(exact), Fraction(stats.std)
+    assert abs(Fraction(stats.mean) - mean) <= slack
+    assert max(std - slack, 0) ** 2 <= variance <= (std + slack) ** 2
+
+
+def test_stats_do_not_cancel_or_round():
+    far = normal(20_000) + 1e9
+    assert tc.stats(far).std == pytest.approx(far.std(), rel=1e-9)
+    constant = tc.stats(np.full(20_000, 0.1))
+    assert (constant.mean, constant.std) == (0.1, 0)
+    big = tc.stats(np.array([2**64 - 1, 2**64 - 3], np.uint64))
+    assert (big.min, big.max) == (2**64 - 3, 2**64 - 1)
+
+
+def test_stats_of_a_file_skip_what_holds_no_numbers():
+    tc.save("a.cask", {"eye": np.eye(3), "text": np.array(["a"]), "step": 3, "nested": {"w": normal(5)}})
+    with pytest.warns(tc.LossWarning, match='"text"'):
+        found = tc.stats("a.cask")
+    assert found == {"eye": tc.stats(np.eye(3)), "nested/w": tc.stats(normal(5))}
+    assert tc.stats(tc.open("a.cask"), only="nested") == {"nested/w": tc.stats(tc.open("a.cask")["nested/w"])}
+    assert tc.diff("a.cask", np.eye(3), only="eye").equal
+
+
+@pytest.mark.parametrize("dtypes", ["ff", "ef", "fd", "dd", "FD", "hh", "qd"])
+def test_diff_agrees_with_numpy(dtypes):
+    exact = normal(40, 20, 31) * 1000 * (1 + 2j if "F" in dtypes else 1)
+    a, b = (exact + normal(31, 20, 40).T).astype(dtypes[0]), np.asfortranarray(exact.astype(dtypes[1]))
+    wide_a, wide_b = a.astype(complex), b.astype(complex)
+    found = tc.diff(a, b, rtol=1e-3, atol=0.1)
+    assert found.out_of_tolerance == np.sum(~np.isclose(wide_a, wide_b, rtol=1e-3, atol=0.1)) > 0
+    absolute = abs(wide_a - wide_b)
+    with np.errstate(all="ignore"):
+        relative = np.where(absolute == 0, 0, absolute / abs(wide_b))
+    for deviation, errors in [(found.max_absolute, absolute), (found.max_relative, relative)]:
+        assert deviation.error == pytest.approx(errors.max(), rel=1e-12)
+        assert deviation.index == np.unravel_index(errors.argmax(), a.shape)
+
+
+def test_diff_is_exact_unless_given_a_tolerance():
+    half = normal(9).astype(ml_dtypes.bfloat16)
+    assert not tc.diff(np.float64(1), np.nextafter(1, 2)).equal
+    assert not tc.diff(half, half.astype("f4")).equal
+    assert tc.diff(half, half.astype("f4"), rtol=0).equal
+    assert not tc.diff(np.ones(3, "i4"), np.ones(3, "f4"), rtol=1).equal
+    assert tc.diff(np.ones((2, 3)), np.ones((3, 2))).out_of_tolerance is None
+    with pytest.raises(ValueError, match="tolerance"):
+        tc.diff(half, half, atol=-1)
+    with pytest.raises(TypeError, match="equal"):
+        bool(tc.diff(half, half))
+
+
+def test_no_tolerance_hides_a_nan_or_an_infinity():
+    special = np.array([np.nan, np.inf, -np.inf, 0.0, 1])
+    assert tc.diff(special, np.array([-np.nan, np.inf, -np.inf, -0.0, 1])).equal
+    found = tc.diff(np.array([1, 1, np.inf, np.nan, np.inf]), special, rtol=1e300, atol=1e300)
+    assert (found.out_of_tolerance, found.max_absolute) == (5, tc.Deviation(np.inf, (0,)))
+
+
+def test_64_bit_integers_are_compared_exactly():
+    big = np.array([5, 2**62 + 1])
+    for other in [big - [0, 1], (big - [0, 1]).astype("u8"), big.astype("f8")]:
+        assert tc.diff(big, other).max_absolute == tc.Deviation(1, (1,))
+    assert not tc.diff(big, big - [0, 1], rtol=0.5).equal
+    assert tc.diff(np.array([-1]), np.array([2**64 - 1], "u8")).max_absolute.error == 2**64
+
+
+def test_other_dtypes_are_compared_without_their_padding():
+    assert tc.diff(np.array(["a", "bc", "d"]), np.array(["a", "bd", "d"])).out_of_tolerance == 1
+    padded = np.dtype([("a", "u1"), ("b", "f8", 2)], align=True)
+    ours, theirs = np.zeros(3, padded), np.full(3 * padded.itemsize, 9, "u1").view(padded)
+    theirs["a"], theirs["b"] = 0, 0
+    assert tc.diff(ours, theirs).equal
+    theirs["b"][2, 1] = 1
+    assert tc.diff(ours, theirs).out_of_tolerance == 1
+
+
+def test_diff_of_files_pairs_names_and_values():
+    tc.save("a.cask", {"same": normal(3), "other": normal(3), "gone": normal(2), "step": 1, "lr": 0.1})
+    tc.save("b.safetensors", {"new": normal(2), "other": -normal(3), "same": normal(3), "step": 2, "lr": 0.1})
+    found = tc.diff("a.cask", "b.safetensors")
+    assert (found.equal, found.missing, found.extra, found.values) == (False, ["gone"], ["new"], {"step": (1, 2)})
+    assert {name: tensor.equal for name, tensor in found.tensors.items()} == {"same": True, "other": False}
+    assert tc.diff("a.cask", "b.safetensors", only=["same", "lr"]).equal
