@@ -6,6 +6,7 @@
 array([0., 1.], dtype=float32)
 """
 
+from ._arrow import from_arrow, to_arrow
 from ._convert import convert
 from ._file import File
 from ._lazy import LazyTensor
@@ -32,11 +33,13 @@ __all__ = [
     "convert",
     "diff",
     "dumps",
+    "from_arrow",
     "load",
     "loads",
     "open",
     "plot",
     "save",
     "stats",
+    "to_arrow",
     "verify",
 ]

@@ -22,6 +22,7 @@ def convert(
     exclude: Globs = None,
     root: str | None = None,
     rename: Mapping[str, str] | Iterable[tuple[str, str]] | None = None,
+    dense: bool = False,
     slice: Any = None,
     metadata: Metadata = None,
     append: bool = False,
@@ -41,6 +42,7 @@ def convert(
         exclude: Names or globs to leave out.
         root: Takes only what lies under this name, and removes it from the names.
         rename: Regular expressions and their replacements, applied to each name in turn.
+        dense: Fills in the zeros of sparse tensors.
         slice: Slices every tensor: text such as "0:10,::2", or `np.s_[0:10, ::2]`.
         append: Adds to `dst`, as `tensorcask.append` does.
         strict: Raises instead of warning when anything would be left out.
@@ -49,7 +51,7 @@ def convert(
     only, exclude = selection(only, exclude)
     rules = list(rename.items() if isinstance(rename, Mapping) else rename or ())
     steps = _native.Conversion(
-        only=only, exclude=exclude, dtype=dtype, root=root, slice=slice, rename=rules, strict=strict
+        only=only, exclude=exclude, dtype=dtype, root=root, slice=slice, rename=rules, strict=strict, dense=dense
     )
     reading = _native.OpenOptions(threads=options.get("threads"))
     inputs = [

@@ -83,6 +83,9 @@ class File(Mapping[str, Any]):
             return {key: self._lazily(item, f"{name}/{key}") for key, item in outline.items()}
         return outline
 
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        return _native.ArrowData(self._origin.archive, self._origin.mmap).stream()
+
     def __contains__(self, name: object) -> bool:
         return isinstance(name, str | int) and self._origin.archive.contains(str(name))
 

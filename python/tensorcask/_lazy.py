@@ -149,6 +149,10 @@ class LazyTensor:
         """Main memory."""
         return _dlpack.CPU
 
+    def __arrow_c_array__(self, requested_schema: object = None) -> tuple[object, object]:
+        data = _native.ArrowData(self._handle, self._origin.mmap)
+        return data.schema(), data.array()
+
     def __len__(self) -> int:
         if not self.shape:
             raise errors.TypeError("a tensor of rank 0 has no length")

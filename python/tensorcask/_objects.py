@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from . import errors
+from . import _native, _sparse, errors
+from ._arrow import speaks_arrow
 from ._foreign import foreign_array, is_instance
 from ._lazy import LazyTensor
 
@@ -15,6 +16,8 @@ Wrap = Callable[[Any], Any]
 
 def from_tagged(tag: str, parts: dict[Any, Any], wrap: Wrap | None) -> object:
     """What a dict with this tag stands for. Its parts are NumPy arrays; `wrap` is set if torch was asked for."""
+    if tag == "sparse":
+        return _sparse.to_scipy(parts) if wrap is None else _sparse.to_torch(parts, wrap)
     return parts
 
 
@@ -22,6 +25,10 @@ def to_plain(obj: Any) -> object:
     """The array, dict, list or scalar to save for `obj`, or `obj` itself if there is none."""
     if isinstance(obj, LazyTensor):
         return obj._handle
+    if is_instance(obj, "scipy.sparse", "sparray") or is_instance(obj, "scipy.sparse", "spmatrix"):
+        return {TAG: "sparse", **_sparse.from_scipy(obj)}
+    if is_instance(obj, "torch", "Tensor") and str(obj.layout).startswith("torch.sparse_"):
+        return {TAG: "sparse", **_sparse.from_torch(obj)}
     if is_instance(obj, "torch", "Tensor"):
         from ._torch_bridge import to_numpy
 
@@ -38,4 +45,7 @@ def to_plain(obj: Any) -> object:
         return dict(obj.items())
     if isinstance(obj, list | tuple):
         return list(obj)
+    # pandas needs pyarrow for this, and NumPy's protocols serve it.
+    if speaks_arrow(obj) and not any(is_instance(obj, "pandas", name) for name in ("DataFrame", "Series")):
+        return _native.from_arrow(obj, True)
     return foreign_array(obj)

@@ -150,7 +150,8 @@ pub(crate) struct Conversion(pub(crate) Steps);
 #[pymethods]
 impl Conversion {
     #[new]
-    #[pyo3(signature = (*, only, exclude, dtype, root=None, slice=None, rename=Vec::new(), strict=false))]
+    #[pyo3(signature = (*, only, exclude, dtype, root=None, slice=None, rename=Vec::new(), strict=false, dense=false))]
+    #[allow(clippy::too_many_arguments, reason = "they are keywords")]
     fn new(
         only: Vec<String>,
         exclude: Vec<String>,
@@ -159,8 +160,9 @@ impl Conversion {
         slice: Option<&Bound<'_, PyAny>>,
         rename: Vec<(String, String)>,
         strict: bool,
+        dense: bool,
     ) -> PyResult<Self> {
-        let mut steps = root.into_iter().fold(Steps::new().strict(strict), Steps::root);
+        let mut steps = root.into_iter().fold(Steps::new().strict(strict).dense(dense), Steps::root);
         steps = only.into_iter().fold(steps, Steps::only);
         steps = exclude.into_iter().fold(steps, Steps::exclude);
         steps = rename.into_iter().fold(steps, |steps, (regex, new)| steps.rename(regex, new));

@@ -5,6 +5,7 @@
 
 mod archive;
 mod arrays;
+mod arrow;
 mod command;
 mod dlpack;
 mod dtypes;
@@ -12,6 +13,7 @@ mod errors;
 mod from_python;
 mod lazy;
 mod questions;
+mod sparse;
 mod streams;
 mod to_python;
 mod work;
@@ -23,10 +25,12 @@ use pyo3::prelude::*;
 fn native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     archive::register(module)?;
+    arrow::register(module)?;
     command::register(module)?;
     dlpack::register(module)?;
     lazy::register(module)?;
     questions::register(module)?;
+    sparse::register(module)?;
     write::register(module)?;
     Ok(())
 }

@@ -104,6 +104,14 @@ impl Error {
         self
     }
 
+    /// For a bad argument that came from a file.
+    pub(crate) fn into_corrupt(mut self) -> Self {
+        if matches!(self.kind(), ErrorKind::InvalidArgument | ErrorKind::OutOfBounds | ErrorKind::TypeMismatch) {
+            Arc::make_mut(&mut self.0).kind = ErrorKind::Corrupt;
+        }
+        self
+    }
+
     /// Puts `context` before the cause.
     pub(crate) fn context(mut self, context: impl fmt::Display) -> Self {
         let details = Arc::make_mut(&mut self.0);

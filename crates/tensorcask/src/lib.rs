@@ -47,6 +47,8 @@ pub use codec::Compression;
 pub use dtype::{DType, Field, Kind, Quantization, Record, TimeUnit};
 pub use engine::LazyTensor;
 pub use error::{Error, ErrorKind, Result};
+#[cfg(feature = "arrow-60")]
+pub use formats::arrow::arrays as arrow_60;
 pub use formats::{ByteOrder, Format};
 pub use labelled::{
     Closeness, DifferentKeys, JoinOptions, LabelAxis, Labels, MergeOptions, TensorBlock, TensorMap, Values,

@@ -16,7 +16,8 @@ use crate::{
 
 /// Write files as another format, or merge, split, cast, filter or compress them
 #[derive(Args)]
-#[command(after_help = r"The steps run in the order --root, --key, --only, --exclude, --slice, --dtype, --rename.
+#[command(after_help = r"The steps run in the order --root, --key, --only, --exclude, --dense, --slice, --dtype,
+--rename.
 
 Examples:
   tensorcask convert model.safetensors model.npz --compress deflate
@@ -40,6 +41,10 @@ pub(crate) struct Convert {
 
     #[command(flatten)]
     filter: NameFilter,
+
+    /// Fill in the zeros of sparse tensors, within the expanded_bytes limit
+    #[arg(long)]
+    dense: bool,
 
     /// Slice every tensor, as in NumPy: '0:10,::2'
     #[arg(long, allow_hyphen_values = true)]
@@ -119,7 +124,8 @@ fn parse_rename(text: &str) -> Result<(String, String), String> {
 
 impl Convert {
     fn conversion(&self) -> Conversion {
-        let conversion = with(self.filter.conversion().strict(self.strict), &self.root, Conversion::root);
+        let conversion =
+            with(self.filter.conversion().strict(self.strict).dense(self.dense), &self.root, Conversion::root);
         let conversion = with(conversion, &self.slice, |conversion, slice| conversion.slice(&slice.0));
         let conversion = with(conversion, self.dtype.clone(), Conversion::dtype);
         with(conversion, &self.rename, |conversion, (regex, new)| conversion.rename(regex, new))

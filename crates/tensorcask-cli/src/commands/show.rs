@@ -104,7 +104,8 @@ impl Show {
     }
 
     fn show_row(&self, row: &Row, out: &mut Stdout) -> Outcome<()> {
-        let Some(mut tensor) = row.error.clone().map(Err).or_else(|| row.dense.clone()).transpose()? else {
+        let values = row.shown.clone().map(Ok).or_else(|| row.dense.clone());
+        let Some(mut tensor) = row.error.clone().map(Err).or(values).transpose()? else {
             return Ok(());
         };
         let mut heading = format!("{}  {}  {}", row.dtype, row.shape_text(), row.note).trim_end().to_owned();

@@ -5,6 +5,7 @@
 mod hash;
 pub(crate) mod labelled;
 mod print;
+mod sparse;
 
 use serde::{Serialize, Serializer, ser::SerializeMap};
 use tensorcask::{Archive, Error, LazyTensor, Result, Value};
@@ -15,6 +16,7 @@ use crate::{failure::Outcome, terminal::Stdout};
 const ROWS: &[RowOf] = &[
     plain_row,
     labelled::labels_row,
+    sparse::row,
     // One line for each kind of tagged map that counts as a tensor.
 ];
 
@@ -42,6 +44,8 @@ pub(crate) struct Row {
     pub(crate) note: String,
     /// The values that are hashed and shown, or why they cannot be had although the tensor is sound.
     pub(crate) dense: Option<Result<LazyTensor>>,
+    /// In place of `dense` where only a few values are read, so that no limit on its size is needed.
+    pub(crate) shown: Option<LazyTensor>,
     pub(crate) sha256: Option<String>,
     pub(crate) error: Option<Error>,
 }

@@ -124,6 +124,11 @@ impl LazyTensor {
         self
     }
 
+    #[cfg(feature = "arrow")]
+    pub(crate) fn is_only_column_major(&self) -> bool {
+        self.spec().layout.is_column_major() && !self.spec().layout.is_row_major()
+    }
+
     pub(crate) fn is_from_a_file(&self) -> bool {
         self.0.label.get().is_some()
     }

@@ -118,6 +118,11 @@ impl LazyTensor {
         Ok(Self::load_all([self])?.remove(0))
     }
 
+    /// Row-major, and without a copy if it is so in the user's own memory.
+    pub(crate) fn share_or_load(&self) -> Result<Tensor> {
+        self.in_memory().map_or_else(|| self.load(), |tensor| tensor.to_contiguous())
+    }
+
     /// Loads many tensors at once, which is faster than one by one: small ones share threads and huge pages.
     /// Each still frees its own memory when dropped. Tied tensors are read once, and share their memory.
     pub fn load_all<'a>(tensors: impl IntoIterator<Item = &'a Self>) -> Result<Vec<Tensor>> {

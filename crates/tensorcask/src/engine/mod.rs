@@ -8,4 +8,4 @@ mod view;
 
 pub use lazy::LazyTensor;
 pub(crate) use lazy::{ByIdentity, Identity, Origin};
-pub(crate) use stream::{Item, Piece, stream, stream_pairs, write_items};
+pub(crate) use stream::{Item, Piece, stream, stream_pairs, write_items, write_padded};

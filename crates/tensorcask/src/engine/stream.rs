@@ -232,7 +232,16 @@ pub(crate) fn stream_pairs<T: Send>(
 
 /// Writes the items as they are, one after the other.
 pub(crate) fn write_items(items: &[Item], job: &Job, output: &mut Output<'_>) -> Result<()> {
+    write_padded(items, 1, job, output)
+}
+
+/// As [`write_items`], with zeros after each tensor up to a `multiple` of its own bytes, which is at most 64.
+pub(crate) fn write_padded(items: &[Item], multiple: usize, job: &Job, output: &mut Output<'_>) -> Result<()> {
     output.reserve(items.iter().fold(0, |len, item| len.saturating_add(item.len())));
-    let write = |piece: &Piece<'_>, ()| output.write(piece.prefix).and_then(|()| output.write(piece.bytes));
+    let write = |piece: &Piece<'_>, ()| {
+        let len = if piece.is_last { items[piece.item].tensor.byte_len() } else { 0 };
+        let padding = &[0; 64][..(len.next_multiple_of(multiple as u64) - len) as usize];
+        [piece.prefix, piece.bytes, padding].into_iter().try_for_each(|bytes| output.write(bytes))
+    };
     stream(items, job, 1, |_| Ok(()), write)
 }

@@ -33,7 +33,7 @@ pub(super) fn read(input: &Input<'_>) -> Result<(Format, Contents)> {
     }
 }
 
-/// What a failed download leaves in the place of a tensor file.
+/// What a failed download leaves in the place of a tensor file, and near relatives of the formats.
 fn impostor(head: &[u8]) -> Option<Error> {
     let text = without_byte_order_mark(head).trim_ascii_start().to_ascii_lowercase();
     let starts = |signs: &[&str]| signs.iter().any(|sign| text.starts_with(sign.as_bytes()));
@@ -43,6 +43,10 @@ fn impostor(head: &[u8]) -> Option<Error> {
         Some(err!(UnknownFormat, "this is a Git LFS pointer, not the data; fetch it with `git lfs pull`"))
     } else if starts(&["<!doctype", "<html", "<head", "<body", "<!--", "<?xml"]) {
         Some(err!(UnknownFormat, "this is an HTML or XML page, not the data; the download has probably failed"))
+    } else if head.starts_with(b"PAR1") || head.starts_with(b"PARE") {
+        Some(err!(Unsupported, "this is a Parquet file, which is not read; write it as Feather with pyarrow first"))
+    } else if head.starts_with(b"FEA1") {
+        Some(err!(Unsupported, "this is a Feather V1 file, which is not read; write it as V2 with pyarrow first"))
     } else {
         None
     }

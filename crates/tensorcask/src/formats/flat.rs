@@ -1,10 +1,13 @@
 //! A tree as a list of names, for the formats that have no nesting.
 
-use super::{Request, shards};
+use std::collections::HashSet;
+
+use super::{Contents, Request, shards};
 use crate::{
     engine::LazyTensor,
     error::{Result, err},
-    tree::{Key, Value, check_distinct},
+    sparse::SparseTensor,
+    tree::{Key, Map, Value, check_distinct},
 };
 
 const MOST_NAMED: usize = 8;
@@ -16,17 +19,28 @@ pub(crate) struct Flat<'a> {
     pub(crate) metadata: Vec<(&'a Key, &'a Value)>,
 }
 
+/// Each with its position among all tensors, and its name.
+type Sparse = Vec<(usize, String, SparseTensor)>;
+
 impl<'a> Flat<'a> {
     pub(crate) fn of(request: Request<'a>) -> Result<Self> {
+        let (flat, sparse) = Self::with_sparse(request)?;
+        let Some((_, name, _)) = sparse.first() else { return Ok(flat) };
+        let error = err!(Lossy, "it is sparse, which this file cannot be; write .cask, or fill in the zeros (--dense)");
+        Err(error.in_tensor(name))
+    }
+
+    /// For a format that can hold sparse tensors.
+    pub(super) fn with_sparse(request: Request<'a>) -> Result<(Self, Sparse)> {
+        let mut sparse = Vec::new();
         let leaves = request.root.leaves_joined(request.stem, request.separator);
         check_distinct(leaves.iter().map(|(name, _)| name.as_str()))?;
         let metadata = request.metadata.iter().filter(|(key, value)| !shards::is_bookkeeping(key, value)).collect();
         let mut flat = Self { tensors: Vec::new(), values: Vec::new(), metadata };
         for (name, value) in leaves {
-            if value.is_sparse() {
-                let error =
-                    err!(Lossy, "it is sparse, which this file cannot be; write .cask, or fill in the zeros (--dense)");
-                return Err(error.in_tensor(&name));
+            if let Some(tensor) = SparseTensor::from_value(value) {
+                sparse.push((flat.tensors.len() + sparse.len(), name, tensor?));
+                continue;
             }
             let value = match value.labels_parts() {
                 Some((columns, rows)) => {
@@ -40,18 +54,49 @@ impl<'a> Flat<'a> {
                 None => flat.values.push((name, value)),
             }
         }
-        Ok(flat)
+        Ok((flat, sparse))
     }
 
     /// What is lost in a format that holds only tensors.
     pub(super) fn losses(&self, format: &str) -> Vec<String> {
         let with_names = self.tensors.iter().filter(|(_, tensor)| tensor.dim_names().is_some());
+        let mut losses = self.losses_but_dim_names(format);
+        losses.extend(loss(format, "the dimension names of", with_names.map(|(name, _)| name)));
+        losses
+    }
+
+    pub(super) fn losses_but_dim_names(&self, format: &str) -> Vec<String> {
         let losses = [
             loss(format, "the values", self.values.iter().map(|(name, _)| name)),
             loss(format, "the metadata", self.metadata.iter().map(|(key, _)| key)),
-            loss(format, "the dimension names of", with_names.map(|(name, _)| name)),
         ];
         losses.into_iter().flatten().collect()
+    }
+}
+
+impl Contents {
+    /// For a row of tensors whose labels are optional and may repeat. One with an empty label goes by its position.
+    pub(super) fn of_labelled(tensors: Vec<(String, Value)>) -> Self {
+        let name = |(number, (label, _)): (usize, &(String, Value))| match label.is_empty() {
+            true => number.to_string(),
+            false => label.clone(),
+        };
+        let names: Vec<_> = tensors.iter().enumerate().map(name).collect();
+        let has_labels = tensors.iter().any(|(label, _)| !label.is_empty());
+        let tensors = tensors.into_iter().map(|(_, tensor)| tensor);
+        if has_labels && names.iter().collect::<HashSet<_>>().len() == names.len() {
+            return Self::of(names.into_iter().zip(tensors).collect::<Map>());
+        }
+        let warnings =
+            has_labels.then(|| "skipped the labels, since they repeat; tensors go by their positions".into());
+        Self { warnings: warnings.into_iter().collect(), ..Self::of(Value::of_unnamed(tensors.collect())) }
+    }
+}
+
+impl Request<'_> {
+    /// The label that [`Contents::of_labelled`] needs to give the tensor at this position its name back.
+    pub(super) fn label<'a>(&self, position: usize, name: &'a str) -> Option<&'a str> {
+        (self.root.is_container() && name != position.to_string()).then_some(name)
     }
 }
 

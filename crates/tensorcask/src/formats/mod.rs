@@ -2,6 +2,7 @@
 //!
 //! A new format is a module with a [`Handler`], and a line in the table below.
 
+pub(crate) mod arrow;
 mod byte_order;
 mod cask;
 mod cursor;
@@ -15,6 +16,7 @@ mod mts;
 mod npy;
 mod npz;
 mod safetensors;
+mod scipy;
 pub(crate) mod shards;
 mod ten;
 mod torch;
@@ -78,6 +80,12 @@ formats! {
     Ftz => hpt::Ftz,
     /// WebDataset's .ten.
     Ten => ten::Ten,
+    /// An Arrow IPC file, or Feather V2. All Arrow formats need the feature `arrow`.
+    Arrow => arrow::Arrow::File,
+    /// An Arrow IPC stream, whose name is `arrows`.
+    ArrowStream => arrow::Arrow::Stream,
+    /// Arrow's Tensor and SparseTensor messages, whose name is `tensor`.
+    ArrowTensor => arrow::Arrow::Tensors,
 }
 
 /// How well the contents of a file fit a format.

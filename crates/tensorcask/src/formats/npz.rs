@@ -3,7 +3,7 @@
 use super::{
     Contents, Flat, Handler, Input, Match, Plan, Request,
     npy::{self, header::Header},
-    zipped,
+    scipy, zipped,
 };
 use crate::{
     codec::Compression,
@@ -79,7 +79,8 @@ impl Handler for Npz {
         }
         let compression =
             if zip.entries.iter().any(Entry::is_compressed) { Compression::Auto } else { Compression::None };
-        Ok(Contents { warnings, compression, has_checksums: true, ..Contents::of(arrays) })
+        let root = scipy::root(arrays, input.limits())?;
+        Ok(Contents { warnings, compression, has_checksums: true, ..Contents::of(root) })
     }
 
     fn plan<'a>(&self, request: Request<'a>) -> Result<Plan<'a>> {
@@ -87,14 +88,23 @@ impl Handler for Npz {
             // metatensor's files are .npz files, and were once called that.
             return super::mts::plan(request);
         }
-        let flat = Flat::of(request)?;
-        request.compression.as_deflate(".npz")?;
-        let member = |(name, tensor): &(String, &LazyTensor)| {
-            let compression = tensor.compression().unwrap_or(request.compression);
-            let deflate = compression.check_level().and_then(|checked| checked.as_deflate(".npz"));
-            Ok((format!("{name}{SUFFIX}"), npy::item(name, tensor)?, deflate.map_err(|error| error.in_tensor(name))?))
-        };
-        let members = flat.tensors.iter().map(member).collect::<Result<_>>()?;
-        zipped::plan_mixed(members, flat.losses(".npz"))
+        match Flat::of(request) {
+            Ok(flat) => plan_members(&flat, request.compression, flat.losses(".npz")),
+            Err(refusal) => {
+                let (root, losses) = scipy::members(request)?.ok_or(refusal)?;
+                plan_members(&Flat::of(Request { root: &root, ..request })?, request.compression, losses)
+            }
+        }
     }
+}
+
+fn plan_members<'a>(flat: &Flat<'_>, of_file: Compression, losses: Vec<String>) -> Result<Plan<'a>> {
+    of_file.as_deflate(".npz")?;
+    let member = |(name, tensor): &(String, &LazyTensor)| {
+        let compression = tensor.compression().unwrap_or(of_file);
+        let deflate = compression.check_level().and_then(|checked| checked.as_deflate(".npz"));
+        Ok((format!("{name}{SUFFIX}"), npy::item(name, tensor)?, deflate.map_err(|error| error.in_tensor(name))?))
+    };
+    let members = flat.tensors.iter().map(member).collect::<Result<_>>()?;
+    zipped::plan_mixed(members, losses)
 }

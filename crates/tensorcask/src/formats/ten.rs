@@ -1,16 +1,14 @@
 //! WebDataset's .ten: for each array, a chunk with its header and a chunk with its elements.
 
-use std::collections::HashSet;
-
 use super::{Contents, Flat, Handler, Input, Match, Plan, Request};
 use crate::{
     codec::Compression,
     dtype::DType,
-    engine::{Item, LazyTensor, Piece, stream},
+    engine::{Item, LazyTensor, write_padded},
     error::{Result, bail, err},
     layout::Layout,
     storage::Region,
-    tree::{Map, Value},
+    tree::Value,
 };
 
 const MAGIC: &[u8; 8] = b"~TenBin~";
@@ -78,22 +76,6 @@ fn array(input: &Input<'_>, header: &Region, data: &Region) -> Result<(String, V
     Ok((text_of(label), LazyTensor::dense(data, 0, dtype.clone(), layout)?.into()))
 }
 
-/// Labels are optional and may repeat. An array without one goes by its position.
-fn named(arrays: Vec<(String, Value)>) -> Contents {
-    let name = |(number, (label, _)): (usize, &(String, Value))| match label.is_empty() {
-        true => number.to_string(),
-        false => label.clone(),
-    };
-    let names: Vec<_> = arrays.iter().enumerate().map(name).collect();
-    let has_labels = arrays.iter().any(|(label, _)| !label.is_empty());
-    let arrays = arrays.into_iter().map(|(_, array)| array);
-    if has_labels && names.iter().collect::<HashSet<_>>().len() == names.len() {
-        return Contents::of(names.into_iter().zip(arrays).collect::<Map>());
-    }
-    let warnings = has_labels.then(|| "skipped the labels, since they repeat; arrays go by their positions".into());
-    Contents { warnings: warnings.into_iter().collect(), ..Contents::of(Value::of_unnamed(arrays.collect())) }
-}
-
 fn item(label: &str, tensor: &LazyTensor) -> Result<Item> {
     let Some((code, _)) = DTYPES.iter().find(|(_, dtype)| dtype == tensor.dtype()) else {
         bail!(Lossy, ".ten cannot hold {}; write .cask, or cast floats (--dtype float32)", tensor.dtype());
@@ -133,7 +115,7 @@ impl Handler for Ten {
             arrays.push(array(input, &header, &data)?);
             input.limits().check_nodes(arrays.len() as u64)?;
         }
-        Ok(named(arrays))
+        Ok(Contents::of_labelled(arrays))
     }
 
     fn plan<'a>(&self, request: Request<'a>) -> Result<Plan<'a>> {
@@ -144,18 +126,9 @@ impl Handler for Ten {
             bail!(Lossy, "a .ten file without an array would be an empty file, and there is none to write");
         }
         let labelled = |(number, (name, tensor)): (usize, &(String, &LazyTensor))| {
-            let is_implied = !request.root.is_container() || *name == number.to_string();
-            item(if is_implied { "" } else { name }, tensor).map_err(|error| error.in_tensor(name))
+            item(request.label(number, name).unwrap_or_default(), tensor).map_err(|error| error.in_tensor(name))
         };
         let items: Vec<_> = flat.tensors.iter().enumerate().map(labelled).collect::<Result<_>>()?;
-        Ok(Plan::new(flat.losses(".ten"), move |output, job| {
-            output.reserve(items.iter().fold(0, |len, item| len.saturating_add(item.len())));
-            let write = |piece: &Piece<'_>, ()| {
-                let padding = items[piece.item].tensor.byte_len().wrapping_neg() % PADDING as u64;
-                let padding = &[0; PADDING][..if piece.is_last { padding as usize } else { 0 }];
-                [piece.prefix, piece.bytes, padding].into_iter().try_for_each(|bytes| output.write(bytes))
-            };
-            stream(&items, job, 1, |_| Ok(()), write)
-        }))
+        Ok(Plan::new(flat.losses(".ten"), move |output, job| write_padded(&items, PADDING, job, output)))
     }
 }

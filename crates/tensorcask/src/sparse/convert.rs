@@ -3,7 +3,7 @@
 use super::{SparseLayout, SparseLayout::*, SparseTensor, walk::advance};
 use crate::{
     buffer::try_vec,
-    dtype::DType,
+    dtype::{DType, Kind},
     engine::LazyTensor,
     error::{Result, bail},
     tensor::Tensor,
@@ -96,6 +96,7 @@ impl SparseTensor {
             (Csc, 2) => vec![1, 0],
             (Coo, _) | (Csf, 1..) | (Csr, 2) => (0..rank).collect(),
             (Csr, 1) if self.shape.len() == 1 => vec![0],
+            (Csr | Csc, ..2) if self.shape.len() == 2 => return self.to_single_elements()?.to_layout(layout),
             (Csr | Csc | Csf, _) => bail!(InvalidArgument, "{layout} cannot hold a tensor with {rank} sparse axes"),
             _ => bail!(Unsupported, "there is no conversion to {layout}; there is to coo, csr, csc and csf"),
         };
@@ -141,5 +142,41 @@ impl SparseTensor {
         }
         let sparse = Self::coo(shape, indices, Tensor::from_bytes(values, dtype.clone(), &[count])?)?;
         dense.dim_names().map_or(Ok(sparse.clone()), |names| sparse.with_dim_names(names))
+    }
+
+    /// As sorted COO without repeats, in which the indices address every axis.
+    pub(crate) fn to_single_elements(&self) -> Result<Self> {
+        let coo = self.to_layout(Coo)?;
+        let (cell_shape, count) = (coo.cell_shape(), coo.values.len());
+        if cell_shape.is_empty() {
+            return Ok(coo);
+        }
+        let cell = count / coo.cell_count().max(1);
+        let mut indices: Vec<i64> = coo.room(count.saturating_mul(self.shape.len()))?;
+        for index in coo.indices[0].cast(DType::Int64)?.load()?.as_slice::<i64>()? {
+            indices.extend(std::iter::repeat_n(index, cell));
+        }
+        let mut inner = cell;
+        for &len in cell_shape {
+            inner /= len.max(1);
+            indices.extend((0..count).map(|element| (element / inner % len) as i64));
+        }
+        let indices = vec![Tensor::from_vec(indices, &[self.shape.len(), count])?.into()];
+        Self { indices, values: coo.values.reshape(&[count])?, ..coo }.checked()
+    }
+
+    /// The tensor in a layout that SciPy has: as it is if possible, and else read and converted to COO.
+    /// It fails for rank 0 and for the dtypes that SciPy lacks, which are the floats of under 32 bits.
+    pub fn to_scipy(&self) -> Result<Self> {
+        if self.dtype().kind() == Kind::Float && self.dtype().block().1 < 4 {
+            bail!(Lossy, "SciPy has no sparse {}; cast it (--dtype float32)", self.dtype());
+        } else if self.shape.is_empty() {
+            bail!(Lossy, "SciPy has no sparse tensor of rank 0; make it dense (--dense)");
+        }
+        match self.layout {
+            Coo if self.cell_shape().is_empty() => Ok(self.clone()),
+            Csr | Csc | Bsr | Dia if self.shape.len() <= 2 => Ok(self.clone()),
+            _ => self.to_single_elements(),
+        }
     }
 }

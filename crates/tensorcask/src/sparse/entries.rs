@@ -1,6 +1,6 @@
 //! Gathers stored values into a new order, and adds up those that share a position.
 
-use super::{SparseTensor, walk::in_memory};
+use super::SparseTensor;
 use crate::{
     buffer::try_vec,
     dtype::DType,
@@ -70,7 +70,7 @@ impl SparseTensor {
         cell: impl Fn(T) -> usize,
         same: impl Fn(T, T) -> bool,
     ) -> Result<Tensor> {
-        let (values, size) = (in_memory(&self.values)?, self.cell_bytes());
+        let (values, size) = (self.values.share_or_load()?, self.cell_bytes());
         let shape = |count: usize| [&[count], self.cell_shape()].concat();
         let distinct = entries.len() - entries.windows(2).filter(|pair| same(pair[0], pair[1])).count();
         if distinct == self.cell_count() && entries.iter().enumerate().all(|(at, &entry)| cell(entry) == at) {

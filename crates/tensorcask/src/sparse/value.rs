@@ -1,10 +1,12 @@
 //! The tagged map that holds a sparse tensor in a tree.
 
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
 use super::{SparseLayout, SparseTensor};
 use crate::{
     engine::LazyTensor,
     error::{Result, err},
-    tree::{Map, SPARSE, TAG, Value},
+    tree::{Map, SPARSE, TAG, Value, serde::deserialize_view},
 };
 
 /// A list, or one item that stands for a list of itself, or nothing for an empty list.
@@ -33,7 +35,7 @@ fn read(map: &Map) -> Result<SparseTensor> {
         let names = items(map, "dim_names", |value| Some(Ok(value.as_str()?.to_owned())))?;
         if names.is_empty() { Ok(sparse) } else { sparse.with_dim_names(names) }
     };
-    build().map_err(|error| values.blame(error))
+    build().map_err(|error| values.blame(error.into_corrupt()))
 }
 
 impl SparseTensor {
@@ -64,5 +66,21 @@ impl From<SparseTensor> for Value {
             ("values", Some(sparse.values.into())),
         ];
         Self::Map(entries.into_iter().filter_map(|(key, value)| Some((key, value?))).collect())
+    }
+}
+
+impl Serialize for SparseTensor {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        Value::from(self.clone()).serialize(serializer)
+    }
+}
+
+/// The parts stay on disk, as those of a [`LazyTensor`] do, until [`load`](SparseTensor::load) is called.
+impl<'de> Deserialize<'de> for SparseTensor {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserialize_view(deserializer, |value| {
+            let other = || err!(TypeMismatch, "it is {}, not a sparse tensor", value.describe());
+            Self::from_value(&value).ok_or_else(other)?
+        })
     }
 }

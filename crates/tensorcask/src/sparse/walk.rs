@@ -3,18 +3,9 @@
 use super::{SparseLayout::*, SparseTensor, layout::Compressed};
 use crate::{
     dtype::DType,
-    engine::LazyTensor,
     error::{Error, Result, bail, err},
     tensor::{Element, Tensor},
 };
-
-/// Loads a part, unless it is in memory of ours already.
-pub(super) fn in_memory(part: &LazyTensor) -> Result<Tensor> {
-    match part.view() {
-        Ok(tensor) if !part.is_from_a_file() => tensor.to_contiguous(),
-        _ => part.load(),
-    }
-}
 
 #[cold]
 fn outside(index: i64, len: usize) -> Error {
@@ -56,7 +47,7 @@ impl SparseTensor {
     }
 
     fn walk_as<I: Element + Ord + Into<i64>>(&self, mut visit: impl FnMut(&[usize], usize)) -> Result<()> {
-        let parts = self.indptr.iter().chain(&self.indices).map(|part| in_memory(&part.cast(I::DTYPE)?));
+        let parts = self.indptr.iter().chain(&self.indices).map(|part| part.cast(I::DTYPE)?.share_or_load());
         let parts: Vec<Tensor> = parts.collect::<Result<_>>()?;
         let parts: Vec<&[I]> = parts.iter().map(Tensor::as_slice).collect::<Result<_>>()?;
         let (indptr, indices) = parts.split_at(self.indptr.len());

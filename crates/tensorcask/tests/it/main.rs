@@ -1,5 +1,6 @@
 //! The library's tests, as one program: linking is most of their build time.
 
+mod arrow;
 mod cask;
 mod checkpoints;
 mod damage;

@@ -1,7 +1,10 @@
 //! Sparse tensors: their layouts, their dense form and their place in a tree.
 
 use fastrand::Rng;
-use tensorcask::{DType, ErrorKind, Format, Limits, SparseLayout::*, SparseTensor, Tensor, Value, WriteOptions, s};
+use tensorcask::{
+    Conversion, DType, ErrorKind, Format, Limits, OpenOptions, SparseLayout::*, SparseTensor, Tensor, Value,
+    WriteOptions, s,
+};
 
 use crate::support::*;
 
@@ -115,4 +118,43 @@ fn flat_formats_name_the_flag() {
         let error = WriteOptions::new().format(format).to_bytes(&value).unwrap_err();
         assert!(error.kind() == ErrorKind::Lossy && error.reason().contains("--dense"), "{error}");
     }
+}
+
+#[test]
+fn a_field_of_a_struct_stays_sparse_in_cask() {
+    #[derive(serde::Serialize, serde::Deserialize)]
+    struct Graph {
+        edges: SparseTensor,
+        nodes: u32,
+    }
+    let (coo, expected) = random_coo(&mut Rng::with_seed(6), &[4, 5], 2);
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("graph.cask");
+    for layout in [Coo, Csr, Csc, Csf] {
+        let edges = coo.to_layout(layout).unwrap().with_dim_names(["from", "to"]).unwrap();
+        tensorcask::save(&path, &Graph { edges: edges.clone(), nodes: 4 }).unwrap();
+        let back: Graph = tensorcask::load(&path).unwrap();
+        assert_eq!((back.edges.layout(), back.edges.dim_names(), back.nodes), (layout, edges.dim_names(), 4));
+        assert_eq!(dense(&back.edges.load().unwrap()), expected);
+        let rows = WriteOptions::new().append(&path, &map_of([("edges", edges)]));
+        assert_eq!(rows.unwrap_err().kind(), ErrorKind::TypeMismatch);
+    }
+    tensorcask::save(&path, &map_of([("edges", Value::from(counting(&[2]))), ("nodes", 4.into())])).unwrap();
+    assert_eq!(tensorcask::load::<Graph>(&path).err().unwrap().kind(), ErrorKind::TypeMismatch);
+}
+
+#[test]
+fn conversions_cast_and_slice_or_refuse() {
+    let sparse = SparseTensor::from_dense(&counting(&[3, 4])).unwrap();
+    let bytes = WriteOptions::new().format(Format::Npz).to_bytes(&sparse).unwrap();
+    let input = [OpenOptions::new().open_bytes(bytes.clone()).unwrap()];
+    let cast = Conversion::new().dtype(DType::Float64).apply(&input).unwrap();
+    assert_eq!(*SparseTensor::from_value(cast.root()).unwrap().unwrap().dtype(), DType::Float64);
+    let slicing = Conversion::new().slice(s![1..]).dtype(DType::Float64);
+    assert!(slicing.apply(&input).unwrap_err().reason().contains("--dense"));
+    let rows = slicing.dense(true).apply(&input).unwrap().root().as_tensor().unwrap().load().unwrap();
+    assert_eq!(rows, counting(&[3, 4]).slice(s![1..]).unwrap().cast(DType::Float64).unwrap());
+    let tight = OpenOptions::new().limits(Limits::new().expanded_bytes(47)).open_bytes(bytes).unwrap();
+    tight.verify().unwrap();
+    assert_eq!(tight.root().dense().unwrap().unwrap_err().kind(), ErrorKind::LimitExceeded);
 }

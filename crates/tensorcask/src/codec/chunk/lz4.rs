@@ -1,6 +1,6 @@
 //! LZ4 blocks.
 
-pub(super) use imp::{compress, decompress};
+pub(crate) use imp::{compress, decompress};
 
 #[cfg(feature = "lz4")]
 mod imp {

@@ -4,12 +4,12 @@ mod auto;
 mod decode;
 mod estimate;
 mod format;
-mod lz4;
+pub(crate) mod lz4;
 mod pco;
 mod scratch;
 #[cfg(test)]
 mod tests;
-mod zstd;
+pub(crate) mod zstd;
 
 pub(crate) use decode::decode;
 

@@ -1,6 +1,6 @@
 //! Zstandard frames, with one context of each kind a thread.
 
-pub(super) use imp::{compress, decompress};
+pub(crate) use imp::{compress, decompress};
 
 /// The lowest level that a user can ask for.
 pub(super) const MIN_LEVEL: i32 = -100_000;

@@ -15,6 +15,11 @@ impl Region {
         Ok(Self::new(Sourced(source), len))
     }
 
+    #[cfg(feature = "arrow")]
+    pub(crate) fn empty() -> Self {
+        Self::of_buffer(Buffer::from_vec(Vec::<u64>::new()))
+    }
+
     pub(crate) fn of_buffer(buffer: Buffer) -> Self {
         let len = buffer.len() as u64;
         Self::new(InMemory(buffer), len)

@@ -1,0 +1,9 @@
+//! Tensors as columns and back, for files and for arrays in memory alike.
+
+mod read;
+mod write;
+
+pub(super) use read::{Array, holds_tensors, table};
+pub(super) use write::{Node, Table};
+#[cfg(feature = "arrow-60")]
+pub(super) use {read::value, write::Column};

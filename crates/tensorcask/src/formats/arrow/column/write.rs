@@ -1,0 +1,166 @@
+//! The columns that hold tensors.
+
+use arrow_schema::{DataType, Field, Metadata, Schema};
+
+use super::super::types::{Extension, FIXED, ROW_AXIS, VARIABLE, data_type_of};
+use crate::{
+    dtype::DType,
+    engine::LazyTensor,
+    error::{Result, bail, err},
+    formats::{Flat, Request, flat::loss},
+    layout::Layout,
+    storage::Region,
+    tensor::Tensor,
+    tree::{Map, Value},
+};
+
+/// An array without nulls.
+pub(crate) struct Node {
+    pub(crate) len: usize,
+    /// The elements, or the offsets of a list.
+    pub(crate) data: Option<LazyTensor>,
+    pub(crate) children: Vec<Node>,
+}
+
+/// A bit for each bool.
+fn packed(bools: &LazyTensor) -> Result<LazyTensor> {
+    let len = bools.len().div_ceil(8);
+    let filling = LazyTensor::from(Tensor::zeros(DType::Bool, &[len * 8 - bools.len()])?);
+    let bits = Region::joined([bools.row_major_bytes(), filling.row_major_bytes()])?.mapped(8, 1, |_, bools, bytes| {
+        for (byte, bools) in bytes.iter_mut().zip(bools.as_chunks::<8>().0) {
+            *byte = bools.iter().rev().fold(0, |byte, &bool| byte << 1 | u8::from(bool != 0));
+        }
+    });
+    LazyTensor::dense(&bits, 0, DType::UInt8, Layout::row_major(&[len])?)
+}
+
+impl Node {
+    fn elements(tensor: &LazyTensor) -> Result<Self> {
+        let data = if *tensor.dtype() == DType::Bool { packed(tensor)? } else { tensor.clone() };
+        Ok(Self { len: tensor.len(), data: Some(data), children: Vec::new() })
+    }
+
+    fn parent(len: usize, children: Vec<Self>) -> Self {
+        Self { len, data: None, children }
+    }
+}
+
+pub(crate) struct Column {
+    pub(crate) field: Field,
+    pub(crate) node: Node,
+}
+
+fn list_size(elements: usize) -> Result<i32> {
+    i32::try_from(elements)
+        .map_err(|_| err!(Lossy, "an Arrow list holds under 2^31 elements, not {elements}; write .cask"))
+}
+
+impl Column {
+    /// The first axis becomes the rows. A vector is a plain column, and all else a fixed-shape tensor column.
+    pub(crate) fn fixed(name: &str, tensor: &LazyTensor) -> Result<Self> {
+        let Some((&rows, shape)) = tensor.shape().split_first() else {
+            bail!(Lossy, "a tensor of rank 0 has no rows to make a column of; write .tensor or .cask");
+        };
+        let (element, mut node) = (data_type_of(tensor.dtype())?, Node::elements(tensor)?);
+        let (row_axis, names) = tensor.dim_names().and_then(<[String]>::split_first).unzip();
+        let mut field = Field::new(name, element.clone(), true);
+        if !shape.is_empty() {
+            let storage = DataType::new_fixed_size_list(element, list_size(shape.iter().product())?, true);
+            let extension =
+                Extension { shape: Some(shape.into()), dim_names: names.map(Into::into), permutation: None };
+            field = extension.mark(field.with_data_type(storage), FIXED)?;
+            node = Node::parent(rows, vec![node]);
+        }
+        field.metadata_mut().extend(row_axis.filter(|name| !name.is_empty()).map(|name| (ROW_AXIS, name)));
+        Ok(Self { field, node })
+    }
+
+    /// The tensors of a list, if they can be the rows of a variable-shape column.
+    fn rows_of(value: &Value) -> Option<Vec<&LazyTensor>> {
+        let rows: Vec<_> = value.as_list()?.iter().map(Value::as_tensor).collect::<Option<_>>()?;
+        let first = rows.first()?;
+        let is_alike = |row: &&LazyTensor| {
+            (row.dtype(), row.rank(), row.dim_names()) == (first.dtype(), first.rank(), first.dim_names())
+        };
+        rows.iter().all(is_alike).then_some(rows)
+    }
+
+    fn variable(name: &str, rows: &[&LazyTensor]) -> Result<Self> {
+        let (count, first) = (rows.len(), rows[0]);
+        let elements =
+            LazyTensor::concat(&rows.iter().map(|row| row.reshape(&[row.len()])).collect::<Result<Vec<_>>>()?)?;
+        list_size(elements.len())?;
+        let mut offsets = vec![0];
+        rows.iter().for_each(|row| offsets.push(offsets[offsets.len() - 1] + row.len() as i32));
+        let lens = rows.iter().flat_map(|row| row.shape()).map(|&len| list_size(len)).collect::<Result<_>>()?;
+        let lens = Tensor::from_vec(lens, &[count, first.rank()])?.into();
+        let offsets = Tensor::from_vec(offsets, &[count + 1])?.into();
+        let lists = Node { len: count, data: Some(offsets), children: vec![Node::elements(&elements)?] };
+        let node = Node::parent(count, vec![lists, Node::parent(count, vec![Node::elements(&lens)?])]);
+        let parts = [
+            Field::new("data", DataType::new_list(data_type_of(first.dtype())?, true), true),
+            Field::new("shape", DataType::new_fixed_size_list(DataType::Int32, first.rank() as i32, true), true),
+        ];
+        let extension = Extension { dim_names: first.dim_names().map(Into::into), ..Extension::default() };
+        Ok(Self { field: extension.mark(Field::new_struct(name, parts.to_vec(), true), VARIABLE)?, node })
+    }
+}
+
+pub(crate) struct Table {
+    pub(crate) schema: Schema,
+    pub(crate) rows: usize,
+    pub(crate) columns: Vec<Node>,
+    pub(crate) losses: Vec<String>,
+}
+
+/// A column for each tensor, but one for each list at the top whose tensors are alike.
+fn with_variable_columns(root: &Map, request: Request<'_>) -> Result<Vec<Column>> {
+    let mut columns = Vec::new();
+    for (key, value) in root.iter() {
+        let name = key.to_string();
+        match Column::rows_of(value) {
+            Some(rows) => columns.push(Column::variable(&name, &rows).map_err(|error| error.in_tensor(&name))?),
+            None => {
+                let root = &Map::from_iter([(key.clone(), value.clone())]).into();
+                columns.extend(fixed_columns(&Flat::of(Request { root, ..request })?)?);
+            }
+        }
+    }
+    Ok(columns)
+}
+
+fn fixed_columns(flat: &Flat<'_>) -> Result<Vec<Column>> {
+    flat.tensors
+        .iter()
+        .map(|(name, tensor)| Column::fixed(name, tensor).map_err(|error| error.in_tensor(name)))
+        .collect()
+}
+
+impl Table {
+    pub(crate) fn of(request: Request<'_>) -> Result<Self> {
+        let flat = Flat::of(request)?;
+        let is_even = flat.tensors.windows(2).all(|pair| pair[0].1.shape().first() == pair[1].1.shape().first());
+        let columns = match request.root.as_map() {
+            Some(root) if !is_even => with_variable_columns(root, request)?,
+            _ => fixed_columns(&flat)?,
+        };
+        let rows = columns.first().map_or(0, |first| first.node.len);
+        if let Some(odd) = columns.iter().find(|column| column.node.len != rows) {
+            let (first, name, len) = (columns[0].field.name(), odd.field.name(), odd.node.len);
+            bail!(
+                Lossy,
+                "the columns of an Arrow table share their rows, but {first:?} has {rows} and {name:?} has {len}; \
+                 write .tensor or .cask, or pick some (--only GLOB)"
+            );
+        }
+        let texts = flat.metadata.iter().filter_map(|(key, value)| Some((key.to_string(), value.as_str()?)));
+        let others = flat.metadata.iter().filter(|(_, value)| value.as_str().is_none()).map(|(key, _)| key);
+        let losses = [
+            loss("Arrow", "the values", flat.values.iter().map(|(name, _)| name)),
+            loss("Arrow", "metadata that is no text:", others),
+        ];
+        let (fields, columns): (Vec<_>, _) = columns.into_iter().map(|column| (column.field, column.node)).unzip();
+        let schema = Schema::new_with_metadata(fields, texts.collect::<Metadata>());
+        Ok(Self { schema, rows, columns, losses: losses.into_iter().flatten().collect() })
+    }
+}

@@ -1,0 +1,50 @@
+"""Arrays to and from any library that speaks the Arrow PyCapsule interface. None of them is imported."""
+
+from typing import Any
+
+from . import _native, errors
+
+
+class ArrowColumn:
+    """What `to_arrow` gives for an array. Pass it to `pyarrow.array`, `polars.Series` or the like."""
+
+    def __init__(self, data: _native.ArrowData) -> None:
+        self._data = data
+
+    def __arrow_c_schema__(self) -> object:
+        return self._data.schema()
+
+    def __arrow_c_array__(self, requested_schema: object = None) -> tuple[object, object]:
+        return self._data.schema(), self._data.array()
+
+
+class ArrowTable(ArrowColumn):
+    """What `to_arrow` gives for a dict. Pass it to `pyarrow.table`, `polars.DataFrame` or the like."""
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        return self._data.stream()
+
+
+def to_arrow(obj: object) -> ArrowColumn | ArrowTable:
+    """An array as an Arrow column, or a dict of arrays as a table, with the first axis as rows.
+
+    A vector becomes a plain column, and any other array an `arrow.fixed_shape_tensor`. Row-major arrays are not
+    copied, except for bools, so leave them unchanged while the Arrow data is in use.
+    """
+    data = _native.ArrowData(obj, False)
+    return ArrowColumn(data) if data.is_column else ArrowTable(data)
+
+
+def speaks_arrow(obj: object) -> bool:
+    return hasattr(obj, "__arrow_c_array__") or hasattr(obj, "__arrow_c_stream__")
+
+
+def from_arrow(obj: object) -> Any:
+    """An Arrow array or chunked array as a NumPy array, or a table, batch or stream as a dict of them.
+
+    A column of `arrow.variable_shape_tensor` gives a list. Arrays are read-only views of the Arrow memory, except that
+    bools and columns of several chunks are copied. Nulls and columns that hold no numbers are an error.
+    """
+    if not speaks_arrow(obj):
+        raise errors.TypeError(f"{type(obj).__name__} has neither __arrow_c_array__ nor __arrow_c_stream__")
+    return _native.from_arrow(obj, False)
