@@ -2,9 +2,6 @@
 
 import hashlib
 import io
-import json
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -108,16 +105,16 @@ def test_torch_layouts_with_batches_and_dense_axes():
         np.testing.assert_array_equal(tc.loads(tc.dumps(matrix), framework="torch").to_dense(), matrix.toarray())
 
 
-def test_the_command_lists_shows_and_densifies():
-    def run(*arguments):
-        return subprocess.run([sys.executable, "-m", "tensorcask", *arguments], capture_output=True, text=True)
-
+def test_the_command_sees_the_dense_form(cli):
     sp.save_npz("m.npz", sp.csc_array(DENSE))
-    [row] = json.loads(run("ls", "--json", "--hash", "m.npz").stdout)["tensors"]
+    [row] = cli.json("ls", "--hash", "m.npz")["tensors"]
     assert (row["name"], row["sparse"], row["shape"]) == ("m", "csc", [6, 8])
     assert row["sha256"] == hashlib.sha256(DENSE.tobytes()).hexdigest()
+    np.save("m.npy", DENSE)
+    cli("diff", "m.npz", "m.npy")
+    assert cli("stats", "m.npz").stdout.replace("npz", "npy") == cli("stats", "m.npy").stdout
     sp.save_npz("vast.npz", sp.coo_array(([77], ([5], [6])), shape=(10**6, 10**6)))
-    assert "[ 0 77]" in run("show", "vast.npz", "--slice", "5,5:7").stdout
-    assert "expanded_bytes" in run("convert", "vast.npz", "x.npy", "--dense").stderr
-    assert run("convert", "vast.npz", "x.npy", "--dense", "--slice", "5,:7").returncode == 0
+    assert "[ 0 77]" in cli("show", "vast.npz", "--slice", "5,5:7").stdout
+    assert "expanded_bytes" in cli("convert", "vast.npz", "x.npy", "--dense", status=1).stderr
+    cli("convert", "vast.npz", "x.npy", "--dense", "--slice", "5,:7")
     assert np.load("x.npy").tolist() == [0] * 6 + [77]
