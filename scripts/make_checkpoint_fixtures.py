@@ -7,6 +7,7 @@ from pathlib import Path
 import gguf
 import numpy as np
 import torch
+from torch import nn
 
 FOLDER = Path(__file__).resolve().parents[1] / "crates/tensorcask/tests/fixtures"
 
@@ -23,6 +24,18 @@ def write_torch() -> None:
     (FOLDER / "dumped.pkl").write_bytes(pickle.dumps(checkpoint, protocol=5))
 
 
+def write_training() -> None:
+    """Made here and not in the tests, since the first optimizer takes torch many seconds of imports."""
+    torch.manual_seed(0)
+    layers = [nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.Flatten(), nn.Linear(16, 8), nn.Linear(8, 2)]
+    model = nn.ModuleDict({"module": nn.Sequential(*layers)})
+    optimizer = torch.optim.Adam(model.parameters())
+    model["module"](torch.randn(2, 3, 4, 4)).sum().backward()
+    optimizer.step()
+    torch.save({"model": model.state_dict(), "optimizer": optimizer.state_dict(), "epoch": 1}, FOLDER / "training.pt")
+    torch.save(optimizer, FOLDER / "optimizer.pt")
+
+
 def write_gguf() -> None:
     writer = gguf.GGUFWriter(FOLDER / "model.gguf", "toy")
     writer.add_array("tokens", ["a", "é"])
@@ -37,4 +50,5 @@ def write_gguf() -> None:
 
 if __name__ == "__main__":
     write_torch()
+    write_training()
     write_gguf()

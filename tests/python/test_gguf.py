@@ -15,24 +15,8 @@ import tensorcask as tc
 
 pytestmark = pytest.mark.usefixtures("in_tmp_path")
 X = np.arange(24, dtype=np.float32).reshape(2, 3, 4)
-DEQUANTIZED = [
-    "q4_0",
-    "q4_1",
-    "q5_0",
-    "q5_1",
-    "q8_0",
-    "q2_k",
-    "q3_k",
-    "q4_k",
-    "q5_k",
-    "q6_k",
-    "iq4_nl",
-    "iq4_xs",
-    "mxfp4",
-    "nvfp4",
-    "tq1_0",
-    "tq2_0",
-]
+K_TYPES = ["q2_k", "q3_k", "q4_k", "q5_k", "q6_k"]
+DEQUANTIZED = ["q4_0", "q4_1", "q5_0", "q5_1", "q8_0", *K_TYPES, "iq4_nl", "iq4_xs", "mxfp4", "nvfp4", "tq1_0", "tq2_0"]
 
 
 def write(tensors, prepare=lambda writer: None, **options):

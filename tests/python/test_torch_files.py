@@ -22,29 +22,11 @@ import tensorcask as tc
 
 pytestmark = [pytest.mark.usefixtures("in_tmp_path"), pytest.mark.filterwarnings("ignore:.*([sS]parse|quantize)")]
 
-DTYPES = [
-    "bool",
-    "uint8",
-    "int8",
-    "int16",
-    "int32",
-    "int64",
-    "uint16",
-    "uint32",
-    "uint64",
-    "float16",
-    "bfloat16",
-    "float32",
-    "float64",
-    "complex64",
-    "complex128",
-    "float8_e4m3fn",
-    "float8_e4m3fnuz",
-    "float8_e5m2",
-    "float8_e5m2fnuz",
-    "float8_e8m0fnu",
-    "float4_e2m1fn_x2",
-]
+INTEGERS = ["bool", "uint8", "int8", "int16", "int32", "int64", "uint16", "uint32", "uint64"]
+FLOATS = ["float16", "bfloat16", "float32", "float64", "complex64", "complex128", "float4_e2m1fn_x2"]
+FLOAT8 = ["float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz", "float8_e8m0fnu"]
+DTYPES = INTEGERS + FLOATS + FLOAT8
+FIXTURES = pathlib.Path(__file__).resolve().parents[2] / "crates/tensorcask/tests/fixtures"
 Pair = collections.namedtuple("Pair", "first second")
 
 
@@ -121,15 +103,9 @@ def every_dtype():
     return {name: [tensor, tensor[1:3], tensor.t()[1:, ::2]] for name, tensor in whole.items()}
 
 
-def trained():
-    """A model, and its optimizer after one step."""
-    torch.manual_seed(0)
-    model = nn.Sequential(nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.Flatten(), nn.Linear(16, 64), nn.Linear(64, 2))
-    model.to(memory_format=torch.channels_last)
-    optimizer = torch.optim.Adam(model.parameters())
-    model(torch.randn(2, 3, 4, 4)).sum().backward()
-    optimizer.step()
-    return model, optimizer
+def network():
+    layers = [nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.Flatten(), nn.Linear(16, 64), nn.Linear(64, 2)]
+    return nn.Sequential(*layers).to(memory_format=torch.channels_last)
 
 
 @pytest.mark.parametrize("protocol", [2, 3, 4, 5])
@@ -201,7 +177,7 @@ def test_classes_are_inert_data(protocol):
 
 
 def test_a_module_is_its_state_dict():
-    model = nn.ModuleDict({"net": trained()[0], "rnn": nn.LSTM(2, 2), "head": nn.Linear(64, 2)})
+    model = nn.ModuleDict({"net": network(), "rnn": nn.LSTM(2, 2), "head": nn.Linear(64, 2)})
     model.head.weight = model.net[4].weight
     model.head.__dict__["parent"] = model
     model.register_forward_hook(model.head.forward)
@@ -210,7 +186,6 @@ def test_a_module_is_its_state_dict():
 
 
 def test_tensors_in_odd_places_get_names():
-    model, optimizer = trained()
     layer, x = nn.Linear(1, 1, bias=False), torch.arange(3.0)
     layer.weight.scale, layer.mask, layer._cache = x + 1, x + 2, [x + 3]
     layer.register_forward_hook((x + 4).add)
@@ -219,8 +194,9 @@ def test_tensors_in_odd_places_get_names():
     back = through({"layer": layer, "wrapper": wrapper})
     expected = {"weight": layer.weight, "mask": x + 2, "_cache": [x + 3], "weight/scale": x + 1}
     assert_same(back, {"layer": expected, "wrapper": {"codes": x + 5}, "__unplaced__": [x + 4]})
-    first = next(model.parameters())
-    assert_same(through(optimizer)["state"][0], {"key": first, "value": optimizer.state[first]})
+    states = torch.load(FIXTURES / "optimizer.pt", weights_only=False).state
+    expected = {at: {"key": key, "value": state} for at, (key, state) in enumerate(states.items())}
+    assert_same(tc.load(FIXTURES / "optimizer.pt", framework="torch")["state"], expected)
 
 
 def test_a_link_to_a_parent_is_harmless_but_a_list_in_itself_is_not():
@@ -230,6 +206,17 @@ def test_a_link_to_a_parent_is_harmless_but_a_list_in_itself_is_not():
     parent.children.append(parent.children)
     with pytest.raises(tc.Error, match="refers to itself"):
         through(parent)
+
+
+def test_objects_that_all_know_each_other_open():
+    callbacks = [argparse.Namespace(number=number) for number in range(30)]
+    trainer = argparse.Namespace(callbacks=callbacks, w=torch.ones(1))
+    for callback in callbacks:
+        callback.others, callback.trainer = list(callbacks), trainer
+    back = through({"a": trainer, "b": trainer})
+    assert_same([back["a"]["w"], back["b"]["w"]], [trainer.w] * 2)
+    assert back["b"]["callbacks"][1] == "<reference to /b/callbacks/0/others/1>"
+    assert back["b"]["callbacks"][0]["others"][1]["number"] == 1
 
 
 @pytest.mark.parametrize("dtype", [torch.qint8, torch.quint8, torch.qint32])
@@ -299,10 +286,14 @@ def test_one_unreadable_tensor_does_not_block_the_rest():
 
 
 def test_torch_reads_what_we_write():
-    model, optimizer = trained()
     w = torch.randn(300, 1000)
     plain = [None, True, -(2**70), 2**128 - 1, 300, -1, float("inf"), "é", b"", b"\x00\xff", [], {}]
-    saved = {"dtypes": every_dtype(), "model": model.state_dict(), "optimizer": optimizer.state_dict(), "plain": plain}
+    saved = {
+        "dtypes": every_dtype(),
+        "model": network().state_dict(),
+        "training": strictly(FIXTURES / "training.pt"),
+        "plain": plain,
+    }
     saved |= {"embed": w, "head": w, "empty": [torch.zeros(0, 3), torch.zeros(2, 0, dtype=torch.uint16)]}
     tc.save("a.pt", saved)
     back = strictly("a.pt")
@@ -310,14 +301,13 @@ def test_torch_reads_what_we_write():
     assert back["embed"].data_ptr() == back["head"].data_ptr()
     assert all(tensor.data_ptr() % 64 == 0 for tensor in back["model"].values())
     assert os.path.getsize("a.pt") < w.nbytes * 1.2
-    model.load_state_dict(back["model"])
-    optimizer.load_state_dict(back["optimizer"])
+    network().load_state_dict(back["model"])
     tc.save("lone.pth", w.t())
     assert_same(strictly("lone.pth"), w.t())
 
 
 def test_sharded_sets_go_both_ways():
-    state = trained()[0].state_dict()
+    state = network().state_dict()
     torch.save(state, "a.pt")
     os.mkdir("out")
     tc.convert("a.pt", "out/pytorch_model.bin", max_shard_size=1000)
@@ -328,12 +318,12 @@ def test_sharded_sets_go_both_ways():
 
 
 def test_a_training_checkpoint_becomes_sharded_bfloat16_in_one_command(cli):
-    model, optimizer = trained()
-    wrapped = {f"module.{name}": tensor for name, tensor in model.state_dict().items()}
-    torch.save({"model": wrapped, "optimizer": optimizer.state_dict(), "args": argparse.Namespace(lr=0.1)}, "a.pt")
-    flags = ["--root", "model", "--rename", r"^module\.=", "--dtype", "bfloat16", "--max-shard-size", "1KB"]
-    cli("convert", "a.pt", "model.safetensors", *flags)
+    flags = ["--root", "model", "--rename", r"^module\.=", "--dtype", "bfloat16", "--max-shard-size", "400"]
+    cli("convert", FIXTURES / "training.pt", "model.safetensors", *flags)
     places = json.loads(pathlib.Path("model.safetensors.index.json").read_text())["weight_map"]
     assert len(set(places.values())) > 1
     back = {name: safetensors.torch.load_file(file)[name] for name, file in places.items()}
-    assert_same(back, model.bfloat16().state_dict())
+    state = strictly(FIXTURES / "training.pt")["model"]
+    assert_same(
+        back, {name.removeprefix("module."): t.bfloat16() if t.is_floating_point() else t for name, t in state.items()}
+    )

@@ -4,6 +4,8 @@ mod keys;
 mod modules;
 mod objects;
 
+use std::collections::HashMap;
+
 pub(super) use keys::insert_anew;
 
 use super::{
@@ -29,6 +31,8 @@ struct Open {
     id: Id,
     path_len: usize,
     is_instance: bool,
+    /// The depth of the outermost container that something within this one refers to.
+    leads_back_to: usize,
 }
 
 struct Unfolder<'a> {
@@ -38,14 +42,18 @@ struct Unfolder<'a> {
     /// What the names of the current value's children start with.
     path: String,
     open: Vec<Open>,
+    /// Instances without tensors that are part of a cycle, each with the outermost container of that, and its path.
+    /// They are unfolded once within that container, and not once for every way round.
+    looped: HashMap<Id, (Id, String)>,
     /// The attributes of tensors that hold tensors, by their whole names, until the nearest map takes them.
     beside: Vec<(String, Value)>,
     attributes: Map,
 }
 
 pub(super) fn unfold(pickle: &Pickle, storages: &Storages, stem: &str, limits: &Limits) -> Result<Contents> {
-    let (tensors, (path, open, beside, attributes)) = (Tensors::new(pickle, storages, limits), Default::default());
-    let mut unfolder = Unfolder { pickle, limits, tensors, path, open, beside, attributes };
+    let (tensors, (path, open, looped, beside, attributes)) =
+        (Tensors::new(pickle, storages, limits), Default::default());
+    let mut unfolder = Unfolder { pickle, limits, tensors, path, open, looped, beside, attributes };
     let mut root = unfolder.value(pickle.root)?;
     // Backwards, since a tensor is made after its parts, and claims them.
     let mut unplaced = Vec::new();
@@ -135,23 +143,45 @@ impl Unfolder<'_> {
         }
     }
 
-    /// Unfolds a container, unless the walk is already within it. A way back that leads through an instance, such as
-    /// a link to a parent, becomes text: what it points at has its name already.
-    fn enter(&mut self, id: Id, is_instance: bool, unfold: impl FnOnce(&mut Self) -> Result<Value>) -> Result<Value> {
-        if let Some(at) = self.open.iter().position(|open| open.id == id) {
-            if !self.open[at..].iter().any(|open| open.is_instance) {
+    /// The text that stands for a container which is being unfolded, or is in a cycle that is.
+    fn reference(&mut self, id: Id) -> Result<Option<Value>> {
+        let position = |id| self.open.iter().position(|open| open.id == id);
+        let (at, path) = match (position(id), self.looped.get(&id)) {
+            (Some(at), _) if !self.open[at..].iter().any(|open| open.is_instance) => {
                 bail!(
                     LimitExceeded,
                     "a list or a dict in the pickle refers to itself, and so is over the nesting limit"
-                );
+                )
             }
-            return self.text(format!("<reference to /{}>", &self.path[..self.open[at].path_len.saturating_sub(1)]));
+            (Some(at), _) => (Some(at), &self.path[..self.open[at].path_len]),
+            (None, Some((outermost, path))) => {
+                let is_same_visit = |&at: &usize| path.starts_with(&self.path[..self.open[at].path_len]);
+                (position(*outermost).filter(is_same_visit), &**path)
+            }
+            (None, None) => (None, ""),
+        };
+        let Some(at) = at else { return Ok(None) };
+        let text = format!("<reference to /{}>", &path[..path.len().saturating_sub(1)]);
+        self.open[at + 1..].iter_mut().for_each(|open| open.leads_back_to = open.leads_back_to.min(at));
+        self.text(text).map(Some)
+    }
+
+    /// Unfolds a container. A way back that leads through an instance, such as a link to a parent, becomes text: what
+    /// it points at has its name already.
+    fn enter(&mut self, id: Id, is_instance: bool, unfold: impl FnOnce(&mut Self) -> Result<Value>) -> Result<Value> {
+        if let Some(reference) = self.reference(id)? {
+            return Ok(reference);
         }
-        self.limits.check_nesting(self.open.len() + 1)?;
-        self.open.push(Open { id, path_len: self.path.len(), is_instance });
-        let value = unfold(self);
-        self.open.pop();
-        value
+        let depth = self.open.len();
+        self.limits.check_nesting(depth + 1)?;
+        self.open.push(Open { id, path_len: self.path.len(), is_instance, leads_back_to: depth });
+        let value = unfold(self)?;
+        let outermost = self.open.pop().and_then(|open| self.open.get(open.leads_back_to));
+        if let Some(outermost) = outermost.filter(|_| is_instance && !holds_tensor(&value)) {
+            self.tensors.budget.spend(0, self.path.len() as u64)?;
+            self.looped.insert(id, (outermost.id, self.path.clone()));
+        }
+        Ok(value)
     }
 
     /// The value under `key`, whose own children follow after `joint` in names.
