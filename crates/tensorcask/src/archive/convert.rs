@@ -1,5 +1,7 @@
 //! Converting: choose, rename, slice and cast the tree of some files, and save it.
 
+#![allow(clippy::mutable_key_type, reason = "only a tensor's label can change, and that is no part of its identity")]
+
 use std::{collections::HashMap, io::Write, path::Path};
 
 use super::{
