@@ -93,3 +93,9 @@ def test_what_cannot_be_drawn_is_refused(tmp_path):
     with pytest.raises(tc.Error, match="must end in"):
         tc.plot(np.zeros(5), output=tmp_path / "x.npy")
     assert not list(tmp_path.iterdir())
+
+
+def test_a_thin_last_block_does_not_stand_out():
+    matrix = np.tile([1.0, 0, 0, 0], (18, 56))[:, :221]
+    assert len({line[4:59] for line in tc.plot(matrix).to_text().splitlines()[3:21]}) == 1
+    assert tc.plot(matrix).to_text().splitlines()[3][4:].startswith(" " * 54 + "█  ██ 0.4")

@@ -53,12 +53,17 @@ impl Cell {
     }
 }
 
+/// The number of cells along a side. A short rest joins the last one, since its mean would stand out as noise.
+pub(super) fn cell_count(len: usize, step: usize) -> usize {
+    ((len + step / 2) / step).max(1)
+}
+
 /// Takes the elements, in row-major order, as a matrix of `width` by `height`, and reduces each block of `step` to a
 /// cell. Gives the cells row by row.
 pub(super) fn reduce(tensor: &LazyTensor, [width, height]: [usize; 2], step: [usize; 2]) -> Result<Vec<Cell>> {
     let tensor = numbers(tensor)?;
-    let (item, across) = (tensor.dtype().block().1, width.div_ceil(step[0]));
-    let first_cell_of_row = |position: usize| position / width / step[1] * across;
+    let (item, across, down) = (tensor.dtype().block().1, cell_count(width, step[0]), cell_count(height, step[1]));
+    let first_cell_of_row = |position: usize| (position / width / step[1]).min(down - 1) * across;
     let of_piece = |piece: &Piece<'_>| {
         let mut position = (piece.start / item as u64) as usize;
         let start = first_cell_of_row(position);
@@ -69,14 +74,14 @@ pub(super) fn reduce(tensor: &LazyTensor, [width, height]: [usize; 2], step: [us
                 let column = position % width;
                 let run;
                 (run, values) = values.split_at(values.len().min(step[0] - column % step[0]).min(width - column));
-                let cell = &mut cells[first_cell_of_row(position) + column / step[0] - start];
+                let cell = &mut cells[first_cell_of_row(position) + (column / step[0]).min(across - 1) - start];
                 *cell = run.iter().copied().fold(*cell, Cell::with);
                 position += run.len();
             }
         }
         Ok((start, cells))
     };
-    let mut all = vec![Cell::EMPTY; across * height.div_ceil(step[1])];
+    let mut all = vec![Cell::EMPTY; across * down];
     let items = [Item { grain: item, ..Item::new(tensor.clone()) }];
     stream(&items, &tensor.job(tensor.byte_len()), 4, of_piece, |_, (start, cells)| {
         all[start..].iter_mut().zip(cells).for_each(|(so_far, cell)| *so_far = so_far.merged(cell));

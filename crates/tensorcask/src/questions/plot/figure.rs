@@ -3,7 +3,7 @@
 use super::{
     PlotKind,
     axis::{Axis, Steps},
-    cells::{Cell, Mark, reduce},
+    cells::{Cell, Mark, cell_count, reduce},
     colors::{Rgb, Scale, WHITE, blend},
 };
 use crate::{
@@ -147,8 +147,8 @@ impl Subject<'_> {
 
     /// The picture of a matrix whose sides are these axes, with a pixel for each block of `step`.
     fn picture(&self, sides: [&[usize]; 2], step: [usize; 2], pixels: Vec<Pixel>, scale: Option<Scale>) -> Drawing {
-        let size = [0, 1].map(|side| self.count(sides[side]).div_ceil(step[side]));
-        let axes = [0, 1].map(|side| index_axis(self.label(sides[side]), size[side] * step[side], side == 1));
+        let size = [0, 1].map(|side| cell_count(self.count(sides[side]), step[side]));
+        let axes = [0, 1].map(|side| index_axis(self.label(sides[side]), self.count(sides[side]), side == 1));
         let means = (step != [1, 1]).then(|| format!("means of {}×{}", step[1], step[0]));
         let clipping = scale.as_ref().filter(|scale| scale.is_clipped).map(|_| "outliers clipped".to_owned());
         let origin = scale.as_ref().map(|scale| scale.axis.label.clone()).filter(|label| !label.is_empty());
