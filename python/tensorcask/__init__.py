@@ -6,6 +6,7 @@
 array([0., 1.], dtype=float32)
 """
 
+from . import labelled
 from ._arrow import from_arrow, to_arrow
 from ._convert import convert
 from ._file import File
@@ -15,6 +16,7 @@ from ._questions import Deviation, Diff, Histogram, Plot, Stats, TensorDiff, dif
 from ._read import load, loads, open, verify
 from ._write import Writer, append, dumps, save
 from .errors import Error, LossWarning
+from .labelled import Labels, TensorBlock, TensorMap, from_metatensor
 
 __all__ = [
     "Deviation",
@@ -22,11 +24,14 @@ __all__ = [
     "Error",
     "File",
     "Histogram",
+    "Labels",
     "LazyTensor",
     "LossWarning",
     "Plot",
     "Stats",
+    "TensorBlock",
     "TensorDiff",
+    "TensorMap",
     "Writer",
     "__version__",
     "append",
@@ -34,6 +39,8 @@ __all__ = [
     "diff",
     "dumps",
     "from_arrow",
+    "from_metatensor",
+    "labelled",
     "load",
     "loads",
     "open",

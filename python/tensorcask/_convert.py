@@ -9,6 +9,7 @@ from ._file import File
 from ._read import Globs, selection
 from ._streams import Source, Target, open_archive
 from ._write import Compression, Metadata, WriteOptions, prepare, updating
+from .labelled._labels import Selection, as_labels
 
 
 def convert(
@@ -21,6 +22,9 @@ def convert(
     only: Globs = None,
     exclude: Globs = None,
     root: str | None = None,
+    keys: Selection | None = None,
+    samples: Selection | None = None,
+    properties: Selection | None = None,
     rename: Mapping[str, str] | Iterable[tuple[str, str]] | None = None,
     dense: bool = False,
     slice: Any = None,
@@ -41,6 +45,9 @@ def convert(
         only: Names or globs to keep.
         exclude: Names or globs to leave out.
         root: Takes only what lies under this name, and removes it from the names.
+        keys: Keeps the blocks of each TensorMap that match: Labels, or a dict of an integer or a list for each name.
+        samples: Keeps the samples of each TensorMap that match.
+        properties: Keeps the properties of each TensorMap that match.
         rename: Regular expressions and their replacements, applied to each name in turn.
         dense: Fills in the zeros of sparse tensors.
         slice: Slices every tensor: text such as "0:10,::2", or `np.s_[0:10, ::2]`.
@@ -53,6 +60,9 @@ def convert(
     steps = _native.Conversion(
         only=only, exclude=exclude, dtype=dtype, root=root, slice=slice, rename=rules, strict=strict, dense=dense
     )
+    for axis, chosen in (("keys", keys), ("samples", samples), ("properties", properties)):
+        if chosen is not None:
+            steps = _native.select_labelled(steps, axis, as_labels(chosen)._native)
     reading = _native.OpenOptions(threads=options.get("threads"))
     inputs = [
         source._origin.archive if isinstance(source, File) else open_archive(source, reading)

@@ -78,6 +78,10 @@ class File(Mapping[str, Any]):
         if isinstance(outline, list):
             return [self._lazily(item, f"{name}/{at}") for at, item in enumerate(outline)]
         if isinstance(outline, dict):
+            if outline.get(TAG) == "tensor_map":
+                from .labelled import LazyTensorMap
+
+                return LazyTensorMap(self._origin, name)
             if isinstance(outline.get(TAG), str):
                 return self.load(name)
             return {key: self._lazily(item, f"{name}/{key}") for key, item in outline.items()}

@@ -48,4 +48,10 @@ def to_plain(obj: Any) -> object:
     # pandas needs pyarrow for this, and NumPy's protocols serve it.
     if speaks_arrow(obj) and not any(is_instance(obj, "pandas", name) for name in ("DataFrame", "Series")):
         return _native.from_arrow(obj, True)
+    if is_instance(obj, "tensorcask.labelled._stored", "Stored"):
+        return obj._current()
+    if any(is_instance(obj, "metatensor", name) for name in ("TensorMap", "TensorBlock", "Labels")):
+        from .labelled import from_metatensor
+
+        return from_metatensor(obj)._current()
     return foreign_array(obj)

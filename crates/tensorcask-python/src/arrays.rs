@@ -96,19 +96,37 @@ pub(crate) fn address(array: &Array<'_>) -> *mut u8 {
     unsafe { (*npyffi::_PyArray_GET_ITEM_DATA(array.as_array_ptr())).data.cast() }
 }
 
-/// Lets `fill` write the bytes of `array`, which must be row-major and writable.
-pub(crate) fn fill_array(array: &Array<'_>, fill: impl FnOnce(&mut [u8]) -> PyResult<()>) -> PyResult<()> {
+/// The bytes of a row-major array that may be written.
+pub(crate) struct LentMut(Lent<Py<PyUntypedArray>>);
+
+impl AsRef<[u8]> for LentMut {
+    fn as_ref(&self) -> &[u8] {
+        self.0.as_ref()
+    }
+}
+
+impl AsMut<[u8]> for LentMut {
+    fn as_mut(&mut self) -> &mut [u8] {
+        // SAFETY: the array keeps `len` bytes at `start`; they are writable, and hold no pointers.
+        if self.0.len == 0 { &mut [] } else { unsafe { std::slice::from_raw_parts_mut(self.0.start, self.0.len) } }
+    }
+}
+
+/// The bytes of `array`, which must be row-major and writable.
+pub(crate) fn lend_array(array: &Array<'_>) -> PyResult<LentMut> {
     // SAFETY: the pointer is to a live array object.
     let is_writable =
         unsafe { (*npyffi::_PyArray_GET_ITEM_DATA(array.as_array_ptr())).flags } & NPY_ARRAY_WRITEABLE != 0;
     if !is_writable || !array.is_c_contiguous() || array.dtype().has_object() {
         return Err(raise(ErrorKind::InvalidArgument, "the destination must be a writable, row-major array"));
     }
-    match array.len() * array.dtype().itemsize() {
-        0 => fill(&mut []),
-        // SAFETY: a row-major array has that many bytes at its address; they are writable, and hold no pointers.
-        len => fill(unsafe { std::slice::from_raw_parts_mut(address(array), len) }),
-    }
+    let len = array.len() * array.dtype().itemsize();
+    Ok(LentMut(Lent { _owner: array.clone().unbind(), start: address(array), len }))
+}
+
+/// Lets `fill` write the bytes of `array`, which must be row-major and writable.
+pub(crate) fn fill_array(array: &Array<'_>, fill: impl FnOnce(&mut [u8]) -> PyResult<()>) -> PyResult<()> {
+    fill(lend_array(array)?.as_mut())
 }
 
 /// A tensor in the memory of `array`, with its strides. Only elements that are big-endian, misaligned or not a whole

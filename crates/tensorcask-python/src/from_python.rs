@@ -13,6 +13,7 @@ use crate::{
     arrays::{Array, address, from_array},
     dtypes,
     errors::{OrRaise, blame, raise},
+    labelled,
     lazy::Lazy,
 };
 
@@ -81,7 +82,7 @@ impl<'py> Walk<'py> {
         } else if object.is_none() {
             Value::Null
         } else {
-            return Ok(None);
+            return Ok(labelled::to_value(object));
         }))
     }
 

@@ -11,6 +11,7 @@ mod dlpack;
 mod dtypes;
 mod errors;
 mod from_python;
+mod labelled;
 mod lazy;
 mod questions;
 mod sparse;
@@ -28,6 +29,7 @@ fn native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     arrow::register(module)?;
     command::register(module)?;
     dlpack::register(module)?;
+    labelled::register(module)?;
     lazy::register(module)?;
     questions::register(module)?;
     sparse::register(module)?;

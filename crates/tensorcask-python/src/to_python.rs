@@ -13,6 +13,7 @@ use crate::{
     arrays::{Access, to_array},
     dtypes,
     errors::{about, blame, exception, raise},
+    labelled,
     lazy::Lazy,
     work::detached,
 };
@@ -52,6 +53,7 @@ fn place(tensor: &LazyTensor) -> usize {
 
 fn collect<'a>(value: &'a Value, tensors: &mut Vec<&'a LazyTensor>) -> tensorcask::Result<()> {
     match value {
+        _ if labelled::is_labelled(value) => {}
         Value::Tensor(tensor) => tensors.push(tensor),
         Value::Unreadable(error) => return Err(error.clone()),
         Value::List(items) => items.iter().try_for_each(|item| collect(item, tensors))?,
@@ -129,6 +131,7 @@ impl<'py> Builder<'_, 'py> {
     fn object(&mut self, value: &Value) -> PyResult<Bound<'py, PyAny>> {
         let py = self.py;
         match value {
+            _ if self.tensors.is_some() && labelled::is_labelled(value) => labelled::load(py, value, &self.delivery),
             Value::Null => Ok(py.None().into_bound(py)),
             Value::Bool(truth) => truth.into_bound_py_any(py),
             Value::Number(number) => number_object(py, *number),

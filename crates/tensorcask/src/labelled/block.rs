@@ -61,7 +61,6 @@ impl<V: Values> TensorBlock<V> {
     pub fn new(values: V, samples: Labels, components: Vec<Labels>, properties: Labels) -> Result<Self> {
         let shape = values.shape();
         check_dtype(values.dtype())?;
-        check_components(&components)?;
         let counts = || [&samples].into_iter().chain(&components).chain([&properties]).map(Labels::len);
         if !counts().eq(shape.iter().copied()) {
             bail!(
@@ -70,6 +69,7 @@ impl<V: Values> TensorBlock<V> {
                 counts().collect::<Vec<_>>()
             );
         }
+        check_components(&components)?;
         Ok(Self { values, samples, components, properties, gradients: Vec::new() })
     }
 
