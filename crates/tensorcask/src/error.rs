@@ -112,6 +112,13 @@ impl Error {
         self
     }
 
+    /// Puts the name of the member of a container before the tensor's.
+    pub(crate) fn within_member(mut self, member: &str) -> Self {
+        let details = Arc::make_mut(&mut self.0);
+        details.tensor = Some(details.tensor.as_ref().map_or(member.into(), |inner| format!("{member}/{inner}")));
+        self
+    }
+
     /// Puts `context` before the cause.
     pub(crate) fn context(mut self, context: impl fmt::Display) -> Self {
         let details = Arc::make_mut(&mut self.0);

@@ -26,6 +26,7 @@ compile_error!("tensorcask reads big-endian files, but runs only on little-endia
 mod archive;
 mod buffer;
 mod codec;
+pub mod dataset;
 mod dtype;
 mod engine;
 mod error;

@@ -116,7 +116,7 @@ fn parse_entry(text: &str) -> Result<(String, String), &'static str> {
     text.split_once('=').map(|(key, value)| (key.into(), value.into())).ok_or("write it as KEY=VALUE")
 }
 
-fn parse_rename(text: &str) -> Result<(String, String), String> {
+pub(super) fn parse_rename(text: &str) -> Result<(String, String), String> {
     let (regex, new) = text.rsplit_once('=').ok_or("write it as REGEX=NEW")?;
     Conversion::new().rename(regex, new).check().map_err(|error| error.to_string())?;
     Ok((regex.into(), new.into()))

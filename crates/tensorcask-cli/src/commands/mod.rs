@@ -5,6 +5,7 @@ mod convert;
 mod diff;
 mod ls;
 mod plot;
+mod shard;
 mod show;
 mod stats;
 mod verify;
@@ -25,6 +26,7 @@ pub(crate) enum Command {
     Stats(stats::StatsCommand),
     Diff(diff::DiffCommand),
     Plot(plot::PlotCommand),
+    Shard(shard::Shard),
     Completions(completions::Completions),
 }
 
@@ -38,6 +40,7 @@ impl Command {
             Self::Stats(command) => command.run(out),
             Self::Plot(command) => command.run(out),
             Self::Diff(command) => command.run(out),
+            Self::Shard(command) => command.run(out),
             Self::Completions(command) => command.run(out),
         }
     }

@@ -55,7 +55,7 @@ pub fn load<T: DeserializeOwned>(path: impl AsRef<Path>) -> Result<T> {
 /// ```
 #[derive(Clone, Debug, Default)]
 #[must_use]
-pub struct OpenOptions(Settings);
+pub struct OpenOptions(pub(crate) Settings);
 
 impl OpenOptions {
     /// The defaults: positioned reads, checksums checked, a thread for each core.

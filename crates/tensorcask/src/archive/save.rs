@@ -34,12 +34,12 @@ pub fn save<T: Serialize + ?Sized>(path: impl AsRef<Path>, value: &T) -> Result<
 #[must_use]
 pub struct WriteOptions {
     pub(super) format: Option<Format>,
-    pub(super) compression: Option<Compression>,
     pub(super) byte_order: ByteOrder,
+    pub(crate) compression: Option<Compression>,
     pub(super) metadata: Map,
     pub(super) max_shard_bytes: Option<u64>,
-    pub(super) durability: Durability,
-    pub(super) workers: Workers,
+    pub(crate) durability: Durability,
+    pub(crate) workers: Workers,
 }
 
 /// What to write, and how much may be lost on the way.

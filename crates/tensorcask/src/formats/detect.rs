@@ -1,7 +1,10 @@
 //! Tells a file's format from its contents, and says what it is when it has none.
 
 use super::{Contents, Format, Input, Match, gzip, shards};
-use crate::error::{Error, Result, err};
+use crate::{
+    codec::Wrapper,
+    error::{Error, Result, err},
+};
 
 pub(super) fn read(input: &Input<'_>) -> Result<(Format, Contents)> {
     let read_as = |format: Format| Ok((format, format.handler().read(input)?));
@@ -13,8 +16,8 @@ pub(super) fn read(input: &Input<'_>) -> Result<(Format, Contents)> {
             Match::No => {}
         }
     }
-    if gzip::is_gzip(&input.head) {
-        return gzip::read(input);
+    if let Some(wrapper) = Wrapper::of(&input.head) {
+        return gzip::read(input, wrapper);
     }
     if let Some(error) = impostor(&input.head) {
         return Err(error);
@@ -34,7 +37,7 @@ pub(super) fn read(input: &Input<'_>) -> Result<(Format, Contents)> {
 }
 
 /// What a failed download leaves in the place of a tensor file, and near relatives of the formats.
-fn impostor(head: &[u8]) -> Option<Error> {
+pub(super) fn impostor(head: &[u8]) -> Option<Error> {
     let text = without_byte_order_mark(head).trim_ascii_start().to_ascii_lowercase();
     let starts = |signs: &[&str]| signs.iter().any(|sign| text.starts_with(sign.as_bytes()));
     if head.is_empty() {

@@ -1,47 +1,31 @@
-//! A gzip wrapper around a file of any format.
-
-use std::io::BufReader;
-
-use flate2::bufread::MultiGzDecoder;
+//! A gzip wrapper around a file of any format. Those of xz and zstd are only read.
 
 use super::{Contents, Format, Input};
 use crate::{
-    codec::Compression,
+    codec::{Compression, GZIP_HEADER, Wrapper},
     engine::{Item, stream},
-    error::{ErrorKind, Result, err},
+    error::Result,
     parallel::Job,
     storage::{Output, Spool},
     zip::CHUNK,
 };
 
-/// Deflate, no name, no time, unknown system.
-pub(super) const HEADER: [u8; 10] = [0x1F, 0x8B, 8, 0, 0, 0, 0, 0, 0, 255];
-
-pub(super) fn is_gzip(head: &[u8]) -> bool {
-    head.starts_with(&HEADER[..2])
-}
-
-/// Gzip states no reliable size and cannot be sliced, so the file is inflated once, to memory or a temporary file.
-pub(super) fn read(input: &Input<'_>) -> Result<(Format, Contents)> {
-    let decoder = MultiGzDecoder::new(BufReader::with_capacity(CHUNK, input.file.stream()?));
-    let inflated = Spool::drain(decoder, &input.settings.workers.job(0)).map_err(|error| {
-        let is_damage = error.io_error().is_some_and(|io| io.kind() == std::io::ErrorKind::InvalidInput);
-        match error.kind() {
-            ErrorKind::Truncated => err!(Truncated, "truncated: the gzip stream ends early"),
-            _ if is_damage && error.reason().contains("checksum") => err!(Checksum, "{}", error.reason()),
-            _ if is_damage => err!(Corrupt, "{}", error.reason()),
-            _ => error,
-        }
-    })?;
-    let (format, contents) = input.member(input.name.clone(), inflated)?.read()?;
-    Ok((format, Contents { compression: Compression::Gzip(None), has_checksums: true, ..contents }))
+/// A wrapper states no reliable size and cannot be sliced, so the file is unpacked once, to memory or a temporary file.
+pub(super) fn read(input: &Input<'_>, wrapper: Wrapper) -> Result<(Format, Contents)> {
+    let inner = Spool::drain(wrapper.unwrap(input.file.stream()?)?, &input.settings.workers.job(0))?;
+    let (format, contents) = input.member(input.name.clone(), inner)?.read()?;
+    Ok(match wrapper {
+        Wrapper::Gzip => (format, Contents { compression: Compression::Gzip(None), has_checksums: true, ..contents }),
+        // Their checksums are optional.
+        Wrapper::Xz | Wrapper::Zstd => (format, Contents { compression: Compression::Zstd(None), ..contents }),
+    })
 }
 
 /// Writes the items as one gzip member, compressed on all threads.
 pub(super) fn write(mut items: Vec<Item>, level: Option<u32>, job: &Job, output: &mut Output<'_>) -> Result<()> {
     items.iter_mut().for_each(|item| item.grain = CHUNK);
     let (mut crc, mut len) = (crc32fast::Hasher::new(), 0u32);
-    output.write(&HEADER)?;
+    output.write(&GZIP_HEADER)?;
     let encode = |piece: &crate::engine::Piece<'_>| super::zipped::deflate(piece, level, piece.item + 1 == items.len());
     stream(&items, job, super::zipped::DEFLATE_EFFORT, encode, |piece, encoded| {
         crc.combine(&encoded.crc);

@@ -18,6 +18,7 @@ mod npz;
 mod safetensors;
 mod scipy;
 pub(crate) mod shards;
+pub(crate) mod tar;
 mod ten;
 mod torch;
 mod zipped;
@@ -60,6 +61,8 @@ macro_rules! formats {
 }
 
 formats! {
+    /// A WebDataset shard, or the shards of a wids index.
+    Tar => tar::Tar,
     /// tensorcask's own .cask, which holds every value and dtype.
     Cask => cask::Cask,
     /// safetensors, as one file or a sharded set.

@@ -192,6 +192,17 @@ impl Pending {
     }
 }
 
+/// For contents that arrive over many calls. An empty [`fill`](Pending::fill) then ends them.
+impl io::Write for Pending {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.file.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
 /// Opens a file for a change that builds on its contents, after waiting for others that do so.
 /// `None` if there is no such file.
 pub(crate) fn lock_for_update(path: &Path) -> Result<Option<File>> {

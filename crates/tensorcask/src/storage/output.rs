@@ -110,6 +110,16 @@ impl<'a> Output<'a> {
     }
 }
 
+impl Write for Output<'_> {
+    fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
+        Ok(Output::write(self, bytes).map(|()| bytes.len())?)
+    }
+
+    fn flush(&mut self) -> std::io::Result<()> {
+        Ok(Output::flush(self)?)
+    }
+}
+
 impl Target<'_> {
     fn send(&mut self, bytes: &[u8]) -> Result<()> {
         match self {

@@ -3,6 +3,7 @@
 use std::{
     fs::File,
     io::{self, Read, Write},
+    ops::Range,
     sync::Arc,
 };
 
@@ -20,6 +21,7 @@ const MOST_IN_MEMORY: usize = 16 << 20;
 pub(crate) struct Spool {
     memory: Vec<u8>,
     file: Option<File>,
+    len: u64,
 }
 
 fn in_temporary_folder(error: io::Error) -> Error {
@@ -36,16 +38,18 @@ impl Spool {
         if self.file.is_none() && self.memory.len() + bytes.len() > MOST_IN_MEMORY {
             self.file = Some(temporary_file()?);
             let held = std::mem::take(&mut self.memory);
+            self.len = 0;
             self.write(&held)?;
         }
         match &mut self.file {
             Some(file) => file.write_all(bytes).map_err(in_temporary_folder)?,
             None => self.memory.extend_from_slice(bytes),
         }
+        self.len += bytes.len() as u64;
         Ok(())
     }
 
-    fn into_region(self) -> Result<Region> {
+    pub(crate) fn into_region(self) -> Result<Region> {
         match self.file {
             Some(file) => Region::of_source(Arc::new(FileSource(file))),
             None => Ok(Region::of_buffer(Buffer::from_vec(self.memory))),
@@ -53,20 +57,27 @@ impl Spool {
     }
 
     /// All that `reader` gives.
-    pub(crate) fn drain(mut reader: impl Read, job: &Job) -> Result<Region> {
+    pub(crate) fn drain(reader: impl Read, job: &Job) -> Result<Region> {
         let mut spool = Self::default();
+        spool.append(reader, job)?;
+        spool.into_region()
+    }
+
+    /// Adds all that `reader` gives, and tells where that lies.
+    pub(crate) fn append(&mut self, mut reader: impl Read, job: &Job) -> Result<Range<u64>> {
+        let start = self.len;
         with_scratch(256 << 10, |piece| {
             loop {
                 job.advance(0)?;
                 match reader.read(piece) {
                     Ok(0) => return Ok(()),
-                    Ok(len) => spool.write(&piece[..len])?,
+                    Ok(len) => self.write(&piece[..len])?,
                     Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
                     Err(error) => return Err(error.into()),
                 }
             }
         })?;
-        spool.into_region()
+        Ok(start..self.len)
     }
 }
 

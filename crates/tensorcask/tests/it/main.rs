@@ -4,6 +4,7 @@ mod arrow;
 mod cask;
 mod checkpoints;
 mod damage;
+mod dataset;
 mod engine;
 mod hpt;
 mod labelled;

@@ -5,9 +5,8 @@ use std::ops::Range;
 use zlib_rs::adler32::{adler32, adler32_combine};
 
 use crate::{
-    codec::Compression,
+    codec::{Compression, GZIP_HEADER},
     error::{Result, bail, err},
-    formats::gzip,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -42,7 +41,7 @@ impl Frame {
     pub(super) fn header(self) -> &'static [u8] {
         match self {
             Self::Deflate => &[],
-            Self::Gzip => &gzip::HEADER,
+            Self::Gzip => &GZIP_HEADER,
             Self::Zlib => &ZLIB_HEADER,
         }
     }
@@ -67,7 +66,7 @@ impl Frame {
 fn gzip_header_len(head: &[u8]) -> Option<usize> {
     let &[0x1F, 0x8B, 8, flags @ ..0x20, ..] = head else { return None };
     let [has_crc, has_extra, has_name, has_comment] = [2, 4, 8, 16].map(|flag| flags & flag != 0);
-    let mut len = gzip::HEADER.len();
+    let mut len = GZIP_HEADER.len();
     if has_extra {
         len += 2 + usize::from(u16::from_le_bytes(*head.get(len..)?.first_chunk()?));
     }

@@ -1,0 +1,173 @@
+//! Compression around a whole file: gzip, xz and zstd.
+
+use std::io::{self, BufReader, Read, Write};
+
+use super::{Compression, deflate::compress_chunk};
+use crate::error::{Error, ErrorKind, Result, bail, err};
+
+/// Deflate, no name, no time, unknown system.
+pub(crate) const GZIP_HEADER: [u8; 10] = [0x1F, 0x8B, 8, 0, 0, 0, 0, 0, 0, 255];
+const READ_AHEAD: usize = 128 << 10;
+const DEFLATE_PIECE: usize = 256 << 10;
+/// `xz -9` needs 65 MiB. A header may ask for 4 GiB.
+#[cfg(feature = "xz")]
+const XZ_MEMORY_KIB: u32 = 300 << 10;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Wrapper {
+    Gzip,
+    Xz,
+    Zstd,
+}
+
+impl Wrapper {
+    /// The bytes that [`of`](Self::of) needs.
+    pub(crate) const MAGIC_LEN: usize = 6;
+
+    /// The wrapper of a file that starts with `head`.
+    pub(crate) fn of(head: &[u8]) -> Option<Self> {
+        match head {
+            [0x1F, 0x8B, ..] => Some(Self::Gzip),
+            [0xFD, b'7', b'z', b'X', b'Z', 0, ..] => Some(Self::Xz),
+            // pzstd starts with a skippable frame.
+            [0x28, 0xB5, 0x2F, 0xFD, ..] | [0x50, 0x2A, 0x4D, 0x18, ..] => Some(Self::Zstd),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Gzip => "gzip",
+            Self::Xz => "xz",
+            Self::Zstd => "zstd",
+        }
+    }
+
+    /// What is inside, with joined streams read as one. Checksums are checked at the end of each.
+    pub(crate) fn unwrap<'a>(self, stored: impl Read + Send + 'a) -> Result<impl Read + Send + 'a> {
+        let stored = BufReader::with_capacity(READ_AHEAD, Marked(stored));
+        let decoder: Box<dyn Read + Send + 'a> = match self {
+            Self::Gzip => Box::new(flate2::bufread::MultiGzDecoder::new(stored)),
+            #[cfg(feature = "xz")]
+            Self::Xz => Box::new(lzma_rust2::XzReader::new_mem_limit(stored, true, XZ_MEMORY_KIB)),
+            #[cfg(feature = "zstd")]
+            Self::Zstd => Box::new(zstd::Decoder::with_buffer(stored)?),
+            #[allow(unreachable_patterns)]
+            _ => bail!(Unsupported, "it is compressed with {0}, which needs the cargo feature {0:?}", self.name()),
+        };
+        Ok(Unwrapped { decoder, wrapper: self })
+    }
+}
+
+/// Makes the source's errors ours, so that they can be told from the decoder's.
+struct Marked<R>(R);
+
+impl<R: Read> Read for Marked<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        loop {
+            match self.0.read(buffer) {
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                read => return read.map_err(|error| Error::from(error).into()),
+            }
+        }
+    }
+}
+
+struct Unwrapped<'a> {
+    decoder: Box<dyn Read + Send + 'a>,
+    wrapper: Wrapper,
+}
+
+impl Read for Unwrapped<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.decoder.read(buffer).map_err(|error| {
+            let (name, text) = (self.wrapper.name(), error.to_string());
+            let is_checksum = ["checksum", "crc"].iter().any(|sign| text.to_ascii_lowercase().contains(sign));
+            let kind = match error.kind() {
+                _ if error.get_ref().is_some_and(|inner| inner.is::<Error>()) => return error,
+                io::ErrorKind::UnexpectedEof => {
+                    return err!(Truncated, "truncated: the {name} stream ends early").into();
+                }
+                io::ErrorKind::OutOfMemory => ErrorKind::LimitExceeded,
+                _ if is_checksum => ErrorKind::Checksum,
+                _ => ErrorKind::Corrupt,
+            };
+            Error::new(kind, format!("the {name} stream cannot be decoded: {text}")).into()
+        })
+    }
+}
+
+/// Compresses what passes through it as one stream, since Python's tarfile reads only the first of several.
+pub(crate) enum Wrapping<W: Write> {
+    None(W),
+    Gzip {
+        sink: W,
+        level: Option<u32>,
+        piece: Vec<u8>,
+        crc: crc32fast::Hasher,
+        len: u32,
+    },
+    #[cfg(feature = "zstd")]
+    Zstd(zstd::Encoder<'static, W>),
+}
+
+impl<W: Write> Wrapping<W> {
+    pub(crate) fn new(mut sink: W, compression: Compression) -> Result<Self> {
+        #[cfg(feature = "zstd")]
+        if let Compression::Zstd(level) = compression {
+            let mut encoder = zstd::Encoder::new(sink, level.unwrap_or(0))?;
+            encoder.include_checksum(true)?;
+            return Ok(Self::Zstd(encoder));
+        }
+        let Some(level) = compression.as_deflate("a whole file")? else { return Ok(Self::None(sink)) };
+        sink.write_all(&GZIP_HEADER)?;
+        Ok(Self::Gzip { sink, level, piece: Vec::new(), crc: crc32fast::Hasher::new(), len: 0 })
+    }
+
+    /// Ends the stream.
+    pub(crate) fn finish(self) -> Result<W> {
+        match self {
+            Self::None(sink) => Ok(sink),
+            Self::Gzip { mut sink, level, piece, crc, len } => {
+                let mut end = deflated(&piece, level, true);
+                end.extend([crc.finalize(), len].map(u32::to_le_bytes).as_flattened());
+                sink.write_all(&end)?;
+                Ok(sink)
+            }
+            #[cfg(feature = "zstd")]
+            Self::Zstd(encoder) => Ok(encoder.finish()?),
+        }
+    }
+}
+
+fn deflated(piece: &[u8], level: Option<u32>, is_last: bool) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    compress_chunk(piece, level, is_last, &mut bytes);
+    bytes
+}
+
+impl<W: Write> Write for Wrapping<W> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        match self {
+            Self::None(sink) => sink.write(bytes),
+            Self::Gzip { sink, level, piece, crc, len } => {
+                if piece.len() == DEFLATE_PIECE {
+                    sink.write_all(&deflated(piece, *level, false))?;
+                    piece.clear();
+                }
+                let taken = &bytes[..bytes.len().min(DEFLATE_PIECE - piece.len())];
+                piece.extend_from_slice(taken);
+                crc.update(taken);
+                *len = len.wrapping_add(taken.len() as u32);
+                Ok(taken.len())
+            }
+            #[cfg(feature = "zstd")]
+            Self::Zstd(encoder) => encoder.write(bytes),
+        }
+    }
+
+    /// Does nothing: where a stream is flushed would show in its bytes.
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

@@ -1,0 +1,214 @@
+//! Patterns that stand for many shards: braces for reading, and `%d` for writing.
+
+use crate::error::{Result, bail, err};
+
+const MOST_NAMES: usize = 10_000_000;
+const MOST_DEPTH: usize = 32;
+
+/// The names in `a-{00..99}.tar::b-{x,y}.tar`, where `${X}` is the variable `WDS_X`.
+/// The name of a file that exists is no pattern.
+pub(super) fn expand(pattern: &str) -> Result<Vec<String>> {
+    if std::path::Path::new(pattern).exists() {
+        return Ok(vec![pattern.into()]);
+    }
+    let expand = || {
+        let mut names = Vec::new();
+        for part in with_variables(pattern)?.split("::") {
+            names.extend(braces(part, 0)?);
+            check_count(names.len())?;
+        }
+        Ok(names)
+    };
+    expand().map_err(|error: crate::Error| error.in_file(pattern))
+}
+
+fn with_variables(mut pattern: &str) -> Result<String> {
+    let mut text = String::new();
+    while let Some((before, (name, after))) = pattern.split_once("${").and_then(|(a, b)| Some((a, b.split_once('}')?)))
+    {
+        let value = std::env::var(format!("WDS_{name}"));
+        text += before;
+        text += &value.map_err(|_| err!(InvalidArgument, "the variable WDS_{name} is not set"))?;
+        pattern = after;
+    }
+    Ok(text + pattern)
+}
+
+fn check_count(count: usize) -> Result<()> {
+    if count > MOST_NAMES {
+        bail!(LimitExceeded, "the pattern stands for more than {MOST_NAMES} shards");
+    }
+    Ok(())
+}
+
+fn is_syntax(c: char) -> bool {
+    matches!(c, '{' | '}' | ',')
+}
+
+/// The braces and commas that no backslash protects. Other backslashes stay, for the sake of Windows' paths.
+fn syntax(text: &str) -> impl Iterator<Item = (usize, char)> {
+    text.char_indices().filter(|&(at, c)| is_syntax(c) && !text[..at].ends_with('\\'))
+}
+
+fn literal(text: &str) -> String {
+    text.replace("\\{", "{").replace("\\}", "}").replace("\\,", ",")
+}
+
+fn braces(text: &str, nesting: usize) -> Result<Vec<String>> {
+    if nesting > MOST_DEPTH {
+        bail!(LimitExceeded, "braces lie more than {MOST_DEPTH} deep");
+    }
+    let (mut names, mut done, mut depth) = (vec![String::new()], 0, 0);
+    // Where the group opened, and then its commas.
+    let mut cuts = Vec::new();
+    for (at, c) in syntax(text) {
+        match (c, depth) {
+            ('{', 0) | (',', 1) => cuts.push(at),
+            ('}', 0) => bail!(InvalidArgument, "a }} closes no {{; write \\}} for the character"),
+            ('}', 1) => {
+                cuts.push(at);
+                let (before, choices) = (literal(&text[done..cuts[0]]), group(text, &cuts, nesting)?);
+                check_count(names.len().saturating_mul(choices.len()))?;
+                let with_each = |name: &String| {
+                    choices.iter().map(|choice| [&**name, &before, choice].concat()).collect::<Vec<_>>()
+                };
+                names = names.iter().flat_map(with_each).collect();
+                (done, cuts) = (at + 1, Vec::new());
+            }
+            _ => {}
+        }
+        depth += i32::from(c == '{') - i32::from(c == '}');
+    }
+    if depth > 0 {
+        bail!(InvalidArgument, "a {{ is never closed; write \\{{ for the character");
+    }
+    let rest = literal(&text[done..]);
+    Ok(names.into_iter().map(|name| name + &rest).collect())
+}
+
+/// The choices of the group whose braces and commas stand at `cuts`.
+fn group(text: &str, cuts: &[usize], nesting: usize) -> Result<Vec<String>> {
+    if let &[open, close] = cuts {
+        let inside = &text[open + 1..close];
+        let kept = || Ok(braces(inside, nesting + 1)?.iter().map(|name| format!("{{{name}}}")).collect());
+        return range(inside).unwrap_or_else(kept);
+    }
+    let mut choices = Vec::new();
+    for pair in cuts.windows(2) {
+        choices.extend(braces(&text[pair[0] + 1..pair[1]], nesting + 1)?);
+        check_count(choices.len())?;
+    }
+    Ok(choices)
+}
+
+/// `08..10`, `6..0..3` or `a..c`; `None` for any other text.
+fn range(text: &str) -> Option<Result<Vec<String>>> {
+    let (first, last, step) = match text.split("..").collect::<Vec<_>>()[..] {
+        [first, last] => (first, last, 1),
+        [first, last, step] => (first, last, step.parse::<i64>().ok()?.unsigned_abs().max(1)),
+        _ => return None,
+    };
+    let letter = |end: &str| {
+        if let &[c] = end.as_bytes()
+            && c.is_ascii_alphabetic()
+        {
+            Some(i64::from(c))
+        } else {
+            None
+        }
+    };
+    let letters = letter(first).zip(letter(last));
+    let (from, to) = letters.or_else(|| first.parse().ok().zip(last.parse().ok()))?;
+    let is_padded = |end: &str| matches!(end.trim_start_matches('-').as_bytes(), [b'0', _, ..]);
+    let width = if is_padded(first) || is_padded(last) { first.len().max(last.len()) } else { 0 };
+    let steps = from.abs_diff(to) / step;
+    let name = |n: u64| {
+        let number =
+            if from <= to { from.wrapping_add_unsigned(n * step) } else { from.wrapping_sub_unsigned(n * step) };
+        match letters {
+            Some(_) => Some(char::from(number as u8)).filter(char::is_ascii_alphabetic).map(String::from),
+            None => Some(format!("{number:0width$}")),
+        }
+    };
+    Some(check_count(steps.try_into().unwrap_or(usize::MAX)).map(|()| (0..=steps).filter_map(name).collect()))
+}
+
+/// The names of the shards to write, as `train-%06d.tar` gives them.
+#[derive(Debug)]
+pub(super) struct Numbering {
+    before: String,
+    /// The least number of digits, and what follows them. `None` for the name of one file.
+    rest: Option<(usize, String)>,
+}
+
+impl Numbering {
+    pub(super) fn new(pattern: &str) -> Result<Self> {
+        let (mut numbering, mut text) = (Self { before: String::new(), rest: None }, pattern);
+        loop {
+            let has_number = numbering.rest.is_some();
+            let part = numbering.rest.as_mut().map_or(&mut numbering.before, |(_, after)| after);
+            let Some((plain, directive)) = text.split_once('%') else {
+                *part += text;
+                return Ok(numbering);
+            };
+            *part += plain;
+            if let Some(after) = directive.strip_prefix('%') {
+                part.push('%');
+                text = after;
+                continue;
+            }
+            let number = directive.split_once('d').and_then(|(digits, after)| match digits {
+                "" => Some((0, after)),
+                _ => Some((digits.strip_prefix('0')?.parse::<u8>().ok()?.into(), after)),
+            });
+            let (Some((width, after)), false) = (number, has_number) else {
+                bail!(InvalidArgument, "{pattern:?} may have one number, as %d or %06d; write %% for a percent sign");
+            };
+            (numbering.rest, text) = (Some((width, String::new())), after);
+        }
+    }
+
+    pub(super) fn is_numbered(&self) -> bool {
+        self.rest.is_some()
+    }
+
+    pub(super) fn name(&self, number: u64) -> String {
+        match &self.rest {
+            Some((width, after)) => format!("{}{number:0width$}{after}", self.before),
+            None => self.before.clone(),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn expands_as_bash_does() {
+        let cases = [
+            ("{08..10}", "08 09 10"),
+            ("{8..10}::x", "8 9 10 x"),
+            ("{3..1}{0..6..5}", "30 35 20 25 10 15"),
+            ("{-01..1}", "-01 000 001"),
+            ("{a..c}.tar", "a.tar b.tar c.tar"),
+            ("{a,b{1,2},}x", "ax b1x b2x x"),
+            ("{a}{}\\{1,2\\}", "{a}{}{1,2}"),
+            ("{x{1..2}}", "{x1} {x2}"),
+            ("C:\\data\\é-{1..2}", "C:\\data\\é-1 C:\\data\\é-2"),
+        ];
+        for (pattern, names) in cases {
+            assert_eq!(expand(pattern).unwrap().join(" "), names);
+        }
+        for bad in ["{a", "a}", "{0..99999999999}", "{1..9999}{1..9999}", "${NEVER_SET}", &"{".repeat(99)] {
+            assert!(expand(bad).is_err(), "{bad}");
+        }
+    }
+
+    #[test]
+    fn numbers_as_printf_does() {
+        assert_eq!(Numbering::new("5%%-%03d.%%tar").unwrap().name(7), "5%-007.%tar");
+        assert_eq!(Numbering::new("%d").unwrap().name(12), "12");
+        assert!(["%s", "%d%d", "%3d", "a%"].iter().all(|bad| Numbering::new(bad).is_err()));
+    }
+}

@@ -1,0 +1,161 @@
+//! Where a shard is, and the one way to its bytes.
+
+use std::{
+    fs::File,
+    io::{self, Read},
+    path::{Path, PathBuf},
+    sync::{Arc, Mutex},
+};
+
+use md5::{Digest, Md5};
+
+use crate::{
+    codec::Wrapper,
+    error::{Result, bail, err},
+    formats::{
+        Input, Settings,
+        tar::{Feed, wids},
+    },
+    parallel::lock,
+    storage::Region,
+};
+
+type Pipe = Box<dyn Read + Send>;
+
+pub(super) struct Shard {
+    /// For messages and for samples.
+    pub(super) name: Arc<str>,
+    /// Of the shard, or of the index that lists it.
+    path: Arc<Path>,
+    listed: Option<wids::Listed>,
+    /// A stream that stands in for the path, until it is taken.
+    reader: Option<Mutex<Option<Pipe>>>,
+}
+
+/// A shard as it is stored, which may be compressed.
+pub(super) enum Opened {
+    File { file: Region, wrapper: Option<Wrapper> },
+    Pipe(Pipe),
+}
+
+fn is_standard_input(path: &Path) -> bool {
+    path.as_os_str() == "-"
+}
+
+fn is_pipe(path: &Path) -> bool {
+    is_standard_input(path) || path.metadata().is_ok_and(|metadata| !metadata.is_file() && !metadata.is_dir())
+}
+
+impl Shard {
+    /// The shard at `path`, or those of the index there. Only a path that `is_alone` or ends in .json is looked into,
+    /// so that a long list costs nothing before it is read.
+    pub(super) fn list(path: PathBuf, is_alone: bool) -> Result<Vec<Self>> {
+        let (name, path): (String, Arc<Path>) = (path.display().to_string(), path.into());
+        if name.starts_with("pipe:") {
+            bail!(Unsupported, "{name:?} is a command, and none is run; run it yourself, and read its output");
+        }
+        let (is_json, settings) = (name.ends_with(".json"), Settings::default());
+        if (is_json || is_alone) && !is_pipe(&path) {
+            match Input::of_path(&path, &settings) {
+                Ok(index) if is_json || wids::is_index(&index.head) => {
+                    let folder = path.parent().unwrap_or(Path::new(""));
+                    let shard = |listed: wids::Listed| {
+                        let name = folder.join(&listed.url).display().to_string().into();
+                        Self { name, path: path.clone(), listed: Some(listed), reader: None }
+                    };
+                    return Ok(wids::list(&index)?.into_iter().map(shard).collect());
+                }
+                Err(error) if is_json => return Err(error),
+                _ => {}
+            }
+        }
+        Ok(vec![Self { name: name.into(), path, listed: None, reader: None }])
+    }
+
+    pub(super) fn of_reader(reader: Pipe) -> Self {
+        Self { name: "".into(), path: Path::new("-").into(), listed: None, reader: Some(Mutex::new(Some(reader))) }
+    }
+
+    /// The number of samples, if an index states it.
+    pub(super) fn stated_count(&self) -> Option<u64> {
+        self.listed.as_ref().map(|listed| listed.nsamples)
+    }
+
+    /// Fails for a shard that can be read only once.
+    pub(super) fn expect_file(&self) -> Result<()> {
+        if is_pipe(&self.path) {
+            return Err(err!(Unsupported, "a pipe can be read only once, so it has no length").in_file(&self.name));
+        }
+        Ok(())
+    }
+
+    pub(super) fn open(&self, settings: &Settings) -> Result<Opened> {
+        if let Some(reader) = &self.reader {
+            return lock(reader)
+                .take()
+                .map(Opened::Pipe)
+                .ok_or_else(|| err!(Unsupported, "the stream has been read already"));
+        } else if is_standard_input(&self.path) {
+            return Ok(Opened::Pipe(Box::new(io::stdin())));
+        } else if is_pipe(&self.path) {
+            return Ok(Opened::Pipe(Box::new(File::open(&self.path)?)));
+        }
+        let mut input = Input::of_path(&self.path, settings)?;
+        if let Some(listed) = &self.listed {
+            input = listed.open(&input)?;
+        }
+        Ok(Opened::File { wrapper: Wrapper::of(&input.head), file: input.file })
+    }
+
+    /// For reading all of the shard, so that the MD5 sum in its index is due.
+    pub(super) fn open_checked(&self, settings: &Settings) -> Result<Opened> {
+        let stated = self.listed.as_ref().and_then(|listed| listed.md5sum.clone());
+        match (self.open(settings)?, stated) {
+            (Opened::File { file, .. }, Some(stated)) if !settings.skips_checksums => {
+                Ok(Opened::Pipe(Box::new(Summed { stream: file.stream()?, sum: Md5::new(), stated })))
+            }
+            (opened, _) => Ok(opened),
+        }
+    }
+}
+
+impl Opened {
+    /// The bytes of the tar file.
+    pub(super) fn into_feed(self) -> Result<Feed> {
+        match self {
+            Self::File { file, wrapper: None } => Ok(Feed::of_file(file)),
+            Self::File { file, wrapper: Some(wrapper) } => Ok(Feed::of_stream(wrapper.unwrap(file.stream()?)?)),
+            Self::Pipe(mut pipe) => {
+                let mut head = Vec::new();
+                pipe.by_ref().take(Wrapper::MAGIC_LEN as u64).read_to_end(&mut head)?;
+                let wrapper = Wrapper::of(&head);
+                let whole = io::Cursor::new(head).chain(pipe);
+                Ok(match wrapper {
+                    Some(wrapper) => Feed::of_stream(wrapper.unwrap(whole)?),
+                    None => Feed::of_stream(whole),
+                })
+            }
+        }
+    }
+}
+
+/// A stream that fails at its end unless it has the stated MD5 sum.
+struct Summed<R> {
+    stream: R,
+    sum: Md5,
+    stated: String,
+}
+
+impl<R: Read> Read for Summed<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let len = self.stream.read(buffer)?;
+        self.sum.update(&buffer[..len]);
+        if len == 0 && !buffer.is_empty() {
+            let found: String = self.sum.clone().finalize().iter().map(|byte| format!("{byte:02x}")).collect();
+            if !found.eq_ignore_ascii_case(&self.stated) {
+                return Err(err!(Checksum, "its MD5 checksum is {found}, but its index says {}", self.stated).into());
+            }
+        }
+        Ok(len)
+    }
+}

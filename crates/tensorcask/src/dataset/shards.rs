@@ -1,0 +1,209 @@
+//! A list of shards, and how to read them.
+
+use std::{fmt, io::Read, path::Path, sync::Arc};
+
+use super::{
+    Samples, Share,
+    decode::Decoder,
+    pattern,
+    reader::{ShardReader, Stored},
+    shard::{Opened, Shard},
+    shuffle::Rng,
+};
+use crate::{
+    archive::OpenOptions,
+    error::{Error, ErrorKind, Result, bail},
+    formats::tar::Members,
+    parallel::Job,
+    tree::Value,
+};
+
+type Report = dyn Fn(&Error) + Send + Sync;
+
+/// Tar shards, plain or compressed with gzip, xz or zstd, and how to read them. It is cheap to clone.
+///
+/// Fields are decoded by their extension: `npy` to a tensor; `npz`, `safetensors` and `pth` to a tree; `ten` to a
+/// list; `cls` to an integer; `txt` to text; `json` to its value. A last `.gz` is inflated, and the rest stay bytes.
+#[derive(Clone)]
+#[must_use]
+pub struct Shards {
+    pub(super) list: Arc<[Shard]>,
+    pub(super) decoder: Decoder,
+    pub(super) buffer: usize,
+    seed: u64,
+    epoch: u64,
+    report: Option<Arc<Report>>,
+}
+
+impl Shards {
+    /// The shards that these patterns name. A pattern has braces as in bash (`train-{000..099}.tar`), `::` between
+    /// parts, and `${X}` for the variable `WDS_X`. Each name is taken as by [`from_paths`](Self::from_paths).
+    pub fn new(patterns: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Self> {
+        let names: Vec<_> =
+            patterns.into_iter().map(|pattern| pattern::expand(pattern.as_ref())).collect::<Result<_>>()?;
+        Self::from_paths(names.into_iter().flatten())
+    }
+
+    /// Shards, named pipes, `-` for standard input, or wids indexes. A shard is opened only when its turn comes.
+    pub fn from_paths(paths: impl IntoIterator<Item = impl AsRef<Path>>) -> Result<Self> {
+        let paths: Vec<_> = paths.into_iter().map(|path| path.as_ref().to_owned()).collect();
+        if paths.is_empty() {
+            bail!(InvalidArgument, "the list of shards is empty");
+        }
+        let (is_alone, mut list) = (paths.len() == 1, Vec::new());
+        for path in paths {
+            list.extend(Shard::list(path, is_alone)?);
+        }
+        Ok(Self::of(list))
+    }
+
+    /// One shard that arrives as a stream, and so can be read only once.
+    pub fn from_reader(reader: impl Read + Send + 'static) -> Self {
+        Self::of(vec![Shard::of_reader(Box::new(reader))])
+    }
+
+    fn of(list: Vec<Shard>) -> Self {
+        Self { list: list.into(), decoder: Decoder::default(), buffer: 0, seed: 0, epoch: 0, report: None }
+    }
+
+    /// The limits, checksums and progress callback for opening shards and their members.
+    pub fn options(mut self, options: OpenOptions) -> Self {
+        self.decoder.settings = options.0;
+        self
+    }
+
+    /// Shuffles the order of the shards, and their samples within a buffer of this many. 0 keeps the order.
+    pub fn shuffle(mut self, buffer: usize) -> Self {
+        self.buffer = buffer;
+        self
+    }
+
+    /// With the epoch, this decides the shuffled order, on every machine and in every version. The default is 0.
+    pub fn seed(mut self, seed: u64) -> Self {
+        self.seed = seed;
+        self
+    }
+
+    /// Each epoch has a shuffled order of its own.
+    pub fn epoch(mut self, epoch: u64) -> Self {
+        self.epoch = epoch;
+        self
+    }
+
+    /// Whether to decode fields. If not, each is the bytes that the shard has.
+    pub fn decode(mut self, decode: bool) -> Self {
+        self.decoder.keeps_bytes = !decode;
+        self
+    }
+
+    /// Asks `decoder` first about each field, with its name and bytes after a last `.gz` is taken off.
+    /// `None` leaves the field to the library. An error counts as damage, unless its kind is `Cancelled`.
+    pub fn decoder(mut self, decoder: impl Fn(&str, &[u8]) -> Result<Option<Value>> + Send + Sync + 'static) -> Self {
+        self.decoder.hook = Some(Arc::new(decoder));
+        self
+    }
+
+    /// Goes on after damage, and tells `report` of it: a bad field costs its sample, and a bad or missing shard the
+    /// rest of that shard. [`Samples::skipped`] counts them.
+    pub fn skip_damaged(mut self, report: impl Fn(&Error) + Send + Sync + 'static) -> Self {
+        self.report = Some(Arc::new(report));
+        self
+    }
+
+    /// The name of each shard.
+    pub fn names(&self) -> impl ExactSizeIterator<Item = &str> {
+        self.list.iter().map(|shard| &*shard.name)
+    }
+
+    /// One epoch of all samples.
+    pub fn samples(&self) -> Samples {
+        Samples::of_all(self.clone())
+    }
+
+    /// The number of samples in each shard: from the index, or else by reading the shard's headers.
+    /// With [`skip_damaged`](Self::skip_damaged), headers are always read, and the samples before the damage count.
+    pub fn counts(&self) -> Result<Vec<u64>> {
+        let job = self.job();
+        self.list.iter().map(|shard| self.count(shard, &job, |_| {}).map(|(count, _)| count)).collect()
+    }
+
+    /// One reader's part of an epoch that is split evenly; `counts` is what [`counts`](Self::counts) gave.
+    pub fn share(&self, counts: &[u64], share: Share) -> Result<Samples> {
+        share.samples(self, counts)
+    }
+
+    pub(super) fn job(&self) -> Job {
+        self.decoder.settings.workers.job(0)
+    }
+
+    pub(super) fn skips_damage(&self) -> bool {
+        self.report.is_some()
+    }
+
+    /// Reports the error if damage is to be skipped, and else gives it back.
+    pub(super) fn tolerate(&self, error: Error) -> Result<()> {
+        match &self.report {
+            Some(report) if error.kind() != ErrorKind::Cancelled => {
+                report(&error);
+                Ok(())
+            }
+            _ => Err(error),
+        }
+    }
+
+    /// A generator for one purpose in this epoch.
+    pub(super) fn rng(&self, purpose: u64) -> Rng {
+        Rng::new(&[self.seed, self.epoch, purpose])
+    }
+
+    /// The numbers of the shards, in this epoch's order.
+    pub(super) fn order(&self) -> Vec<usize> {
+        let mut order: Vec<_> = (0..self.list.len()).collect();
+        if self.buffer > 0 {
+            self.rng(u64::MAX).shuffle(&mut order);
+        }
+        order
+    }
+
+    pub(super) fn reader(&self, shard: &Shard, opened: Result<Opened>) -> Result<ShardReader> {
+        let feed = opened.and_then(Opened::into_feed).map_err(|error| error.in_file(&shard.name))?;
+        Ok(ShardReader::new(Members::new(feed), shard.name.clone()))
+    }
+
+    /// Reads the headers of a shard. Gives the number of samples, and where the last whole one ends at the latest.
+    pub(super) fn scan(&self, shard: &Shard, job: &Job, mut visit: impl FnMut(&Stored)) -> Result<(u64, u64)> {
+        shard.expect_file()?;
+        let (mut count, mut end) = (0, 0);
+        let mut scan = || {
+            let mut reader = self.reader(shard, shard.open(&self.decoder.settings))?;
+            while let Some(sample) = reader.next(false)? {
+                visit(&sample);
+                (count, end) = (reader.count, reader.sample_end());
+                job.advance(0)?;
+            }
+            shard
+                .stated_count()
+                .filter(|&stated| stated != count)
+                .map_or(Ok(()), |stated| Err(reader.miscounted(stated)))
+        };
+        scan().or_else(|error| self.tolerate(error))?;
+        Ok((count, end))
+    }
+
+    /// As [`scan`](Self::scan), but takes the word of an index; then there is no end.
+    pub(super) fn count(&self, shard: &Shard, job: &Job, visit: impl FnMut(&Stored)) -> Result<(u64, Option<u64>)> {
+        match shard.stated_count() {
+            Some(count) if !self.skips_damage() => Ok((count, None)),
+            _ => self.scan(shard, job, visit).map(|(count, end)| (count, Some(end))),
+        }
+    }
+}
+
+impl fmt::Debug for Shards {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Shards")
+            .field("len", &self.list.len())
+            .field("first", &self.names().next())
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,237 @@
+//! Writing samples to shards.
+
+use std::{
+    fmt,
+    io::{BufWriter, Write},
+    path::{Path, PathBuf},
+};
+
+use super::{Sample, pattern::Numbering};
+use crate::{
+    archive::WriteOptions,
+    codec::{Compression, Wrapping},
+    error::{Error, Result, bail, err},
+    formats::tar::{END, Prepared, duplicate, join_name, padding, push_header, wids},
+    parallel::Job,
+    storage::{Pending, folder_of},
+};
+
+const BUFFER: usize = 256 << 10;
+
+/// Writes samples to numbered tar shards. The same samples give the same bytes, and a shard appears only when it is
+/// whole: dropping the writer without [`finish`](Self::finish) discards the last.
+///
+/// Bytes and text are stored as they are, and other values as the extension of their field says.
+#[must_use]
+pub struct ShardWriter {
+    names: Numbering,
+    /// The working directory at the start, which may change before the last shard is written.
+    folder: PathBuf,
+    max_samples: Option<u64>,
+    max_bytes: Option<u64>,
+    first: u64,
+    index: Option<PathBuf>,
+    pub(super) options: WriteOptions,
+    current: Option<Open>,
+    written: Vec<wids::Listed>,
+    last_key: String,
+    /// What ended the writer, by losing samples that it had accepted.
+    failure: Option<Error>,
+    pub(super) count: u64,
+}
+
+struct Open {
+    name: String,
+    sink: Wrapping<BufWriter<Pending>>,
+    samples: u64,
+    /// Before compression.
+    bytes: u64,
+}
+
+impl ShardWriter {
+    /// `pattern` has the shard's number as `%d` or `%06d`; without one, all goes to one file. An ending of `.gz`,
+    /// `.tgz` or `.zst` compresses. A numbered shard ends at 100,000 samples or 3 GB, unless a limit is set.
+    pub fn new(pattern: &str) -> Result<Self> {
+        Ok(Self {
+            names: Numbering::new(pattern)?,
+            folder: std::env::current_dir().unwrap_or_default(),
+            max_samples: None,
+            max_bytes: None,
+            first: 0,
+            index: None,
+            options: WriteOptions::new(),
+            current: None,
+            written: Vec::new(),
+            last_key: String::new(),
+            failure: None,
+            count: 0,
+        })
+    }
+
+    /// The most samples in a shard.
+    pub fn max_samples(mut self, samples: u64) -> Self {
+        self.max_samples = Some(samples);
+        self
+    }
+
+    /// The largest size of a shard before compression, headers included. A larger sample gets a shard of its own.
+    pub fn max_bytes(mut self, bytes: u64) -> Self {
+        self.max_bytes = Some(bytes);
+        self
+    }
+
+    /// The number of the first shard. The default is 0.
+    pub fn first_shard(mut self, number: u64) -> Self {
+        self.first = number;
+        self
+    }
+
+    /// Writes a wids index at the end, which spares readers the counting. It must lie in or above the shards' folder.
+    pub fn index(mut self, path: impl Into<PathBuf>) -> Self {
+        self.index = Some(self.folder.join(path.into()));
+        self
+    }
+
+    /// The level of compression, syncing, direct writing and the progress callback.
+    pub fn options(mut self, options: WriteOptions) -> Self {
+        self.options = options;
+        self
+    }
+
+    /// Adds a sample. If the sample is refused, the writer can go on; if a write fails, it cannot.
+    pub fn write(&mut self, sample: &Sample) -> Result<()> {
+        self.write_in(sample, &self.options.workers.job(0))
+    }
+
+    pub(super) fn write_in(&mut self, sample: &Sample, job: &Job) -> Result<()> {
+        self.failure.clone().map_or(Ok(()), Err)?;
+        if sample.key == self.last_key && self.count > 0 {
+            bail!(InvalidArgument, "two samples in a row have the key {:?}, so they would be read as one", sample.key);
+        }
+        let members = encode(sample, job)?;
+        self.append(&members).inspect_err(|error| (self.failure, self.current) = (Some(error.clone()), None))?;
+        self.last_key.clone_from(&sample.key);
+        self.count += 1;
+        Ok(())
+    }
+
+    fn append(&mut self, members: &[u8]) -> Result<()> {
+        let (max_samples, max_bytes) = match (self.max_samples, self.max_bytes) {
+            (None, None) if self.names.is_numbered() => (100_000, 3_000_000_000),
+            (samples, bytes) => (samples.unwrap_or(u64::MAX), bytes.unwrap_or(u64::MAX)),
+        };
+        if self.current.as_ref().is_some_and(|open| open.bytes + (members.len() + END.len()) as u64 > max_bytes) {
+            self.close()?;
+        }
+        let mut open = self.current.take().map_or_else(|| self.open(), Ok)?;
+        open.sink.write_all(members).map_err(|error| Error::from(error).in_file(&open.name))?;
+        (open.samples, open.bytes) = (open.samples + 1, open.bytes + members.len() as u64);
+        if self.current.insert(open).samples >= max_samples { self.close() } else { Ok(()) }
+    }
+
+    fn open(&self) -> Result<Open> {
+        let name = self.names.name(self.first.saturating_add(self.written.len() as u64));
+        let open = || {
+            if !self.names.is_numbered() && (self.max_samples.is_some() || self.max_bytes.is_some()) {
+                bail!(InvalidArgument, "for shards of a limited size, the name needs a number, as in train-%06d.tar");
+            } else if self.max_samples == Some(0) {
+                bail!(InvalidArgument, "a shard must be allowed at least one sample");
+            }
+            let compression = compression_for(&name, self.options.compression)?;
+            let pending = Pending::create(&self.folder.join(&name), self.options.durability)?;
+            self.index.iter().try_for_each(|index| name_in_index(&self.folder.join(&name), index).map(drop))?;
+            Wrapping::new(BufWriter::with_capacity(BUFFER, pending), compression)
+        };
+        Ok(Open { sink: open().map_err(|error| error.in_file(&name))?, name, samples: 0, bytes: 0 })
+    }
+
+    fn close(&mut self) -> Result<()> {
+        let Some(Open { name, mut sink, samples, .. }) = self.current.take() else { return Ok(()) };
+        let close = || {
+            sink.write_all(&END)?;
+            let pending = sink.finish()?.into_inner().map_err(|error| error.into_error())?;
+            pending.fill(|_| Ok(()))?;
+            pending.commit()
+        };
+        close().map_err(|error| error.in_file(&name))?;
+        let filesize = self.folder.join(&name).metadata().ok().map(|metadata| metadata.len());
+        self.written.push(wids::Listed { url: name, md5sum: None, nsamples: samples, filesize });
+        Ok(())
+    }
+
+    /// Puts the last shard and the index in place, and gives the name and the number of samples of each shard.
+    pub fn finish(mut self) -> Result<Vec<(String, u64)>> {
+        self.failure.take().map_or(Ok(()), Err)?;
+        if self.count == 0 && !self.names.is_numbered() {
+            self.current = Some(self.open()?);
+        }
+        self.close()?;
+        let shards = self.written.iter().map(|shard| (shard.url.clone(), shard.nsamples)).collect();
+        if let Some(index) = &self.index {
+            let mut write = || {
+                for shard in &mut self.written {
+                    shard.url = name_in_index(&self.folder.join(&shard.url), index)?;
+                }
+                let pending = Pending::create(index, self.options.durability)?;
+                pending.fill(|output| output.write(wids::index_text(&self.written).as_bytes()))?;
+                pending.commit()
+            };
+            write().map_err(|error| error.in_file(index.display()))?;
+        }
+        Ok(shards)
+    }
+}
+
+impl fmt::Debug for ShardWriter {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ShardWriter").field("names", &self.names).field("count", &self.count).finish_non_exhaustive()
+    }
+}
+
+/// The members of a sample with their headers, sorted by field as Python's writer sorts them.
+fn encode(sample: &Sample, job: &Job) -> Result<Vec<u8>> {
+    let mut fields: Vec<_> = sample.fields.iter().map(|(field, value)| (field.to_lowercase(), value)).collect();
+    fields.sort_by(|a, b| a.0.cmp(&b.0));
+    if fields.is_empty() {
+        bail!(InvalidArgument, "the sample {:?} has no fields, so it would not be read back", sample.key);
+    } else if let Some(pair) = fields.windows(2).find(|pair| pair[0].0 == pair[1].0) {
+        bail!(InvalidArgument, "{}", duplicate(&sample.key, &pair[0].0));
+    }
+    let mut members = Vec::new();
+    for (field, value) in fields {
+        let name = join_name(&sample.key, &field)?;
+        let bytes = Prepared::new(&field, value).and_then(|prepared| prepared.into_bytes(job));
+        let bytes = bytes.map_err(|error| error.within_member(&name))?;
+        push_header(&mut members, &name, bytes.len() as u64);
+        members.extend_from_slice(&bytes);
+        members.extend_from_slice(padding(bytes.len() as u64));
+    }
+    Ok(members)
+}
+
+/// The name decides the codec, so that it never misleads; the options may set its level.
+fn compression_for(name: &str, asked: Option<Compression>) -> Result<Compression> {
+    let extension = name.rsplit('.').next().unwrap_or_default().to_ascii_lowercase();
+    let named = match &*extension {
+        "gz" | "tgz" => Compression::Gzip(None),
+        "zst" | "zstd" | "tzst" => Compression::Zstd(None),
+        "xz" | "txz" | "bz2" | "tbz2" => {
+            bail!(Unsupported, "shards are not written as .{extension}; use .tar.gz or .tar.zst")
+        }
+        _ => Compression::None,
+    };
+    match asked {
+        Some(asked) if std::mem::discriminant(&asked) == std::mem::discriminant(&named) => asked.check_level(),
+        Some(asked) => bail!(InvalidArgument, "the name does not fit {asked}; end it in .tar, .tar.gz or .tar.zst"),
+        None => Ok(named),
+    }
+}
+
+/// The shard's path from the folder of the index.
+fn name_in_index(shard: &Path, index: &Path) -> Result<String> {
+    let whole = folder_of(shard).canonicalize()?.join(shard.file_name().unwrap_or_default());
+    let relative = whole.strip_prefix(folder_of(index).canonicalize()?);
+    let relative =
+        relative.map_err(|_| err!(InvalidArgument, "an index can only name shards in or below its folder"))?;
+    Ok(relative.iter().map(|part| part.to_string_lossy()).collect::<Vec<_>>().join("/"))
+}

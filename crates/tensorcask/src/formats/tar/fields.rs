@@ -1,0 +1,210 @@
+//! What the extension of a field says about its bytes.
+
+use std::{
+    borrow::Cow,
+    io::{Read, Write},
+    sync::LazyLock,
+};
+
+use super::json;
+use crate::{
+    codec::{Compression, Wrapper, Wrapping},
+    dtype::{DType, Kind},
+    engine::{Item, LazyTensor, write_items},
+    error::{Result, bail, err},
+    formats::{
+        Format, Plan, Request, Settings,
+        npy::{self, header::Header},
+    },
+    limits::Limits,
+    parallel::Job,
+    storage::{Output, Region},
+    tree::{Map, Value, to_json},
+};
+
+const MOST_KNOWN_HEADERS: usize = 8;
+static NO_METADATA: LazyLock<Map> = LazyLock::new(Map::new);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Coding {
+    Array,
+    /// A file of several arrays, with this extension.
+    Arrays(&'static str),
+    Integer,
+    Text,
+    Json,
+    Bytes,
+}
+
+/// The field without a last `.gz`, and whether it had one.
+pub(crate) fn without_gzip(field: &str) -> (&str, bool) {
+    match field {
+        "gz" => ("", true),
+        _ => field.strip_suffix(".gz").map_or((field, false), |inner| (inner, true)),
+    }
+}
+
+/// The contents of a `.gz` field.
+pub(crate) fn inflate(stored: &[u8], limits: &Limits) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    Wrapper::Gzip.unwrap(stored)?.take(limits.expanded_bytes.saturating_add(1)).read_to_end(&mut bytes)?;
+    limits.check_expanded(bytes.len() as u64)?;
+    Ok(bytes)
+}
+
+impl Coding {
+    /// For a lower-case field without `.gz`.
+    pub(crate) fn of(field: &str) -> Self {
+        match field.rsplit('.').next().unwrap_or(field) {
+            "npy" => Self::Array,
+            "npz" => Self::Arrays("npz"),
+            "ten" | "tb" => Self::Arrays("ten"),
+            "safetensors" => Self::Arrays("safetensors"),
+            "pth" => Self::Arrays("pth"),
+            "cls" | "cls2" | "index" | "inx" | "id" => Self::Integer,
+            "txt" | "text" | "transcript" => Self::Text,
+            "json" | "jsn" => Self::Json,
+            _ => Self::Bytes,
+        }
+    }
+
+    /// The value of a field that holds no arrays.
+    pub(crate) fn plain_value(self, bytes: Vec<u8>, limits: &Limits) -> Result<Value> {
+        match self {
+            Self::Integer => match str::from_utf8(bytes.trim_ascii()).map(str::parse::<i128>) {
+                Ok(Ok(number)) => Ok(number.into()),
+                _ => bail!(Corrupt, "\"{}\" is no integer", bytes[..bytes.len().min(40)].escape_ascii()),
+            },
+            Self::Text => String::from_utf8(bytes).map(Value::Str).map_err(|_| err!(Corrupt, "the text is not UTF-8")),
+            Self::Json => json::parse(&bytes, limits),
+            _ => Ok(Value::Bytes(bytes)),
+        }
+    }
+}
+
+/// Reads .npy members. Those of a dataset mostly have the same few headers, so each is parsed only once.
+#[derive(Default)]
+pub(crate) struct Arrays {
+    known: Vec<(Vec<u8>, Header)>,
+}
+
+impl Arrays {
+    pub(crate) fn read(&mut self, member: &Region, settings: &Settings) -> Result<LazyTensor> {
+        let memory = member.memory();
+        let bytes = memory.as_ref().map_or(&[][..], |memory| memory.bytes());
+        if let Some((_, header)) = self.known.iter().find(|(text, _)| bytes.starts_with(text)) {
+            return header.tensor(member, 0, settings);
+        }
+        let header = Header::read(member, 0, &settings.limits)?;
+        let header = header.ok_or_else(|| err!(Corrupt, "the member does not start as an .npy array does"))?;
+        let tensor = header.tensor(member, 0, settings)?;
+        if let Some(text) = bytes.get(..header.len as usize) {
+            self.known.truncate(MOST_KNOWN_HEADERS - 1);
+            self.known.insert(0, (text.to_vec(), header));
+        }
+        Ok(tensor)
+    }
+}
+
+enum Content<'a> {
+    Bytes(Cow<'a, [u8]>),
+    Array(Item),
+    File(Plan<'a>),
+}
+
+/// A field that has passed every check that can be made without reading a tensor.
+pub(crate) struct Prepared<'a> {
+    content: Content<'a>,
+    needs_gzip: bool,
+}
+
+fn is_integer(tensor: &LazyTensor) -> bool {
+    tensor.rank() == 0 && matches!(tensor.dtype().kind(), Kind::Int | Kind::UInt)
+}
+
+impl<'a> Prepared<'a> {
+    /// Bytes and text are stored as they are, and all else as the lower-case `field` says.
+    pub(crate) fn new(field: &str, value: &'a Value) -> Result<Self> {
+        let (inner, mut needs_gzip) = without_gzip(field);
+        let text = |text: String| Content::Bytes(text.into_bytes().into());
+        let content = match (Coding::of(inner), value) {
+            (_, Value::Unreadable(error)) => return Err(error.clone()),
+            (_, Value::Bytes(bytes)) => {
+                // A sample that was read without decoding must not be gzipped a second time.
+                needs_gzip = needs_gzip && inflate(bytes, &Limits::new()).is_err();
+                Content::Bytes(bytes.into())
+            }
+            (coding, Value::Str(text))
+                if coding != Coding::Json || json::parse(text.as_bytes(), &Limits::new()).is_ok() =>
+            {
+                Content::Bytes(text.as_bytes().into())
+            }
+            (Coding::Array, Value::Tensor(tensor)) => Content::Array(npy::item("", tensor)?),
+            (Coding::Integer, Value::Number(number)) if !number.is_float() => text(number.to_string()),
+            (Coding::Integer, Value::Tensor(tensor)) if is_integer(tensor) => text(match tensor.dtype().kind() {
+                Kind::Int => tensor.cast(DType::Int64)?.load()?.get::<i64>(&[])?.to_string(),
+                _ => tensor.cast(DType::UInt64)?.load()?.get::<u64>(&[])?.to_string(),
+            }),
+            (Coding::Json, _) => match to_json(value) {
+                Some(json) => text(json.to_string()),
+                None => bail!(Lossy, "JSON has no place for arrays, bytes, integer keys, NaN or infinity"),
+            },
+            (Coding::Arrays(extension), Value::Tensor(_) | Value::List(_) | Value::Map(_)) => {
+                let request = Request {
+                    root: value,
+                    metadata: &NO_METADATA,
+                    stem: "arr_0",
+                    separator: '/',
+                    byte_order: Default::default(),
+                    compression: Compression::None,
+                };
+                let plan = extension.parse::<Format>()?.handler().plan(request)?;
+                if !plan.losses.is_empty() {
+                    bail!(Lossy, "{}", plan.losses.join("; "));
+                }
+                Content::File(plan)
+            }
+            _ => bail!(
+                Lossy,
+                "the field {field:?} cannot hold {}; arrays go in npy, several in npz, integers in cls, lists and maps \
+                 in json, and bytes anywhere",
+                value.describe()
+            ),
+        };
+        Ok(Self { content, needs_gzip })
+    }
+
+    /// The member as an item to stream, if it is an array as it stands.
+    pub(super) fn into_item(self) -> Result<Item, Self> {
+        match self {
+            Self { content: Content::Array(item), needs_gzip: false } => Ok(item),
+            other => Err(other),
+        }
+    }
+
+    pub(crate) fn into_bytes(self, job: &Job) -> Result<Cow<'a, [u8]>> {
+        let bytes = match self.content {
+            Content::Bytes(bytes) => bytes,
+            Content::Array(item) => match item.tensor.view() {
+                // Small arrays come by the million, and this spares them the engine.
+                Ok(tensor) if tensor.is_row_major() => [&item.prefix, tensor.as_bytes()?].concat().into(),
+                _ => written(|output| write_items(&[item], job, output))?.into(),
+            },
+            Content::File(plan) => written(|output| (plan.write)(output, job))?.into(),
+        };
+        if !self.needs_gzip {
+            return Ok(bytes);
+        }
+        let mut gzip = Wrapping::new(Vec::new(), Compression::Gzip(None))?;
+        gzip.write_all(&bytes)?;
+        Ok(gzip.finish()?.into())
+    }
+}
+
+fn written(write: impl FnOnce(&mut Output<'_>) -> Result<()>) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    let mut output = Output::memory(&mut bytes);
+    write(&mut output)?;
+    output.flush()?;
+    Ok(bytes)
+}

@@ -1,0 +1,169 @@
+//! The files in a tar archive, one after the other. An archive that ends without its end marker is cut.
+
+use super::{
+    Feed,
+    header::{BLOCK, Header, Kind, Overrides, padding, until_nul},
+};
+use crate::{
+    error::{Error, Result, bail, err},
+    formats::detect,
+};
+
+/// No name or set of PAX records comes near this.
+const MOST_EXTENSION: u64 = 16 << 20;
+
+/// Programs pad an archive with 10 KiB of zeros, or a mebibyte if asked to. More is room that was never filled.
+const MOST_BLANKS: usize = 2 + (1 << 20) / BLOCK;
+
+/// Where a regular file lies in the archive.
+#[derive(Clone, Copy)]
+pub(crate) struct Member {
+    /// Of its first header.
+    pub(crate) start: u64,
+    pub(crate) data: u64,
+    pub(crate) len: u64,
+}
+
+pub(crate) struct Members {
+    feed: Feed,
+    /// Of the member last given.
+    name: String,
+    /// What is left of that member, with its padding.
+    unread: u64,
+    /// Whether the feed ends between two members, and not where the archive does.
+    is_part: bool,
+    /// How many links and devices were passed.
+    pub(super) specials: u64,
+}
+
+impl Members {
+    pub(crate) fn new(feed: Feed) -> Self {
+        Self { feed, name: String::new(), unread: 0, is_part: false, specials: 0 }
+    }
+
+    /// Reads a run of members from within an archive.
+    pub(crate) fn of_part(feed: Feed) -> Self {
+        Self { is_part: true, ..Self::new(feed) }
+    }
+
+    pub(crate) fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub(crate) fn position(&self) -> u64 {
+        self.feed.position()
+    }
+
+    /// Names the member last given in an error.
+    pub(crate) fn blame(&self, error: Error) -> Error {
+        error.in_tensor(&self.name)
+    }
+
+    /// The contents of the member that [`next`](Self::next) has just given.
+    pub(crate) fn read(&mut self, member: Member) -> Result<Vec<u8>> {
+        self.unread -= member.len;
+        self.feed.take(member.len).map_err(|error| self.blame(error))
+    }
+
+    /// The next regular file; `None` once all of the feed has been read.
+    pub(crate) fn next(&mut self) -> Result<Option<Member>> {
+        self.feed.skip(std::mem::take(&mut self.unread)).map_err(|error| self.blame(error))?;
+        self.find_file().map_err(|error| match self.name.is_empty() {
+            true => error,
+            false => error.context(format_args!("after the member {:?}", self.name)),
+        })
+    }
+
+    fn find_file(&mut self) -> Result<Option<Member>> {
+        let (mut start, mut overrides) = (self.position(), Overrides::default());
+        // Archives that were joined have end markers between them.
+        let mut blanks = 0;
+        loop {
+            let at = self.position();
+            let bytes = self.feed.peek(BLOCK)?;
+            let Some(header) = bytes.first_chunk().map(Header) else {
+                let is_end = bytes.iter().all(|&byte| byte == 0) && (blanks > 0 || self.is_part && at == start);
+                return if is_end { Ok(None) } else { Err(cut_at_header(bytes, at)) };
+            };
+            if blanks > MOST_BLANKS {
+                bail!(
+                    Truncated,
+                    "truncated: over a mebibyte of zeros stands where members should, as in an unfinished download"
+                );
+            } else if header.is_blank() && at == start {
+                self.feed.skip(BLOCK as u64)?;
+                (start, blanks) = (self.position(), blanks + 1);
+                continue;
+            } else if at == 0 && !header.has_magic() && !header.is_intact() {
+                return Err(no_tar(bytes));
+            } else if !header.is_intact() {
+                bail!(Checksum, "the tar header at byte {at} does not match its checksum");
+            } else if std::mem::take(&mut blanks) == 1 {
+                bail!(Corrupt, "the tar header at byte {} is all zeros", at - BLOCK as u64);
+            }
+            let kind = header.kind();
+            let len = match kind {
+                Kind::Folder | Kind::Special => 0,
+                Kind::File => overrides.size.map_or_else(|| header.size(), Ok)?,
+                _ => header.size()?,
+            };
+            let padded = len.saturating_add(padding(len).len() as u64);
+            match kind {
+                Kind::Sparse | Kind::File if kind == Kind::Sparse || overrides.is_sparse => {
+                    bail!(Unsupported, "the next member is stored sparse; make the archive without tar's --sparse")
+                }
+                Kind::File => {
+                    let name = overrides.name.unwrap_or_else(|| {
+                        let mut name = Vec::new();
+                        header.push_name(&mut name);
+                        name
+                    });
+                    self.name = String::from_utf8(name).unwrap_or_else(|error| escaped(error.as_bytes()));
+                    self.feed.skip(BLOCK as u64)?;
+                    self.unread = padded;
+                    return Ok(Some(Member { start, data: self.position(), len }));
+                }
+                Kind::Records | Kind::LongName if len > MOST_EXTENSION => {
+                    bail!(LimitExceeded, "the tar header at byte {at} has an extension of {len} bytes")
+                }
+                Kind::Records | Kind::LongName => {
+                    self.feed.skip(BLOCK as u64)?;
+                    let text = self.feed.take(len)?;
+                    self.feed.skip(padded - len)?;
+                    match kind {
+                        Kind::Records => overrides.read_records(&text)?,
+                        _ => overrides.name = Some(until_nul(&text).to_vec()),
+                    }
+                }
+                Kind::Other => self.feed.skip(padded.saturating_add(BLOCK as u64))?,
+                _ => {
+                    self.specials += u64::from(kind == Kind::Special);
+                    self.feed.skip(BLOCK as u64)?;
+                    overrides = Overrides::default();
+                }
+            }
+            if !matches!(kind, Kind::Records | Kind::LongName) && overrides.name.is_none() && overrides.size.is_none() {
+                start = self.position();
+            }
+        }
+    }
+}
+
+fn no_tar(head: &[u8]) -> Error {
+    detect::impostor(head).unwrap_or_else(|| {
+        err!(UnknownFormat, "this is no tar file: it starts with \"{}\"", head[..head.len().min(16)].escape_ascii())
+    })
+}
+
+fn cut_at_header(rest: &[u8], at: u64) -> Error {
+    let impostor = if at == 0 { detect::impostor(rest) } else { None };
+    impostor.unwrap_or_else(|| match rest {
+        [] => err!(Truncated, "truncated: the archive stops at byte {at}, without an end marker"),
+        _ => err!(Truncated, "truncated: the archive stops within the tar header at byte {at}"),
+    })
+}
+
+/// A name that is not UTF-8, spelled so that different names stay different.
+fn escaped(name: &[u8]) -> String {
+    name.utf8_chunks().map(|chunk| format!("{}{}", chunk.valid(), chunk.invalid().escape_ascii())).collect()
+}

@@ -1,0 +1,59 @@
+//! WebDataset shards: tar files in which adjacent members named `key.field` make up a sample.
+
+mod feed;
+mod fields;
+mod header;
+mod json;
+mod members;
+mod names;
+mod read;
+pub(crate) mod wids;
+mod write;
+
+pub(crate) use feed::Feed;
+pub(crate) use fields::{Arrays, Coding, Prepared, inflate, without_gzip};
+pub(crate) use header::{END, padding, push_header};
+pub(crate) use members::{Member, Members};
+pub(crate) use names::{duplicate, join_name, split_name};
+
+use super::{Contents, Format, Handler, Input, Match, Plan, Request};
+use crate::error::Result;
+
+pub(super) struct Tar;
+
+impl Handler for Tar {
+    fn name(&self) -> &'static str {
+        "tar"
+    }
+
+    fn extensions(&self) -> &'static [&'static str] {
+        &["tar"]
+    }
+
+    fn probe(&self, input: &Input<'_>) -> Match {
+        match input.head.first_chunk().map(header::Header) {
+            _ if wids::is_index(&input.head) => Match::Yes,
+            // An archive without members is all zeros, but so is a file of another kind that was never filled.
+            _ if input.head == END => match (input.hint, input.file.len()) {
+                (Some(Format::Tar), _) | (None, 1024 | 10240) => Match::Maybe,
+                _ => Match::No,
+            },
+            Some(header) if header.is_intact() => Match::Yes,
+            Some(header) if header.has_magic() => Match::Maybe,
+            None if input.hint == Some(Format::Tar) => Match::Maybe,
+            _ => Match::No,
+        }
+    }
+
+    fn read(&self, input: &Input<'_>) -> Result<Contents> {
+        if wids::is_index(&input.head) { read::read_set(input) } else { read::read_archive(input) }
+    }
+
+    fn plan<'a>(&self, request: Request<'a>) -> Result<Plan<'a>> {
+        write::plan(request)
+    }
+
+    fn compresses_whole(&self) -> bool {
+        true
+    }
+}

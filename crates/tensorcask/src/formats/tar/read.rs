@@ -1,0 +1,129 @@
+//! An archive as a tree: a map of samples, each a map of fields.
+
+use std::ops::Range;
+
+use indexmap::IndexMap;
+
+use super::{Arrays, Coding, Feed, Members, duplicate, split_name, wids, without_gzip};
+use crate::{
+    buffer::memory_size,
+    codec::Wrapper,
+    error::{ErrorKind, Result, bail},
+    formats::{Contents, Format, Input},
+    storage::{Region, Spool},
+    tree::{Map, Value},
+};
+
+enum Place {
+    Stored(Region),
+    /// In the spool that all `.gz` fields share.
+    Inflated(Range<u64>),
+}
+
+/// Members that were left out for one reason.
+#[derive(Default)]
+struct Skipped {
+    count: u64,
+    first: String,
+}
+
+impl Skipped {
+    fn add(&mut self, name: &str) {
+        if self.count == 0 {
+            self.first = name.into();
+        }
+        self.count += 1;
+    }
+
+    fn warning(&self, what: &str) -> Option<String> {
+        (self.count > 0)
+            .then(|| format!("skipped {} of the members, such as {:?}, which {what}", self.count, self.first))
+    }
+}
+
+/// A failure that is the member's own leaves the other members readable.
+fn or_unreadable(value: Result<Value>) -> Result<Value> {
+    match value {
+        Err(error) if !matches!(error.kind(), ErrorKind::Io | ErrorKind::Cancelled) => Ok(Value::Unreadable(error)),
+        value => value,
+    }
+}
+
+pub(super) fn read_archive(input: &Input<'_>) -> Result<Contents> {
+    let (limits, job) = (input.limits(), input.settings.workers.job(0));
+    let mut members = Members::new(Feed::of_file(input.file.clone()));
+    let (mut found, mut spool) = (Vec::new(), Spool::default());
+    let (mut strays, mut opaque) = (Skipped::default(), Skipped::default());
+    let mut index_len = 0;
+    while let Some(member) = members.next()? {
+        job.advance(0)?;
+        let Some((key, field)) = split_name(members.name()) else {
+            strays.add(members.name());
+            continue;
+        };
+        let (inner, is_gzip) = without_gzip(&field);
+        let coding = Coding::of(inner);
+        if coding == Coding::Bytes {
+            opaque.add(members.name());
+            continue;
+        }
+        let stored = input.file.part(member.data, member.len).map_err(|error| members.blame(error))?;
+        let place = match is_gzip {
+            true => spool.append(Wrapper::Gzip.unwrap(stored.stream()?)?, &job).map(Place::Inflated),
+            false => Ok(Place::Stored(stored)),
+        };
+        index_len += members.name().len() as u64;
+        limits.check_index(index_len)?;
+        limits.check_nodes(found.len() as u64)?;
+        found.push((key.to_owned(), field, coding, place));
+    }
+
+    let (inflated, mut arrays, mut warnings) = (spool.into_region()?, Arrays::default(), Vec::new());
+    let mut samples: IndexMap<String, Map> = IndexMap::new();
+    for (key, field, coding, place) in found {
+        job.advance(0)?;
+        let region = place.and_then(|place| match place {
+            Place::Stored(region) => Ok(region),
+            Place::Inflated(range) => inflated.part(range.start, range.end - range.start),
+        });
+        if let (Coding::Integer | Coding::Text | Coding::Json, Ok(region)) = (coding, &region) {
+            index_len += region.len();
+            limits.check_index(index_len)?;
+        }
+        let value = region.and_then(|region| match coding {
+            Coding::Array => arrays.read(&region, input.settings).map(Value::from),
+            Coding::Arrays("ten") if region.len() == 0 => Ok(Value::List(Vec::new())),
+            Coding::Arrays(_) => {
+                let name = format!("{}: {key}.{field}", input.name);
+                let contents = input.member(name, region)?.read()?.1;
+                warnings.extend(contents.warnings.iter().map(|warning| format!("{key}.{field}: {warning}")));
+                Ok(if contents.root.is_container() { contents.root } else { Value::List(vec![contents.root]) })
+            }
+            _ => coding.plain_value(region.read(0, memory_size(region.len())?)?, limits),
+        });
+        if samples.get(&key).is_some_and(|sample| sample.get(&field).is_some()) {
+            return Err(duplicate(&key, &field));
+        }
+        samples.entry(key).or_default().insert(field, or_unreadable(value)?);
+    }
+    warnings.extend(opaque.warning("are neither arrays nor text"));
+    warnings.extend(strays.warning("belong to no sample"));
+    if members.specials > 0 {
+        warnings.push(format!("skipped {} of the members, which are links or devices", members.specials));
+    }
+    Ok(Contents { warnings, ..Contents::of(samples.into_iter().collect::<Map>()) })
+}
+
+/// The shards that a wids index lists, as one tree.
+pub(super) fn read_set(input: &Input<'_>) -> Result<Contents> {
+    let (mut root, mut warnings) = (Map::new(), Vec::new());
+    for listed in wids::list(input)? {
+        let shard = listed.open(input)?;
+        let read = if wids::is_index(&shard.head) { None } else { Some(shard.read()?) };
+        let Some((Format::Tar, contents)) = read else { bail!(Corrupt, "its part {} is no tar file", listed.url) };
+        warnings.extend(contents.warnings.iter().map(|warning| format!("{}: {warning}", listed.url)));
+        root.merge(contents.root.into_map("")).map_err(|error| error.in_file(&shard.name))?;
+        input.limits().check_nodes(root.len() as u64)?;
+    }
+    Ok(Contents { warnings, is_set: true, ..Contents::of(root) })
+}
