@@ -6,9 +6,12 @@
 array([0., 1.], dtype=float32)
 """
 
+from typing import TYPE_CHECKING
+
 from . import labelled
 from ._arrow import from_arrow, to_arrow
 from ._convert import convert
+from ._dataset import Dataset, ShardWriter, samples
 from ._file import File
 from ._lazy import LazyTensor
 from ._native import __version__
@@ -18,7 +21,21 @@ from ._write import Writer, append, dumps, save
 from .errors import Error, LossWarning
 from .labelled import Labels, TensorBlock, TensorMap, from_metatensor
 
+if TYPE_CHECKING:
+    from . import torch as torch
+else:
+
+    def __getattr__(name: str) -> object:
+        # Importing torch takes seconds, and it may not be installed.
+        if name == "torch":
+            import importlib
+
+            return importlib.import_module(".torch", __name__)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
 __all__ = [
+    "Dataset",
     "Deviation",
     "Diff",
     "Error",
@@ -28,6 +45,7 @@ __all__ = [
     "LazyTensor",
     "LossWarning",
     "Plot",
+    "ShardWriter",
     "Stats",
     "TensorBlock",
     "TensorDiff",
@@ -45,6 +63,7 @@ __all__ = [
     "loads",
     "open",
     "plot",
+    "samples",
     "save",
     "stats",
     "to_arrow",

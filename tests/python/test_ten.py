@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-from webdataset import tenbin
 
 import tensorcask as tc
+from webdataset import tenbin
 
 # tenbin can neither write nor read uint32, nor read rank 0.
 DTYPES = ["f2", "f4", "f8", "i1", "i2", "i4", "i8", "u1", "u2", "u8"]

@@ -7,6 +7,7 @@ mod archive;
 mod arrays;
 mod arrow;
 mod command;
+mod dataset;
 mod dlpack;
 mod dtypes;
 mod errors;
@@ -28,6 +29,7 @@ fn native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     archive::register(module)?;
     arrow::register(module)?;
     command::register(module)?;
+    dataset::register(module)?;
     dlpack::register(module)?;
     labelled::register(module)?;
     lazy::register(module)?;

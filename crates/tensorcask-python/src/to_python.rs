@@ -39,6 +39,17 @@ pub(crate) fn load<'py>(py: Python<'py>, value: &Value, delivery: &Delivery<'py>
     Builder { py, root: value, tensors: Some(tensors), delivery: delivery.clone(), made: HashMap::new() }.object(value)
 }
 
+/// `value`, whose tensors lie in fresh memory that nothing else sees. The arrays take that memory over.
+pub(crate) fn adopt<'py>(
+    py: Python<'py>,
+    value: &Value,
+    wrap: Option<&Bound<'py, PyAny>>,
+) -> PyResult<Bound<'py, PyAny>> {
+    let tensors = read_tensors(value, Some(Access::Writable)).map_err(exception)?;
+    let delivery = Delivery { wrap: wrap.cloned(), ..Delivery::default() };
+    Builder { py, root: value, tensors: Some(tensors), delivery, made: HashMap::new() }.object(value)
+}
+
 /// `value` with a [`Lazy`] for each tensor, and tagged maps as plain dicts. Nothing is read.
 pub(crate) fn outline<'py>(py: Python<'py>, value: &Value) -> PyResult<Bound<'py, PyAny>> {
     Builder { py, root: value, tensors: None, delivery: Delivery::default(), made: HashMap::new() }.object(value)

@@ -32,6 +32,11 @@ pub(crate) fn detached<T: Send>(py: Python<'_>, work: impl FnOnce() -> tensorcas
     }
 }
 
+/// Makes this thread's call end with `interruption`, whatever its own result.
+pub(crate) fn interrupt(interruption: PyErr) {
+    INTERRUPTION.set(Some(interruption));
+}
+
 /// The progress callback of every read and write. It runs Python's signal handlers, and stops if one raises.
 pub(crate) fn check_signals(_: Progress) -> ControlFlow<()> {
     if STARTED.get().is_none_or(|started| started.elapsed() < SHORT_CALL) {
@@ -39,7 +44,7 @@ pub(crate) fn check_signals(_: Progress) -> ControlFlow<()> {
     }
     match Python::try_attach(|py| py.check_signals()) {
         Some(Err(interruption)) => {
-            INTERRUPTION.set(Some(interruption));
+            interrupt(interruption);
             ControlFlow::Break(())
         }
         _ => ControlFlow::Continue(()),

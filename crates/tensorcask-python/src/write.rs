@@ -39,6 +39,12 @@ fn copy_stream(py: Python<'_>, source: Py<PyAny>, target: Py<PyAny>) -> PyResult
     detached(py, || Ok(io::copy(&mut source, &mut target).and_then(|_| target.flush())?))
 }
 
+/// A `max_shard_size=` argument.
+pub(crate) fn shard_bytes(size: Option<&str>) -> PyResult<Option<u64>> {
+    let size = size.map(tensorcask_cli::parse_size).transpose();
+    size.map_err(|mend| raise(ErrorKind::InvalidArgument, format!("max_shard_size: {mend}")))
+}
+
 #[derive(FromPyObject)]
 enum Target {
     Path(PathBuf),
@@ -68,9 +74,7 @@ impl WriteOptions {
         options = format.map(parse).transpose()?.into_iter().fold(options, Options::format);
         options = compression.map(parse).transpose()?.into_iter().fold(options, Options::compression);
         options = byte_order.map(parse).transpose()?.into_iter().fold(options, Options::byte_order);
-        let size = max_shard_size.map(tensorcask_cli::parse_size).transpose();
-        let size = size.map_err(|mend| raise(ErrorKind::InvalidArgument, format!("max_shard_size: {mend}")))?;
-        options = size.into_iter().fold(options, Options::max_shard_bytes);
+        options = shard_bytes(max_shard_size)?.into_iter().fold(options, Options::max_shard_bytes);
         options = sync.into_iter().fold(options, Options::sync);
         if let Value::Map(entries) = to_value(metadata)? {
             options =
