@@ -8,7 +8,7 @@ use std::{alloc, any::Any, ops::Range, ptr::NonNull, sync::Arc};
 
 use bytemuck::NoUninit;
 pub(crate) use pages::{HUGE_PAGE, MayMap, map_file};
-pub(crate) use scratch::with_scratch;
+pub(crate) use scratch::{Scratch, with_scratch};
 
 use crate::error::{Error, Result, err};
 

@@ -7,7 +7,7 @@ use std::{
 };
 
 use crate::{
-    buffer::{Buffer, memory_size},
+    buffer::{Scratch, memory_size},
     error::Result,
     parallel::lock,
 };
@@ -15,7 +15,7 @@ use crate::{
 const MOST_KEPT: usize = 16;
 const MOST_KEPT_BYTES: u64 = 16 << 20;
 
-type Slot = Arc<Mutex<Option<Buffer>>>;
+type Slot = Arc<Mutex<Option<Scratch>>>;
 
 /// Keeps the units that were last needed in part, since the next read usually wants the rest of them.
 #[derive(Default)]
@@ -49,12 +49,12 @@ impl Partials {
                 let buffer = match &mut *slot {
                     Some(buffer) => buffer,
                     empty => {
-                        let mut buffer = Buffer::zeroed(memory_size(unit.end - unit.start)?)?;
-                        decode(unit.start, buffer.fresh_mut())?;
+                        let mut buffer = Scratch::new(memory_size(unit.end - unit.start)?)?;
+                        decode(unit.start, &mut buffer)?;
                         empty.insert(buffer)
                     }
                 };
-                part.copy_from_slice(&buffer.bytes()[(offset - unit.start) as usize..][..part.len()]);
+                part.copy_from_slice(&buffer[(offset - unit.start) as usize..][..part.len()]);
             }
             offset = stop;
         }
