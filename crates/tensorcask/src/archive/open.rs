@@ -8,12 +8,14 @@ use super::Archive;
 use crate::{
     buffer::{Buffer, MayMap},
     dtype::DType,
-    error::Result,
+    error::{Error, ErrorKind, Result},
     formats::{Format, Input, Settings},
     limits::Limits,
     parallel::Progress,
     storage::{Region, Source},
 };
+
+const MOST_REOPENINGS: usize = 8;
 
 /// Opens a file of any format and reads its index. See [`OpenOptions::open`].
 pub fn open(path: impl AsRef<Path>) -> Result<Archive> {
@@ -115,7 +117,21 @@ impl OpenOptions {
     /// Opens a file, a pipe, a shard index, or the folder of a model. The format is found from the contents.
     pub fn open(&self, path: impl AsRef<Path>) -> Result<Archive> {
         let path = path.as_ref();
-        Ok(Archive { path: Some(path.into()), ..Archive::read(&Input::of_path(path, &self.0)?)? })
+        let mut input = Input::of_path(path, &self.0)?;
+        let mut archive = Archive::read(&input);
+        // An append in place can overtake a reader, which then finds a length and a header that do not go together.
+        for _ in 0..MOST_REOPENINGS {
+            let kind = archive.as_ref().err().map(Error::kind);
+            if !matches!(kind, Some(ErrorKind::Truncated | ErrorKind::Checksum)) || !path.is_file() {
+                break;
+            }
+            let before = std::mem::replace(&mut input, Input::of_path(path, &self.0)?);
+            if (before.file.len(), &before.head) == (input.file.len(), &input.head) {
+                break;
+            }
+            archive = Archive::read(&input);
+        }
+        Ok(Archive { path: Some(path.into()), ..archive? })
     }
 
     /// Opens a file that lies in memory, without a copy.
