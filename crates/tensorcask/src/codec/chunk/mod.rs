@@ -76,7 +76,8 @@ pub(crate) fn chunk_bytes(method: Method, dtype: &DType) -> usize {
         Method::Auto if matches!(dtype.kind(), Kind::Int | Kind::UInt | Kind::DateTime | Kind::TimeDelta) => 512 << 10,
         Method::Auto | Method::Lz4 | Method::Deflate(_) => 128 << 10,
         Method::Zstd(_) => 256 << 10,
-        Method::Max => 1 << 20,
+        // A slice that straddles two still fetches under 2 MB.
+        Method::Max => 768 << 10,
     };
     let block = dtype.block().1;
     if (1..=bytes).contains(&block) { bytes / block * block } else { bytes }

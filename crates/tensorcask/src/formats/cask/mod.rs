@@ -5,6 +5,8 @@ mod append;
 mod index;
 mod payload;
 mod run;
+#[cfg(test)]
+mod tests;
 mod wire;
 mod write;
 

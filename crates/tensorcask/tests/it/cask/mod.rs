@@ -1,5 +1,8 @@
 //! The .cask container.
 
+mod append;
+mod damage;
+mod fixtures;
 mod round_trip;
 
 use fastrand::Rng;
@@ -50,6 +53,12 @@ fn spell(value: &Value) -> Result<String> {
 fn bytes_of(tensor: &LazyTensor) -> Result<Vec<u8>> {
     let mut bytes = vec![0; tensor.byte_len() as usize];
     tensor.read_into(&mut bytes).map(|()| bytes)
+}
+
+/// The root and the metadata of a file, spelled.
+fn contents(bytes: &[u8]) -> Result<String> {
+    let archive = open(bytes)?;
+    spell(&vec![archive.root().clone(), archive.metadata().clone().into()].into())
 }
 
 fn record() -> DType {

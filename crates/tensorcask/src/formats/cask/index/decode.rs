@@ -72,8 +72,8 @@ impl Index {
     /// No byte may serve twice. That ties what a file can claim to its size, and keeps appends off live data.
     fn check_places(&self) -> Result<()> {
         let runs = self.tensors.iter().flat_map(|(_, stored)| stored.runs.iter().flat_map(Run::places));
-        let slots = [self.slots.current.clone(), self.slots.spare.clone()];
-        let mut places: Vec<Range<u64>> = runs.chain(slots).filter(|place| !place.is_empty()).collect();
+        let spare = Some(self.slots.spare.clone()).filter(|spare| !spare.is_empty());
+        let mut places: Vec<Range<u64>> = runs.chain([self.slots.current.clone()]).chain(spare).collect();
         places.sort_by_key(|place| place.start);
         let mut taken = HEADER_LEN;
         for Range { start, end } in places {

@@ -1,0 +1,185 @@
+//! Kills and failures at each point of an append.
+
+use std::{cell::RefCell, io};
+
+use super::append::{Medium, append};
+use crate::{
+    buffer::Buffer,
+    codec::Compression,
+    engine::LazyTensor,
+    error::Result,
+    formats::{Contents, Format, Growth, Input, Request, Rows, Settings},
+    parallel::Workers,
+    storage::{Output, Region},
+    tensor::Tensor,
+    tree::{Map, Value},
+};
+
+#[derive(Clone)]
+enum Step {
+    Write(usize, Vec<u8>),
+    SetLen(usize),
+    Sync,
+}
+
+impl Step {
+    fn apply(&self, file: &mut Vec<u8>) {
+        match self {
+            Self::Write(offset, bytes) => {
+                file.resize(file.len().max(offset + bytes.len()), 0);
+                file[*offset..][..bytes.len()].copy_from_slice(bytes);
+            }
+            Self::SetLen(len) => file.resize(*len, 0),
+            Self::Sync => {}
+        }
+    }
+}
+
+fn after<'a>(file: &[u8], steps: impl IntoIterator<Item = &'a Step>) -> Vec<u8> {
+    let mut file = file.to_vec();
+    steps.into_iter().for_each(|step| step.apply(&mut file));
+    file
+}
+
+/// Records the steps. The one with the number `failing` fails, and does nothing.
+#[derive(Default)]
+struct Recorder {
+    steps: RefCell<Vec<Step>>,
+    failing: Option<usize>,
+}
+
+impl Recorder {
+    fn record(&self, step: Step) -> io::Result<()> {
+        let fails = self.failing == Some(self.steps.borrow().len());
+        self.steps.borrow_mut().push(if fails { Step::Sync } else { step });
+        if fails { Err(io::ErrorKind::StorageFull.into()) } else { Ok(()) }
+    }
+}
+
+impl Medium for Recorder {
+    fn write_at(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
+        self.record(Step::Write(offset as usize, bytes.into()))
+    }
+
+    fn set_len(&self, len: u64) -> io::Result<()> {
+        self.record(Step::SetLen(len as usize))
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        self.record(Step::Sync)
+    }
+}
+
+fn with_contents<T>(file: &[u8], act: impl FnOnce(&Input<'_>, Contents) -> T) -> T {
+    let settings = Settings::default();
+    let input = Input::of_region(Region::of_buffer(Buffer::from_owner(file.to_vec())), &settings).unwrap();
+    act(&input, input.read().unwrap().1)
+}
+
+fn numbers(range: std::ops::Range<u32>) -> LazyTensor {
+    Tensor::from_vec(range.clone().collect(), &[range.len()]).unwrap().into()
+}
+
+/// A file's state is a count, and a tensor that counts up to it.
+fn state(tensor: LazyTensor) -> Value {
+    Map::from_iter([("count", Value::from(tensor.len())), ("numbers", tensor.into())]).into()
+}
+
+fn count_of(file: &[u8]) -> u32 {
+    with_contents(file, |_, Contents { root, .. }| {
+        let count = root.get("count").unwrap().as_number().unwrap().as_int().unwrap();
+        let found = root.get("numbers").unwrap().as_tensor().unwrap().load().unwrap();
+        assert_eq!(found.to_vec::<u32>().unwrap(), Vec::from_iter(0..count));
+        count
+    })
+}
+
+fn request<'a>(root: &'a Value, metadata: &'a Map) -> Request<'a> {
+    Request { root, metadata, stem: "", separator: '/', compression: Compression::None }
+}
+
+fn new_file() -> Vec<u8> {
+    let (root, metadata, mut file) = (state(numbers(0..5)), Map::new(), Vec::new());
+    let mut output = Output::memory(&mut file);
+    let plan = Format::Cask.handler().plan(request(&root, &metadata)).unwrap();
+    (plan.write)(&mut output, &Workers::default().job(0)).and_then(|()| output.flush()).unwrap();
+    file
+}
+
+fn add_five(file: &[u8], recorder: &Recorder) -> Result<()> {
+    with_contents(file, |input, contents| {
+        let old = contents.root.get("numbers").unwrap().as_tensor().unwrap().clone();
+        let added = numbers(old.len() as u32..old.len() as u32 + 5);
+        let grown = LazyTensor::concat(&[old.clone(), added.clone()])?;
+        let (root, file, rows) = (state(grown.clone()), &tempfile::tempfile()?, &[Rows { old, added, grown }]);
+        let growth = Growth { file, input, old: &contents, rows, is_only_rows: false, compression: None, sync: true };
+        append(recorder, &growth, request(&root, &Map::new()), &Workers::default().job(0))
+    })
+}
+
+fn steps_of_append(file: &[u8]) -> Vec<Step> {
+    let recorder = Recorder::default();
+    add_five(file, &recorder).unwrap();
+    recorder.steps.into_inner()
+}
+
+/// Calls `check` with the file and the steps of each of several appends, some of which reuse a slot.
+fn for_each_append(mut check: impl FnMut(&[u8], &[Step])) {
+    let (mut file, mut has_reused_a_slot) = (new_file(), false);
+    for round in 1..=5 {
+        let steps = steps_of_append(&file);
+        has_reused_a_slot |=
+            steps.iter().any(|step| matches!(step, Step::Write(at, _) if (56..file.len()).contains(at)));
+        check(&file, &steps);
+        file = after(&file, &steps);
+        assert_eq!(count_of(&file), 5 + 5 * round);
+    }
+    assert!(has_reused_a_slot);
+}
+
+#[test]
+fn a_kill_after_any_byte_leaves_the_old_or_the_new_contents() {
+    for_each_append(|file, steps| {
+        let old = count_of(file);
+        for (done, step) in steps.iter().enumerate() {
+            let killed = after(file, &steps[..done]);
+            let count = count_of(&killed);
+            assert_eq!(count, if done + 1 == steps.len() { old + 5 } else { old });
+            assert_eq!(count_of(&after(&killed, &steps_of_append(&killed))), count + 5);
+            // The anchor lies within one sector, and is written whole or not at all.
+            if let Step::Write(offset @ 56.., bytes) = step {
+                for len in 1..bytes.len() {
+                    assert_eq!(count_of(&after(&killed, [&Step::Write(*offset, bytes[..len].into())])), old);
+                }
+            }
+        }
+    });
+}
+
+#[test]
+fn a_power_cut_may_lose_any_writes_since_the_last_sync() {
+    for_each_append(|file, steps| {
+        let (old, mut durable) = (count_of(file), file.to_vec());
+        for unsynced in steps.split(|step| matches!(step, Step::Sync)) {
+            for survivors in 0..1 << unsynced.len() {
+                let kept = unsynced.iter().enumerate().filter(|(at, _)| survivors >> at & 1 == 1);
+                assert!([old, old + 5].contains(&count_of(&after(&durable, kept.map(|(_, step)| step)))));
+            }
+            durable = after(&durable, unsynced);
+        }
+    });
+}
+
+#[test]
+fn a_failure_at_any_step_is_reported_and_keeps_the_old_contents() {
+    for_each_append(|file, steps| {
+        for failing in 0..steps.len() {
+            let recorder = Recorder { failing: Some(failing), ..Recorder::default() };
+            assert!(add_five(file, &recorder).is_err());
+            let left = after(file, &*recorder.steps.borrow());
+            // Only the last sync comes after the new anchor.
+            assert_eq!(count_of(&left), count_of(file) + if failing + 1 == steps.len() { 5 } else { 0 });
+            assert!(failing + 2 >= steps.len() || left.len() == file.len());
+        }
+    });
+}
