@@ -8,7 +8,7 @@ use crate::{
     codec::Compression,
     engine::LazyTensor,
     error::Result,
-    formats::{Contents, Format, Growth, Input, Request, Rows, Settings},
+    formats::{ByteOrder, Contents, Format, Growth, Input, Request, Rows, Settings},
     parallel::Workers,
     storage::{Output, Region},
     tensor::Tensor,
@@ -95,7 +95,7 @@ fn count_of(file: &[u8]) -> u32 {
 }
 
 fn request<'a>(root: &'a Value, metadata: &'a Map) -> Request<'a> {
-    Request { root, metadata, stem: "", separator: '/', compression: Compression::None }
+    Request { root, metadata, stem: "", separator: '/', byte_order: ByteOrder::Little, compression: Compression::None }
 }
 
 fn new_file() -> Vec<u8> {

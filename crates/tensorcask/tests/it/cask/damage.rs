@@ -100,9 +100,8 @@ fn a_slice_checks_just_the_chunks_that_it_touches() {
         bytes[300_000] ^= 1;
         let read = |options: OpenOptions, range: std::ops::Range<i64>| {
             let archive = options.open_source(Counted::new(bytes.clone()))?;
-            bytes_of(&archive.tensor("array")?.slice(s![range])?).map(drop).map_err(|error| {
+            bytes_of(&archive.tensor("array")?.slice(s![range])?).map(drop).inspect_err(|error| {
                 assert_eq!(error.tensor(), Some("array"));
-                error
             })
         };
         for range in [290_000..290_001, 5..2_000_000, 0..3 << 20, 310_000..2_000_000] {
