@@ -14,13 +14,17 @@ import ml_dtypes
 import numpy as np
 import pytest
 import safetensors.torch
+import scipy.sparse
 import torch
 from numpy.testing import assert_array_equal
 from torch import nn
 
 import tensorcask as tc
 
-pytestmark = [pytest.mark.usefixtures("in_tmp_path"), pytest.mark.filterwarnings("ignore:.*([sS]parse|quantize)")]
+pytestmark = [
+    pytest.mark.usefixtures("in_tmp_path"),
+    pytest.mark.filterwarnings("ignore:.*([sS]parse|quantize|nested)"),
+]
 
 INTEGERS = ["bool", "uint8", "int8", "int16", "int32", "int64", "uint16", "uint32", "uint64"]
 FLOATS = ["float16", "bfloat16", "float32", "float64", "complex64", "complex128", "float4_e2m1fn_x2"]
@@ -199,6 +203,56 @@ def test_tensors_in_odd_places_get_names():
     assert_same(tc.load(FIXTURES / "optimizer.pt", framework="torch")["state"], expected)
 
 
+def test_a_private_tensor_keeps_its_name_wherever_else_it_is():
+    layer = nn.Linear(1, 1, bias=False)
+    layer._average, layer._history = torch.ones(1), [torch.zeros(1)]
+    expected = {"weight": layer.weight, "_average": layer._average, "_history": layer._history}
+    assert_same(through({"a": layer, "b": layer}), {"a": expected, "b": expected})
+
+
+def test_a_traced_module_is_its_state_dict():
+    model = torch.fx.symbolic_trace(nn.Sequential(nn.Linear(2, 2), nn.Sequential(nn.Linear(2, 1))))
+    assert_same(through(model), model.state_dict())
+
+
+def test_torchscript_gives_its_weights_and_constants():
+    """torch no longer writes TorchScript, so the file is put together from pickles of the same shape."""
+    weight, constant = torch.ones(2), torch.arange(3)
+    torch.save({"weight": weight, "training": True}, "state.pt")
+    torch.save((constant,), "constants.pt")
+    with zipfile.ZipFile("state.pt") as state, zipfile.ZipFile("constants.pt") as constants:
+        attributes = state.read("state/data.pkl")[2:-1]
+        # Both submodules get the first value of the memo, which is the dict of attributes.
+        layers = b"X\2\0\0\0fcc__torch__\nL\n)\x81" + attributes + b"bX\2\0\0\0_hc__torch__\nL\n)\x81h\0b"
+        members = {
+            "data.pkl": b"\x80\2c__torch__\nNet\n)\x81}(" + layers + b"ub.",
+            "data/0": state.read("state/data/0"),
+            "constants.pkl": constants.read("constants/data.pkl"),
+            "constants/0": constants.read("constants/data/0"),
+            "code/__torch__.py": b"",
+            "version": b"3\n",
+        }
+    with zipfile.ZipFile("net.pt", "w") as script:
+        for name, data in members.items():
+            script.writestr(f"net/{name}", data)
+    expected = {"fc.weight": weight, "_h.weight": weight, "__constants__": [constant]}
+    assert_same(tc.load("net.pt", framework="torch"), expected)
+
+
+def test_nested_tensors_give_their_components():
+    parts = [torch.randn(2, 3), torch.randn(0, 3), torch.randn(4, 3)]
+    strided, jagged = (torch.nested.nested_tensor(parts, layout=layout) for layout in (torch.strided, torch.jagged))
+    back = through([strided, strided.transpose(1, 2), torch.nested.nested_tensor([]), jagged])
+    assert_same(back[:3], [parts, [part.t() for part in parts], []])
+    assert_same([back[3]["_values"], back[3]["_offsets"]], [jagged.values(), jagged.offsets()])
+
+
+@pytest.mark.parametrize("protocol", [0, 1])
+def test_the_oldest_protocols_are_refused_as_such(protocol):
+    with pytest.raises(tc.Error, match="no pickle of protocol 2 to 5"):
+        through({"flag": True}, pickle_protocol=protocol)
+
+
 def test_a_link_to_a_parent_is_harmless_but_a_list_in_itself_is_not():
     parent = argparse.Namespace(w=torch.ones(1))
     parent.children = [argparse.Namespace(parent=parent)]
@@ -233,6 +287,30 @@ def test_quantized_tensors_are_dequantized_exactly(dtype):
     if dtype == torch.quint8:
         tensors.append(torch.quantize_per_channel(x, torch.rand(4) / 9, torch.rand(4) * 99, 0, dtype))
     assert_same(through(tensors), [tensor.dequantize() for tensor in tensors])
+
+
+@pytest.mark.parametrize("dtype", [torch.quint4x2, torch.quint2x4])
+@pytest.mark.parametrize("shape", [(3, 8), (3, 5), (7,)])
+def test_codes_of_under_a_byte_are_dequantized_exactly(dtype, shape):
+    x = torch.rand(shape, generator=torch.manual_seed(0))
+    tensors = [
+        torch.quantize_per_tensor(x, 0.11, 1, dtype),
+        torch.quantize_per_channel(x, torch.rand(len(x)) / 9 + 0.1, torch.rand(len(x)), 0, dtype),
+    ]
+    assert_same(through(tensors), [tensor.dequantize() for tensor in tensors])
+
+
+def test_any_sparse_matrix_is_written_as_torch_wants_it():
+    values, indices, indptr = np.arange(1.0, 5), [2, 0, 2, 1], [0, 3, 3, 4]
+    saved = [
+        scipy.sparse.csr_array((values, indices, indptr), shape=(3, 3)),
+        scipy.sparse.csc_array((values, indices, indptr), shape=(3, 3)),
+        scipy.sparse.bsr_array((np.arange(16.0).reshape(4, 2, 2), indices, indptr), shape=(6, 6)),
+        scipy.sparse.dia_array((np.arange(8.0).reshape(2, 4), [1, -2]), shape=(3, 4)),
+        scipy.sparse.csr_array(np.array([0, 1.0, 0])),
+    ]
+    tc.save("a.pt", saved)
+    assert_same([tensor.to_dense() for tensor in strictly("a.pt")], [torch.tensor(it.toarray()) for it in saved])
 
 
 def test_sparse_tensors_stay_sparse(cli):

@@ -116,7 +116,14 @@ impl Members<'_> {
     /// Reads `{part}.pkl`, whose storages lie in `{part}/`.
     fn read(&self, part: &str, stem: &str) -> Result<Contents> {
         let limits = self.input.limits();
-        let bytes = Region::of_buffer(Buffer::from_vec(self.contents(&format!("{part}.pkl"))?));
+        let bytes = self.contents(&format!("{part}.pkl"))?;
+        if bytes.first().is_some_and(|&opcode| opcode != PROTO) {
+            bail!(
+                Unsupported,
+                "{part}.pkl is no pickle of protocol 2 to 5; save it with torch's default pickle_protocol"
+            );
+        }
+        let bytes = Region::of_buffer(Buffer::from_vec(bytes));
         let pickle = Pickle::read(&mut Cursor::new(&bytes, limits)?, limits)?;
         let mut storages = Storages { is_big_endian: self.is_big_endian()?, ..Storages::default() };
         for StorageId { key, .. } in StorageId::all(&pickle) {

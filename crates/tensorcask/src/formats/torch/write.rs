@@ -40,6 +40,18 @@ fn cannot_hold(dtype: &DType) -> Error {
     err!(Lossy, "{FORMAT} cannot hold {dtype}; {way_out}")
 }
 
+/// Whether, in a checked tensor of a compressed layout, every index is in use and those of each line rise.
+fn is_canonical(sparse: &SparseTensor) -> Result<bool> {
+    let (indptr, indices) = (&sparse.indptr()[0], &sparse.indices()[0]);
+    let [ends, stored] = [indptr, indices].map(|part| part.shape()[part.rank() - 1]);
+    let [indptr, indices] = [indptr, indices].map(|part| part.cast(DType::Int64)?.load()?.to_vec::<i64>());
+    let (indptr, indices) = (indptr?, indices?);
+    Ok(indptr.chunks(ends).enumerate().all(|(batch, indptr)| {
+        let line = |ends: &[i64]| &indices[batch * stored..][ends[0] as usize..ends[1] as usize];
+        indptr[ends - 1] as usize == stored && indptr.windows(2).all(|ends| line(ends).is_sorted_by(|a, b| a < b))
+    }))
+}
+
 impl Writer {
     fn tensor(&mut self, tensor: &LazyTensor) -> Result<()> {
         let (dtype, class) = dtypes::names(tensor.dtype()).ok_or_else(|| cannot_hold(tensor.dtype()))?;
@@ -73,11 +85,13 @@ impl Writer {
 
     fn sparse(&mut self, sparse: &SparseTensor) -> Result<()> {
         let is_int32 = sparse.indptr().iter().chain(sparse.indices()).all(|part| *part.dtype() == DType::Int32);
-        // torch trusts the indices in a file. It wants those of CSR and CSC sorted and distinct, which SciPy does not.
+        // torch trusts the indices in a file. It wants compressed ones sorted and distinct, which SciPy does not.
+        sparse.check()?;
         let sparse = match (sparse.layout(), sparse.shape().len()) {
             (Csf | Dia, _) | (Csr, 1) => sparse.to_layout(Coo)?,
+            (layout, _) if layout == Coo || is_canonical(sparse)? => sparse.clone(),
             (layout @ (Csr | Csc), 2) => sparse.to_layout(layout)?,
-            _ => sparse.check().map(|()| sparse.clone())?,
+            _ => sparse.to_layout(Coo)?,
         };
         let is_narrow = is_int32 && sparse.layout() != Coo;
         let pickle = self.pickle.begin_call(("torch._utils", "_rebuild_sparse_tensor"));

@@ -1,5 +1,6 @@
 //! What the calls in a pickle that make tensors would give, as lazy tensors.
 
+mod nested;
 mod numpy;
 mod quantized;
 mod storage;
@@ -35,6 +36,7 @@ enum Kind {
     Strided,
     Quantized,
     Sparse,
+    Nested,
     Meta,
     Array,
 }
@@ -84,14 +86,10 @@ impl<'a> Tensors<'a> {
             (UTILS, "_rebuild_tensor" | "_rebuild_tensor_v2" | "_rebuild_tensor_v3") => Some(Kind::Strided),
             (UTILS, "_rebuild_qtensor") => Some(Kind::Quantized),
             (UTILS, "_rebuild_sparse_tensor" | "_rebuild_sparse_csr_tensor") => Some(Kind::Sparse),
+            (UTILS, "_rebuild_nested_tensor") => Some(Kind::Nested),
             (UTILS, "_rebuild_meta_tensor_no_storage") => Some(Kind::Meta),
             _ => self.is_array(id).then_some(Kind::Array),
         }
-    }
-
-    /// How many different tensors have been made.
-    pub(super) fn count(&self) -> usize {
-        self.made.len()
     }
 
     /// Whether the node holds data that nothing has asked for.
@@ -112,6 +110,7 @@ impl<'a> Tensors<'a> {
         match &value {
             Value::Unreadable(error) => self.budget.spend(0, error.reason().len() as u64)?,
             Value::Map(parts) => self.budget.spend(parts.len(), 0)?,
+            Value::List(parts) => self.budget.spend(parts.len(), 0)?,
             _ => {}
         }
         Ok(Some(value))
@@ -124,6 +123,7 @@ impl<'a> Tensors<'a> {
             Kind::Strided => self.strided(name.1, args).map(Value::from),
             Kind::Quantized => self.quantized(args).map(Value::from),
             Kind::Sparse => self.sparse(args).map(Value::from),
+            Kind::Nested => self.nested(args).map(Value::List),
             Kind::Array => self.array(id),
             Kind::Meta => bail!(Unsupported, "it was saved from the meta device, so it has a shape but no data"),
         }

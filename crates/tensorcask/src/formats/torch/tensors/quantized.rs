@@ -7,6 +7,7 @@ use crate::{
     error::{Result, bail},
     formats::torch::pickle::Id,
     layout::Layout,
+    storage::Region,
 };
 
 /// A scale and a zero point for each channel, and how many elements in a row belong to one channel.
@@ -32,6 +33,16 @@ impl Affine {
             (first, codes, floats) = (first + len as u64, &codes[len..], &mut floats[len..]);
         }
     }
+}
+
+/// A byte for each of the `count` codes in a byte, the lowest first.
+fn unpacked(bytes: Region, count: usize) -> Region {
+    let bits = 8 / count;
+    bytes.mapped(1, count, move |_, src, dst| {
+        for (byte, codes) in src.iter().zip(dst.chunks_exact_mut(count)) {
+            codes.iter_mut().enumerate().for_each(|(at, code)| *code = (byte >> (at * bits)) & ((1 << bits) - 1));
+        }
+    })
 }
 
 impl Tensors<'_> {
@@ -81,11 +92,13 @@ impl Tensors<'_> {
             }
             _ => return Err(bad_scheme()),
         };
-        if storage.is_sub_byte {
-            bail!(Unsupported, "quantized tensors of 2 or 4 bits are not read; save it after dequantize()");
+        let (dtype, codes_in_a_byte) = (storage.dtype.clone(), storage.codes_in_a_byte);
+        let is_whole = pickle.int(offset) == Some(0u8)
+            && Layout::strided(layout.shape(), &self.sizes(strides)?, 0, u64::MAX)?.is_row_major();
+        if codes_in_a_byte.is_some() && !is_whole {
+            bail!(Unsupported, "a view of a tensor of 2 or 4 bits is not read, since torch gives it no sure meaning");
         }
-        let dtype = storage.dtype.clone();
-        let bytes = self.native(storage, &dtype);
+        let bytes = codes_in_a_byte.into_iter().fold(self.native(storage, &dtype), unpacked);
         let codes = self.view(bytes, dtype, [offset, shape, strides])?.cast(DType::Int32)?;
         let dequantize =
             move |first, src: &[u8], dst: &mut [u8]| affine.apply(first, src.as_chunks().0, dst.as_chunks_mut().0);

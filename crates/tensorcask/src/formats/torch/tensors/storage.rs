@@ -19,8 +19,8 @@ pub(super) struct Storage<'a> {
     bytes: Region,
     /// That of its class.
     pub(super) dtype: DType,
-    /// Whether its class packs several quantized elements in a byte.
-    pub(super) is_sub_byte: bool,
+    /// How many quantized elements its class packs in a byte, if several.
+    pub(super) codes_in_a_byte: Option<usize>,
     /// Its key, if it is big-endian.
     swap_key: Option<&'a str>,
 }
@@ -36,7 +36,11 @@ impl Storage<'_> {
         Ok(Self {
             bytes,
             dtype,
-            is_sub_byte: matches!(id.class, "QUInt4x2Storage" | "QUInt2x4Storage"),
+            codes_in_a_byte: match id.class {
+                "QUInt4x2Storage" => Some(2),
+                "QUInt2x4Storage" => Some(4),
+                _ => None,
+            },
             swap_key: None,
         })
     }

@@ -51,7 +51,10 @@ impl Unfolder<'_> {
                     .map_or_else(Value::Unreadable, Value::from),
                 (other, _) => other,
             },
-            Some(((UTILS, "_rebuild_wrapper_subclass"), _)) => {
+            Some((
+                (UTILS, "_rebuild_wrapper_subclass") | ("torch.nested._internal.nested_tensor", "_rebuild_njt"),
+                _,
+            )) => {
                 let parts = self.map(|this, map| state.map_or(Ok(()), |state| this.add_state(id, state, map)))?;
                 let empty =
                     || Value::Unreadable(err!(Unsupported, "it is of a subclass of Tensor that stores no data"));
