@@ -90,6 +90,14 @@ def test_a_bad_type_fails_only_its_tensor(kind, cause):
         tc.load(path)
 
 
+def test_a_shape_that_reaches_into_the_next_tensor_is_damage():
+    path = write({"bad": np.zeros((8, 4), "f4"), "good": X})
+    old, new = (b"bad" + struct.pack("<IQQ", 2, 4, rows) for rows in (8, 9))
+    path.write_bytes(path.read_bytes().replace(old, new))
+    with pytest.raises(tc.Error, match='"bad" overlaps that of "good"'):
+        tc.open(path)
+
+
 @pytest.mark.parametrize("bare_first", [False, True])
 def test_a_split_set_opens_by_its_first_part_or_its_folder(bare_first):
     tensors = {f"t{number}": X + number for number in range(5)}

@@ -47,3 +47,9 @@ def test_the_command_writes_both_kinds(cli):
     assert (record["name"], record["compress_algo"], record["endian"]) == ("layers/0/w", "Zlib", "Big")
     assert_array_equal(floats_of(file, record), X)
     assert "little-endian" in cli("convert", "a.hpt", "c.npz", "--byte-order", "big", status=1).stderr
+
+
+def test_a_name_that_is_stored_twice_gives_the_last_with_a_warning():
+    file = tc.dumps({"first": X[0], "again": X[1]}, "hpt").replace(b'"again"', b'"first"')
+    with pytest.warns(UserWarning, match='"first" is stored more than once'):
+        assert_array_equal(tc.loads(file)["first"], X[1])

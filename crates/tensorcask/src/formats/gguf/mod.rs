@@ -83,14 +83,26 @@ fn tensor(input: &Input<'_>, header: &Header, listing: &Listing) -> Result<LazyT
 fn read_part(input: &Input<'_>, tensors: &mut Map) -> Result<Map> {
     let header = Header::read(&input.file, input.limits())?;
     input.limits().check_nodes((tensors.len() + header.listings.len()) as u64)?;
+    let mut places = Vec::new();
     for listing in &header.listings {
         let value = match tensor(input, &header, listing) {
-            Ok(tensor) => tensor.into(),
+            Ok(tensor) => {
+                places.extend((!tensor.is_empty()).then_some((listing.offset, tensor.byte_len(), &listing.name)));
+                tensor.into()
+            }
             Err(error) if error.kind() == ErrorKind::Truncated => return Err(error.in_tensor(&listing.name)),
             Err(error) => Value::Unreadable(error),
         };
         if tensors.insert(&*listing.name, value).is_some() {
             bail!(Corrupt, "two tensors are called {:?}", listing.name);
+        }
+    }
+    // With no checksums and no sizes in the file, this is all that shows a wrong offset, shape or type.
+    places.sort_unstable();
+    for pair in places.windows(2) {
+        let ((start, len, name), (next, _, other)) = (pair[0], pair[1]);
+        if next - start < len {
+            bail!(Corrupt, "the data of {name:?} overlaps that of {other:?}");
         }
     }
     Ok(header.metadata)

@@ -12,6 +12,7 @@ use crate::{
 
 /// A record, its list of chunks, and a chunk.
 const DEPTH_OF_A_RECORD: usize = 3;
+const MOST_WARNINGS: usize = 100;
 
 /// Gives the tensor that a map stands for, if it is a record.
 type Recognise<'a> = dyn FnMut(&Map) -> Option<Value> + 'a;
@@ -23,23 +24,25 @@ struct Parser<'a, 'b> {
     nodes: u64,
     /// The limit that stopped the parse.
     exceeded: Option<Error>,
+    warnings: Vec<String>,
 }
 
 /// A value, and how deep its lists and maps go.
 type Parsed = (Value, usize);
 
-pub(super) fn parse(json: &[u8], limits: &Limits, recognise: &mut Recognise<'_>) -> Result<Value> {
-    let mut parser = Parser { limits, recognise, depth: 0, nodes: 0, exceeded: None };
+/// The tree, and a warning for each entry that a later one of the same name replaces, as it does for hpt.
+pub(super) fn parse(json: &[u8], limits: &Limits, recognise: &mut Recognise<'_>) -> Result<(Value, Vec<String>)> {
+    let mut parser = Parser { limits, recognise, depth: 0, nodes: 0, exceeded: None, warnings: Vec::new() };
     let mut deserializer = serde_json::Deserializer::from_slice(json);
     deserializer.disable_recursion_limit();
     let parsed = parser.deserialize(&mut deserializer).and_then(|parsed| deserializer.end().map(|()| parsed));
-    let (root, height) = parsed.map_err(|error| match parser.exceeded {
+    let (root, height) = parsed.map_err(|error| match parser.exceeded.take() {
         Some(exceeded) => exceeded,
         None if error.is_eof() => err!(Truncated, "truncated: the JSON index ends early"),
         None => err!(Corrupt, "the index is not valid JSON: {error}"),
     })?;
     limits.check_nesting(height)?;
-    Ok(root)
+    Ok((root, parser.warnings))
 }
 
 impl<'de> DeserializeSeed<'de> for &mut Parser<'_, '_> {
@@ -92,7 +95,9 @@ impl<'de> Visitor<'de> for &mut Parser<'_, '_> {
         let (mut map, mut highest, nodes) = (Map::new(), 0, self.nodes);
         while let Some(key) = json.next_key::<String>()? {
             let (value, height) = json.next_value_seed(&mut *self)?;
-            map.insert(key, value);
+            if map.insert(&*key, value).is_some() && self.warnings.len() < MOST_WARNINGS {
+                self.warnings.push(format!("{key:?} is stored more than once; skipped all but the last"));
+            }
             highest = highest.max(height);
         }
         let Some(tensor) = (self.recognise)(&map) else { return Ok((map.into(), highest + 1)) };

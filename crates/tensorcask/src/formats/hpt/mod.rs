@@ -57,8 +57,8 @@ impl Handler for Hpt {
         let offset = index_offset(input)?;
         let json = input.file.read(offset, input.limits().check_index(input.file.len() - offset)?)?;
         let mut records = record::Reader::new(input.file.part(0, offset)?, input.settings);
-        let root = index::parse(&json, input.limits(), &mut |map| records.tensor(map))?;
-        Ok(records.into_contents(root))
+        let (root, warnings) = index::parse(&json, input.limits(), &mut |map| records.tensor(map))?;
+        Ok(Contents { warnings, ..records.into_contents(root) })
     }
 
     fn plan<'a>(&self, request: Request<'a>) -> Result<Plan<'a>> {
