@@ -138,10 +138,13 @@ def _archive(source: Any, only: Globs, exclude: Globs, options: ReadOptions) -> 
     return _native.Conversion(only=only, exclude=exclude, dtype=None).apply(archive)
 
 
-def _subject(source: Any, name: str | None, only: Globs, exclude: Globs, options: ReadOptions) -> _native.Subject:
+def _subject(
+    source: Any, name: str | None, only: Globs, exclude: Globs, options: ReadOptions, index: Any = None
+) -> _native.Subject:
     if _is_file(source):
-        return _native.Subject.of_archive(_archive(source, only, exclude, options), name)
-    return _native.Subject.of_object(source, name or (source.name if isinstance(source, LazyTensor) else ""))
+        return _native.Subject.of_archive(_archive(source, only, exclude, options), name, index)
+    whole = _native.Subject.of_object(source, name or (source.name if isinstance(source, LazyTensor) else ""))
+    return whole if index is None else whole.slice(index)
 
 
 def _stats(parts: dict[str, Any]) -> Stats:
@@ -206,7 +209,8 @@ def diff(
     """Compares two files of any formats in bounded memory; or a tensor with another, or with a file's only one.
 
     By default dtypes and values must be the same, and NaN equals NaN. With a tolerance an element passes if
-    `abs(a - b) <= atol + rtol * abs(b)`, and float types may differ. 64-bit integers are always compared exactly.
+    `abs(a - b) <= atol + rtol * abs(b)`, and float types may differ. 64-bit integers are subtracted exactly, and
+    only `atol` applies to them.
 
     >>> tc.diff(np.array([1.0, 2.5]), np.array([1.0, 2.0])).max_absolute
     Deviation(error=0.5, index=(1,))
@@ -240,8 +244,7 @@ def plot(
         size: The width and height of the PNG.
         **options: As in `load`.
     """
-    subject = _subject(source, name, None, None, options)
-    picture = Plot(subject if slice is None else subject.slice(slice), kind, size)
+    picture = Plot(_subject(source, name, None, None, options, slice), kind, size)
     if output is not None:
         picture.save(output)
     return picture

@@ -5,6 +5,7 @@ from fractions import Fraction
 import ml_dtypes
 import numpy as np
 import pytest
+import scipy.sparse
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
@@ -120,6 +121,8 @@ def test_64_bit_integers_are_compared_exactly():
     for other in [big - [0, 1], (big - [0, 1]).astype("u8"), big.astype("f8")]:
         assert tc.diff(big, other).max_absolute == tc.Deviation(1, (1,))
     assert not tc.diff(big, big - [0, 1], rtol=0.5).equal
+    assert tc.diff(big, big - [0, 2], atol=2).equal
+    assert not tc.diff(big, big - [0, 3], atol=2.9).equal
     assert tc.diff(np.array([-1]), np.array([2**64 - 1], "u8")).max_absolute.error == 2**64
 
 
@@ -140,3 +143,33 @@ def test_diff_of_files_pairs_names_and_values():
     assert (found.equal, found.missing, found.extra, found.values) == (False, ["gone"], ["new"], {"step": (1, 2)})
     assert {name: tensor.equal for name, tensor in found.tensors.items()} == {"same": True, "other": False}
     assert tc.diff("a.cask", "b.safetensors", only=["same", "lr"]).equal
+
+
+@pytest.mark.parametrize("dtype", ["f4", "i8", "c16"])
+def test_sparse_tensors_need_no_dense_form(dtype):
+    rng = np.random.default_rng(3)
+    for name in "ab":
+        entries = (rng.integers(-3, 9, 60).astype(dtype), tuple(rng.integers(0, 9, (2, 60))))
+        matrix = scipy.sparse.coo_array(entries, shape=(90, 110))
+        tc.save(f"{name}.cask", {"w": matrix if name == "a" else matrix.tocsc(), "after": np.ones(2)})
+    tight = {"limits": {"expanded_bytes": 20_000}}
+    with pytest.raises(tc.Error, match="expanded_bytes"):
+        tc.plot("a.cask", "w", **tight)
+    assert tc.diff("a.cask", "b.cask", atol=1, **tight) == tc.diff("a.cask", "b.cask", atol=1)
+    ours, dense = (vars(tc.stats("a.cask", **options)["w"]).copy() for options in (tight, {}))
+    for figure in ("mean", "std"):
+        assert ours.pop(figure) == pytest.approx(dense.pop(figure), rel=1e-12)
+    assert ours == dense
+
+
+def test_a_vast_sparse_matrix_answers_every_question(cli):
+    for name, value, side in [("a", 3.0, 10**6), ("b", 4.0, 10**6), ("c", 3.0, 10**7)]:
+        scipy.sparse.save_npz(f"{name}.npz", scipy.sparse.coo_array(([value], ([5], [6])), shape=(side, side)))
+    stats = tc.stats("a.npz")["a"]
+    assert (stats.zeros, stats.min, stats.max) == (10**12 - 1, 0, 3)
+    assert stats.mean == pytest.approx(3e-12, rel=1e-12, abs=0)
+    assert tc.diff("a.npz", "b.npz").tensors["a"].max_absolute == tc.Deviation(1, (5, 6))
+    assert tc.diff("a.npz", "c.npz").tensors["a"].out_of_tolerance is None
+    assert cli("diff", "a.npz", "a.npz", "--all").stdout.endswith("\nsame: 1 tensor\n")
+    assert "max 3" in cli("plot", "a.npz", "--slice", ":9,:9").stdout
+    assert "max 3" in str(tc.plot("a.npz", slice=np.s_[5, :9]))

@@ -116,11 +116,9 @@ impl Subject {
     }
 
     #[staticmethod]
-    fn of_archive(archive: &Archive, name: Option<String>) -> PyResult<Self> {
-        let (name, tensor) = match name {
-            Some(name) => archive.0.tensor(&name).map(|tensor| (name, tensor)).or_raise()?,
-            None => archive.0.only_tensor().or_raise()?,
-        };
+    fn of_archive(archive: &Archive, name: Option<&str>, index: Option<&Bound<'_, PyAny>>) -> PyResult<Self> {
+        let indices = index.map(to_indices).transpose()?.unwrap_or_default();
+        let (name, tensor) = archive.0.sliced(name, &indices).or_raise()?;
         Ok(Self { name, tensor })
     }
 

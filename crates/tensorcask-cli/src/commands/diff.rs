@@ -19,7 +19,7 @@ use crate::{
 /// Compare the tensors and values of two files of any formats
 #[derive(Args)]
 #[command(after_help = "An element passes if |a - b| <= atol + rtol * |b|. With a tolerance, float types may differ.
-64-bit integers are always compared exactly. Metadata is not compared.
+64-bit integers are subtracted exactly, and only --atol applies to them. Metadata is not compared.
 The exit status is 0 if the files are the same, 1 if they differ, and 2 for trouble.
 
 Examples:
@@ -64,7 +64,7 @@ fn one_or_both<T: PartialEq>([a, b]: [T; 2], text: impl Fn(T) -> String) -> Stri
 }
 
 fn cells(name: &str, tensor: &TensorDiff) -> Vec<String> {
-    let elements = tensor.shapes()[0].iter().product::<usize>() as u64;
+    let elements = tensor.shapes()[0].iter().fold(1u64, |count, &len| count.saturating_mul(len as u64));
     let mut cells = vec![
         name.into(),
         one_or_both(tensor.dtypes().each_ref(), ToString::to_string),
@@ -147,6 +147,9 @@ impl DiffCommand {
         let unequal = || diff.tensors().iter().map(|(_, tensor)| tensor).filter(|tensor| !tensor.is_equal());
         let (count, all) =
             (text::count(unequal().count() as u64), text::counted(diff.tensors().len() as u64, "tensor"));
+        if diff.is_equal() {
+            return out.line(format!("\nsame: {all}"));
+        }
         let mut summary = format!("\ndifferent: {count} of {all} in both files");
         for (count, noun) in
             [(diff.values().len(), "value"), (diff.missing().len() + diff.extra().len(), "unpaired name")]

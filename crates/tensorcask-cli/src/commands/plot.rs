@@ -62,11 +62,7 @@ impl PlotCommand {
         }
         let bar = Bar::new("reading");
         let archive = self.reading.open(&self.file, Some(&bar))?;
-        let (name, tensor) = match &self.name {
-            Some(name) => (name.clone(), archive.tensor(name)?),
-            None => archive.only_tensor()?,
-        };
-        let tensor = self.slice.as_ref().map_or(Ok(tensor.clone()), |slice| tensor.slice(&slice.0))?;
+        let (name, tensor) = archive.sliced(self.name.as_deref(), self.slice.as_ref().map_or(&[], |slice| &slice.0))?;
         // The last two lines are left for the prompt.
         let screen = out.size().filter(|_| self.output.is_none()).map(|(columns, lines)| {
             (columns.clamp(40, LARGEST_DEFAULT.0), lines.saturating_sub(2).clamp(10, LARGEST_DEFAULT.1))

@@ -23,6 +23,7 @@ use crate::{
     error::{Error, Result, err},
     formats::{Contents, Format, Input, stem_of},
     labelled::check_tree,
+    layout::Index,
     limits::Limits,
     sparse::SparseTensor,
     tree::{Map, Value, check_distinct, serde::from_tree},
@@ -126,10 +127,26 @@ impl Archive {
 
     /// The tensor of a file that has just one, with its name.
     pub fn only_tensor(&self) -> Result<(String, LazyTensor)> {
+        self.only_entry().and_then(|(name, tensor)| Ok((name, tensor?)))
+    }
+
+    /// A slice of the tensor called `name`, or else of the only one, with its name. Of a sparse tensor, only the slice
+    /// has to fit the `expanded_bytes` limit.
+    pub fn sliced(&self, name: Option<&str>, indices: &[Index]) -> Result<(String, LazyTensor)> {
+        let (name, whole) = name.map_or_else(|| self.only_entry(), |name| Ok((name.into(), self.tensor(name))))?;
+        let part = match self.get(&name).and_then(SparseTensor::from_value) {
+            Some(sparse) => sparse?.dense_slice(indices)?,
+            None if indices.is_empty() => whole?,
+            None => whole?.slice(indices)?,
+        };
+        Ok((name, part))
+    }
+
+    fn only_entry(&self) -> Result<(String, Result<LazyTensor>)> {
         let entries = self.entries()?.into_iter();
         let all: Vec<_> = entries.filter_map(|(name, value)| Some((name, value.dense()?))).collect();
         let cause = match &all[..] {
-            [(name, tensor)] => return Ok((name.clone(), tensor.clone()?)),
+            [(name, tensor)] => return Ok((name.clone(), tensor.clone())),
             [] => "the file has no tensor".into(),
             [(first, _), ..] => format!("the file has {} tensors; name one, such as {first:?}", all.len()),
         };

@@ -89,6 +89,12 @@ impl Histogram {
         (self.first..).take(edges).map(|edge| edge as f64 * self.bin_width()).collect()
     }
 
+    /// The histogram of so many copies of the values.
+    pub(super) fn times(mut self, copies: u64) -> Self {
+        self.counts.iter_mut().for_each(|count| *count *= copies);
+        self
+    }
+
     pub(super) fn bin_width(&self) -> f64 {
         power_of_two(self.exponent)
     }

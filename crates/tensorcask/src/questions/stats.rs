@@ -12,6 +12,7 @@ use crate::{
     engine::{Item, LazyTensor, Piece, stream},
     error::Result,
     kernels::reduce::{Float, count_finite_and_zero, moments, range_and_sum},
+    sparse::{SparseLayout, SparseTensor},
     tree::Number,
 };
 
@@ -137,15 +138,32 @@ impl Summary {
     }
 }
 
+fn binning(stored: &DType, working: &DType, most_bins: usize) -> Binning {
+    Binning { most_bins, is_integer: is_integer(stored), is_single: *working == DType::Float32 }
+}
+
+/// From the stored elements and the number of the others. `None` if that number is beyond counting.
+fn of_sparse(sparse: &SparseTensor) -> Result<Option<Stats>> {
+    let count = sparse.shape().iter().try_fold(1u64, |count, &len| count.checked_mul(len as u64));
+    let Some(count) = count else { return Ok(None) };
+    let values = sparse.to_layout(SparseLayout::Coo)?.values().clone();
+    let (mut stats, zeros, working) = (values.stats()?, count - values.len() as u64, numbers(&values)?.dtype().clone());
+    if zeros > 0 {
+        let binning = binning(values.dtype(), &working, MOST_BINS);
+        let one = Summary::of_block(&working, &vec![0; working.block().1], binning);
+        let finite = one.finite.map(|one| Finite { count: zeros, histogram: one.histogram.times(zeros), ..one });
+        // The zeros come first, so that the small mean is no difference of large ones.
+        stats.summary = Summary { zeros, finite, ..one }.merge(stats.summary, binning);
+    }
+    Ok(Some(Stats { shape: sparse.shape().into(), ..stats }))
+}
+
 /// Summarises tensors, each given with its [`numbers`].
 fn summarise(tensors: &[(LazyTensor, LazyTensor)], most_bins: usize) -> Result<Vec<Stats>> {
     let Some((first, _)) = tensors.first() else { return Ok(Vec::new()) };
     let item = |(_, numbers): &(_, LazyTensor)| Item { grain: numbers.dtype().block().1, ..Item::new(numbers.clone()) };
     let items: Vec<_> = tensors.iter().map(item).collect();
-    let binning = |item: usize| {
-        let (stored, working) = (tensors[item].0.dtype(), tensors[item].1.dtype());
-        Binning { most_bins, is_integer: is_integer(stored), is_single: *working == DType::Float32 }
-    };
+    let binning = |item: usize| binning(tensors[item].0.dtype(), tensors[item].1.dtype(), most_bins);
     let of_piece = |piece: &Piece<'_>| {
         let (working, binning) = (tensors[piece.item].1.dtype(), binning(piece.item));
         let blocks = piece.bytes.chunks(BLOCK).map(|bytes| Summary::of_block(working, bytes, binning));
@@ -175,12 +193,15 @@ impl Archive {
         let (mut tensors, mut rows) = (Vec::new(), Vec::new());
         for (name, value) in self.entries()? {
             let Some(tensor) = value.dense() else { continue };
-            let pair = tensor.and_then(|tensor| Ok((tensor.clone(), numbers(&tensor)?)));
-            let number = tensors.len();
-            rows.push((name, pair.map(|pair| tensors.push(pair)).map(|()| number)));
+            let known = match (&tensor, SparseTensor::from_value(value)) {
+                (Err(_), Some(Ok(vast))) => of_sparse(&vast)?.map(Ok),
+                _ => None,
+            };
+            let queue = |tensor: LazyTensor| numbers(&tensor).map(|numbers| tensors.push((tensor, numbers)));
+            rows.push((name, known.or_else(|| tensor.and_then(queue).err().map(Err))));
         }
-        let all = summarise(&tensors, MOST_BINS)?;
-        Ok(rows.into_iter().map(|(name, number)| (name, number.map(|number| all[number].clone()))).collect())
+        let mut streamed = summarise(&tensors, MOST_BINS)?.into_iter().map(Ok);
+        Ok(rows.into_iter().filter_map(|(name, known)| Some((name, known.or_else(|| streamed.next())?))).collect())
     }
 }
 

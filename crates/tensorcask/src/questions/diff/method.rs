@@ -50,14 +50,15 @@ impl Method {
         let [Some(a), Some(b)] = stored.map(working_dtype) else {
             return (stored[0] == stored[1]).then(|| Self { dtypes: stored.map(DType::clone), tolerance: None });
         };
-        // These hold identifiers, counts and times, in which an error of 1 is never small.
-        let is_exact = stored.into_iter().all(is_integer) && (is_integer(&a) || is_integer(&b));
+        // These hold identifiers, counts and times, in which an error does not become small beside a large value.
+        let is_wide_integer = stored.into_iter().all(is_integer) && (is_integer(&a) || is_integer(&b));
+        let relative = if is_wide_integer { 0.0 } else { tolerance.relative };
         let dtypes = match [a, b] {
             [a, b] if a == b => [a, b],
             both if both.contains(&DType::Complex128) => [DType::Complex128, DType::Complex128],
             both => both.map(|dtype| if dtype == DType::Float32 { DType::Float64 } else { dtype }),
         };
-        Some(Self { dtypes, tolerance: Some(if is_exact { Tolerance::default() } else { tolerance }) })
+        Some(Self { dtypes, tolerance: Some(Tolerance { relative, ..tolerance }) })
     }
 
     /// Compares the same whole elements of both sides, which start `offset` bytes into the tensors.

@@ -2,12 +2,14 @@
 
 mod method;
 mod report;
+mod sparse;
 
 use std::path::Path;
 
 use indexmap::IndexMap;
 use method::Method;
 pub use report::{Deviation, Diff, TensorDiff};
+use sparse::Union;
 
 use crate::{
     archive::{Archive, open},
@@ -26,7 +28,7 @@ pub fn diff(a: impl AsRef<Path>, b: impl AsRef<Path>) -> Result<Diff> {
 /// How to compare. By default dtypes and values must be the same; NaN equals NaN, and -0 equals 0.
 ///
 /// With a tolerance, even one of 0, an element `a` passes if `|a - b| <= atol + rtol * |b|`, as in NumPy's `isclose`,
-/// and floating and quantized dtypes may differ. 64-bit integers are still compared exactly.
+/// and floating and quantized dtypes may differ. 64-bit integers are subtracted exactly, and only `atol` applies to them.
 ///
 /// ```
 /// use tensorcask::{Comparison, DType, LazyTensor, Tensor};
@@ -50,13 +52,14 @@ fn leaves(archive: &Archive) -> Result<IndexMap<String, Value>> {
         for (number, column) in value.columns().into_iter().flatten().enumerate() {
             leaves.insert(format!("{name}/columns/{number}"), column.into());
         }
-        leaves.insert(name, value.dense().transpose()?.map_or_else(|| value.clone(), Value::Tensor));
+        let dense = value.dense().filter(|_| !value.is_sparse()).transpose()?;
+        leaves.insert(name, dense.map_or_else(|| value.clone(), Value::Tensor));
     }
     Ok(leaves)
 }
 
 fn only_tensor(leaves: &IndexMap<String, Value>) -> Option<&String> {
-    let mut names = leaves.iter().filter(|(_, value)| value.as_tensor().is_some()).map(|(name, _)| name);
+    let mut names = leaves.iter().filter(|(_, value)| value.dense().is_some()).map(|(name, _)| name);
     names.next().filter(|_| names.next().is_none())
 }
 
@@ -102,16 +105,24 @@ impl Comparison {
             };
             match (value, other) {
                 (_, None) => diff.missing.push(name),
-                (Value::Tensor(a), Some(Value::Tensor(b))) => {
-                    names.push(name);
-                    pairs.push([a, b.clone()]);
-                }
+                (a, Some(b)) if let Some(dense) = a.dense().zip(b.dense()) => match dense {
+                    (Ok(a), Ok(b)) => {
+                        names.push((name, None));
+                        pairs.push([a, b]);
+                    }
+                    (Err(error), _) | (_, Err(error)) => {
+                        let union = Union::of([&a, b]).unwrap_or(Err(error))?;
+                        names.push((name, Some(union.diff(self)?)));
+                    }
+                },
                 (a, Some(b)) if self.is_same_value(&a, b) => {}
                 (a, Some(b)) => diff.values.push((name, [a, b.clone()])),
             }
         }
         diff.extra = theirs.into_keys().zip(is_paired).filter(|(_, is_paired)| !is_paired).map(|it| it.0).collect();
-        diff.tensors = names.into_iter().zip(self.diff_pairs(&pairs)?).collect();
+        let mut streamed = self.diff_pairs(&pairs)?.into_iter();
+        let report = |(name, known): (_, Option<_>)| Some((name, known.or_else(|| streamed.next())?));
+        diff.tensors = names.into_iter().filter_map(report).collect();
         Ok(diff)
     }
 
