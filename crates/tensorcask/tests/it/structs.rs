@@ -411,3 +411,27 @@ fn npz_members_follow_their_own_compression() {
         OpenOptions::new().open_bytes(bytes).unwrap().verify().unwrap();
     }
 }
+
+#[test]
+fn keys_with_dots_come_back_from_a_flat_file() {
+    fn comes_back<T: Serialize + DeserializeOwned + PartialEq + std::fmt::Debug>(value: T) {
+        assert_eq!(stored(Format::Safetensors, &value).load::<T>().unwrap(), value);
+    }
+    #[derive(Debug, PartialEq, Serialize, Deserialize)]
+    struct Adapter {
+        down: Tensor,
+        up: Tensor,
+    }
+    let adapter = |key: &str| (key.to_owned(), Adapter { down: counting(&[key.len()]), up: counting(&[1]) });
+    comes_back(BTreeMap::from(["mlp", "mlp.up", "mlp.down.proj"].map(adapter)));
+    comes_back(BTreeMap::from([("attention.heads".to_owned(), vec![counting(&[1]), counting(&[2])])]));
+    comes_back(Vec::<Tensor>::new());
+}
+
+#[test]
+fn a_float_must_fit_its_field() {
+    assert!(refusal::<f32>(&1e300.into()).contains("the number 1e300 is stored, but f32 was asked for"));
+    for fitting in [f32::MAX, f32::NEG_INFINITY] {
+        assert_eq!(tensorcask::from_value::<f32>(&fitting.into()).unwrap(), fitting);
+    }
+}

@@ -105,8 +105,18 @@ impl<'de> Deserializer<'de> for Node<'_> {
 
     deserialize_scalars!(deserialize_i8 deserialize_i16 deserialize_i32 deserialize_i64 deserialize_i128);
     deserialize_scalars!(deserialize_u8 deserialize_u16 deserialize_u32 deserialize_u64 deserialize_u128);
-    deserialize_scalars!(deserialize_bool deserialize_f32 deserialize_f64 deserialize_char deserialize_unit);
+    deserialize_scalars!(deserialize_bool deserialize_f64 deserialize_char deserialize_unit);
     deserialize_scalars!(deserialize_str deserialize_string deserialize_bytes deserialize_byte_buf deserialize_identifier);
+
+    /// serde would round a number that is too large to infinity.
+    fn deserialize_f32<V: Visitor<'de>>(self, visitor: V) -> Read<V::Value> {
+        match self.value.as_number().map(|number| number.as_f64()) {
+            Some(wide) if wide.is_finite() && (wide as f32).is_infinite() => {
+                Err(mismatch(format_args!("the number {wide:e}"), &visitor as &dyn Expected).into())
+            }
+            _ => self.scalar(visitor),
+        }
+    }
 
     fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Read<V::Value> {
         if matches!(self.value, Value::Null) { visitor.visit_none() } else { visitor.visit_some(self) }

@@ -40,15 +40,25 @@ fn field_in(name: &str, fields: &[&str]) -> Option<usize> {
     fields.iter().filter(fits).map(|field| field.len()).max()
 }
 
+fn starts_with_a_position(name: &str) -> bool {
+    name.split(SEPARATORS).next().and_then(integer).is_some()
+}
+
 /// Gathers into maps the entries whose names `cut` finds a separator in, and gives the keys of those maps.
 fn regroup(map: &mut Map, mut cut: impl FnMut(&str, &Value) -> Option<usize>) -> Result<HashSet<Key>> {
-    let mut cut_of = |(key, value): (&Key, &Value)| match key {
-        Key::Str(name) if name.contains(SEPARATORS) => {
-            cut(name, value).filter(|&at| at < name.len() && map.get(&name[..at]).is_none())
-        }
-        _ => None,
-    };
-    let cuts: Vec<_> = map.iter().map(&mut cut_of).collect();
+    let mut paths: Vec<_> = (map.iter().enumerate())
+        .filter_map(|(position, (key, value))| match key {
+            Key::Str(name) if name.contains(SEPARATORS) => Some((position, name, value)),
+            _ => None,
+        })
+        .collect();
+    // A group cannot take the key of an entry that stays. That key is shorter, so it is settled first.
+    paths.sort_by_key(|(_, name, _)| name.len());
+    let mut cuts = vec![None; map.len()];
+    for (position, name, value) in paths {
+        let is_free = |head| map.position(head).is_none_or(|other| cuts[other].is_some());
+        cuts[position] = cut(name, value).filter(|&at| at < name.len() && is_free(&name[..at]));
+    }
     let mut groups = HashSet::new();
     if cuts.iter().all(Option::is_none) {
         return Ok(groups);
@@ -108,6 +118,7 @@ impl<'a> Fitter<'a> {
         match (root, (self.ask)(&[])) {
             (Value::Tensor(_), Asked::Map | Asked::Struct(_)) => root.clone().into_map(stem).into(),
             (Value::Tensor(_), Asked::List) => vec![root.clone()].into(),
+            (Value::Map(map), Asked::List) if map.is_empty() => Value::List(Vec::new()),
             (Value::Map(map), Asked::Loaded | Asked::Lazy) if map.len() == 1 && map.0[0].tensor().is_some() => {
                 map.0[0].clone()
             }
@@ -167,24 +178,30 @@ impl<'a> Fitter<'a> {
     /// Where the key of a map ends in `name`: a map of tensors keeps names whole, and a map of layers does not.
     fn cut_key(&mut self, name: &str, value: &Value, is_flat: bool) -> Option<usize> {
         let may_be_a_path = value.is_leaf() && (is_flat || holds_a_tensor(value));
-        if !may_be_a_path || matches!(self.asked_under(name), Asked::Loaded | Asked::Lazy | Asked::AsStored) {
+        if !may_be_a_path || self.asked_under(name).is_a_whole() {
             return None;
         }
-        let first = name.find(SEPARATORS)?;
+        let (first, mut cuts) = (name.find(SEPARATORS)?, name.match_indices(SEPARATORS).map(|(at, _)| at));
         match self.asked_under(&name[..first]) {
-            Asked::Loaded | Asked::Lazy | Asked::AsStored => None,
+            asked if asked.is_a_whole() => None,
             // The key may have dots of its own, unless it names a field of a struct that is asked for as a map.
             Asked::Struct(fields) if self.asked_under(name) == Asked::Struct(fields) => {
-                let mut cuts = name.match_indices(SEPARATORS).map(|(at, _)| at);
-                cuts.find(|at| field_in(&name[at + 1..], fields).is_some())
-                    .or(holds_a_tensor(value).then(|| name.rfind(SEPARATORS)).flatten())
+                let last = name.rfind(SEPARATORS).filter(|_| holds_a_tensor(value));
+                cuts.find(|&at| self.is_path_in(&name[..at], &name[at + 1..], fields)).or(last)
             }
+            Asked::List => cuts.find(|at| starts_with_a_position(&name[at + 1..])).or(Some(first)),
             Asked::Unknown => {
                 self.has_guessed |= is_flat && self.may_guess;
                 (is_flat && self.may_guess).then_some(first)
             }
             _ => Some(first),
         }
+    }
+
+    /// Whether `rest` is a field of the struct under `key`, or goes on within a field that has parts.
+    fn is_path_in(&mut self, key: &str, rest: &str, fields: &[&str]) -> bool {
+        let Some(len) = field_in(rest, fields) else { return false };
+        len == rest.len() || self.within(Step::Key(key.into()), |this| !this.asked_under(&rest[..len]).is_a_whole())
     }
 
     /// Cuts at every separator.

@@ -40,6 +40,13 @@ pub(super) enum Asked {
     Unknown,
 }
 
+impl Asked {
+    /// Whether what is asked for has no parts that names could lead to.
+    pub(super) fn is_a_whole(self) -> bool {
+        matches!(self, Self::Loaded | Self::Lazy | Self::AsStored)
+    }
+}
+
 pub(super) fn ask<T: DeserializeOwned>(route: &[Step]) -> Asked {
     let answer = Cell::new(Asked::Unknown);
     let _ = T::deserialize(Probe { route, answer: &answer });
