@@ -87,10 +87,12 @@ fn fill(targets: Vec<(&LazyTensor, &mut [u8])>) -> Result<()> {
     let Some((first, _)) = targets.first() else { return Ok(()) };
     let job = first.job(targets.iter().map(|(_, dst)| dst.len() as u64).sum());
     let work = targets.iter().fold(0u64, |work, (tensor, _)| work.saturating_add(cost(tensor)));
+    // A short tensor on its own shares no page, and a cut would make its reads depend on where its memory lies.
+    let longest_whole = if targets.len() == 1 { HUGE_PAGE / 2 } else { HUGE_PAGE / 16 };
     let (mut indivisible, mut parts) = (Vec::new(), Vec::new());
     for (tensor, dst) in targets {
         match tensor.storage().access() {
-            _ if dst.len() <= HUGE_PAGE / 16 => parts.push(Part::Whole(tensor, dst)),
+            _ if dst.len() <= longest_whole => parts.push(Part::Whole(tensor, dst)),
             Access::Sequential => indivisible.push(vec![Part::Whole(tensor, dst)]),
             _ => parts.extend(split(tensor, dst, &job)?),
         }

@@ -131,3 +131,17 @@ fn opening_and_slicing_take_few_reads() {
         assert!(across_runs.as_slice::<f32>().unwrap().iter().all(|&value| value == 0.0));
     }
 }
+
+#[test]
+fn a_short_slice_is_one_read_wherever_its_memory_lies() {
+    const HUGE_PAGE: usize = 2 << 20;
+    let bytes = Tensor::zeros(DType::UInt8, &[1 << 20]).unwrap();
+    let source = Counted::new(options(Compression::None).to_bytes(&map_of([("x", &bytes)])).unwrap());
+    let tensor = OpenOptions::new().open_source(source.clone()).unwrap().tensor("x").unwrap();
+    let (part, mut memory) = (tensor.slice(s![1000..501_000]).unwrap(), vec![0u8; 3 * HUGE_PAGE]);
+    part.load().unwrap();
+    source.take_reads();
+    let boundary = 2 * HUGE_PAGE - memory.as_ptr().addr() % HUGE_PAGE;
+    part.read_into(&mut memory[boundary - 250_000..][..500_000]).unwrap();
+    assert_eq!(source.take_reads(), 1);
+}
