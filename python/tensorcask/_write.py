@@ -110,8 +110,8 @@ def append(
     """Adds to a file, or creates it. The arguments are those of `save`.
 
     An array whose name the file has adds its rows to that tensor, and so does a lone array to a file's only one. Other
-    names are added, and scalars replaced. Appenders to one path wait for each other. A file object must be readable
-    and seekable too, and is written anew.
+    names are added, and scalars and lists of them replaced. Appenders to one path wait for each other. A file object
+    must be readable and seekable too, and is written anew; if that fails, its old contents are written back.
     """
     target, native = prepare(path, compression, metadata, sync, **options)
     with updating(target) as place:
@@ -128,15 +128,26 @@ def updating(target: Any) -> Iterator[str]:
         raise errors.ValueError('appending needs a file object that can read and seek; open it with "r+b"')
     with tempfile.TemporaryDirectory() as folder:
         path = _stand_in(folder, target)
-        target.seek(0)
-        if first := target.read(1):
-            with open(path, "wb") as copy:
-                copy.write(first)
-                shutil.copyfileobj(target, copy)
-        yield path
-        target.seek(0)
-        target.truncate()
-        _copy_out(path, target)
+        with tempfile.TemporaryFile() as old:
+            target.seek(0)
+            shutil.copyfileobj(target, old)
+            if old.tell():
+                with open(path, "wb") as copy:
+                    _refill(copy, old)
+            yield path
+            try:
+                with open(path, "rb") as new:
+                    _refill(target, new)
+            except BaseException:
+                _refill(target, old)
+                raise
+
+
+def _refill(file: Any, contents: Any) -> None:
+    contents.seek(0)
+    file.seek(0)
+    file.truncate()
+    _native.copy_stream(contents, file)
 
 
 def _stand_in(folder: str, file: object) -> str:
@@ -144,13 +155,8 @@ def _stand_in(folder: str, file: object) -> str:
     return os.path.join(folder, (os.path.basename(name_of(file)).partition(".")[0] or "data") + ".tmp")
 
 
-def _copy_out(path: str, file: Any) -> None:
-    with open(path, "rb") as written:
-        _native.copy_stream(written, file)
-
-
 class Writer:
-    """Writes a file a piece at a time, and holds none of the pieces in memory. The arguments are those of `save`.
+    """Writes a file a piece at a time, with only sparse pieces held in memory. The arguments are those of `save`.
 
     Nothing appears at the path before `close`. Leaving the `with` block by an exception leaves the old file.
 
@@ -160,6 +166,9 @@ class Writer:
     >>> tc.open("features.npz")["x"].shape
     (6, 4)
     """
+
+    # The process that has yet to close it.
+    _owner: int | None = None
 
     def __init__(
         self,
@@ -179,6 +188,7 @@ class Writer:
         # The working directory may change before the file is written.
         self._path = anchored(target)
         self._writer = native.create(self._path)
+        self._owner = os.getpid()
 
     def add(self, name: str, obj: object) -> None:
         """Adds an array, a scalar, or dicts and lists of them under a new name. The array is free again at once."""
@@ -197,11 +207,16 @@ class Writer:
         self._end(keep=False)
 
     def _end(self, keep: bool) -> None:
-        staging, self._staging = self._staging, None
+        staging, self._staging, self._owner = self._staging, None, None
         with staging[0] if staging else contextlib.nullcontext():
             self._writer.close(keep)
             if staging and keep:
-                _copy_out(self._path, staging[1])
+                with open(self._path, "rb") as written:
+                    _native.copy_stream(written, staging[1])
+
+    def __del__(self) -> None:
+        if self._owner == os.getpid():
+            errors._warn([f"{self._path}: nothing was written, since the Writer was not closed"])
 
     def __enter__(self) -> Self:
         return self

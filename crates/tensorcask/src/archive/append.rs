@@ -43,11 +43,42 @@ fn named(old: &Archive, new: Document) -> Result<Map> {
     }
 }
 
+/// Makes way for each list without tensors in `new`: it replaces the old one whole, not entry by entry.
+fn replace_lists(merged: &mut Merged, new: &Value, name: Option<&str>) {
+    let is_plain = |value: &Value| value.leaves("").iter().all(|(_, it)| it.tensor().is_none() && !it.is_sparse());
+    let mut below = |key: String, child: &Value| {
+        replace_lists(merged, child, Some(&name.map_or(key.clone(), |name| format!("{name}/{key}"))));
+    };
+    match (new, name) {
+        (Value::List(_), Some(name)) if is_plain(new) => match merged.root.get_mut(name) {
+            Some(known) if known.as_list().is_some() && is_plain(known) => {
+                merged.is_only_rows &= known == new;
+                *known = new.clone();
+            }
+            Some(_) => {}
+            // In a flat file, the entries have names of their own.
+            None => {
+                let Value::Map(all) = &mut merged.root else { return };
+                let is_entry = |key: &str| {
+                    let rest = key.strip_prefix(name).and_then(|rest| rest.strip_prefix('/')?.split('/').next());
+                    rest.is_some_and(|position| position.parse::<usize>().is_ok())
+                };
+                let entries = std::mem::take(all).into_entries();
+                all.extend(entries.filter(|(key, value)| !(is_entry(&key.to_string()) && is_plain(value))));
+            }
+        },
+        (Value::List(items), _) => items.iter().enumerate().for_each(|(at, item)| below(at.to_string(), item)),
+        (Value::Map(map), _) if new.is_container() => map.iter().for_each(|(key, item)| below(key.to_string(), item)),
+        _ => {}
+    }
+}
+
 fn merge(old: &Archive, new: Map) -> Result<Merged> {
     let is_lone = old.root().tensor().is_some();
     let root = if is_lone { old.root().clone().into_map(&old.stem).into() } else { old.root().clone() };
     let mut merged = Merged { root, rows: Vec::new(), is_only_rows: true };
     let mut rest = Value::Map(new);
+    replace_lists(&mut merged, &rest, None);
     rest.retain_leaves("", &mut |name, value| {
         let Some(known) = merged.root.get_mut(name) else { return Ok(true) };
         match (known.tensor(), value.tensor()) {

@@ -13,6 +13,7 @@ use crate::{
     dtype::{DType, Kind},
     engine::{ByIdentity, LazyTensor},
     error::{Result, bail, err},
+    formats::shards,
     labelled::{LabelAxis, Labels, check_tree, select_in_tree, untag_broken},
     layout::Index,
     sparse::SparseTensor,
@@ -208,7 +209,7 @@ impl Conversion {
             let mut next = Archive {
                 limits: input.limits,
                 stem,
-                contents: input.contents.with_root(root),
+                contents: shards::without_bookkeeping(input.contents.with_root(root)),
                 name: input.name.clone(),
                 format: input.format,
                 path: None,
@@ -255,7 +256,26 @@ impl Conversion {
         if options.durability.direct && inputs.iter().filter_map(|input| input.path.as_deref()).any(is_target) {
             bail!(InvalidArgument, "{} is an input, so it cannot be written directly", path.display());
         }
+        inputs.iter().try_for_each(|input| self.check_spares_set(input, path))?;
         self.run(inputs, |document| options.save_document(path, &document))
+    }
+
+    /// A file replaces the set of its name. That must not cost data unless the user has given one name for both.
+    fn check_spares_set(&self, input: &Archive, target: &Path) -> Result<()> {
+        let keeps_all = (self.root.is_none() && self.dtype.is_none() && self.slice.is_empty())
+            && (self.selections.is_empty() && self.only.is_empty() && self.exclude.is_empty());
+        let Some(named) = input.path.as_deref().filter(|_| input.contents.is_set && !keeps_all) else { return Ok(()) };
+        let index = shards::index_path(shards::without_index_suffix(target)).canonicalize();
+        let replaces_it = index.is_ok_and(|index| Path::new(&input.name).canonicalize().is_ok_and(|it| it == index));
+        if replaces_it && named.file_name() != target.file_name() {
+            bail!(
+                InvalidArgument,
+                "writing {} would remove the set {}; choose another name, or give that name for the input too",
+                target.display(),
+                input.name
+            );
+        }
+        Ok(())
     }
 
     /// As [`save`](Self::save), but adds to the file as [`WriteOptions::append`] does.
@@ -280,7 +300,7 @@ fn merge(mut all: Archive, next: Archive) -> Result<Archive> {
     for (key, value) in next.contents.metadata.into_entries() {
         match all.contents.metadata.get(&key.to_string()) {
             None => drop(all.contents.metadata.insert(key, value)),
-            Some(kept) if *kept == value || crate::formats::shards::is_bookkeeping(&key, &value) => {}
+            Some(kept) if *kept == value => {}
             Some(_) => all
                 .contents
                 .warnings

@@ -160,7 +160,8 @@ impl WriteOptions {
     }
 
     /// Adds to a file, or creates it. A tensor whose name the file has adds its rows to that tensor, and so does a
-    /// lone tensor to a file's only one; other names are added, and scalars replaced. Appenders wait for each other.
+    /// lone tensor to a file's only one; other names are added, and scalars and lists of them replaced.
+    /// Appenders wait for each other.
     ///
     /// A .cask file and a row-major .npy file grow in place; files that cannot are written anew.
     pub fn append<T: Serialize + ?Sized>(&self, path: impl AsRef<Path>, value: &T) -> Result<()> {

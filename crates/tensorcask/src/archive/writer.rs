@@ -1,6 +1,7 @@
 //! Writing a file a piece at a time.
 
 use std::{
+    collections::HashSet,
     fmt,
     fs::File,
     io::{Seek, SeekFrom},
@@ -15,13 +16,14 @@ use super::{WriteOptions, save::Document};
 use crate::{
     engine::{Item, LazyTensor, write_items},
     error::{Result, bail},
+    formats::Format,
     layout::{Index, Layout},
     storage::{FileSource, Output, Region, folder_of, temporary_file},
     tensor::Tensor,
     tree::{Map, Value},
 };
 
-/// Takes tensors, or the rows of one, a piece at a time, and holds none of them in memory.
+/// Takes tensors, or the rows of one, a piece at a time, and holds none but sparse ones in memory.
 ///
 /// The pieces wait in a nameless file beside the target. Nothing appears there before [`finish`](Self::finish), and
 /// a writer that is dropped leaves no trace.
@@ -48,6 +50,8 @@ pub struct Writer {
     /// Tensors stand in it as placeholders with their names.
     root: Map,
     tensors: IndexMap<String, Spooled>,
+    /// Those of all leaves in `root`.
+    names: HashSet<String>,
 }
 
 struct Spooled {
@@ -71,7 +75,42 @@ impl Writer {
             if is_plain { Ok(tempfile::tempfile_in(folder_of(path))?) } else { temporary_file() }
         };
         let spool = create().map_err(|error| error.in_file(path.display()))?;
-        Ok(Self { options, path: path.into(), spool, spooled: 0, root: Map::new(), tensors: IndexMap::new() })
+        let (root, tensors, names) = Default::default();
+        let writer = Self { options, path: path.into(), spool, spooled: 0, root, tensors, names };
+        writer.check_target()?;
+        Ok(writer)
+    }
+
+    /// What `finish` would refuse whatever is added is refused now, not after hours of writing.
+    fn check_target(&self) -> Result<()> {
+        self.options.with_request(&self.path, &Document::default(), |format, _| {
+            if self.options.max_shard_bytes.is_some() && !format.handler().can_shard() {
+                bail!(Unsupported, "{format} has no sharded form; write .safetensors");
+            }
+            // Opening a pipe would wait for its reader.
+            if self.path.is_file() || self.path.is_dir() {
+                File::options().write(true).open(&self.path)?;
+            }
+            Ok(())
+        })
+    }
+
+    /// Likewise for an entry that the format cannot hold: by itself or, where one can be the most, beside another.
+    fn check_entry(&self, entry: &Document) -> Result<()> {
+        let mut checked = entry.clone();
+        let format = self.options.format_for(&self.path)?;
+        if self.root.len() == 1 && matches!(format, Format::Npy | Format::Npz) {
+            checked.root = self
+                .root
+                .clone()
+                .into_entries()
+                .chain(checked.root.into_map("").into_entries())
+                .collect::<Map>()
+                .into();
+        }
+        self.options.with_request(&self.path, &checked, |format, request| {
+            checked.accept(format.handler().plan(request)?.losses).map(drop)
+        })
     }
 
     /// Adds a tensor, a scalar, or a tree of them under a new name.
@@ -80,24 +119,25 @@ impl Writer {
             bail!(InvalidArgument, "{name:?} has been added already; append adds rows to it");
         }
         let mut entry = Document::of(Map::from_iter([(name, value.into())]).into());
-        // What the format cannot hold is refused now, not after hours of writing.
-        self.options
-            .with_request(&self.path, &entry, |format, request| entry.accept(format.handler().plan(request)?.losses))?;
-        let mut added = IndexMap::new();
+        self.check_entry(&entry)?;
+        let (mut added, mut names) = (IndexMap::new(), HashSet::new());
         entry.root.retain_leaves("", &mut |name, value| {
+            if self.names.contains(name) || !names.insert(name.to_owned()) {
+                bail!(InvalidArgument, "two different paths both give the name {name:?}");
+            }
             if let Value::Tensor(tensor) = value {
-                if self.tensors.contains_key(name) || added.contains_key(name) {
-                    bail!(InvalidArgument, "two different paths both give the name {name:?}");
-                }
                 let (pattern, ranges) = (pattern_of(tensor)?, vec![self.spool(tensor)?]);
                 added.insert(
                     name.to_owned(),
                     Spooled { pattern: pattern.clone(), shape: tensor.shape().into(), ranges },
                 );
                 *tensor = pattern;
+            } else {
+                copy_parts(value)?;
             }
             Ok(true)
         })?;
+        self.names.extend(names);
         self.tensors.extend(added);
         self.root.extend(entry.root.into_map("").into_entries());
         Ok(())
@@ -155,6 +195,15 @@ impl Writer {
         })?;
         self.options.save_document(&self.path, &Document::of(root)).map(drop)
     }
+}
+
+/// Gives the parts of a sparse tensor or of Labels memory of their own, since the caller may change theirs next.
+fn copy_parts(value: &mut Value) -> Result<()> {
+    match value {
+        Value::Tensor(part) if !part.is_from_a_file() => *part = part.load()?.into(),
+        _ => value.children_mut().try_for_each(copy_parts)?,
+    }
+    Ok(())
 }
 
 impl fmt::Debug for Writer {

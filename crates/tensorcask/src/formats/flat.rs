@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use super::{Contents, Request, shards};
+use super::{Contents, Request};
 use crate::{
     engine::LazyTensor,
     error::{Result, err},
@@ -35,7 +35,7 @@ impl<'a> Flat<'a> {
         let mut sparse = Vec::new();
         let leaves = request.root.leaves_joined(request.stem, request.separator);
         check_distinct(leaves.iter().map(|(name, _)| name.as_str()))?;
-        let metadata = request.metadata.iter().filter(|(key, value)| !shards::is_bookkeeping(key, value)).collect();
+        let metadata = request.metadata.iter().collect();
         let mut flat = Self { tensors: Vec::new(), values: Vec::new(), metadata };
         for (name, value) in leaves {
             if let Some(tensor) = SparseTensor::from_value(value) {

@@ -53,9 +53,12 @@ impl Handler for Npz {
     fn read(&self, input: &Input<'_>) -> Result<Contents> {
         let zip = input.zip()?;
         let (mut arrays, mut warnings) = (Map::with_capacity(zip.entries.len()), Vec::new());
-        // `x` and `x.npy` would get one name; NumPy gives the first the plain name, and so do we.
-        let bare: std::collections::HashSet<&str> =
-            zip.entries.iter().map(|entry| &*entry.name).filter(|name| !name.ends_with(SUFFIX)).collect();
+        // Arrays in `x` and `x.npy` would get one name. As in NumPy, each then goes by its member's whole name.
+        let bare: std::collections::HashSet<&str> = (zip.entries.iter())
+            .filter(|entry| !entry.name.ends_with(SUFFIX) && !entry.is_folder())
+            .filter(|entry| !matches!(read_member(input, zip, entry), Ok(None)))
+            .map(|entry| &*entry.name)
+            .collect();
         for entry in zip.entries.iter().filter(|entry| !entry.is_folder()) {
             let stripped = entry.name.strip_suffix(SUFFIX);
             let should_be_array = stripped.is_some() && !is_resource_fork(&entry.name);
@@ -71,7 +74,7 @@ impl Handler for Npz {
                 Err(error) if matches!(error.kind(), ErrorKind::Io | ErrorKind::Cancelled) => return Err(error),
                 Err(error) => Value::Unreadable(error),
             };
-            let name = stripped.filter(|name| !(bare.contains(name) && arrays.get(name).is_some()));
+            let name = stripped.filter(|name| !bare.contains(name));
             arrays.insert(name.unwrap_or(&entry.name), value);
         }
         if arrays.is_empty() && !warnings.is_empty() {

@@ -11,7 +11,7 @@ use serde_json::{Value as Json, json};
 use super::{Contents, Format, Input, detect::without_byte_order_mark};
 use crate::{
     error::{Result, bail, err},
-    tree::{Key, Map, Value, from_json},
+    tree::{Map, Value, from_json},
 };
 
 pub(super) const INDEX_SUFFIX: &str = ".index.json";
@@ -28,9 +28,12 @@ pub(crate) fn without_index_suffix(path: &Path) -> &Path {
     path.to_str().and_then(|path| path.strip_suffix(INDEX_SUFFIX)).map_or(path, Path::new)
 }
 
-/// Whether a metadata entry describes the files of a set, and so is no loss when they are written anew.
-pub(crate) fn is_bookkeeping(key: &Key, value: &Value) -> bool {
-    matches!((key, value), (Key::Str(key), Value::Number(_)) if key == TOTAL_SIZE)
+/// Drops the metadata that describes the files of a set, which is no loss when they are written anew.
+pub(crate) fn without_bookkeeping(mut contents: Contents) -> Contents {
+    if contents.is_set && matches!(contents.metadata.get(TOTAL_SIZE), Some(Value::Number(_))) {
+        contents.metadata.remove(TOTAL_SIZE);
+    }
+    contents
 }
 
 pub(super) fn is_index(head: &[u8]) -> bool {

@@ -91,6 +91,27 @@ fn cannot_rename(error: io::Error) -> Error {
     Error::from(error).context("cannot move the finished file into place (on a mount without renames, use --direct)")
 }
 
+/// Whether this process has the file open for reading, or mapped, under any name and through any library.
+#[cfg(target_os = "linux")]
+fn is_in_use(file: &fs::Metadata) -> bool {
+    use std::os::unix::fs::MetadataExt;
+    let is_it = |path: &Path| path.metadata().is_ok_and(|it| (it.dev(), it.ino()) == (file.dev(), file.ino()));
+    // The mode of a descriptor's link tells how it was opened.
+    let reads = |link: &fs::DirEntry| link.metadata().is_ok_and(|link| link.mode() & 0o400 != 0);
+    let mut descriptors = fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
+    let (maps, inode) = (fs::read("/proc/self/maps").unwrap_or_default(), file.ino().to_string());
+    let maps_it = |line: &str| match line.splitn(6, ' ').collect::<Vec<_>>()[..] {
+        [_, _, _, _, number, path] => number == inode && is_it(Path::new(path.trim_start())),
+        _ => false,
+    };
+    descriptors.any(|link| reads(&link) && is_it(&link.path())) || String::from_utf8_lossy(&maps).lines().any(maps_it)
+}
+
+#[cfg(not(target_os = "linux"))]
+fn is_in_use(_: &fs::Metadata) -> bool {
+    false
+}
+
 /// Makes the names in the folder of `path` durable.
 pub(crate) fn sync_folder(path: &Path) {
     // Windows and some mounts cannot sync a folder; the file itself is safe by now.
@@ -120,6 +141,10 @@ impl Pending {
         }
         let sync = durability.sync.unwrap_or(old.is_some());
         if durability.direct {
+            // Emptying it would take the data from under the tensors that are being saved, or under mapped views.
+            if old.as_ref().is_some_and(is_in_use) {
+                bail!(InvalidArgument, "it is still open or mapped, so it cannot be written directly; load it first");
+            }
             return Ok(Self { file: File::create(&target)?, place: Place::Direct, target, sync });
         }
         if old.is_some() {

@@ -194,3 +194,48 @@ impl ZipWriter {
         output.write(&[END_OF_DIRECTORY, &end[..]].concat())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::{io, sync::Arc};
+
+    use super::*;
+    use crate::{
+        limits::Limits,
+        storage::{Region, Source},
+        zip::Zip,
+    };
+
+    /// Bytes that follow this many zeros.
+    struct Late(u64, Vec<u8>);
+
+    impl Source for Late {
+        fn size(&self) -> io::Result<u64> {
+            Ok(self.0 + self.1.len() as u64)
+        }
+
+        fn read_at(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
+            for (at, byte) in (offset..).zip(buffer) {
+                *byte = at.checked_sub(self.0).map_or(0, |at| self.1[at as usize]);
+            }
+            Ok(())
+        }
+    }
+
+    #[test]
+    fn sizes_and_offsets_past_4_gib_get_zip64_records() {
+        let (start, mut bytes, mut zip) = (4_700_000_000, Vec::new(), ZipWriter::default());
+        let mut output = Output::stream_from(&mut bytes, start);
+        zip.begin("large", 5 << 30, true);
+        zip.write([&[], &[]], Encoded { deflated: vec![0; 9], ..Encoded::default() }, true, &mut output).unwrap();
+        zip.begin("small", 3, false);
+        zip.write([b"a", b"bc"], Encoded::default(), true, &mut output).unwrap();
+        zip.finish(&mut output).unwrap();
+        output.flush().unwrap();
+
+        let zip = Zip::open(&Region::of_source(Arc::new(Late(start, bytes))).unwrap(), &Limits::new()).unwrap();
+        let [large, small] = &zip.entries[..] else { panic!("there should be two entries") };
+        assert_eq!((large.len, large.stored_len, large.header_offset), (5 << 30, 9, start));
+        assert_eq!(zip.member(small).unwrap().contents.read(0, 3).unwrap(), b"abc");
+    }
+}

@@ -141,7 +141,7 @@ pub(super) fn plan<'a>(root: &Value, request: Request<'_>, format: &str) -> Resu
     };
     let mut index = planner.json(root)?.unwrap_or_default();
     let Planner { items, mut stored, records, lost, .. } = planner;
-    let metadata = request.metadata.iter().filter(|(key, value)| !crate::formats::shards::is_bookkeeping(key, value));
+    let metadata = request.metadata.iter();
     let losses = [loss(format, "the values", lost.iter()), loss(format, "the metadata", metadata.map(|(key, _)| key))];
     Ok(Plan::new(losses.into_iter().flatten().collect(), move |output, job| {
         write_chunks(&items, &mut stored, job, output)?;

@@ -28,7 +28,8 @@ pub(super) fn metadata_of(flat: &Flat<'_>) -> (Object<String, Json>, Vec<String>
     let (mut metadata, mut extras) = (Object::new(), Extras::default());
     let (mut lost_values, mut lost_metadata) = (Vec::new(), Vec::new());
     for (key, value) in &flat.metadata {
-        match to_json(value) {
+        // The keys 1 and "1" have one text.
+        match to_json(value).filter(|_| !metadata.contains_key(&key.to_string())) {
             Some(text @ Json::String(_)) => drop(metadata.insert(key.to_string(), text)),
             Some(json) => {
                 metadata.insert(key.to_string(), json.to_string().into());

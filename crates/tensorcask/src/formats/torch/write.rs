@@ -11,7 +11,7 @@ use crate::{
     dtype::{DType, Kind},
     engine::{ByIdentity, Item, LazyTensor},
     error::{Error, Result, bail, err},
-    formats::{Plan, Request, flat::loss, shards, zipped},
+    formats::{Plan, Request, flat::loss, zipped},
     layout::Layout,
     sparse::{
         SparseLayout::{Coo, Csc, Csf, Csr, Dia},
@@ -163,7 +163,7 @@ pub(super) fn plan(request: Request<'_>) -> Result<Plan<'_>> {
         Some(sparse) => sparse.is_ok_and(|sparse| sparse.dim_names().is_some()),
         None => value.as_tensor().is_some_and(|tensor| tensor.dim_names().is_some()),
     };
-    let metadata = request.metadata.iter().filter(|(key, value)| !shards::is_bookkeeping(key, value));
+    let metadata = request.metadata.iter();
     let losses = [
         loss(FORMAT, "the metadata", metadata.map(|(key, _)| key)),
         loss(FORMAT, "the dimension names of", leaves.iter().filter(|(_, it)| has_dim_names(it)).map(|(name, _)| name)),
