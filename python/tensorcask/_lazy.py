@@ -187,6 +187,8 @@ def _is_array(item: object) -> bool:
 def _select(tensor: _native.Lazy, index: Any) -> _native.Lazy:
     """The part that NumPy would select. One array may stand in the index, for the first axis."""
     items = index if isinstance(index, tuple) else (index,)
+    # A torch bool, unlike NumPy's, passes for an integer.
+    items = tuple(item.item() if is_instance(item, "torch", "Tensor") and not item.ndim else item for item in items)
     at = next((at for at, item in enumerate(items) if _is_array(item)), None)
     if at is None:
         return tensor.slice(items)

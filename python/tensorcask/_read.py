@@ -35,7 +35,9 @@ def open(
 ) -> File:
     """Opens a file of any format, and reads only its index. The arguments are those of `load`.
 
-    A file object must stay open while tensors are read, unless it is a plain file or a `BytesIO`.
+    A file object must stay open while tensors are read, unless it is a plain file or a `BytesIO`. With
+    `mmap=True`, all torch tensors from one open file share its private mapping, so later reads see what was written to
+    earlier ones.
     """
     origin = Origin(path, framework, device, {"format": format, "mmap": mmap, **options})
     errors._warn(origin.archive.warnings)

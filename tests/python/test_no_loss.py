@@ -9,6 +9,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 import scipy.sparse
+import torch
 
 import tensorcask as tc
 
@@ -51,6 +52,22 @@ def test_a_part_of_a_set_replaces_it_only_under_one_name(source, step):
     np.testing.assert_equal(tc.load(source), {"a": ROWS, "b": -ROWS})
     tc.convert("m.safetensors", "m.safetensors", **step)
     assert os.listdir() == ["m.safetensors"]
+
+
+def test_one_shard_of_an_unfinished_download_does_not_pass_for_the_model():
+    tc.save("m.safetensors", {"a": ROWS, "b": -ROWS}, max_shard_size=48)
+    os.remove("m.safetensors.index.json")
+    os.remove("m-00001-of-00002.safetensors")
+    with pytest.raises(tc.Error, match="without its index"):
+        tc.load(".")
+    assert list(tc.load("m-00002-of-00002.safetensors")) == ["b"]
+
+
+def test_a_torch_bool_is_not_taken_for_a_position():
+    tc.save("x.npy", ROWS)
+    assert np.array_equal(tc.open("x.npy")["x"][torch.tensor(1)], ROWS[1])
+    with pytest.raises(IndexError):
+        tc.open("x.npy")["x"][torch.tensor(True)]
 
 
 @pytest.mark.parametrize("names", [("x", "x.npy"), ("x.npy", "x")])

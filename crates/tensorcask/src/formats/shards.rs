@@ -36,6 +36,12 @@ pub(crate) fn without_bookkeeping(mut contents: Contents) -> Contents {
     contents
 }
 
+/// Whether the name is like `m-00002-of-00003.safetensors`. The parts of a GGUF file find each other without an index.
+fn is_one_of_several(name: &str) -> bool {
+    let count = name.rsplit_once("-of-").and_then(|(_, rest)| rest.split_once('.')?.0.parse::<u32>().ok());
+    count.is_some_and(|count| count > 1) && !name.ends_with(".gguf") && !name.ends_with(INDEX_SUFFIX)
+}
+
 pub(super) fn is_index(head: &[u8]) -> bool {
     without_byte_order_mark(head).trim_ascii_start().starts_with(b"{") && !head.contains(&0)
 }
@@ -63,6 +69,9 @@ pub(super) fn find_in_folder(folder: &Path) -> Result<PathBuf> {
         let found: Vec<_> = names.iter().filter(|(name, _)| fits(name)).collect();
         match found[..] {
             [] => {}
+            [(name, _)] if is_one_of_several(name) => {
+                bail!(NotFound, "this folder holds {name} without its index; the download is probably incomplete")
+            }
             [(_, path)] => return Ok(path.clone()),
             [(first, _), (second, _), ..] => {
                 bail!(InvalidArgument, "this folder holds several candidates, such as {first} and {second}; name one")
