@@ -32,7 +32,12 @@ assert not {"torch", "scipy", "dask", "pyarrow", "ml_dtypes"} & __import__("sys"
     subprocess.run([sys.executable, "-c", script], check=True, timeout=60)
 
 
-@pytest.mark.parametrize("call", [tc.save, lambda path, x: tc.Writer(path, "deflate").add("x", x)])
+def write_in_pieces(path, array):
+    with tc.Writer(path, "deflate") as writer:
+        writer.add("x", array)
+
+
+@pytest.mark.parametrize("call", [tc.save, write_in_pieces])
 def test_ctrl_c_stops_a_long_write_and_leaves_the_old_file(call):
     tc.save("a.npz", {"x": BIG[0]})
     endless = np.broadcast_to(BIG[0], (1 << 15, 1 << 16))
