@@ -4,8 +4,6 @@ pub(crate) mod chunk;
 mod compression;
 pub(crate) mod deflate;
 mod wrapper;
-#[cfg(feature = "arrow")]
-pub(crate) mod zstd_stream;
 
 pub use compression::Compression;
 pub(crate) use wrapper::{GZIP_HEADER, Wrapper, Wrapping};

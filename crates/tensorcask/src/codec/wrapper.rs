@@ -1,6 +1,8 @@
 //! Compression around a whole file: gzip, xz and zstd.
 
-use std::io::{self, BufReader, Read, Write};
+use std::io::{self, BufRead, BufReader, Read, Write};
+
+use flate2::bufread::GzDecoder;
 
 use super::{Compression, deflate::compress_chunk};
 use crate::error::{Error, ErrorKind, Result, bail, err};
@@ -47,7 +49,7 @@ impl Wrapper {
     pub(crate) fn unwrap<'a>(self, stored: impl Read + Send + 'a) -> Result<impl Read + Send + 'a> {
         let stored = BufReader::with_capacity(READ_AHEAD, Marked(stored));
         let decoder: Box<dyn Read + Send + 'a> = match self {
-            Self::Gzip => Box::new(flate2::bufread::MultiGzDecoder::new(stored)),
+            Self::Gzip => Box::new(GzipMembers(Some(GzDecoder::new(stored)))),
             #[cfg(feature = "xz")]
             Self::Xz => Box::new(lzma_rust2::XzReader::new_mem_limit(stored, true, XZ_MEMORY_KIB)),
             #[cfg(feature = "zstd")]
@@ -56,6 +58,27 @@ impl Wrapper {
             _ => bail!(Unsupported, "it is compressed with {0}, which needs the cargo feature {0:?}", self.name()),
         };
         Ok(Unwrapped { decoder, wrapper: self })
+    }
+}
+
+/// As flate2's `MultiGzDecoder`, but it passes zeros after a member, as gzip does. bsdtar pads its output with them.
+struct GzipMembers<R>(Option<GzDecoder<R>>);
+
+impl<R: BufRead> Read for GzipMembers<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        while let Some(member) = &mut self.0 {
+            let len = member.read(buffer)?;
+            if len > 0 || buffer.is_empty() {
+                return Ok(len);
+            }
+            let rest = member.get_mut().fill_buf()?;
+            match (rest.len(), rest.iter().take_while(|&&byte| byte == 0).count()) {
+                (0, _) => self.0 = None,
+                (_, 0) => self.0 = self.0.take().map(|member| GzDecoder::new(member.into_inner())),
+                (_, zeros) => member.get_mut().consume(zeros),
+            }
+        }
+        Ok(0)
     }
 }
 

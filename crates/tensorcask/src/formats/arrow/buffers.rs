@@ -11,7 +11,7 @@ use arrow_ipc::CompressionType;
 
 use super::message::size;
 use crate::{
-    codec::{Compression, chunk, zstd_stream},
+    codec::{Compression, Wrapper, chunk},
     engine::Piece,
     error::{Result, bail, err},
     parallel::{Job, Workers, lock},
@@ -47,11 +47,12 @@ impl<R: Read> Read for Lz4<R> {
 impl Compressed {
     fn stream(self) -> Region {
         Region::sequential(self.len, move || {
-            let frames = BufReader::with_capacity(self.frames.len().min(128 << 10) as usize, self.frames.stream()?);
-            Ok(match self.is_lz4 {
-                true => Box::new(Lz4(lz4_flex::frame::FrameDecoder::new(frames))),
-                false => Box::new(zstd_stream::Decoder::new(frames)?),
-            })
+            let frames = self.frames.stream()?;
+            if !self.is_lz4 {
+                return Ok(Box::new(Wrapper::Zstd.unwrap(frames)?));
+            }
+            let frames = BufReader::with_capacity(self.frames.len().min(128 << 10) as usize, frames);
+            Ok(Box::new(Lz4(lz4_flex::frame::FrameDecoder::new(frames))))
         })
     }
 }
