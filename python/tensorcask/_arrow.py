@@ -28,8 +28,9 @@ class ArrowTable(ArrowColumn):
 def to_arrow(obj: object) -> ArrowColumn | ArrowTable:
     """An array as an Arrow column, or a dict of arrays as a table, with the first axis as rows.
 
-    A vector becomes a plain column, and any other array an `arrow.fixed_shape_tensor`. Row-major arrays are not
-    copied, except for bools, so leave them unchanged while the Arrow data is in use.
+    A vector becomes a plain column, any other array an `arrow.fixed_shape_tensor`, and a list of arrays that differ
+    in length an `arrow.variable_shape_tensor`. Row-major arrays outside such lists are not copied, except for bools, so
+    leave them unchanged while the Arrow data is in use.
     """
     data = _native.ArrowData(obj, False)
     return ArrowColumn(data) if data.is_column else ArrowTable(data)

@@ -96,6 +96,19 @@ def test_pyarrow_reads_our_variable_column():
     assert column.storage.to_pylist() == [{"data": row.ravel().tolist(), "shape": list(row.shape)} for row in RAGGED]
 
 
+def test_ragged_lists_are_variable_columns_wherever_they_are():
+    images = [np.ones((3, 2, 2)), np.ones((3, 1, 5))]
+    for tree, names in [
+        ({"v": images}, ["v"]),
+        ({"a": {"v": RAGGED}, "id": np.arange(3)}, ["a/v", "id"]),
+        ({"v": images, "id": np.arange(3)}, ["v/0", "v/1", "id"]),
+        (RAGGED, ["x"]),
+    ]:
+        tc.save("x.arrow", tree)
+        assert pa.ipc.open_file("x.arrow").schema.names == names
+    assert [row.tolist() for row in tc.from_arrow(pa.array(tc.to_arrow(RAGGED)))] == [row.tolist() for row in RAGGED]
+
+
 @pytest.mark.parametrize("options", [{}, {"compression": "lz4"}, {"compression": "zstd"}, {"use_legacy_format": True}])
 @pytest.mark.parametrize("new", [pa.ipc.new_file, pa.ipc.new_stream])
 def test_tensor_columns_are_found_after_every_other_kind(new, options):

@@ -67,7 +67,8 @@ impl ArrowData {
         };
         let value = if views { viewed(&value) } else { value };
         let batch = detached(object.py(), || arrow_60::to_batch(&value))?;
-        Ok(Self { batch, is_column: value.as_tensor().is_some() })
+        let is_column = value.as_tensor().is_some() || (value.as_list().is_some() && batch.num_columns() == 1);
+        Ok(Self { batch, is_column })
     }
 
     fn schema<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyCapsule>> {

@@ -113,20 +113,29 @@ pub(crate) struct Table {
     pub(crate) losses: Vec<String>,
 }
 
-/// A column for each tensor, but one for each list at the top whose tensors are alike.
-fn with_variable_columns(root: &Map, request: Request<'_>) -> Result<Vec<Column>> {
+/// A column for each tensor under `name`, but one for each list of tensors that are alike.
+fn with_variable_columns(name: &str, value: &Value, request: Request<'_>) -> Result<Vec<Column>> {
+    if let Some(rows) = Column::rows_of(value) {
+        let name = if name.is_empty() { request.stem } else { name };
+        return Ok(vec![Column::variable(name, &rows).map_err(|error| error.in_tensor(name))?]);
+    }
+    let Some(map) = value.as_map().filter(|map| map.tag().is_none()) else {
+        let root = &if name.is_empty() { value.clone() } else { Map::from_iter([(name, value.clone())]).into() };
+        return fixed_columns(&Flat::of(Request { root, ..request })?);
+    };
     let mut columns = Vec::new();
-    for (key, value) in root.iter() {
-        let name = key.to_string();
-        match Column::rows_of(value) {
-            Some(rows) => columns.push(Column::variable(&name, &rows).map_err(|error| error.in_tensor(&name))?),
-            None => {
-                let root = &Map::from_iter([(key.clone(), value.clone())]).into();
-                columns.extend(fixed_columns(&Flat::of(Request { root, ..request })?)?);
-            }
-        }
+    for (key, child) in map.iter() {
+        let path = if name.is_empty() { key.to_string() } else { format!("{name}{}{key}", request.separator) };
+        columns.extend(with_variable_columns(&path, child, request)?);
     }
     Ok(columns)
+}
+
+/// Whether the map holds, at any depth, a list of tensors that differ only in their shapes.
+fn has_ragged_list(value: &Value) -> bool {
+    let is_ragged = |rows: Vec<&LazyTensor>| rows.iter().any(|row| row.shape() != rows[0].shape());
+    let mut children = value.as_map().into_iter().flat_map(|map| map.iter());
+    children.any(|(_, child)| Column::rows_of(child).is_some_and(is_ragged) || has_ragged_list(child))
 }
 
 fn fixed_columns(flat: &Flat<'_>) -> Result<Vec<Column>> {
@@ -140,10 +149,14 @@ impl Table {
     pub(crate) fn of(request: Request<'_>) -> Result<Self> {
         let flat = Flat::of(request)?;
         let is_even = flat.tensors.windows(2).all(|pair| pair[0].1.shape().first() == pair[1].1.shape().first());
-        let columns = match request.root.as_map() {
-            Some(root) if !is_even => with_variable_columns(root, request)?,
-            _ => fixed_columns(&flat)?,
+        let variable = || with_variable_columns("", request.root, request);
+        let share_rows = |columns: &Vec<Column>| columns.windows(2).all(|pair| pair[0].node.len == pair[1].node.len);
+        // Images of three channels and any size have one first axis too, but each of them is a row.
+        let columns = match is_even {
+            true => has_ragged_list(request.root).then(variable).and_then(Result::ok).filter(share_rows),
+            false => Some(variable()?),
         };
+        let columns = columns.map_or_else(|| fixed_columns(&flat), Ok)?;
         let rows = columns.first().map_or(0, |first| first.node.len);
         if let Some(odd) = columns.iter().find(|column| column.node.len != rows) {
             let (first, name, len) = (columns[0].field.name(), odd.field.name(), odd.node.len);
