@@ -170,3 +170,12 @@ def test_convert_selects_by_label(cli):
         assert ([block.values.tolist() for block in part], part.info()) == ([[[15]], [[25]]], {"unit": "eV"})
     assert "no key matches" in cli("convert", "x.mts", "y.mts", "--key", "l=7", status=1).stderr
     assert "NAME=INTEGER" in cli("convert", "x.mts", "y.mts", "--key", "l", status=2).stderr
+
+
+@pytest.mark.parametrize(("dtype", "fill"), [("i4", np.nan), ("i4", 1.5), ("u1", -1), ("i1", 128), ("?", 2)])
+def test_a_fill_value_that_does_not_fit_is_refused(dtype, fill):
+    blocks = [tc.TensorBlock(np.zeros((1, 1), dtype), tc.Labels("s", [[s]]), [], tc.Labels.single()) for s in (0, 1)]
+    tensor = tc.TensorMap(tc.Labels.range("k", 2), blocks)
+    assert tensor.keys_to_properties("k", fill_value=1.0)[0].values.tolist() == [[0, 1], [1, 0]]
+    with pytest.raises(ValueError, match="cannot hold"):
+        tensor.keys_to_properties("k", fill_value=fill)

@@ -58,7 +58,7 @@ impl Closeness {
     }
 
     /// The position of the first elements of two vectors that are not close.
-    fn first_apart(self, ours: &Tensor, theirs: &Tensor) -> Result<Option<usize>> {
+    pub(super) fn first_apart(self, ours: &Tensor, theirs: &Tensor) -> Result<Option<usize>> {
         let kinds = [ours, theirs].map(|tensor| tensor.dtype().kind());
         if kinds.iter().all(|kind| matches!(kind, Kind::Bool | Kind::Int | Kind::UInt)) {
             // A float would take large neighbouring integers for equal.

@@ -1,11 +1,12 @@
 //! Moving columns of the keys into the blocks, which merges the blocks that no longer differ in their key.
 
 use super::{
-    LabelAxis, Labels, TensorBlock, TensorMap,
+    Closeness, LabelAxis, Labels, TensorBlock, TensorMap,
     assemble::{Part, Planned, Run, assemble, plan, runs_of},
     rows::RowSet,
 };
 use crate::{
+    dtype::{DType, Kind},
     error::{Error, Result, bail},
     tensor::{Element, Tensor},
 };
@@ -30,7 +31,8 @@ impl MergeOptions {
         self
     }
 
-    /// What stands where no block has a value, in gradients too. It is cast to the dtype of the blocks.
+    /// What stands where no block has a value, in gradients too. It is rounded for blocks of floats, and must
+    /// fit exactly for others.
     pub fn fill_value(self, value: impl Element) -> Self {
         self.fill_with(Tensor::from_vec(vec![value], &[]).expect("one element is a scalar"))
     }
@@ -104,6 +106,16 @@ fn plan_group(group: &[Member<'_>], moved: &Labels, to_samples: bool, options: &
     plan(parts.collect(), Labels::of_distinct(names, values)?, &properties, true)
 }
 
+/// A NaN that became 0, or a -1 that became 255, would pass for data.
+fn fitted(fill: &Tensor, dtype: &DType) -> Result<Tensor> {
+    let (scalar, given) = (fill.reshape(&[])?, fill.reshape(&[1])?);
+    let cast = given.cast(dtype.clone())?;
+    if !matches!(dtype.kind(), Kind::Float | Kind::Complex) && Closeness::EXACT.first_apart(&cast, &given)?.is_some() {
+        bail!(InvalidArgument, "blocks of {dtype} cannot hold {scalar}");
+    }
+    Ok(cast)
+}
+
 fn without_rows(names: &[impl AsRef<str>]) -> Result<Labels> {
     Labels::new(names.iter().map(AsRef::as_ref), Vec::new())
 }
@@ -151,7 +163,7 @@ impl TensorMap {
             bail!(InvalidArgument, "{name:?} cannot move to the {axis}, which already have such a column");
         }
         let (keys, groups) = self.groups(moved.names())?;
-        let fill = options.fill.as_ref().map(|fill| fill.reshape(&[])?.cast(first.values.dtype().clone()));
+        let fill = options.fill.as_ref().map(|fill| fitted(fill, first.values.dtype()));
         let fill = fill.transpose().map_err(|error| error.context("the fill value"))?;
         let samples = self.blocks.iter().map(|block| block.samples.len()).sum();
         let blocks = assemble(&groups, samples, fill.as_ref(), |at, group| {

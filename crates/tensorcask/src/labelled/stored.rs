@@ -323,7 +323,9 @@ pub(crate) fn select_in_tree(value: &mut Value, selections: &[(LabelAxis, Labels
         for (_, selection) in by_key {
             chosen = outline.head.keys.take(&chosen)?.select(selection)?.into_iter().map(|at| chosen[at]).collect();
             if chosen.is_empty() {
-                bail!(NoSuchTensor, "no key matches the selection; the keys are\n{}", outline.head.keys);
+                let keys = &outline.head.keys;
+                let first = Vec::from_iter((0..keys.len().min(8)).map(|at| keys.describe_row(at))).join(", ");
+                bail!(NoSuchTensor, "no key matches the selection; the {} keys start with [{first}]", keys.len());
             }
         }
         let map =
