@@ -16,7 +16,9 @@ __all__ = ["ShardDataset"]
 
 T = TypeVar("T")
 # The slots of the memory that a dataset shares with its workers, which persistent ones would not hear of otherwise.
-_EPOCH, _START, _WORKERS, _LOADER_BATCH, _IS_TRACKED, _IS_LOST = range(6)
+_EPOCH, _START, _WORKERS, _LOADER_BATCH, _IS_TRACKED, _IS_LOST, _HAS_ENDED = range(7)
+# `_HAS_ENDED` is the first of a slot for each worker.
+_SLOTS = _HAS_ENDED + 1024
 
 
 class ShardDataset(IterableDataset):  # type: ignore[misc]
@@ -62,7 +64,7 @@ class ShardDataset(IterableDataset):  # type: ignore[misc]
         self._batch_size, self._shuffle, self._seed = batch_size, shuffle, seed
         self._rank = None if rank is None or world_size is None else (rank, world_size)
         self._counts = self._open().counts()
-        self._shared = torch.zeros(6, dtype=torch.int64, device="cpu").share_memory_()
+        self._shared = torch.zeros(_SLOTS, dtype=torch.int64, device="cpu").share_memory_()
         self._done = 0
 
     def _open(self) -> _native.Shards:
@@ -98,7 +100,7 @@ class ShardDataset(IterableDataset):  # type: ignore[misc]
         at_least(0, epoch=epoch)
         if epoch != self.epoch:
             self._shared[_EPOCH] = epoch
-            self._shared[_START] = self._shared[_IS_LOST] = self._done = 0
+            self._shared[_START] = self._shared[_IS_LOST] = self._shared[_HAS_ENDED:] = self._done = 0
 
     def __iter__(self) -> Iterator[Sample]:
         info = get_worker_info()
@@ -106,13 +108,23 @@ class ShardDataset(IterableDataset):  # type: ignore[misc]
             return self._read(info.id, info.num_workers) if info else self._read(0, 1)
         if info:
             self._shared[_IS_LOST] = 1
-            return self._read(info.id, info.num_workers)
-        self._begin(1, int(self._shared[_LOADER_BATCH]) if self._shared[_START] else 1)
+            return self._untracked(self._read(info.id, info.num_workers), info.id, self.epoch)
+        self._begin(1, int(self._shared[_LOADER_BATCH]) if self._start() else 1)
         return self._counted(self._read(0, 1), int(self._shared[_LOADER_BATCH]))
+
+    def _untracked(self, samples: Iterator[Sample], worker: int, epoch: int) -> Iterator[Sample]:
+        yield from samples
+        if epoch == self.epoch:
+            self._shared[_HAS_ENDED:][worker : worker + 1] = 1
+
+    def _start(self) -> int:
+        """The batches that a pass leaves out: those of a loaded state, until a pass has ended in every worker."""
+        has_ended = self._shared[_HAS_ENDED:][: int(self._shared[_WORKERS]) or 1].all()
+        return 0 if has_ended else int(self._shared[_START])
 
     def _read(self, worker: int, workers: int) -> Iterator[Sample]:
         self._check_resumable(_WORKERS, workers, "number of workers")
-        epoch, start, loader_batch = (int(self._shared[slot]) for slot in (_EPOCH, _START, _LOADER_BATCH))
+        epoch, start, loader_batch = self.epoch, self._start(), int(self._shared[_LOADER_BATCH])
         # A loader asks its workers in turn, from the first. So that one takes the part whose turn it would have been.
         part = (worker + start) % workers
         done = len(range(part, start, workers)) * loader_batch
@@ -121,14 +133,15 @@ class ShardDataset(IterableDataset):  # type: ignore[misc]
         )
 
     def _check_resumable(self, slot: int, value: int, what: str) -> None:
-        if self._shared[_START] and (saved := int(self._shared[slot])) != value:
+        if self._start() and (saved := int(self._shared[slot])) != value:
             raise errors.ValueError(f"to resume within an epoch, the {what} must be {saved} as before, not {value}")
 
     def _begin(self, workers: int, loader_batch: int) -> None:
         self._check_resumable(_WORKERS, workers, "number of workers")
         self._check_resumable(_LOADER_BATCH, loader_batch, "loader's batch size")
-        self._shared[_WORKERS], self._shared[_LOADER_BATCH], self._shared[_IS_LOST] = workers, loader_batch, 0
-        self._done = int(self._shared[_START])
+        self._shared[_START] = self._done = self._start()
+        self._shared[_WORKERS], self._shared[_LOADER_BATCH] = workers, loader_batch
+        self._shared[_IS_LOST] = self._shared[_HAS_ENDED:] = 0
 
     def _counted(self, items: Iterable[T], per_batch: int) -> Iterator[T]:
         for number, item in enumerate(items):
@@ -169,10 +182,10 @@ class ShardDataset(IterableDataset):  # type: ignore[misc]
         return position | self._identity()
 
     def load_state_dict(self, state: Mapping[str, int]) -> None:
-        """Makes passes go on from a saved position, until one ends under `track` or the epoch changes."""
+        """Makes passes go on from a saved position, until one ends or the epoch changes."""
         for name, ours in self._identity().items():
             if state["batches"] and state[name] != ours:
                 raise errors.ValueError(f"the state was saved with {name} {state[name]}, but this dataset has {ours}")
         self._done = state["batches"]
-        position = [state["epoch"], state["batches"], state["workers"], state["loader_batch_size"], 0, 0]
-        self._shared.copy_(torch.tensor(position, device="cpu"))
+        position = [state["epoch"], state["batches"], state["workers"], state["loader_batch_size"]]
+        self._shared.copy_(torch.tensor(position + [0] * (_SLOTS - len(position)), device="cpu"))

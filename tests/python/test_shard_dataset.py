@@ -60,6 +60,16 @@ def train(rank):
     distributed.destroy_process_group()
 
 
+@pytest.mark.parametrize("persistent", [False, True])
+def test_only_the_first_pass_after_a_state_is_short(persistent):
+    dataset = tc.torch.ShardDataset(SHARDS, batch_size=4)
+    loader = DataLoader(dataset, None, num_workers=2, multiprocessing_context="fork", persistent_workers=persistent)
+    batches, states = zip(*((batch, dataset.state_dict()) for batch in dataset.track(loader)), strict=True)
+    dataset.load_state_dict(states[4])
+    assert labels(loader) == labels(batches[5:])
+    assert labels(loader) == labels(dataset.track(loader)) == labels(batches)
+
+
 def test_two_ranks_of_two_workers_split_evenly_and_resume():
     environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
     processes = [subprocess.Popen([sys.executable, __file__, rank], stdout=-1, env=environment) for rank in "01"]
