@@ -76,6 +76,8 @@ def open_shards(
     if decoders and not decode:
         raise errors.ValueError("decode=False turns off your decoders too; pass one or the other")
     hooks = [(ending.lower().lstrip("."), decoder) for ending, decoder in (decoders or {}).items()]
+    if gzipped := [ending for ending, _ in hooks if ending.split(".")[-1] == "gz"]:
+        raise errors.ValueError(f"decoders get inflated bytes, so leave the gz out of {gzipped[0]!r}")
     reading = Reading(shuffle, seed, decode, hooks, skip_damaged, delivery(framework, None, False, None).wrap)
     is_file = hasattr(source, "read") and as_path(source, "read") is None
     options = _native.OpenOptions(verify=verify, void_as=void_as, limits=limits)
@@ -114,8 +116,8 @@ def samples(
 class Dataset:
     """Uncompressed shards with a length and random access; a map-style dataset for torch's DataLoader.
 
-    `dataset[i]` is a sample as `samples` gives it, and a slice or a list of numbers gives a batch. The shards' headers
-    are read at once, unless a wids index states the numbers of samples.
+    `dataset[i]` is a sample as `samples` gives it, and a slice, a list of numbers or a mask gives a batch. The shards'
+    headers are read at once, unless a wids index states the numbers of samples.
     """
 
     def __init__(self, shards: Patterns, **options: Unpack[ShardOptions]) -> None:
@@ -140,6 +142,10 @@ class Dataset:
         rows: Any = index
         if type(index) is int or np.ndim(rows) == 0:
             return self._dataset.sample(self._position(rows))
+        if np.asarray(rows).dtype == bool:
+            if np.shape(rows) != (len(self),):
+                raise errors.IndexError(f"a mask of shape {np.shape(rows)} does not fit {len(self)} samples")
+            rows = np.flatnonzero(rows)
         return self._dataset.batch([self._position(row) for row in rows])
 
     def _position(self, index: SupportsIndex) -> int:
@@ -176,6 +182,7 @@ class ShardWriter:
 
     shards: dict[str, int]
     """Once the writer is closed, the name and the number of samples of each shard."""
+    _needs_closing = False
 
     def __init__(
         self,
@@ -207,6 +214,7 @@ class ShardWriter:
             raise errors.TypeError(f'a sample needs a str under "__key__", not {key!r}')
         fields = {field: value for field, value in sample.items() if not str(field)[:2] == "__" == str(field)[-2:]}
         self._writer.write(key, fields)
+        self._needs_closing = True
 
     def write_rows(self, arrays: Mapping[str, Any]) -> None:
         """Adds a sample for each row of arrays or lazy tensors that share their first axis, keyed by its number.
@@ -214,14 +222,21 @@ class ShardWriter:
         The array `x` gives the field `x.npy`, and integers named `cls` are stored as text.
         """
         self._writer.write_rows(dict(arrays))
+        self._needs_closing = True
 
     def close(self) -> None:
         """Puts the last shard and the index in place. Later calls do nothing."""
+        self._needs_closing = False
         self.shards.update(self._writer.close(True) or ())
 
     def abort(self) -> None:
         """Throws away the unfinished shard. Those before it stay."""
+        self._needs_closing = False
         self._writer.close(False)
+
+    def __del__(self) -> None:
+        if self._needs_closing:
+            errors._warn(["a ShardWriter was never closed, so its unfinished shard and its index are lost"])
 
     def __enter__(self) -> Self:
         return self

@@ -1,5 +1,6 @@
 """Shards, against the real webdataset library and Python's tarfile."""
 
+import bz2
 import gzip
 import io
 import json
@@ -101,6 +102,7 @@ def test_webdataset_reads_what_we_write(ending):
     assert Path(f"a-00.{ending}").read_bytes() == Path(f"b-00.{ending}").read_bytes()
 
 
+@pytest.mark.filterwarnings("ignore:.*it has no samples")
 @settings(max_examples=60)
 @given(
     st.lists(st.text("aB./_", min_size=1, max_size=8).filter(lambda name: name[-1] != "/"), max_size=6),
@@ -221,6 +223,61 @@ def test_the_command_cuts_arrays_into_samples(cli):
     expected = [{"__key__": f"{n:09}", "x.npy": x[n].astype("f4"), "cls": n} for n in range(5)]
     cli("convert", "s.json", "all.tar")
     assert theirs("s-{0..1}.tar") == theirs("all.tar") == plain(expected)
+
+
+def test_real_padding_passes_and_other_zeros_are_damage():
+    write_numbered("ours.tar", 40)
+    data = Path("ours.tar").read_bytes()
+    padded = {blocks: data + bytes(-len(data) % (512 * blocks)) for blocks in (1, 10, 20, 126, 128, 2048)}
+    for whole in padded.values():
+        Path("a.tar").write_bytes(data + padded[20] + whole)
+        assert len(ours("a.tar")) == len(list(tc.Dataset("a.tar"))) == 120
+    assert len(ours(io.BytesIO(2 * (gzip.compress(data) + bytes(200_000))))) == 80
+    for damaged in (data[:4096] + bytes(4096) + data[8192:], data[:4096].ljust(len(data), b"\0")):
+        with pytest.raises(tc.Error, match="zeros stand at byte 4096"):
+            ours(io.BytesIO(damaged))
+    with pytest.raises(tc.Error, match="bzip2"):
+        ours(io.BytesIO(bz2.compress(data)))
+
+
+def test_nothing_is_dropped_in_silence():
+    Path("a.cls").write_text("1")
+    os.link("a.cls", "b.cls")
+    with tarfile.open("links.tar", "w") as archive:
+        archive.add("a.cls")
+        archive.add("b.cls")
+    for read in (ours, tc.Dataset):
+        with pytest.warns(tc.LossWarning, match=r"links\.tar: skipped 1 .* links"):
+            assert len(read("links.tar")) == 1
+    with pytest.warns(tc.LossWarning, match='no samples.*"0001"'):
+        assert ours(tar_of([("0001", b"1")])) == []
+    with pytest.warns(tc.LossWarning, match="never closed"):
+        tc.ShardWriter("open.tar").write({"__key__": "a", "cls": 1})
+    with pytest.raises(ValueError, match="leave the gz out"):
+        tc.samples("links.tar", decoders={"cls.gz": len})
+
+
+def test_json_keeps_long_integers_and_takes_numpy_scalars():
+    numbers = [2**64, -(2**63) - 1, 2**128 - 1, 10**18, 1e19, -1.2345678901234567e-300, "1" * 30, math.inf]
+    for value in (numbers, numbers[:-1], 2**70):
+        assert repr(ours(tar_of([("a.json", json.dumps(value).encode())]))[0]["json"]) == repr(value)
+    with pytest.raises(tc.Error, match="128 bits"):
+        ours(tar_of([("a.json", str(2**128).encode())]))
+    with tc.ShardWriter("b.tar") as writer:
+        writer.write({"__key__": "a", "json": {"a": [np.float64(0.1), np.uint8(3), np.True_], "b": []}})
+        with pytest.raises(tc.Error, match="cannot hold"):
+            writer.write({"__key__": "b", "x.npy": "text"})
+    assert repr(theirs("b.tar")[0]["json"]) == repr({"a": [0.1, 3, True], "b": []})
+
+
+def test_dataset_takes_masks_and_refuses_compressed_shards_at_once():
+    write_numbered("a.tar.gz", 3)
+    with pytest.raises(tc.Error, match="compressed"):
+        tc.Dataset("a.tar.gz")
+    write_numbered("a.tar", 3)
+    assert tc.Dataset("a.tar")[[True, False, True]]["cls"].tolist() == [0, 2]
+    with pytest.raises(IndexError, match="mask"):
+        tc.Dataset("a.tar")[[True, False]]
 
 
 FLAT = """

@@ -82,13 +82,18 @@ fn decode(decoders: &[(String, Py<PyAny>)], field: &str, bytes: &[u8]) -> Result
     Ok(Some(value.map_err(io::Error::other::<PyErr>)?))
 }
 
-/// Warns of skipped damage. Ctrl-C is no damage, and a warning may be set to raise.
+/// Warns of skipped damage. Ctrl-C is no damage.
 fn report(error: &Error) {
-    let outcome = Python::attach(|py| match cause::<PyErr>(error) {
-        Some(raised) if !raised.is_instance_of::<PyException>(py) => Err(raised.clone_ref(py)),
-        _ => py.import("tensorcask.errors")?.call_method1("_warn", ([format!("skipped damage: {error}")],)).map(drop),
+    Python::attach(|py| match cause::<PyErr>(error) {
+        Some(raised) if !raised.is_instance_of::<PyException>(py) => interrupt(raised.clone_ref(py)),
+        _ => warn(&format!("skipped damage: {error}")),
     });
-    outcome.unwrap_or_else(interrupt);
+}
+
+/// A warning may be set to raise.
+fn warn(sentence: &str) {
+    Python::attach(|py| py.import("tensorcask.errors")?.call_method1("_warn", ([sentence],)).map(drop))
+        .unwrap_or_else(interrupt);
 }
 
 /// Notes the shard and the member on an exception that a decoder raised.
@@ -162,7 +167,7 @@ impl Shards {
             Source::File(file) => dataset::Shards::from_reader(Stream(file)),
         };
         let shards = shards.options(options.0.clone()).shuffle(shuffle).seed(seed).decode(decodes);
-        let shards = shards.decoder(move |field, bytes| decode(&decoders, field, bytes));
+        let shards = shards.decoder(move |field, bytes| decode(&decoders, field, bytes)).warnings(warn);
         Ok(Self(if skip_damaged { shards.skip_damaged(report) } else { shards }, wrap.map(Arc::new)))
     }
 

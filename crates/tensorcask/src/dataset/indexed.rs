@@ -7,7 +7,7 @@ use std::{
 
 use super::{Sample, Shards, reader::ShardReader, shard::Opened, share::total};
 use crate::{
-    error::{Result, bail, err},
+    error::{Error, Result, bail, err},
     formats::tar::{Arrays, Feed, Members},
     parallel::lock,
     storage::Region,
@@ -47,9 +47,19 @@ impl std::fmt::Debug for Open {
     }
 }
 
+fn compressed() -> Error {
+    err!(Unsupported, "a compressed shard can only be read in order; stream it, or decompress it")
+}
+
 impl Dataset {
     /// Counts the samples. They keep the order of the shards, whether or not those are set to shuffle.
     pub fn new(shards: Shards) -> Result<Self> {
+        // Counting would decompress all shards, only for each sample to be refused.
+        if let Some(first) = shards.list.first().filter(|first| first.expect_file().is_ok())
+            && let Ok(Opened::File { wrapper: Some(_), .. }) = first.open(&shards.decoder.settings)
+        {
+            return Err(compressed().in_file(&first.name));
+        }
         let (job, mut counts, mut offsets) = (shards.job(), Vec::new(), Vec::new());
         for shard in shards.list.iter() {
             let mut found = Vec::new();
@@ -112,7 +122,7 @@ impl Dataset {
             return Ok(file.clone());
         }
         let Opened::File { file, wrapper: None } = self.shards.list[number].open(&self.shards.decoder.settings)? else {
-            bail!(Unsupported, "a compressed shard can only be read in order; stream it, or decompress it");
+            return Err(compressed());
         };
         let mut open = lock(&self.open.0);
         open.truncate(MOST_OPEN - 1);

@@ -10,6 +10,8 @@ use crate::{
 /// Up to this many fields, looking through them all is faster than hashing.
 const FEW_FIELDS: usize = 32;
 
+pub(super) type Warn = dyn Fn(&str) + Send + Sync;
+
 /// A sample that is not yet decoded.
 pub(super) struct Stored {
     pub(super) key: String,
@@ -42,11 +44,13 @@ pub(super) struct ShardReader {
     is_at_end: bool,
     /// The samples passed so far.
     pub(super) count: u64,
+    /// Hears at the end of what was left out.
+    pub(super) warn: Option<Arc<Warn>>,
 }
 
 impl ShardReader {
     pub(super) fn new(members: Members, name: Arc<str>) -> Self {
-        Self { members, name, ahead: None, is_at_end: false, count: 0 }
+        Self { members, name, ahead: None, is_at_end: false, count: 0, warn: None }
     }
 
     pub(super) fn is_at_end(&self) -> bool {
@@ -69,7 +73,17 @@ impl ShardReader {
     pub(super) fn next(&mut self, is_wanted: bool) -> Result<Option<Stored>> {
         let sample = self.group(is_wanted).map_err(|error| error.in_file(&self.name))?;
         self.count += u64::from(sample.is_some());
+        if let Some(warn) = self.warn.take_if(|_| self.is_at_end) {
+            let prefix = if self.name.is_empty() { String::new() } else { format!("{}: ", self.name) };
+            self.warnings().for_each(|warning| warn(&format!("{prefix}{warning}")));
+        }
         Ok(sample)
+    }
+
+    fn warnings(&self) -> impl Iterator<Item = String> {
+        let last = Some(self.members.name()).filter(|last| self.count == 0 && !last.is_empty());
+        let no_samples = last.map(|last| format!("it has no samples, since names such as {last:?} are not KEY.FIELD"));
+        self.members.warning().into_iter().chain(no_samples)
     }
 
     fn group(&mut self, is_wanted: bool) -> Result<Option<Stored>> {

@@ -6,7 +6,7 @@ use super::{
     Samples, Share,
     decode::Decoder,
     pattern,
-    reader::{ShardReader, Stored},
+    reader::{ShardReader, Stored, Warn},
     shard::{Opened, Shard},
     shuffle::Rng,
 };
@@ -33,6 +33,7 @@ pub struct Shards {
     seed: u64,
     epoch: u64,
     report: Option<Arc<Report>>,
+    warn: Option<Arc<Warn>>,
 }
 
 impl Shards {
@@ -63,7 +64,7 @@ impl Shards {
     }
 
     fn of(list: Vec<Shard>) -> Self {
-        Self { list: list.into(), decoder: Decoder::default(), buffer: 0, seed: 0, epoch: 0, report: None }
+        Self { list: list.into(), decoder: Decoder::default(), buffer: 0, seed: 0, epoch: 0, report: None, warn: None }
     }
 
     /// The limits, checksums and progress callback for opening shards and their members.
@@ -107,6 +108,12 @@ impl Shards {
     /// rest of that shard. [`Samples::skipped`] counts them.
     pub fn skip_damaged(mut self, report: impl Fn(&Error) + Send + Sync + 'static) -> Self {
         self.report = Some(Arc::new(report));
+        self
+    }
+
+    /// At the end of a shard, gives `warn` a sentence if it had links, which belong to no sample, or files but no sample.
+    pub fn warnings(mut self, warn: impl Fn(&str) + Send + Sync + 'static) -> Self {
+        self.warn = Some(Arc::new(warn));
         self
     }
 
@@ -167,7 +174,9 @@ impl Shards {
 
     pub(super) fn reader(&self, shard: &Shard, opened: Result<Opened>) -> Result<ShardReader> {
         let feed = opened.and_then(Opened::into_feed).map_err(|error| error.in_file(&shard.name))?;
-        Ok(ShardReader::new(Members::new(feed), shard.name.clone()))
+        let mut reader = ShardReader::new(Members::new(feed), shard.name.clone());
+        reader.warn.clone_from(&self.warn);
+        Ok(reader)
     }
 
     /// Reads the headers of a shard. Gives the number of samples, and where the last whole one ends at the latest.

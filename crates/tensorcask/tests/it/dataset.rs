@@ -280,6 +280,11 @@ fn no_cut_and_no_bad_header_goes_unnoticed() {
         assert_eq!(refusals(&flipped), [ErrorKind::Checksum; 2]);
         refusals(&zeroed);
     }
+    for zeros in [3, 8, 100] {
+        let hole = [&bytes[..2048], &vec![0; zeros * 512], &bytes[4096..]].concat();
+        assert_eq!(refusals(&hole), [ErrorKind::Corrupt; 2]);
+        assert_eq!(refusals(&[&bytes[..2048], &vec![0; (2 * zeros + 1) * 512]].concat()), [ErrorKind::Truncated; 2]);
+    }
     let unfinished = [&bytes[..2048], &vec![0; 2 << 20]].concat();
     assert_eq!(refusals(&unfinished), [ErrorKind::Truncated; 2]);
     assert_eq!(numbers(of_bytes(&bytes.repeat(2)).samples()), [0, 1, 2, 0, 1, 2]);

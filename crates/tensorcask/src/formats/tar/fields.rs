@@ -11,7 +11,7 @@ use crate::{
     codec::{Compression, Wrapper, Wrapping},
     dtype::{DType, Kind},
     engine::{Item, LazyTensor, write_items},
-    error::{Result, bail, err},
+    error::{Error, Result, bail, err},
     formats::{
         Format, Plan, Request, Settings,
         npy::{self, header::Header},
@@ -118,12 +118,36 @@ pub(crate) struct Prepared<'a> {
     needs_gzip: bool,
 }
 
-fn is_integer(tensor: &LazyTensor) -> bool {
-    tensor.rank() == 0 && matches!(tensor.dtype().kind(), Kind::Int | Kind::UInt)
+/// The value with each bool or real number of rank 0, such as a NumPy scalar, as a plain one.
+fn with_plain_scalars(value: &Value) -> Result<Value> {
+    let mut plain = value.clone();
+    plain.retain_leaves("", &mut |_, leaf| {
+        if let Some(tensor) = leaf.as_tensor().filter(|tensor| tensor.rank() == 0) {
+            let read = |dtype| tensor.cast(dtype)?.load();
+            *leaf = match tensor.dtype().kind() {
+                Kind::Bool => (read(DType::UInt8)?.get::<u8>(&[])? != 0).into(),
+                Kind::Int => read(DType::Int64)?.get::<i64>(&[])?.into(),
+                Kind::UInt => read(DType::UInt64)?.get::<u64>(&[])?.into(),
+                Kind::Float if tensor.byte_len() <= 8 => read(DType::Float64)?.get::<f64>(&[])?.into(),
+                _ => return Ok(true),
+            };
+        }
+        Ok(true)
+    })?;
+    Ok(plain)
+}
+
+fn misplaced(field: &str, value: &Value) -> Error {
+    err!(
+        Lossy,
+        "the field {field:?} cannot hold {}; arrays go in npy, several in npz, integers in cls, lists and maps in json, \
+         and bytes anywhere",
+        value.describe()
+    )
 }
 
 impl<'a> Prepared<'a> {
-    /// Bytes and text are stored as they are, and all else as the lower-case `field` says.
+    /// Bytes are stored as they are, and so is text unless arrays are due; all else as the lower-case `field` says.
     pub(crate) fn new(field: &str, value: &'a Value) -> Result<Self> {
         let (inner, mut needs_gzip) = without_gzip(field);
         let text = |text: String| Content::Bytes(text.into_bytes().into());
@@ -135,19 +159,24 @@ impl<'a> Prepared<'a> {
                 Content::Bytes(bytes.into())
             }
             (coding, Value::Str(text))
-                if coding != Coding::Json || json::parse(text.as_bytes(), &Limits::new()).is_ok() =>
+                if match coding {
+                    Coding::Json => json::parse(text.as_bytes(), &Limits::new()).is_ok(),
+                    _ => !matches!(coding, Coding::Array | Coding::Arrays(_)),
+                } =>
             {
                 Content::Bytes(text.as_bytes().into())
             }
             (Coding::Array, Value::Tensor(tensor)) => Content::Array(npy::item("", tensor)?),
-            (Coding::Integer, Value::Number(number)) if !number.is_float() => text(number.to_string()),
-            (Coding::Integer, Value::Tensor(tensor)) if is_integer(tensor) => text(match tensor.dtype().kind() {
-                Kind::Int => tensor.cast(DType::Int64)?.load()?.get::<i64>(&[])?.to_string(),
-                _ => tensor.cast(DType::UInt64)?.load()?.get::<u64>(&[])?.to_string(),
-            }),
-            (Coding::Json, _) => match to_json(value) {
+            (Coding::Integer, _) => match with_plain_scalars(value)? {
+                Value::Number(number) if !number.is_float() => text(number.to_string()),
+                _ => return Err(misplaced(field, value)),
+            },
+            (Coding::Json, _) => match to_json(&with_plain_scalars(value)?) {
                 Some(json) => text(json.to_string()),
-                None => bail!(Lossy, "JSON has no place for arrays, bytes, integer keys, NaN or infinity"),
+                None => bail!(
+                    Lossy,
+                    "JSON has no place for arrays, bytes, integer keys, integers over 64 bits, NaN or infinity"
+                ),
             },
             (Coding::Arrays(extension), Value::Tensor(_) | Value::List(_) | Value::Map(_)) => {
                 let request = Request {
@@ -164,12 +193,7 @@ impl<'a> Prepared<'a> {
                 }
                 Content::File(plan)
             }
-            _ => bail!(
-                Lossy,
-                "the field {field:?} cannot hold {}; arrays go in npy, several in npz, integers in cls, lists and maps \
-                 in json, and bytes anywhere",
-                value.describe()
-            ),
+            _ => return Err(misplaced(field, value)),
         };
         Ok(Self { content, needs_gzip })
     }

@@ -12,8 +12,19 @@ use crate::{
 /// No name or set of PAX records comes near this.
 const MOST_EXTENSION: u64 = 16 << 20;
 
-/// Programs pad an archive with 10 KiB of zeros, or a mebibyte if asked to. More is room that was never filled.
-const MOST_BLANKS: usize = 2 + (1 << 20) / BLOCK;
+/// Programs pad an archive to whole records: of this many blocks, or if asked to, of one of the other sizes.
+const USUAL_RECORD: u64 = 20;
+const OTHER_RECORDS: [u64; 12] = [4, 8, 10, 16, 32, 64, 126, 128, 256, 512, 1024, 2048];
+const MOST_BLANKS: u64 = 2 + 2048;
+
+/// Whether so many blocks of zeros are what a program ends an archive of `blocks` blocks with. Any others stand where
+/// members were. Holes are aligned as the other records are, so those count only for the last archive in a file.
+fn is_end_marker(blanks: u64, blocks: u64, is_last: bool) -> bool {
+    let pads = |record: u64| blocks.is_multiple_of(record) && blanks < 2 + record;
+    // `tar --concatenate` keeps the end of what it adds, and writes another.
+    let is_usual = blocks.is_multiple_of(USUAL_RECORD) && blanks < 2 * (2 + USUAL_RECORD);
+    blanks == 2 || (blanks > 2 && is_usual) || (is_last && (blanks == 1 || OTHER_RECORDS.into_iter().any(pads)))
+}
 
 /// Where a regular file lies in the archive.
 #[derive(Clone, Copy)]
@@ -32,13 +43,15 @@ pub(crate) struct Members {
     unread: u64,
     /// Whether the feed ends between two members, and not where the archive does.
     is_part: bool,
+    /// Where the current one of joined archives starts.
+    archive_start: u64,
     /// How many links and devices were passed.
-    pub(super) specials: u64,
+    specials: u64,
 }
 
 impl Members {
     pub(crate) fn new(feed: Feed) -> Self {
-        Self { feed, name: String::new(), unread: 0, is_part: false, specials: 0 }
+        Self { feed, name: String::new(), unread: 0, is_part: false, archive_start: 0, specials: 0 }
     }
 
     /// Reads a run of members from within an archive.
@@ -52,6 +65,13 @@ impl Members {
 
     pub(crate) fn position(&self) -> u64 {
         self.feed.position()
+    }
+
+    /// A sentence about the members that were passed for not being files.
+    pub(crate) fn warning(&self) -> Option<String> {
+        let mend = "tar stores files in their place with --dereference --hard-dereference";
+        (self.specials > 0)
+            .then(|| format!("skipped {} of the members, which are links or devices; {mend}", self.specials))
     }
 
     /// Names the member last given in an error.
@@ -74,6 +94,21 @@ impl Members {
         })
     }
 
+    /// Checks the run of zeros that has just been passed.
+    fn end_archive(&mut self, blanks: u64, is_last: bool) -> Result<()> {
+        let (end, len) = (self.position(), blanks * BLOCK as u64);
+        let blocks = (end - std::mem::replace(&mut self.archive_start, end)) / BLOCK as u64;
+        // A part was checked when its place was found.
+        if self.is_part || is_end_marker(blanks, blocks, is_last) {
+            return Ok(());
+        }
+        let zeros = format!("{len} zeros stand at byte {}, where members should", end - len);
+        match is_last {
+            true => bail!(Truncated, "truncated: {zeros}, as in an unfinished download"),
+            false => bail!(Corrupt, "{zeros}"),
+        }
+    }
+
     fn find_file(&mut self) -> Result<Option<Member>> {
         let (mut start, mut overrides) = (self.position(), Overrides::default());
         // Archives that were joined have end markers between them.
@@ -83,7 +118,11 @@ impl Members {
             let bytes = self.feed.peek(BLOCK)?;
             let Some(header) = bytes.first_chunk().map(Header) else {
                 let is_end = bytes.iter().all(|&byte| byte == 0) && (blanks > 0 || self.is_part && at == start);
-                return if is_end { Ok(None) } else { Err(cut_at_header(bytes, at)) };
+                return if is_end {
+                    self.end_archive(blanks, true).map(|()| None)
+                } else {
+                    Err(cut_at_header(bytes, at))
+                };
             };
             if blanks > MOST_BLANKS {
                 bail!(
@@ -98,8 +137,9 @@ impl Members {
                 return Err(no_tar(bytes));
             } else if !header.is_intact() {
                 bail!(Checksum, "the tar header at byte {at} does not match its checksum");
-            } else if std::mem::take(&mut blanks) == 1 {
-                bail!(Corrupt, "the tar header at byte {} is all zeros", at - BLOCK as u64);
+            } else if blanks > 0 {
+                self.end_archive(std::mem::take(&mut blanks), false)?;
+                continue;
             }
             let kind = header.kind();
             let len = match kind {

@@ -108,9 +108,7 @@ pub(super) fn read_archive(input: &Input<'_>) -> Result<Contents> {
     }
     warnings.extend(opaque.warning("are neither arrays nor text"));
     warnings.extend(strays.warning("belong to no sample"));
-    if members.specials > 0 {
-        warnings.push(format!("skipped {} of the members, which are links or devices", members.specials));
-    }
+    warnings.extend(members.warning());
     Ok(Contents { warnings, ..Contents::of(samples.into_iter().collect::<Map>()) })
 }
 
