@@ -4,10 +4,13 @@ import argparse
 import collections
 import dataclasses
 import enum
+import io
 import json
 import os
 import pathlib
 import pickle
+import struct
+import tarfile
 import zipfile
 
 import ml_dtypes
@@ -237,6 +240,42 @@ def test_torchscript_gives_its_weights_and_constants():
             script.writestr(f"net/{name}", data)
     expected = {"fc.weight": weight, "_h.weight": weight, "__constants__": [constant]}
     assert_same(tc.load("net.pt", framework="torch"), expected)
+
+
+@pytest.mark.parametrize("mtime", [0, 0.5])
+def test_the_tar_form_is_read_as_torch_reads_it(mtime):
+    """torch no longer writes it. A time with a fraction puts PAX records first."""
+
+    class Pickler(pickle.Pickler):
+        def persistent_id(self, obj):
+            return obj.decode() if isinstance(obj, bytes) else None
+
+    class Parameter:
+        def __reduce__(self):
+            return nn.Parameter, (b"12",)
+
+    def dumps(*objects):
+        return b"".join(pickle.dumps(obj, 2) for obj in objects)
+
+    root = io.BytesIO()
+    Pickler(root, 2).dump(collections.OrderedDict(mean=b"11", weight=Parameter(), step=3))
+    floats = struct.pack("<q9f", 9, *range(9))
+    members = {
+        "sys_info": dumps({"little_endian": True}),
+        "pickle": root.getvalue(),
+        "tensors": dumps(2, (11, 2**47, None)) + struct.pack("<4q", 1, 3, 2, 1)
+        + dumps((12, 5, None)) + struct.pack("<6q", 2, 2, 3, 1, 2, 1),
+        "storages": dumps(1, (2**47, "cpu", torch.FloatStorage)) + floats + dumps([(5, 2**47, 2, 7)]),
+    }  # fmt: skip
+    with tarfile.open("old.pth", "w", format=tarfile.PAX_FORMAT) as tar:
+        for name, data in members.items():
+            info = tarfile.TarInfo(name)
+            info.size, info.mtime = len(data), mtime
+            tar.addfile(info, io.BytesIO(data))
+    assert_same(tc.load("old.pth", framework="torch"), torch.load("old.pth", weights_only=False))
+    os.truncate("old.pth", 3000)
+    with pytest.raises(tc.Error, match="truncated"):
+        tc.open("old.pth")
 
 
 def test_nested_tensors_give_their_components():

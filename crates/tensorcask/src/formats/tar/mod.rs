@@ -33,6 +33,7 @@ impl Handler for Tar {
     fn probe(&self, input: &Input<'_>) -> Match {
         match input.head.first_chunk().map(header::Header) {
             _ if wids::is_index(&input.head) => Match::Yes,
+            _ if super::torch::is_tarball(input) => Match::No,
             // An archive without members is all zeros, but so is a file of another kind that was never filled.
             _ if input.head == END => match (input.hint, input.file.len()) {
                 (Some(Format::Tar), _) | (None, 1024 | 10240) => Match::Maybe,

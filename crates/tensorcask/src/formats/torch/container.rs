@@ -10,6 +10,7 @@ use super::{
 use crate::{
     buffer::Buffer,
     dtype::DType,
+    engine::LazyTensor,
     error::{Result, bail, err},
     formats::{Contents, Input, cursor::Cursor, stem_of},
     limits::Limits,
@@ -59,6 +60,8 @@ impl<'a> StorageId<'a> {
 pub(super) struct Storages {
     pub(super) regions: HashMap<String, Result<Region>>,
     pub(super) is_big_endian: bool,
+    /// The tensors of the tar form, which lists them outside the pickle.
+    pub(super) listed: HashMap<u64, Result<LazyTensor>>,
 }
 
 pub(super) fn is_legacy(head: &[u8]) -> bool {

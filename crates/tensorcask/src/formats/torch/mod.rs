@@ -7,9 +7,12 @@ mod budget;
 mod container;
 mod dtypes;
 mod pickle;
+mod tarball;
 mod tensors;
 mod tree;
 mod write;
+
+pub(super) use tarball::is_tarball;
 
 use super::{Contents, Handler, Input, Match, Plan, Request};
 use crate::{error::Result, zip::is_zip};
@@ -27,7 +30,7 @@ impl Handler for Torch {
 
     fn probe(&self, input: &Input<'_>) -> Match {
         match input.head[..] {
-            _ if container::is_legacy(&input.head) => Match::Yes,
+            _ if container::is_legacy(&input.head) || is_tarball(input) => Match::Yes,
             _ if is_zip(&input.head) && input.zip().is_ok_and(|zip| container::folder(zip).is_some()) => Match::Yes,
             [pickle::PROTO] | [pickle::PROTO, 2..=5] | [pickle::PROTO, 2..=5, 1..=u8::MAX, ..] => Match::Maybe,
             _ => Match::No,
@@ -38,6 +41,7 @@ impl Handler for Torch {
         match is_zip(&input.head) {
             true => container::read_zip(input),
             false if container::is_legacy(&input.head) => container::read_legacy(input),
+            false if is_tarball(input) => tarball::read(input),
             false => container::read_bare(input),
         }
     }

@@ -130,6 +130,8 @@ impl Pickle {
             // Old checkpoints wrap a module's class: ("module", class, file, source).
             Node::Persistent(key) => match *self.sequence(*key)? {
                 [kind, class, ..] if self.str(kind) == Some("module") => class,
+                // The tar form has no word before the class.
+                [class, _, _] => class,
                 _ => return None,
             },
             _ => id,

@@ -89,7 +89,15 @@ impl<'a> Tensors<'a> {
         self.swapped.entry((key, unit)).or_insert_with(|| storage.bytes.swapped(Swap::Units(unit))).clone()
     }
 
+    fn listed(&self, id: Id) -> Option<&Result<LazyTensor>> {
+        let Node::Persistent(key) = *self.pickle.node(id) else { return None };
+        self.storages.listed.get(&self.pickle.str(key)?.parse().ok()?)
+    }
+
     pub(super) fn whole_storage(&mut self, id: Id) -> Result<LazyTensor> {
+        if let Some(tensor) = self.listed(id) {
+            return tensor.clone();
+        }
         let storage = self.storage(id)?;
         let dtype = storage.dtype.clone();
         let bytes = self.native(storage, &dtype);
