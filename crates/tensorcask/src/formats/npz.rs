@@ -1,7 +1,7 @@
 //! NumPy's .npz: a zip file of .npy members.
 
 use super::{
-    Contents, Flat, Handler, Input, Match, Plan, Request,
+    Contents, Flat, Format, Handler, Input, Match, Plan, Request,
     npy::{self, header::Header},
     scipy, zipped,
 };
@@ -82,7 +82,9 @@ impl Handler for Npz {
         }
         let compression =
             if zip.entries.iter().any(Entry::is_compressed) { Compression::Auto } else { Compression::None };
-        let root = scipy::root(arrays, input.limits())?;
+        // Who names the format gets the members, as with metatensor's files.
+        let wants_members = input.settings.format == Some(Format::Npz);
+        let root = if wants_members { arrays.into() } else { scipy::root(arrays, input.limits())? };
         Ok(Contents { warnings, compression, has_checksums: true, ..Contents::of(root) })
     }
 

@@ -144,6 +144,14 @@ fn a_field_of_a_struct_stays_sparse_in_cask() {
 }
 
 #[test]
+fn naming_the_format_gives_the_members_of_scipys_file() {
+    let sparse = SparseTensor::from_dense(&counting(&[3, 4])).unwrap();
+    let bytes = WriteOptions::new().format(Format::Npz).to_bytes(&sparse).unwrap();
+    let members = OpenOptions::new().format(Format::Npz).open_bytes(bytes).unwrap();
+    assert_eq!(members.tensor("shape").unwrap().load().unwrap().to_vec_f64().unwrap(), [3.0, 4.0]);
+}
+
+#[test]
 fn conversions_cast_and_slice_or_refuse() {
     let sparse = SparseTensor::from_dense(&counting(&[3, 4])).unwrap();
     let bytes = WriteOptions::new().format(Format::Npz).to_bytes(&sparse).unwrap();
