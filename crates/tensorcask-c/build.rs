@@ -1,0 +1,11 @@
+//! Gives the shared library the name that it is installed under.
+
+fn main() {
+    let is = |variable: &str, value: &str| std::env::var(variable).is_ok_and(|found| found == value);
+    if is("CARGO_CFG_TARGET_VENDOR", "apple") {
+        println!("cargo::rustc-cdylib-link-arg=-Wl,-install_name,@rpath/libtensorcask.1.dylib");
+    } else if is("CARGO_CFG_TARGET_FAMILY", "unix") {
+        println!("cargo::rustc-cdylib-link-arg=-Wl,-soname,libtensorcask.so.1");
+    }
+    println!("cargo::rerun-if-changed=build.rs");
+}

@@ -1,0 +1,288 @@
+// Tensors for C++17. Include tensorcask.hpp.
+#ifndef TENSORCASK_TENSOR_HPP
+#define TENSORCASK_TENSOR_HPP
+
+#include <initializer_list>
+#include <string_view>
+#include <utility>
+
+#include "base.hpp"
+
+namespace tensorcask {
+
+/// The length of each axis.
+using Shape = std::vector<uint64_t>;
+
+/// Positions on the first axes, such as `{2, 0}` or a vector. The missing ones count as 0.
+/// It does not copy them, so it serves only as an argument.
+class Index {
+public:
+    Index() = default;
+    Index(const std::initializer_list<std::size_t>& positions) : Index(positions.begin(), positions.size()) {}
+    Index(const std::vector<std::size_t>& positions) : Index(positions.data(), positions.size()) {}
+
+    std::size_t size() const noexcept { return size_; }
+    std::size_t operator[](std::size_t axis) const noexcept { return axis < size_ ? first_[axis] : 0; }
+
+private:
+    Index(const std::size_t* first, std::size_t size) : first_(first), size_(size) {}
+
+    const std::size_t* first_ = nullptr;
+    std::size_t size_ = 0;
+};
+
+namespace detail {
+
+/// Owns a handle of the C interface. One that was moved from throws when it is used.
+template <class T>
+class Handle {
+public:
+    /// Takes over a handle.
+    explicit Handle(Owned<T> handle) noexcept : handle_(std::move(handle)) {}
+
+    /// The handle, for calls of the C interface. It stays ours.
+    const T* c_handle() const noexcept { return handle_.get(); }
+    T* c_handle() noexcept { return handle_.get(); }
+
+private:
+    Owned<T> handle_;
+};
+
+template <class T>
+constexpr const char* dtype_of() {
+    constexpr const char* name = DType<std::remove_cv_t<T>>::name();
+    static_assert(name != nullptr, "this type has no dtype; specialize tensorcask::DType for it");
+    return name;
+}
+
+/// A vector of bools has no bytes of its own to share or to read into.
+template <class T>
+using Storage = std::vector<std::conditional_t<std::is_same_v<T, bool>, unsigned char, T>>;
+
+template <class To, class From>
+To converted(From from) {
+    if constexpr (std::is_same_v<To, From>) {
+        return from;
+    } else {
+        return To(from.begin(), from.end());
+    }
+}
+
+template <class T>
+void destroy(void* owner) noexcept {
+    delete static_cast<T*>(owner);
+}
+
+}  // namespace detail
+
+/// An array. A loaded one lies row-major in memory. A lazy one, from a file, a slice or a cast, is read by `load`.
+///
+/// Access through a non-const tensor is for writing: it first copies memory that is shared or borrowed. Use a const
+/// tensor to read without that. Pointers and references are good until the tensor is shared, changed or destroyed.
+class Tensor : public detail::Handle<tcask_tensor> {
+public:
+    /// Takes over a handle.
+    explicit Tensor(detail::Owned<tcask_tensor> handle)
+        : Handle(std::move(handle)),
+          dtype_(detail::get<const char*>(tcask_tensor_dtype, c_handle())),
+          shape_(detail::list<uint64_t>(tcask_tensor_shape, c_handle())),
+          size_(detail::product(1, shape_)) {
+        check(tcask_tensor_unit(c_handle(), &unit_elements_, &unit_bytes_));
+    }
+
+    /// Takes over `elements`, without a copy.
+    template <class T>
+    Tensor(std::vector<T> elements, const Shape& shape) : Tensor(adopt(std::move(elements), shape)) {}
+
+    static Tensor zeros(const std::string& dtype, const Shape& shape) {
+        return made(tcask_tensor_zeros, detail::text(dtype), shape.data(), shape.size());
+    }
+
+    /// Borrows `size` bytes, which must outlive the tensor and all that is made from it.
+    static Tensor borrow(const std::string& dtype, const void* data, std::size_t size, const Shape& shape) {
+        return made(tcask_tensor_wrap, detail::text(dtype), shape.data(), shape.size(), data, size, nullptr, nullptr);
+    }
+
+    template <class T>
+    static Tensor borrow(const T* data, const Shape& shape) {
+        return borrow(detail::dtype_of<T>(), data, detail::product(sizeof(T), shape), shape);
+    }
+
+    /// Takes over a DLPack tensor, also if this throws.
+    static Tensor from_dlpack(DLManagedTensorVersioned* dlpack) { return made(tcask_tensor_from_dlpack, dlpack); }
+
+    /// A DLPack tensor, whose deleter you call. See `tcask_tensor_to_dlpack`.
+    [[nodiscard]] DLManagedTensorVersioned* to_dlpack() const {
+        return detail::get<DLManagedTensorVersioned*>(tcask_tensor_to_dlpack, c_handle());
+    }
+
+    const std::string& dtype() const noexcept { return dtype_; }
+    const Shape& shape() const noexcept { return shape_; }
+    std::size_t rank() const noexcept { return shape_.size(); }
+
+    /// The number of elements.
+    std::size_t size() const noexcept { return size_; }
+
+    /// The bytes that the elements take in memory.
+    std::size_t byte_size() const { return detail::get<uint64_t>(tcask_tensor_size, c_handle()); }
+
+    /// The bytes of one element; 0 where elements share bytes, as those of q4_0 do.
+    std::size_t item_size() const noexcept { return unit_elements_ == 1 ? unit_bytes_ : 0; }
+
+    /// The shape in few characters: "2x3x4", "5", or "scalar" for rank 0.
+    std::string shape_text() const {
+        std::string text;
+        for (uint64_t length : shape_) text += (text.empty() ? "" : "x") + std::to_string(length);
+        return text.empty() ? "scalar" : text;
+    }
+
+    /// A lazy part, given as between NumPy's brackets: "0:10, ::2".
+    [[nodiscard]] Tensor slice(const std::string& text) const {
+        return made(tcask_tensor_slice, c_handle(), detail::text(text));
+    }
+
+    /// A lazy part: `count[i]` entries from `start[i]` on each of the first axes.
+    [[nodiscard]] Tensor part(const Shape& start, const Shape& count) const {
+        if (start.size() != count.size()) throw Error(TCASK_INVALID_ARGUMENT, "each start needs one count");
+        return made(tcask_tensor_part, c_handle(), start.data(), count.data(), start.size());
+    }
+
+    /// The lazy tensor of the elements as another dtype.
+    [[nodiscard]] Tensor cast(const std::string& dtype) const {
+        return made(tcask_tensor_cast, c_handle(), detail::text(dtype));
+    }
+
+    template <class T>
+    [[nodiscard]] Tensor cast() const {
+        return cast(detail::dtype_of<T>());
+    }
+
+    /// Reads a lazy tensor. A loaded one gives a tensor that shares its memory until either is written.
+    [[nodiscard]] Tensor load() const { return made(tcask_tensor_load, c_handle()); }
+
+    /// Reads the elements into exactly `size` bytes of yours.
+    void read_bytes(void* data, std::size_t size) const { check(tcask_tensor_read(c_handle(), data, size)); }
+
+    /// Reads the elements into exactly `count` of yours.
+    template <class T>
+    void read(T* data, std::size_t count) const {
+        expect<T>();
+        read_bytes(data, detail::product(sizeof(T), Shape{count}));
+    }
+
+    template <class T>
+    std::vector<T> to_vector() const {
+        expect<T>();
+        detail::Storage<T> elements(size());
+        read_bytes(elements.data(), elements.size() * sizeof(T));
+        return detail::converted<std::vector<T>>(std::move(elements));
+    }
+
+    /// How many elements lie before `index`. The first position may be the length of its axis, to mark the end.
+    std::size_t offset(Index index) const {
+        if (index.size() > rank()) throw outside(index);
+        std::size_t offset = 0;
+        for (std::size_t axis = 0; axis < rank(); ++axis) {
+            // 0 is allowed on an empty axis too, so that an empty tensor has a start and an end.
+            const bool may_be_length = axis == 0 || index[axis] == 0;
+            if (index[axis] >= shape_[axis] + may_be_length) throw outside(index);
+            offset = offset * shape_[axis] + index[axis];
+        }
+        return offset;
+    }
+
+    /// The element at `index` of a loaded tensor. T must be its dtype.
+    template <class T>
+    const T& at(Index index) const {
+        return data<T>()[element(index)];
+    }
+
+    template <class T>
+    T& at(Index index) {
+        return data<T>()[element(index)];
+    }
+
+    /// The address of `index`, which may be the end but nothing beyond it. T must be the dtype.
+    template <class T>
+    const T* data(Index index = {}) const {
+        expect<T>();
+        return reinterpret_cast<const T*>(bytes(index));
+    }
+
+    template <class T>
+    T* data(Index index = {}) {
+        expect<T>();
+        return reinterpret_cast<T*>(bytes(index));
+    }
+
+    /// The address of `index`, for any dtype. Where elements share bytes, it must start a run of them.
+    const std::byte* bytes(Index index = {}) const {
+        return static_cast<const std::byte*>(detail::get<const void*>(tcask_tensor_data, c_handle())) + byte_offset(index);
+    }
+
+    std::byte* bytes(Index index = {}) {
+        return static_cast<std::byte*>(detail::get<void*>(tcask_tensor_data_mut, c_handle())) + byte_offset(index);
+    }
+
+    /// Keeps at most `rows` entries of the first axis. A loaded tensor lets go of the rest; a lazy one stays lazy.
+    void shrink(std::size_t rows) {
+        if (rank() == 0 || rows >= shape_[0]) return;
+        const void* memory = nullptr;
+        Tensor kept = part({0}, {rows});
+        *this = tcask_tensor_data(c_handle(), &memory) == TCASK_OK ? kept.load() : std::move(kept);
+    }
+
+private:
+    template <class Function, class... Arguments>
+    static Tensor made(Function function, Arguments... arguments) {
+        return Tensor(detail::make<tcask_tensor>(function, arguments...));
+    }
+
+    template <class T>
+    static Tensor adopt(std::vector<T> elements, const Shape& shape) {
+        using Stored = detail::Storage<T>;
+        auto* owner = new Stored(detail::converted<Stored>(std::move(elements)));
+        return made(tcask_tensor_wrap, detail::dtype_of<T>(), shape.data(), shape.size(), owner->data(),
+                    owner->size() * sizeof(T), detail::destroy<Stored>, owner);
+    }
+
+    template <class T>
+    void expect() const {
+        constexpr std::string_view wanted = detail::dtype_of<T>();
+        if (dtype_ != wanted || sizeof(T) != item_size()) {
+            throw Error(TCASK_TYPE_MISMATCH, "the tensor holds " + dtype_ + ", not " + std::string(wanted));
+        }
+    }
+
+    std::size_t element(Index index) const {
+        const std::size_t position = offset(index);
+        if (position >= size()) throw outside(index);
+        return position;
+    }
+
+    std::size_t byte_offset(Index index) const {
+        const std::size_t position = offset(index);
+        if (position > size_) throw outside(index);
+        if (unit_elements_ == 1) return position * unit_bytes_;
+        if (position % unit_elements_ != 0) {
+            throw Error(TCASK_INVALID_ARGUMENT, "this element of " + dtype_ + " has no bytes of its own");
+        }
+        return position / unit_elements_ * unit_bytes_;
+    }
+
+    Error outside(Index index) const {
+        std::string text;
+        for (std::size_t axis = 0; axis < index.size(); ++axis) text += (axis ? ", " : "") + std::to_string(index[axis]);
+        return Error(TCASK_OUT_OF_BOUNDS, "the index {" + text + "} is out of bounds for the shape " + shape_text());
+    }
+
+    std::string dtype_;
+    Shape shape_;
+    std::size_t size_;
+    uint64_t unit_elements_ = 1;
+    uint64_t unit_bytes_ = 0;
+};
+
+}  // namespace tensorcask
+
+#endif

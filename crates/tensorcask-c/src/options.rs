@@ -1,0 +1,55 @@
+//! Options as `key=value` words, so that new ones need no new function or struct.
+
+use std::str::FromStr;
+
+use tensorcask::{Error, Limits, OpenOptions, Result, WriteOptions};
+
+use crate::status::invalid;
+
+fn words(text: Option<&str>) -> impl Iterator<Item = (&str, &str)> {
+    text.unwrap_or_default().split_whitespace().map(|word| word.split_once('=').unwrap_or((word, "")))
+}
+
+fn number<T: FromStr>(key: &str, value: &str) -> Result<T> {
+    value.parse().map_err(|_| invalid(format!("the option {key} takes a whole number, not {value:?}")))
+}
+
+fn switch(key: &str, value: &str) -> Result<bool> {
+    value.parse().map_err(|_| invalid(format!("the option {key} takes true or false, not {value:?}")))
+}
+
+fn unknown(key: &str, known: &str) -> Error {
+    invalid(format!("unknown option {key:?}; there are {known}"))
+}
+
+pub(crate) fn for_opening(text: Option<&str>) -> Result<OpenOptions> {
+    const KNOWN: &str = "format, threads, verify, void_as, index_bytes, rank, nesting, nodes and expanded_bytes";
+    let (mut options, mut limits) = (OpenOptions::new(), Limits::new());
+    for (key, value) in words(text) {
+        match key {
+            "format" => options = options.format(value.parse()?),
+            "threads" => options = options.threads(number(key, value)?),
+            "verify" => options = options.verify(switch(key, value)?),
+            "void_as" => options = options.void_as(value.parse()?),
+            "index_bytes" => limits = limits.index_bytes(number(key, value)?),
+            "rank" => limits = limits.rank(number(key, value)?),
+            "nesting" => limits = limits.nesting(number(key, value)?),
+            "nodes" => limits = limits.nodes(number(key, value)?),
+            "expanded_bytes" => limits = limits.expanded_bytes(number(key, value)?),
+            _ => return Err(unknown(key, KNOWN)),
+        }
+    }
+    Ok(options.limits(limits))
+}
+
+pub(crate) fn for_writing(text: Option<&str>) -> Result<WriteOptions> {
+    words(text).try_fold(WriteOptions::new(), |options, (key, value)| match key {
+        "format" => Ok(options.format(value.parse()?)),
+        "compression" => Ok(options.compression(value.parse()?)),
+        "threads" => Ok(options.threads(number(key, value)?)),
+        "sync" => Ok(options.sync(switch(key, value)?)),
+        "direct" => Ok(options.direct(switch(key, value)?)),
+        "max_shard_bytes" => Ok(options.max_shard_bytes(number(key, value)?)),
+        _ => Err(unknown(key, "format, compression, threads, sync, direct and max_shard_bytes")),
+    })
+}
