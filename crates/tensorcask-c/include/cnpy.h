@@ -114,7 +114,8 @@ private:
         // A program that sets another word size has put elements of its own there.
         if (size == 1 || kind == Kind::other || word_size != loaded_size_ || dtype_.empty()) return true;
         if (kind_ == Kind::other) return size == word_size ? kind == Kind::integer || is_raw() : is_raw();
-        return kind == kind_ ? size == word_size : kind == Kind::real && kind_ == Kind::complex && 2 * size == word_size;
+        return kind == kind_ ? size == word_size
+                             : kind == Kind::real && kind_ == Kind::complex && 2 * size == word_size;
     }
 
     /// Whether the elements are text, records or plain bytes, of which only the program knows the parts.
@@ -246,8 +247,10 @@ inline NpyArray npz_load(const std::string& fname, const std::string& varname) {
 
 /// Writes an .npy file, or with the mode "a" adds rows to it. Their dtype and other axes must be the file's.
 template <class T>
-void npy_save(const std::string& fname, const T* data, const std::vector<size_t>& shape, const std::string& mode = "w") {
-    detail::write(detail::holding(nullptr, detail::borrow(data, shape).get()).get(), fname, "npy", detail::appends(mode));
+void npy_save(const std::string& fname, const T* data, const std::vector<size_t>& shape,
+              const std::string& mode = "w") {
+    detail::write(detail::holding(nullptr, detail::borrow(data, shape).get()).get(), fname, "npy",
+                  detail::appends(mode));
 }
 
 template <class T>

@@ -65,7 +65,8 @@ public:
 
     /// Opens a file in memory, which must outlive the archive and its lazy tensors.
     static Archive borrow(const void* data, std::size_t size, const std::string& options = "") {
-        return Archive(detail::make<tcask_archive>(tcask_open_buffer, data, size, nullptr, nullptr, detail::text(options)));
+        return Archive(
+            detail::make<tcask_archive>(tcask_open_buffer, data, size, nullptr, nullptr, detail::text(options)));
     }
 
     /// Opens a file in memory, and keeps it.
@@ -73,7 +74,8 @@ public:
         const char* words = detail::text(options);
         auto* owner = new std::vector<std::byte>(std::move(bytes));
         const tcask_release release = detail::destroy<std::vector<std::byte>>;
-        return Archive(detail::make<tcask_archive>(tcask_open_buffer, owner->data(), owner->size(), release, owner, words));
+        return Archive(
+            detail::make<tcask_archive>(tcask_open_buffer, owner->data(), owner->size(), release, owner, words));
     }
 
     std::string format() const { return detail::get<const char*>(tcask_archive_format, c_handle()); }
@@ -149,7 +151,8 @@ public:
         std::vector<std::byte> bytes;
         void* buffer = nullptr;
         uint64_t capacity = 0, size = 0;
-        check(tcask_writer_save_buffer(c_handle(), detail::text(options), detail::grow, &bytes, &buffer, &capacity, &size));
+        check(tcask_writer_save_buffer(c_handle(), detail::text(options), detail::grow, &bytes, &buffer, &capacity,
+                                       &size));
         bytes.resize(size);
         return bytes;
     }

@@ -6,6 +6,9 @@
 #![allow(non_camel_case_types, reason = "the types have their C names")]
 #![allow(clippy::missing_safety_doc, reason = "all functions share the contract above")]
 
+#[cfg(panic = "abort")]
+compile_error!("the C interface turns a panic into a status, so panics must unwind");
+
 pub mod archive;
 pub mod block;
 pub mod dlpack;

@@ -72,8 +72,8 @@ struct DType<std::complex<T>, typename std::enable_if<std::is_floating_point<T>:
 };
 
 template <class T>
-struct DType<T, typename std::enable_if<std::is_enum<T>::value>::type>
-    : DType<typename std::underlying_type<T>::type> {};
+struct DType<T, typename std::enable_if<std::is_enum<T>::value>::type> : DType<typename std::underlying_type<T>::type> {
+};
 
 namespace detail {
 

@@ -66,9 +66,11 @@ public:
     }
 
 private:
-    static detail::Owned<tcask_labels> build(const std::vector<std::string>& names, const std::vector<int32_t>& values) {
+    static detail::Owned<tcask_labels> build(const std::vector<std::string>& names,
+                                             const std::vector<int32_t>& values) {
         const std::size_t rows = names.empty() ? 0 : values.size() / names.size();
-        if (rows * names.size() != values.size()) throw Error(TCASK_INVALID_ARGUMENT, "the values do not fill whole rows");
+        if (rows * names.size() != values.size())
+            throw Error(TCASK_INVALID_ARGUMENT, "the values do not fill whole rows");
         std::vector<const char*> texts;
         for (const std::string& name : names) texts.push_back(detail::text(name));
         return detail::make<tcask_labels>(tcask_labels_new, texts.data(), texts.size(), values.data(), rows);
@@ -95,7 +97,9 @@ public:
     Tensor values() const { return Tensor(detail::make<tcask_tensor>(tcask_block_values, c_handle())); }
 
     /// The Labels of an axis of the values.
-    Labels labels(std::size_t axis) const { return Labels(detail::make<tcask_labels>(tcask_block_labels, c_handle(), axis)); }
+    Labels labels(std::size_t axis) const {
+        return Labels(detail::make<tcask_labels>(tcask_block_labels, c_handle(), axis));
+    }
     Labels samples() const { return labels(0); }
     Labels properties() const { return labels(values().rank() - 1); }
 
@@ -124,7 +128,8 @@ public:
     using Handle::Handle;
 
     TensorMap(const Labels& keys, const std::vector<Block>& blocks)
-        : Handle(detail::make<tcask_map>(tcask_map_new, keys.c_handle(), detail::c_handles(blocks).data(), blocks.size())) {}
+        : Handle(detail::make<tcask_map>(tcask_map_new, keys.c_handle(), detail::c_handles(blocks).data(),
+                                         blocks.size())) {}
 
     Labels keys() const { return Labels(detail::make<tcask_labels>(tcask_map_keys, c_handle())); }
 

@@ -217,7 +217,8 @@ public:
 
     /// The address of `index`, for any dtype. Where elements share bytes, it must start a run of them.
     const std::byte* bytes(Index index = {}) const {
-        return static_cast<const std::byte*>(detail::get<const void*>(tcask_tensor_data, c_handle())) + byte_offset(index);
+        return static_cast<const std::byte*>(detail::get<const void*>(tcask_tensor_data, c_handle())) +
+               byte_offset(index);
     }
 
     std::byte* bytes(Index index = {}) {
@@ -272,7 +273,8 @@ private:
 
     Error outside(Index index) const {
         std::string text;
-        for (std::size_t axis = 0; axis < index.size(); ++axis) text += (axis ? ", " : "") + std::to_string(index[axis]);
+        for (std::size_t axis = 0; axis < index.size(); ++axis)
+            text += (axis ? ", " : "") + std::to_string(index[axis]);
         return Error(TCASK_OUT_OF_BOUNDS, "the index {" + text + "} is out of bounds for the shape " + shape_text());
     }
 
