@@ -35,12 +35,12 @@ pub unsafe extern "C" fn tcask_block_new(
     // SAFETY: the header's rules.
     guard(|| unsafe {
         create(out, || {
+            let values = handle(values, "values")?;
             let all = axes(labels, rank, "labels")?.iter().map(|&one| Ok(handle(one, "labels")?.labels.clone()));
             let [samples, components @ .., properties] = &all.collect::<Result<Vec<_>>>()?[..] else {
                 return Err(invalid("a block needs Labels for at least its samples and its properties"));
             };
-            let values = handle(values, "values")?.loaded()?;
-            Ok(TensorBlock::new(values, samples.clone(), components.into(), properties.clone())?.into())
+            Ok(TensorBlock::new(values.loaded()?, samples.clone(), components.into(), properties.clone())?.into())
         })
     })
 }

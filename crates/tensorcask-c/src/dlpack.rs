@@ -1,5 +1,4 @@
-//! DLPack 1.x, in and out. The structs are declared here with plain integers: with the enums that the crates have
-//! for them, a code from a later version would be undefined behaviour.
+//! DLPack 1.x, in and out. The struct has plain integers, since a code from a later version would be no valid enum.
 
 use std::{ffi::c_void, ptr};
 
