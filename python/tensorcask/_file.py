@@ -24,7 +24,7 @@ class Origin:
         self.delivery = delivery(framework, device, self.mmap, source)
         self.archive = _streams.open_archive(source, _native.OpenOptions(**options))
         path = _streams.as_path(source, "read")
-        self.name = _streams.name_of(source) if path is None else path
+        self.name = _streams.name_of(source) if path is None else _native.display_name(path)
         self.path = None if path is None else _streams.anchored(path)
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -102,6 +102,16 @@ class LazyTensor:
         """The elements in row-major order, little-endian; of a packed or quantized dtype, the blocks as stored."""
         return self._handle.tobytes()
 
+    def to_dask(self, chunks: Any = "auto") -> Any:
+        """A Dask array whose chunks the workers read themselves, from the same path or URL.
+
+        By default its chunks are whole multiples of the file's, of about Dask's `array.chunk-size`. A size such as
+        "32MiB" sets another target, and anything else that Dask takes for `chunks` is used as it is.
+        """
+        from .dask import _from_lazy
+
+        return _from_lazy(self, chunks)
+
     def __getitem__(self, index: Any) -> Any:
         result = self.read(index)
         if isinstance(result, np.ndarray) and result.ndim == 0:
@@ -177,7 +187,7 @@ def _reopen(origin: Origin, name: str, steps: tuple[Step, ...], expected: tuple[
             tensor = tensor._after(step)
         if (tensor._handle.dtype_name, tensor.shape) == expected:
             return tensor
-    raise errors.ValueError(f"{origin.path}: {name!r} is no longer the {expected[0]} {expected[1]} that was pickled")
+    raise errors.ValueError(f"{origin.name}: {name!r} is no longer the {expected[0]} {expected[1]} that was pickled")
 
 
 def _is_array(item: object) -> bool:

@@ -1,11 +1,13 @@
 """The exceptions. Each is a `tensorcask.Error`, and also the built-in exception of the same name."""
 
 import builtins
+import contextlib
 import os
 import re
 import sys
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextvars import ContextVar
 
 
 class Error(Exception):
@@ -98,8 +100,24 @@ def _from_native(variant: str, message: str, code: int | None, file: str | None,
     return error
 
 
+_COLLECTED: ContextVar[list[str] | None] = ContextVar("collected", default=None)
+
+
+@contextlib.contextmanager
+def _collecting() -> Iterator[list[str]]:
+    """Gathers this thread's warnings in place of giving them."""
+    sentences: list[str] = []
+    token = _COLLECTED.set(sentences)
+    try:
+        yield sentences
+    finally:
+        _COLLECTED.reset(token)
+
+
 def _warn(sentences: Iterable[str]) -> None:
     """Warns on behalf of the nearest caller outside the package."""
+    if (collected := _COLLECTED.get()) is not None:
+        return collected.extend(sentences)
     for sentence in sentences:
         frame, level = sys._getframe(), 1
         while frame.f_back and os.path.dirname(frame.f_code.co_filename) == os.path.dirname(__file__):

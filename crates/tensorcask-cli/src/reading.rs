@@ -112,7 +112,10 @@ impl Reading {
     /// As [`open_quietly`](Self::open_quietly), and tells the user what was skipped.
     pub(crate) fn open(&self, path: &Path, bar: Option<&Bar>) -> Result<Archive> {
         let archive = self.open_quietly(path, bar)?;
-        archive.warnings().iter().for_each(|warning| terminal::warning(&format!("{}: {warning}", path.display())));
+        archive
+            .warnings()
+            .iter()
+            .for_each(|warning| terminal::warning(&format!("{}: {warning}", tensorcask::display_name(path))));
         Ok(archive)
     }
 }

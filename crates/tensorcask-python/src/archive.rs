@@ -93,8 +93,18 @@ impl OpenOptions {
 pub(crate) struct Archive(pub(crate) tensorcask::Archive);
 
 impl Archive {
+    /// Lets a remote .npz fetch the header of `name`, or all of them, without the GIL.
+    fn look_up(&self, name: Option<&str>) {
+        if self.0.format() == tensorcask::Format::Npz {
+            Python::attach(|py| {
+                py.detach(|| _ = name.and_then(|name| self.0.get(name)).unwrap_or_else(|| self.0.root()))
+            });
+        }
+    }
+
     /// The value called `name`, or the root.
     pub(crate) fn value(&self, name: Option<&str>) -> PyResult<&Value> {
+        self.look_up(name);
         let Some(name) = name else { return Ok(self.0.root()) };
         // The library's message suggests other names.
         let missing = || self.0.tensor(name).map_or_else(exception, |_| raise(ErrorKind::NoSuchTensor, name));
@@ -107,6 +117,11 @@ impl Archive {
     #[getter]
     fn format(&self) -> String {
         self.0.format().to_string()
+    }
+
+    #[getter]
+    fn version(&self) -> Option<&str> {
+        self.0.version()
     }
 
     #[getter]
@@ -124,10 +139,12 @@ impl Archive {
     }
 
     fn names(&self) -> PyResult<Vec<String>> {
+        self.look_up(None);
         Ok(self.0.entries().or_raise()?.into_iter().map(|(name, _)| name).collect())
     }
 
     fn contains(&self, name: &str) -> bool {
+        self.look_up(Some(name));
         self.0.get(name).is_some()
     }
 

@@ -109,6 +109,11 @@ impl Lazy {
     }
 
     #[getter]
+    fn chunk_shape(&self) -> Vec<usize> {
+        self.0.chunk_shape()
+    }
+
+    #[getter]
     fn nbytes(&self) -> u64 {
         self.0.byte_len()
     }

@@ -22,6 +22,7 @@ use crate::{
 
 pub(crate) fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(format_of_path, module)?)?;
+    module.add_function(wrap_pyfunction!(display_name, module)?)?;
     module.add_function(wrap_pyfunction!(copy_stream, module)?)?;
     module.add_class::<WriteOptions>()?;
     module.add_class::<Writer>()
@@ -30,6 +31,11 @@ pub(crate) fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
 #[pyfunction]
 fn format_of_path(path: PathBuf) -> Option<String> {
     Format::from_path(path).map(|format| format.to_string())
+}
+
+#[pyfunction]
+fn display_name(path: PathBuf) -> String {
+    tensorcask::display_name(path)
 }
 
 /// Unlike `shutil.copyfileobj`, this goes on after a write that took only a part.
@@ -118,6 +124,10 @@ impl WriteOptions {
                 Target::File(file) => conversion.0.write(&inputs, Stream(file), &self.0),
             }
         })
+    }
+
+    fn save_index(&self, py: Python<'_>, path: PathBuf, files: Vec<String>) -> PyResult<()> {
+        detached(py, || self.0.save_index(path, &files))
     }
 
     fn create(&self, py: Python<'_>, path: PathBuf) -> PyResult<Writer> {

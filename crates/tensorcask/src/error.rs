@@ -91,7 +91,7 @@ impl Error {
     /// Names the file, unless a nearer caller already has.
     pub(crate) fn in_file(mut self, file: impl fmt::Display) -> Self {
         if self.0.file.is_none() {
-            Arc::make_mut(&mut self.0).file = Some(file.to_string()).filter(|name| !name.is_empty());
+            Arc::make_mut(&mut self.0).file = Some(without_secrets(&file.to_string())).filter(|name| !name.is_empty());
         }
         self
     }
@@ -125,6 +125,15 @@ impl Error {
         details.cause = format!("{context}: {}", details.cause);
         self
     }
+}
+
+/// A web URL without its password and its query, which may hold a token. Other text stays as it is.
+pub(crate) fn without_secrets(text: &str) -> String {
+    let is_web = |scheme: &str| ["http", "https"].iter().any(|web| scheme.to_ascii_lowercase().ends_with(web));
+    let Some((scheme, rest)) = text.split_once("://").filter(|(scheme, _)| is_web(scheme)) else { return text.into() };
+    let rest = rest.split(['?', '#']).next().unwrap_or_default();
+    let (authority, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
+    format!("{scheme}://{}{path}", authority.rsplit('@').next().unwrap_or_default())
 }
 
 impl fmt::Display for Error {

@@ -61,7 +61,7 @@ pub use parallel::Progress;
 pub use questions::{Colors, Plot, PlotKind};
 pub use questions::{Comparison, Deviation, Diff, Histogram, Stats, TensorDiff, diff, stats};
 pub use sparse::{SparseLayout, SparseTensor};
-pub use storage::Source;
+pub use storage::{Source, display_name};
 pub use tensor::{Element, Tensor};
 pub use tree::serde::{from_value, to_value, with};
 pub use tree::{Key, Map, Number, Value};

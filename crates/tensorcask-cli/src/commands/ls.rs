@@ -56,7 +56,7 @@ pub(super) struct Document<'a> {
 impl<'a> Document<'a> {
     pub(super) fn of(path: &'a Path, listing: &'a Listing<'a>) -> Self {
         Self {
-            file: path.to_string_lossy(),
+            file: tensorcask::display_name(path).into(),
             format: listing.archive.format().to_string(),
             tensors: &listing.rows,
             values: Json(&listing.values),

@@ -78,7 +78,7 @@ impl Verify {
 
     fn print(&self, path: &Path, verdict: &Verdict, out: &mut Stdout) -> Outcome<()> {
         let Verdict { tensors, bytes, has_checksums, errors } = verdict;
-        let file = path.to_string_lossy();
+        let file = tensorcask::display_name(path);
         if self.json {
             let errors: Vec<_> =
                 errors.iter().map(|error| json!({"tensor": error.tensor(), "error": error.reason()})).collect();

@@ -105,7 +105,7 @@ impl Listing<'_> {
             all.add(row);
             by_dtype.entry(if row.shape.is_some() { &row.dtype } else { "unreadable" }).or_default().add(row);
         }
-        let name = style(escaped(&path.to_string_lossy()).into_owned()).bold();
+        let name = style(escaped(&tensorcask::display_name(path)).into_owned()).bold();
         out.line(format!("{name}: {}, {}", self.archive.format(), all.cells().join(", ")))?;
         let mut by_dtype: Vec<_> = by_dtype.into_iter().collect();
         by_dtype.sort_by_key(|(_, total)| Reverse(total.bytes));

@@ -8,7 +8,7 @@ use crate::{
     error::{Result, bail},
     formats::{Format, Growth, Input, Rows, Settings, shards},
     labelled::check_tree,
-    storage::{lock_folder, lock_for_update},
+    storage::{as_url, lock_folder, lock_for_update},
     tree::{Map, Value, check_distinct},
 };
 
@@ -118,6 +118,9 @@ impl WriteOptions {
     }
 
     fn append_locked(&self, path: &Path, mut new: Document) -> Result<Vec<String>> {
+        if as_url(path).is_some() {
+            bail!(Unsupported, "a remote file cannot be appended to; convert it together with the new tensors");
+        }
         if self.max_shard_bytes.is_some() || (!path.exists() && shards::index_path(path).exists()) {
             bail!(Unsupported, "a sharded set cannot be appended to; convert it together with the new tensors");
         }

@@ -208,13 +208,16 @@ impl Conversion {
             };
             let mut next = Archive {
                 limits: input.limits,
+                on_demand: None,
+                version: None,
+                warnings: input.warnings().iter().map(in_file).collect(),
                 stem,
                 contents: shards::without_bookkeeping(input.contents.with_root(root)),
                 name: input.name.clone(),
                 format: input.format,
                 path: None,
             };
-            next.contents.warnings = input.warnings().iter().map(in_file).collect();
+            next.contents.warnings = input.contents.warnings.iter().map(in_file).collect();
             result = Some(match result {
                 Some(so_far) => merge(so_far, next).map_err(|error| error.in_file(&input.name))?,
                 None => next,
@@ -228,11 +231,10 @@ impl Conversion {
     }
 
     fn run(&self, inputs: &[Archive], write: impl FnOnce(Document) -> Result<Vec<String>>) -> Result<Vec<String>> {
-        let Archive { contents, stem, .. } = self.apply(inputs)?;
+        let Archive { contents, stem, mut warnings, .. } = self.apply(inputs)?;
         check_tree(&contents.root)?;
-        let mut warnings = contents.warnings;
-        if self.strict && !warnings.is_empty() {
-            bail!(Lossy, "{}", warnings.join("; "));
+        if self.strict && !contents.warnings.is_empty() {
+            bail!(Lossy, "{}", contents.warnings.join("; "));
         }
         let is_unnamed = inputs.iter().all(|input| input.root().tensor().is_some());
         let (root, metadata, tolerates_losses) = (contents.root, contents.metadata, !self.strict);
@@ -296,6 +298,8 @@ fn merge(mut all: Archive, next: Archive) -> Result<Archive> {
     root.remove(TAG);
     all.contents.root = root.into();
     all.contents.warnings.extend(next.contents.warnings);
+    all.warnings.extend(next.warnings);
+    let known = all.contents.warnings.len();
     all.contents.has_checksums &= next.contents.has_checksums;
     for (key, value) in next.contents.metadata.into_entries() {
         match all.contents.metadata.get(&key.to_string()) {
@@ -307,5 +311,6 @@ fn merge(mut all: Archive, next: Archive) -> Result<Archive> {
                 .push(format!("{}: left out its metadata \"{key}\", which an earlier input has", next.name)),
         }
     }
+    all.warnings.extend_from_slice(&all.contents.warnings[known..]);
     Ok(all)
 }

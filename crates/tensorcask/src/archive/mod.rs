@@ -3,13 +3,14 @@
 mod append;
 mod convert;
 mod dense;
+mod index;
 mod open;
 mod patterns;
 mod save;
 mod shard;
 mod writer;
 
-use std::path::PathBuf;
+use std::{path::PathBuf, sync::Arc};
 
 use serde::de::DeserializeOwned;
 
@@ -21,7 +22,7 @@ pub use writer::Writer;
 use crate::{
     engine::LazyTensor,
     error::{Error, Result, err},
-    formats::{Contents, Format, Input, stem_of},
+    formats::{Contents, Format, Input, OnDemand, stem_of},
     labelled::check_tree,
     layout::Index,
     limits::Limits,
@@ -55,12 +56,24 @@ pub struct Archive {
     stem: String,
     path: Option<PathBuf>,
     limits: Limits,
+    version: Option<String>,
+    /// Takes the place of the root in `contents`.
+    on_demand: Option<Arc<OnDemand>>,
+    /// Those of `contents`, and notes that tell of no loss.
+    warnings: Vec<String>,
 }
 
 impl Archive {
     fn read(input: &Input<'_>) -> Result<Self> {
-        let (format, contents) = input.read()?;
+        let on_demand = OnDemand::of(input).map(Arc::new);
+        let (format, contents) = match on_demand {
+            Some(_) => (Format::Npz, Contents { has_checksums: true, ..Contents::default() }),
+            None => input.read()?,
+        };
         Ok(Self {
+            on_demand,
+            version: input.version.clone(),
+            warnings: input.notice().into_iter().chain(contents.warnings.clone()).collect(),
             format,
             contents,
             name: input.name.clone(),
@@ -70,6 +83,12 @@ impl Archive {
         })
     }
 
+    /// Text that differs once the file has been changed: its size, with its ETag or the time of its last change.
+    /// For a set it is that of the index; bytes, streams and sources have none.
+    pub fn version(&self) -> Option<&str> {
+        self.version.as_deref()
+    }
+
     /// The format, as found from the contents.
     pub fn format(&self) -> Format {
         self.format
@@ -77,7 +96,7 @@ impl Archive {
 
     /// All that the file holds. A file with one unnamed tensor has that tensor as its root.
     pub fn root(&self) -> &Value {
-        &self.contents.root
+        self.on_demand.as_ref().map_or(&self.contents.root, |arrays| arrays.root())
     }
 
     /// What the file says about itself.
@@ -85,9 +104,9 @@ impl Archive {
         &self.contents.metadata
     }
 
-    /// The parts of the file that were skipped, each as a sentence.
+    /// What was skipped in the file, and what else the user should know about it, each as a sentence.
     pub fn warnings(&self) -> &[String] {
-        &self.contents.warnings
+        &self.warnings
     }
 
     /// Whether the file has checksums, so that [`verify`](Self::verify) notices a changed value.
@@ -97,6 +116,9 @@ impl Archive {
 
     /// The value called `name`, which may be a list or a map.
     pub fn get(&self, name: &str) -> Option<&Value> {
+        if let Some(arrays) = &self.on_demand {
+            return arrays.get(name);
+        }
         match self.root() {
             // NumPy takes a member's whole name too.
             root if root.is_container() => {

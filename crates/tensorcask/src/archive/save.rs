@@ -10,7 +10,7 @@ use crate::{
     error::{Result, bail, err},
     formats::{ByteOrder, Format, Plan, Request, shards, stem_of},
     parallel::{Job, Progress, Workers},
-    storage::{Durability, Output, Pending},
+    storage::{Destination, Durability, Output},
     tree::{Key, Map, Value, serde::to_tree},
 };
 
@@ -234,7 +234,7 @@ impl WriteOptions {
 
     pub(super) fn save_file(&self, path: &Path, document: &Document, plan: Plan<'_>) -> Result<Vec<String>> {
         let losses = document.accept(plan.losses)?;
-        let (pending, job) = (Pending::create(path, self.durability)?, self.job(&document.root));
+        let (mut pending, job) = (Destination::create(path, self.durability)?, self.job(&document.root));
         pending.fill(|output| (plan.write)(output, &job))?;
         job.finish()?;
         pending.commit()?;

@@ -9,8 +9,9 @@ use std::{
 use super::{WriteOptions, save::Document};
 use crate::{
     error::{Result, bail, err},
-    formats::{Flat, Format, Request, shards},
-    storage::{Durability, Pending, is_hidden_name, sync_folder},
+    formats::{Flat, Format, Plan, Request, shards},
+    parallel::Job,
+    storage::{Destination, Durability, Pending, as_url, is_hidden_name, remove_if_there, sync_folder},
     tree::{Map, Value},
 };
 
@@ -24,16 +25,17 @@ fn split_name(path: &Path) -> Option<(&str, &str)> {
 }
 
 /// Removes the `files` that are ours by their names, so that an index from elsewhere cannot make us delete others.
-fn remove_shards(path: &Path, files: impl Iterator<Item = String>) {
+pub(super) fn remove_shards(path: &Path, files: impl Iterator<Item = String>) {
     let Some((stem, extension)) = split_name(path) else { return };
     let is_numbered = |name: &str| {
-        let numbers = name.strip_prefix(stem)?.strip_suffix(extension)?.strip_prefix('-')?.split_once("-of-")?;
-        numbers.0.parse::<u32>().and(numbers.1.parse::<u32>()).ok()
+        let (start, count) =
+            name.strip_prefix(stem)?.strip_suffix(extension)?.strip_prefix('-')?.rsplit_once("-of-")?;
+        start.rsplit('-').next()?.parse::<u32>().and(count.parse::<u32>()).ok().filter(|_| !name.contains(['/', '\\']))
     };
     for file in files.collect::<HashSet<_>>() {
         if is_numbered(&file).is_some() || is_hidden_name(&file) {
             // The new contents are in place; a stale shard that stays does no harm.
-            let _ = fs::remove_file(path.with_file_name(file));
+            let _ = remove_if_there(&path.with_file_name(file));
         }
     }
 }
@@ -41,7 +43,7 @@ fn remove_shards(path: &Path, files: impl Iterator<Item = String>) {
 /// Removes the set that the single file at `path` has replaced, which readers of the folder would otherwise prefer.
 pub(super) fn remove_set(path: &Path) {
     let index = shards::index_path(path);
-    let files = shards::files_named_by(&index);
+    let files = if as_url(path).is_none() { shards::files_named_by(&index) } else { Vec::new() };
     if !files.is_empty() && fs::remove_file(index).is_ok() {
         remove_shards(path, files.into_iter());
     }
@@ -90,15 +92,37 @@ impl WriteOptions {
         let losses = plans.iter().flat_map(|plan| &plan.losses).filter(|loss| seen.insert(*loss)).cloned().collect();
         let losses = document.accept(losses)?;
 
+        let index_text = |files: &[String]| {
+            let leaves: Vec<_> = roots.iter().map(|root| root.leaves("")).collect();
+            let places = leaves.iter().zip(files).flat_map(|(leaves, file)| {
+                leaves.iter().filter(|(_, value)| value.as_tensor().is_some()).map(move |(name, _)| (&**name, &**file))
+            });
+            shards::index_text(super::total_bytes(request.root), places)
+        };
+        let job = self.job(request.root);
+        match as_url(path) {
+            Some(_) => upload_set(path, plans, &names, &index_text(&names), &job)?,
+            None => self.place_set(path, plans, &names, index_text, &job)?,
+        }
+        Ok(losses)
+    }
+
+    fn place_set(
+        &self,
+        path: &Path,
+        plans: Vec<Plan<'_>>,
+        names: &[String],
+        index_text: impl Fn(&[String]) -> String,
+        job: &Job,
+    ) -> Result<()> {
         let index = shards::index_path(path);
         let old_files = shards::files_named_by(&index);
         let sync = self.durability.sync.unwrap_or(path.exists() || index.exists());
         let durability = Durability { sync: Some(sync), ..self.durability };
-        let job = self.job(request.root);
         let (mut open, mut hidden) = (Vec::new(), Vec::new());
-        for (plan, name) in plans.into_iter().zip(&names) {
+        for (plan, name) in plans.into_iter().zip(names) {
             let pending = Pending::create_replacing_link(&path.with_file_name(name), durability)?;
-            pending.fill(|output| (plan.write)(output, &job))?;
+            pending.fill(|output| (plan.write)(output, job))?;
             open.push(pending);
             if open.len() == MOST_OPEN {
                 open.drain(..).try_for_each(|pending| pending.park().map(|path| hidden.extend(path)))?;
@@ -108,13 +132,8 @@ impl WriteOptions {
         open.into_iter().try_for_each(|pending| pending.park().map(|path| hidden.extend(path)))?;
 
         let write_index = |files: &[String]| {
-            let leaves: Vec<_> = roots.iter().map(|root| root.leaves("")).collect();
-            let places = leaves.iter().zip(files).flat_map(|(leaves, file)| {
-                leaves.iter().filter(|(_, value)| value.as_tensor().is_some()).map(move |(name, _)| (&**name, &**file))
-            });
-            let text = shards::index_text(super::total_bytes(request.root), places);
             let pending = Pending::create_replacing_link(&index, durability)?;
-            pending.fill(|output| output.write(text.as_bytes()))?;
+            pending.fill(|output| output.write(index_text(files).as_bytes()))?;
             pending.commit()
         };
         if hidden.len() == names.len() {
@@ -123,7 +142,7 @@ impl WriteOptions {
             write_index(&hidden.iter().map(|path| file_name(path)).collect::<Vec<_>>())?;
             let hidden: Vec<PathBuf> =
                 hidden.into_iter().map(|path| path.keep().map_err(|e| e.error)).collect::<Result<_, _>>()?;
-            for (hidden, name) in hidden.iter().zip(&names) {
+            for (hidden, name) in hidden.iter().zip(names) {
                 let target = path.with_file_name(name);
                 let _ = fs::remove_file(&target);
                 fs::hard_link(hidden, &target).or_else(|_| fs::rename(hidden, &target))?;
@@ -131,16 +150,35 @@ impl WriteOptions {
             if sync {
                 sync_folder(path);
             }
-            write_index(&names)?;
+            write_index(names)?;
             remove_shards(path, hidden.iter().map(|path| file_name(path)));
         } else {
-            write_index(&names)?;
+            write_index(names)?;
         }
         remove_shards(path, old_files.into_iter().filter(|file| !names.contains(file)));
         // The set replaces a single file of its name, as any save would.
-        if path.is_file() {
-            fs::remove_file(path)?;
-        }
-        Ok(losses)
+        remove_if_there(path)
     }
+}
+
+/// A store cannot rename, so all shards are sent before the first is completed, and there is no index meanwhile:
+/// a kill then leaves a set that fails to open, never a mixture.
+fn upload_set(path: &Path, plans: Vec<Plan<'_>>, names: &[String], index_text: &str, job: &Job) -> Result<()> {
+    let index = shards::index_path(path);
+    let mut uploads = Vec::new();
+    for (plan, name) in plans.into_iter().zip(names) {
+        let mut upload = Destination::create(&path.with_file_name(name), Durability::default())?;
+        upload.fill(|output| (plan.write)(output, job))?;
+        upload.send_rest()?;
+        uploads.push(upload);
+    }
+    job.finish()?;
+    let old_files = shards::files_named_by(&index);
+    remove_if_there(&index)?;
+    uploads.into_iter().try_for_each(Destination::commit)?;
+    let mut upload = Destination::create(&index, Durability::default())?;
+    upload.fill(|output| output.write(index_text.as_bytes()))?;
+    upload.commit()?;
+    remove_shards(path, old_files.into_iter().filter(|file| !names.contains(file)));
+    remove_if_there(path)
 }

@@ -18,7 +18,7 @@ use crate::{
     error::{Result, bail},
     formats::Format,
     layout::{Index, Layout},
-    storage::{FileSource, Output, Region, folder_of, temporary_file},
+    storage::{FileSource, Output, Region, as_url, folder_of, temporary_file},
     tensor::Tensor,
     tree::{Map, Value},
 };
@@ -61,7 +61,8 @@ struct Spooled {
     ranges: Vec<Range<u64>>,
 }
 
-fn pattern_of(tensor: &LazyTensor) -> Result<LazyTensor> {
+/// The tensor without its rows, in memory of its own.
+pub(super) fn pattern_of(tensor: &LazyTensor) -> Result<LazyTensor> {
     let empty = if tensor.rank() == 0 { tensor.clone() } else { tensor.slice(&[Index::from(..0)])? };
     let pattern = Tensor::zeros(empty.dtype().clone(), empty.shape())?;
     Ok(tensor.dim_names().map_or(Ok(pattern.clone()), |names| pattern.with_dim_names(names))?.into())
@@ -71,7 +72,9 @@ impl Writer {
     pub(super) fn new(options: WriteOptions, path: &Path) -> Result<Self> {
         let create = || {
             options.format_for(path)?;
-            let is_plain = !options.durability.direct && path.metadata().ok().is_none_or(|old| old.is_file());
+            let is_plain = as_url(path).is_none()
+                && !options.durability.direct
+                && path.metadata().ok().is_none_or(|old| old.is_file());
             if is_plain { Ok(tempfile::tempfile_in(folder_of(path))?) } else { temporary_file() }
         };
         let spool = create().map_err(|error| error.in_file(path.display()))?;

@@ -17,7 +17,7 @@ use crate::{
         tar::{Feed, wids},
     },
     parallel::lock,
-    storage::Region,
+    storage::{Region, display_name},
 };
 
 type Pipe = Box<dyn Read + Send>;
@@ -50,7 +50,7 @@ impl Shard {
     /// The shard at `path`, or those of the index there. Only a path that `is_alone` or ends in .json is looked into,
     /// so that a long list costs nothing before it is read.
     pub(super) fn list(path: PathBuf, is_alone: bool) -> Result<Vec<Self>> {
-        let (name, path): (String, Arc<Path>) = (path.display().to_string(), path.into());
+        let (name, path): (String, Arc<Path>) = (display_name(&path), path.into());
         if name.starts_with("pipe:") {
             bail!(Unsupported, "{name:?} is a command, and none is run; run it yourself, and read its output");
         }
@@ -60,7 +60,7 @@ impl Shard {
                 Ok(index) if is_json || wids::is_index(&index.head) => {
                     let folder = path.parent().unwrap_or(Path::new(""));
                     let shard = |listed: wids::Listed| {
-                        let name = folder.join(&listed.url).display().to_string().into();
+                        let name = display_name(folder.join(&listed.url)).into();
                         Self { name, path: path.clone(), listed: Some(listed), reader: None }
                     };
                     return Ok(wids::list(&index)?.into_iter().map(shard).collect());

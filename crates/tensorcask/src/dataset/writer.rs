@@ -13,7 +13,7 @@ use crate::{
     error::{Error, Result, bail, err},
     formats::tar::{END, Prepared, duplicate, join_name, padding, push_header, wids},
     parallel::Job,
-    storage::{Pending, folder_of},
+    storage::{Destination, as_url, folder_of},
 };
 
 const BUFFER: usize = 256 << 10;
@@ -42,7 +42,7 @@ pub struct ShardWriter {
 
 struct Open {
     name: String,
-    sink: Wrapping<BufWriter<Pending>>,
+    sink: Wrapping<BufWriter<Destination>>,
     samples: u64,
     /// Before compression.
     bytes: u64,
@@ -88,7 +88,7 @@ impl ShardWriter {
 
     /// Writes a wids index at the end, which spares readers the counting. It must lie in or above the shards' folder.
     pub fn index(mut self, path: impl Into<PathBuf>) -> Self {
-        self.index = Some(self.folder.join(path.into()));
+        self.index = Some(anchored(&self.folder, path.into()));
         self
     }
 
@@ -138,8 +138,8 @@ impl ShardWriter {
                 bail!(InvalidArgument, "a shard must be allowed at least one sample");
             }
             let compression = compression_for(&name, self.options.compression)?;
-            let pending = Pending::create(&self.folder.join(&name), self.options.durability)?;
-            self.index.iter().try_for_each(|index| name_in_index(&self.folder.join(&name), index).map(drop))?;
+            let pending = Destination::create(&anchored(&self.folder, &name), self.options.durability)?;
+            self.index.iter().try_for_each(|index| name_in_index(&anchored(&self.folder, &name), index).map(drop))?;
             Wrapping::new(BufWriter::with_capacity(BUFFER, pending), compression)
         };
         Ok(Open { sink: open().map_err(|error| error.in_file(&name))?, name, samples: 0, bytes: 0 })
@@ -149,12 +149,12 @@ impl ShardWriter {
         let Some(Open { name, mut sink, samples, .. }) = self.current.take() else { return Ok(()) };
         let close = || {
             sink.write_all(&END)?;
-            let pending = sink.finish()?.into_inner().map_err(|error| error.into_error())?;
+            let mut pending = sink.finish()?.into_inner().map_err(|error| error.into_error())?;
             pending.fill(|_| Ok(()))?;
             pending.commit()
         };
         close().map_err(|error| error.in_file(&name))?;
-        let filesize = self.folder.join(&name).metadata().ok().map(|metadata| metadata.len());
+        let filesize = anchored(&self.folder, &name).metadata().ok().map(|metadata| metadata.len());
         self.written.push(wids::Listed { url: name, md5sum: None, nsamples: samples, filesize });
         Ok(())
     }
@@ -170,9 +170,9 @@ impl ShardWriter {
         if let Some(index) = &self.index {
             let mut write = || {
                 for shard in &mut self.written {
-                    shard.url = name_in_index(&self.folder.join(&shard.url), index)?;
+                    shard.url = name_in_index(&anchored(&self.folder, &shard.url), index)?;
                 }
-                let pending = Pending::create(index, self.options.durability)?;
+                let mut pending = Destination::create(index, self.options.durability)?;
                 pending.fill(|output| output.write(wids::index_text(&self.written).as_bytes()))?;
                 pending.commit()
             };
@@ -227,10 +227,16 @@ fn compression_for(name: &str, asked: Option<Compression>) -> Result<Compression
     }
 }
 
+fn anchored(folder: &Path, path: impl AsRef<Path>) -> PathBuf {
+    if as_url(path.as_ref()).is_some() { path.as_ref().into() } else { folder.join(path) }
+}
+
 /// The shard's path from the folder of the index.
 fn name_in_index(shard: &Path, index: &Path) -> Result<String> {
-    let whole = folder_of(shard).canonicalize()?.join(shard.file_name().unwrap_or_default());
-    let relative = whole.strip_prefix(folder_of(index).canonicalize()?);
+    let folder =
+        |path: &Path| if as_url(path).is_some() { Ok(folder_of(path).into()) } else { folder_of(path).canonicalize() };
+    let whole = folder(shard)?.join(shard.file_name().unwrap_or_default());
+    let relative = whole.strip_prefix(folder(index)?);
     let relative =
         relative.map_err(|_| err!(InvalidArgument, "an index can only name shards in or below its folder"))?;
     Ok(relative.iter().map(|part| part.to_string_lossy()).collect::<Vec<_>>().join("/"))

@@ -89,6 +89,8 @@ fn fill(targets: Vec<(&LazyTensor, &mut [u8])>) -> Result<()> {
     let work = targets.iter().fold(0u64, |work, (tensor, _)| work.saturating_add(cost(tensor)));
     // A short tensor on its own shares no page, and a cut would make its reads depend on where its memory lies.
     let longest_whole = if targets.len() == 1 { HUGE_PAGE / 2 } else { HUGE_PAGE / 16 };
+    let _current = job.enter();
+    targets.iter().for_each(|(tensor, _)| _ = tensor.announce());
     let (mut indivisible, mut parts) = (Vec::new(), Vec::new());
     for (tensor, dst) in targets {
         match tensor.storage().access() {

@@ -1,6 +1,8 @@
 //! Lazy tensors, and the one path from a slice to its bytes: ranges, decoding, reordering, threads.
 
+mod chunking;
 mod fetch;
+mod forecast;
 mod lazy;
 mod load;
 mod stream;

@@ -1,6 +1,6 @@
 //! One pass over a lazy tensor, which gives any range of its bytes in row-major order.
 
-use std::sync::Arc;
+use std::{ops::Range, sync::Arc};
 
 use super::{LazyTensor, fetch::Block};
 use crate::{
@@ -190,6 +190,17 @@ pub(super) struct RowMajor(pub(super) LazyTensor);
 impl Payload for RowMajor {
     fn access(&self) -> Access {
         self.0.storage().access()
+    }
+
+    fn expect(&self, range: Range<u64>) -> bool {
+        match self.0.spec().blocks() {
+            _ if range.is_empty() => self.0.storage().is_remote(),
+            Ok(blocks) if self.0.spec().layout.is_row_major() => {
+                self.0.storage().expect(blocks.start + range.start..blocks.start + range.end)
+            }
+            _ if range.end - range.start == self.0.byte_len() => self.0.announce(),
+            _ => self.0.storage().is_remote(),
+        }
     }
 
     fn reader(self: Arc<Self>, outer: Pass<'_>) -> Result<Arc<dyn Reader>> {

@@ -6,6 +6,10 @@ use crate::{
     error::{Error, Result, err},
 };
 
+pub(super) fn sure_format(input: &Input<'_>) -> Option<Format> {
+    Format::ALL.iter().copied().find(|format| format.handler().probe(input) == Match::Yes)
+}
+
 pub(super) fn read(input: &Input<'_>) -> Result<(Format, Contents)> {
     let read_as = |format: Format| Ok((format, format.handler().read(input)?));
     let mut possible = Vec::new();

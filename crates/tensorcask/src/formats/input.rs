@@ -4,7 +4,7 @@ use std::{
     cell::OnceCell,
     fs::File,
     io::{self, Read},
-    path::{Component, Path, PathBuf},
+    path::{Path, PathBuf},
     sync::Arc,
 };
 
@@ -13,12 +13,15 @@ use crate::{
     buffer::{MayMap, map_file},
     dtype::DType,
     engine::Origin,
-    error::{Result, bail},
+    error::{ErrorKind, Result, bail},
     limits::Limits,
     parallel::Workers,
-    storage::{FileSource, Region, Source, Spool},
+    storage::{
+        FileSource, Region, Source, Spool, as_url,
+        remote::{self, Remote},
+    },
     tree::Value,
-    zip::Zip,
+    zip::{Zip, is_zip},
 };
 
 const HEAD: usize = 1024;
@@ -41,6 +44,7 @@ enum Neighbours {
     None,
     Folder(PathBuf),
     OfSource(Arc<dyn Source>),
+    Remote(Remote),
 }
 
 pub(crate) struct Input<'a> {
@@ -52,6 +56,8 @@ pub(crate) struct Input<'a> {
     pub(crate) settings: &'a Settings,
     /// The format that the user or the extension suggests. It only breaks ties.
     pub(crate) hint: Option<Format>,
+    /// See `Archive::version`.
+    pub(crate) version: Option<String>,
     neighbours: Neighbours,
     depth: usize,
     zip: OnceCell<Result<Zip>>,
@@ -67,7 +73,7 @@ impl<'a> Input<'a> {
     fn new(file: Region, name: String, neighbours: Neighbours, settings: &'a Settings) -> Result<Self> {
         let head = file.head(HEAD).map_err(|error| error.in_file(&name))?;
         let hint = settings.format.or_else(|| Format::from_path(&name));
-        Ok(Self { file, head, name, settings, hint, neighbours, depth: 0, zip: OnceCell::new() })
+        Ok(Self { file, head, name, settings, hint, version: None, neighbours, depth: 0, zip: OnceCell::new() })
     }
 
     pub(crate) fn of_region(file: Region, settings: &'a Settings) -> Result<Self> {
@@ -87,6 +93,9 @@ impl<'a> Input<'a> {
     /// Opens a file, the model in a folder, or the sharded set that stands in for a missing file.
     pub(crate) fn of_path(path: &Path, settings: &'a Settings) -> Result<Self> {
         let open = || {
+            if let Some(url) = as_url(path) {
+                return Self::of_url(url, settings);
+            }
             let index = shards::index_path(path);
             match File::open(path) {
                 Err(error) if error.kind() == io::ErrorKind::NotFound && index.is_file() => {
@@ -99,6 +108,32 @@ impl<'a> Input<'a> {
         open().map_err(|error| error.in_file(path.display()))
     }
 
+    fn of_url(url: &str, settings: &'a Settings) -> Result<Self> {
+        let _current = settings.workers.job(0).enter();
+        let opened = remote::open(url).or_else(|error| match error.kind() {
+            ErrorKind::NotFound if shards::could_be_a_set(url) => {
+                remote::open(&format!("{url}{}", shards::INDEX_SUFFIX)).map_err(|_| error)
+            }
+            _ => Err(error),
+        })?;
+        Self::of_remote(opened, settings)
+    }
+
+    fn of_remote((file, remote): (Region, Remote), settings: &'a Settings) -> Result<Self> {
+        let version = Some(format!("{} {}", file.len(), remote.tag()));
+        Ok(Self { version, ..Self::new(file, remote.name(), Neighbours::Remote(remote), settings)? })
+    }
+
+    /// A zip file whose directory has been read.
+    pub(super) fn of_zip(file: Region, name: String, zip: Zip, settings: &'a Settings) -> Result<Self> {
+        Ok(Self { zip: OnceCell::from(Ok(zip)), ..Self::new(file, name, Neighbours::None, settings)? })
+    }
+
+    /// What the user should know about how the file was fetched.
+    pub(crate) fn notice(&self) -> Option<String> {
+        if let Neighbours::Remote(remote) = &self.neighbours { remote.notice() } else { None }
+    }
+
     fn of_file(file: File, path: &Path, settings: &'a Settings) -> Result<Self> {
         let metadata = file.metadata()?;
         let region = match settings.map {
@@ -109,7 +144,10 @@ impl<'a> Input<'a> {
         };
         // Links are not resolved: in a Hugging Face cache, the shards lie beside the link.
         let folder = path.parent().unwrap_or(Path::new("")).to_owned();
-        Self::new(region, path.display().to_string(), Neighbours::Folder(folder), settings)
+        let changed = metadata.modified().ok().and_then(|time| time.duration_since(std::time::UNIX_EPOCH).ok());
+        let version =
+            changed.filter(|_| metadata.is_file()).map(|time| format!("{} {}", metadata.len(), time.as_nanos()));
+        Ok(Self { version, ..Self::new(region, path.display().to_string(), Neighbours::Folder(folder), settings)? })
     }
 
     pub(crate) fn limits(&self) -> &Limits {
@@ -135,13 +173,11 @@ impl<'a> Input<'a> {
 
     /// A file that this one names. The name cannot lead out of the folder.
     pub(crate) fn sibling(&self, name: &str) -> Result<Self> {
-        let stays = Path::new(name).components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
-        if name.is_empty() || !stays || name.contains('\\') {
-            bail!(Corrupt, "it names the file {name:?}, which lies outside its folder");
-        }
+        shards::check_stays_in_folder(name)?;
         let open = || match &self.neighbours {
             Neighbours::None => bail!(Unsupported, "it needs this file beside it, so it must be opened by its path"),
             Neighbours::OfSource(source) => Self::of_source(source.sibling(name)?.into(), self.settings),
+            Neighbours::Remote(remote) => Self::of_remote(remote.sibling(name)?, self.settings),
             Neighbours::Folder(folder) => {
                 let path = folder.join(name);
                 // Opening a pipe would wait for ever.
@@ -156,6 +192,14 @@ impl<'a> Input<'a> {
 
     /// Finds out the format and reads the index.
     pub(crate) fn read(&self) -> Result<(Format, Contents)> {
+        let current = (self.file.is_remote() || matches!(self.neighbours, Neighbours::Remote(_)))
+            .then(|| self.settings.workers.job(0).enter());
+        if current.is_some()
+            && is_zip(&self.head)
+            && let Ok(zip) = self.zip()
+        {
+            zip.expect_headers();
+        }
         let (format, mut contents) = detect::read(self).map_err(|error| error.in_file(&self.name))?;
         let Settings { skips_checksums, workers, limits, .. } = self.settings;
         let origin = Arc::new(Origin {

@@ -15,6 +15,7 @@ mod input;
 mod mts;
 mod npy;
 mod npz;
+mod on_demand;
 mod safetensors;
 mod scipy;
 pub(crate) mod shards;
@@ -28,6 +29,7 @@ use std::{fmt, fs::File, path::Path, str::FromStr};
 pub use byte_order::ByteOrder;
 pub(crate) use flat::Flat;
 pub(crate) use input::{Input, Settings, stem_of};
+pub(crate) use on_demand::OnDemand;
 
 use crate::{
     codec::Compression,

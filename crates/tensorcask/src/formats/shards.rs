@@ -2,15 +2,17 @@
 
 use std::{
     fs,
-    path::{Path, PathBuf},
+    path::{Component, Path, PathBuf},
 };
 
 use indexmap::IndexMap;
 use serde_json::{Value as Json, json};
 
-use super::{Contents, Format, Input, detect::without_byte_order_mark};
+use super::{Contents, Format, Input, Settings, detect::without_byte_order_mark};
 use crate::{
+    engine::LazyTensor,
     error::{Result, bail, err},
+    storage::as_url,
     tree::{Map, Value, from_json},
 };
 
@@ -21,6 +23,11 @@ pub(crate) fn index_path(file: &Path) -> PathBuf {
     let mut path = file.as_os_str().to_owned();
     path.push(INDEX_SUFFIX);
     path.into()
+}
+
+/// Whether a missing file is worth a look for an index that stands in for it.
+pub(super) fn could_be_a_set(name: &str) -> bool {
+    !name.ends_with(INDEX_SUFFIX) && Format::from_path(name).is_some()
 }
 
 /// The file that an index stands in for; any other path as it is.
@@ -44,6 +51,14 @@ fn is_one_of_several(name: &str) -> bool {
 
 pub(super) fn is_index(head: &[u8]) -> bool {
     without_byte_order_mark(head).trim_ascii_start().starts_with(b"{") && !head.contains(&0)
+}
+
+pub(crate) fn check_stays_in_folder(name: &str) -> Result<()> {
+    let stays = Path::new(name).components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
+    if name.is_empty() || !stays || name.contains('\\') {
+        bail!(Corrupt, "it names the file {name:?}, which lies outside its folder");
+    }
+    Ok(())
 }
 
 /// The file that stands for a model's folder.
@@ -81,8 +96,12 @@ pub(super) fn find_in_folder(folder: &Path) -> Result<PathBuf> {
     bail!(NotFound, "this folder holds neither a shard index nor a tensor file")
 }
 
-/// The index's metadata, and each tensor's file.
-fn parse_index(text: &[u8]) -> Result<(Map, Vec<(String, String)>)> {
+/// Each tensor's file, or the files that hold its rows one after the other.
+type Places = Vec<(String, Vec<String>)>;
+
+/// The index's metadata and its places.
+fn parse_index(input: &Input<'_>) -> Result<(Map, Places)> {
+    let text = &input.file.read(0, input.limits().check_index(input.file.len())?)?;
     let mut json: Json =
         serde_json::from_slice(without_byte_order_mark(text)).map_err(|error| match error.is_eof() {
             true => err!(Truncated, "truncated: the JSON ends early"),
@@ -91,55 +110,79 @@ fn parse_index(text: &[u8]) -> Result<(Map, Vec<(String, String)>)> {
     let Some(Json::Object(weight_map)) = json.get_mut("weight_map").map(Json::take) else {
         bail!(UnknownFormat, "unknown format: this is JSON, but no shard index, since it has no \"weight_map\" object");
     };
-    let place = |(name, file): (String, Json)| match file {
-        Json::String(file) => Ok((name, file)),
-        other => Err(err!(Corrupt, "the weight_map has {other} where the name of a file belongs").in_tensor(&name)),
-    };
+    let mut places = Vec::with_capacity(weight_map.len());
+    for (name, files) in weight_map {
+        let files = match files {
+            Json::Array(files) if !files.is_empty() => files,
+            one => vec![one],
+        };
+        let file_name = |file| match file {
+            Json::String(file) => Ok(file),
+            other => Err(err!(Corrupt, "the weight_map has {other} where the name of a file belongs").in_tensor(&name)),
+        };
+        let files: Vec<String> = files.into_iter().map(file_name).collect::<Result<_>>()?;
+        if files.len() > 1 && files.iter().collect::<std::collections::HashSet<_>>().len() < files.len() {
+            return Err(err!(Corrupt, "the weight_map names one file twice for it").in_tensor(&name));
+        }
+        places.push((name, files));
+    }
     let metadata = json.get_mut("metadata").map(Json::take).filter(Json::is_object);
     let metadata = metadata.map(|json| from_json(json).into_map("")).unwrap_or_default();
-    Ok((metadata, weight_map.into_iter().map(place).collect::<Result<_>>()?))
+    Ok((metadata, places))
 }
 
 /// The files that the index at `path` names, if there is one.
 pub(crate) fn files_named_by(path: &Path) -> Vec<String> {
-    let index = fs::read(path).ok().and_then(|text| parse_index(&text).ok());
-    index.into_iter().flat_map(|(_, places)| places).map(|(_, file)| file).collect()
+    if as_url(path).is_none() && !path.is_file() {
+        return Vec::new();
+    }
+    let index = Input::of_path(path, &Settings::default()).and_then(|input| parse_index(&input));
+    index.into_iter().flat_map(|(_, places)| places).flat_map(|(_, files)| files).collect()
 }
 
 pub(crate) fn index_text<'a>(total_size: u64, places: impl Iterator<Item = (&'a str, &'a str)>) -> String {
-    let weight_map: serde_json::Map<_, _> = places.map(|(name, file)| (name.into(), file.into())).collect();
+    let mut files: IndexMap<&str, Vec<&str>> = IndexMap::new();
+    places.for_each(|(name, file)| files.entry(name).or_default().push(file));
+    let entry = |(name, files): (&str, Vec<&str>)| {
+        (name.into(), if let [only] = files[..] { only.into() } else { files.into() })
+    };
+    let weight_map: serde_json::Map<_, _> = files.into_iter().map(entry).collect();
     format!("{:#}\n", json!({"metadata": {TOTAL_SIZE: total_size}, "weight_map": weight_map}))
 }
 
 pub(super) fn read(input: &Input<'_>) -> Result<(Format, Contents)> {
-    let (metadata, places) = parse_index(&input.file.read(0, input.limits().check_index(input.file.len())?)?)?;
+    let (metadata, places) = parse_index(input)?;
     input.limits().check_nodes(places.len() as u64)?;
     let mut set = Contents { metadata, is_set: true, has_checksums: !places.is_empty(), ..Contents::default() };
     let mut format = Format::Safetensors;
     let mut shards: IndexMap<&str, Map> = IndexMap::new();
     let mut root = Map::with_capacity(places.len());
-    for (name, file) in &places {
-        if !shards.contains_key(&**file) {
-            let shard = input.sibling(file)?;
-            if is_index(&shard.head) {
-                bail!(Corrupt, "its part {file} is JSON, not a tensor file");
+    for (name, files) in &places {
+        let mut parts = Vec::new();
+        for file in files {
+            if !shards.contains_key(&**file) {
+                let shard = input.sibling(file)?;
+                if is_index(&shard.head) {
+                    bail!(Corrupt, "its part {file} is JSON, not a tensor file");
+                }
+                let contents;
+                (format, contents) = shard.read()?;
+                set.has_checksums &= contents.has_checksums;
+                set.warnings.extend(contents.warnings.iter().map(|warning| format!("{file}: {warning}")));
+                let new: Vec<_> = contents
+                    .metadata
+                    .into_entries()
+                    .filter(|(key, _)| set.metadata.get(&key.to_string()).is_none())
+                    .collect();
+                set.metadata.extend(new);
+                shards.insert(file, contents.root.into_map(name));
             }
-            let contents;
-            (format, contents) = shard.read()?;
-            set.has_checksums &= contents.has_checksums;
-            set.warnings.extend(contents.warnings.iter().map(|warning| format!("{file}: {warning}")));
-            let new: Vec<_> = contents
-                .metadata
-                .into_entries()
-                .filter(|(key, _)| set.metadata.get(&key.to_string()).is_none())
-                .collect();
-            set.metadata.extend(new);
-            shards.insert(file, contents.root.into_map(name));
+            let Some(value) = shards[&**file].get(name) else {
+                return Err(err!(Corrupt, "the index places it in {file}, which does not hold it").in_tensor(name));
+            };
+            parts.push(value.clone());
         }
-        let Some(value) = shards[&**file].get(name) else {
-            return Err(err!(Corrupt, "the index places it in {file}, which does not hold it").in_tensor(name));
-        };
-        root.insert(&**name, value.clone());
+        root.insert(&**name, joined(parts).map_err(|error| error.in_tensor(name))?);
     }
     // What the index forgets is still part of the set.
     for (key, value) in shards.into_values().flat_map(Map::into_entries) {
@@ -148,4 +191,14 @@ pub(super) fn read(input: &Input<'_>) -> Result<(Format, Contents)> {
         }
     }
     Ok((format, Contents { root: root.into(), ..set }))
+}
+
+/// One value as it is, or the rows of several tensors.
+fn joined(mut parts: Vec<Value>) -> Result<Value> {
+    if parts.len() == 1 {
+        return Ok(parts.remove(0));
+    }
+    let tensor =
+        |part: &Value| part.tensor().unwrap_or_else(|| bail!(Corrupt, "a part of it is {}", part.describe())).cloned();
+    Ok(LazyTensor::concat(&parts.iter().map(tensor).collect::<Result<Vec<_>>>()?)?.into())
 }

@@ -2,6 +2,7 @@
 //!
 //! Each call starts its own scoped threads. That costs some 50 µs, and unlike a pool it survives `fork`.
 
+mod current;
 mod ordered;
 
 use std::{
@@ -15,12 +16,15 @@ use std::{
     time::{Duration, Instant},
 };
 
+#[cfg(feature = "remote")]
+pub(crate) use current::{current, poll};
+
 use crate::error::{Error, Result, err};
 
 /// The work, counted in bytes copied, that pays for one more thread.
 const WORK_PER_THREAD: u64 = 1 << 20;
 /// The time between two calls of the progress callback.
-const TICK: Duration = Duration::from_millis(40);
+pub(crate) const TICK: Duration = Duration::from_millis(40);
 
 /// How far a long call has come, in bytes of tensor data.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -57,7 +61,7 @@ impl fmt::Debug for Workers {
     }
 }
 
-fn cores() -> usize {
+pub(crate) fn cores() -> usize {
     static CORES: AtomicUsize = AtomicUsize::new(0);
     if CORES.load(Relaxed) == 0 {
         CORES.store(thread::available_parallelism().map_or(1, usize::from), Relaxed);
@@ -73,7 +77,7 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 impl Workers {
     /// Starts a call that will handle `total` bytes.
     pub(crate) fn job(&self, total: u64) -> Job {
-        Job {
+        Job(Arc::new(State {
             threads: if self.threads == 0 { cores() } else { self.threads },
             progress: self.progress.clone(),
             caller: thread::current().id(),
@@ -82,12 +86,25 @@ impl Workers {
             reported: Mutex::new(None),
             stopped: AtomicBool::new(false),
             failure: OnceLock::new(),
-        }
+            #[cfg(feature = "remote")]
+            notes: OnceLock::new(),
+        }))
     }
 }
 
 /// One long call. Any thread may advance it; the callback runs only on the thread that started it.
-pub(crate) struct Job {
+#[derive(Clone)]
+pub(crate) struct Job(Arc<State>);
+
+impl std::ops::Deref for Job {
+    type Target = State;
+
+    fn deref(&self) -> &State {
+        &self.0
+    }
+}
+
+pub(crate) struct State {
     threads: usize,
     progress: Option<ProgressCallback>,
     caller: ThreadId,
@@ -96,6 +113,8 @@ pub(crate) struct Job {
     reported: Mutex<Option<Instant>>,
     stopped: AtomicBool,
     failure: OnceLock<Error>,
+    #[cfg(feature = "remote")]
+    notes: OnceLock<Box<dyn std::any::Any + Send + Sync>>,
 }
 
 /// Stops the job if its thread unwinds, so that no other thread waits for it.
@@ -172,7 +191,7 @@ impl Job {
             for _ in 0..helpers {
                 busy.fetch_add(1, Relaxed);
                 let helper = || {
-                    let _guard = StopOnPanic(self);
+                    let (_guard, _current) = (StopOnPanic(self), self.enter());
                     help().unwrap_or_else(|error| self.fail(error));
                     busy.fetch_sub(1, Relaxed);
                     leader.unpark();

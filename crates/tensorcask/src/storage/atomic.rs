@@ -167,6 +167,10 @@ impl Pending {
         Ok(Self { file, place, target, sync })
     }
 
+    pub(super) fn file(&self) -> &File {
+        &self.file
+    }
+
     /// Writes the contents.
     pub(crate) fn fill(&self, write: impl FnOnce(&mut Output<'_>) -> Result<()>) -> Result<()> {
         let mut stream = &self.file;
@@ -213,17 +217,6 @@ impl Pending {
         if sync {
             sync_folder(&target);
         }
-        Ok(())
-    }
-}
-
-/// For contents that arrive over many calls. An empty [`fill`](Pending::fill) then ends them.
-impl io::Write for Pending {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.file.write(bytes)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
         Ok(())
     }
 }

@@ -34,7 +34,7 @@ pub(crate) fn temporary_file() -> Result<File> {
 }
 
 impl Spool {
-    fn write(&mut self, bytes: &[u8]) -> Result<()> {
+    pub(super) fn write(&mut self, bytes: &[u8]) -> Result<()> {
         if self.file.is_none() && self.memory.len() + bytes.len() > MOST_IN_MEMORY {
             self.file = Some(temporary_file()?);
             let held = std::mem::take(&mut self.memory);

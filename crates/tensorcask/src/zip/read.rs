@@ -17,12 +17,14 @@ const MOST_INFLATION: u64 = 1032;
 /// The end record, with the longest comment.
 const END_RECORD_REACH: u64 = 22 + 0xFFFF;
 
+#[derive(Clone)]
 pub(crate) struct Zip {
     pub(super) file: Region,
     /// In the order of the directory, with folders and repeated names.
     pub(crate) entries: Vec<Entry>,
 }
 
+#[derive(Clone)]
 pub(crate) struct Entry {
     pub(crate) name: String,
     pub(crate) crc: u32,
@@ -123,6 +125,23 @@ impl Zip {
         Ok(Self { file: file.clone(), entries })
     }
 
+    /// The same file, as if it had just this entry.
+    pub(crate) fn only(&self, number: usize) -> Self {
+        Self { file: self.file.clone(), entries: vec![self.entries[number].clone()] }
+    }
+
+    /// Announces that the start of every member will be read, and the seek index after a deflated one.
+    pub(crate) fn expect_headers(&self) {
+        for entry in self.entries.iter().take_while(|_| self.file.is_remote()) {
+            let reach = entry.raw_name.len() as u64 * 2 + if entry.is_compressed() { 8192 } else { 1024 };
+            self.file.expect(entry.header_offset..entry.header_offset.saturating_add(reach));
+            if entry.is_compressed() {
+                let end = entry.header_offset.saturating_add(entry.stored_len);
+                self.file.expect(end..end.saturating_add(reach + entry.len / 4096));
+            }
+        }
+    }
+
     pub(crate) fn member(&self, entry: &Entry) -> Result<Member> {
         entry.member_at(&self.file, entry.header_offset)
     }
@@ -147,8 +166,13 @@ impl Entry {
             DEFLATED if self.len / MOST_INFLATION <= self.stored_len => {
                 let follows = (start + stored.len(), self.flags & HAS_DESCRIPTOR != 0);
                 let chunked = sozip::open(file, follows, &self.raw_name, &stored, self.len);
-                let start = Region::sequential(self.len, move || Ok(Box::new(Inflater::new(stored.stream()?))));
-                Ok(Member { contents: chunked.unwrap_or_else(|| start.clone()), start, crc: self.crc })
+                let deflated = stored.clone();
+                let start = Region::sequential(self.len, move || Ok(Box::new(Inflater::new(deflated.stream()?))));
+                Ok(Member {
+                    contents: chunked.unwrap_or_else(|| start.clone()).stored_in(stored),
+                    start,
+                    crc: self.crc,
+                })
             }
             STORED | DEFLATED => {
                 bail!(Corrupt, "the zip member claims {} bytes, which its {} cannot hold", self.len, self.stored_len)

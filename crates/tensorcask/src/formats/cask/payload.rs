@@ -49,6 +49,10 @@ pub(super) fn region(file: &Region, runs: Arc<[Run]>) -> Region {
 }
 
 impl Payload for Runs {
+    fn chunk_len(&self) -> Option<u64> {
+        self.runs.first().map(|run| run.chunk_len)
+    }
+
     fn access(&self) -> Access {
         self.file.access().max(Access::Chunked)
     }
@@ -59,6 +63,26 @@ impl Payload for Runs {
         let follow = |end, run: &Run| (!run.is_coded && run.offset == end).then_some(end + run.raw_len);
         let end = self.runs.iter().try_fold(start, follow)?;
         Some(file.slice(start as usize..end as usize))
+    }
+
+    fn expect(&self, range: Range<u64>) -> bool {
+        let first = self.starts.partition_point(|&start| start <= range.start);
+        let bases = [0].iter().chain(&self.starts).copied();
+        for (run, base) in
+            self.runs.iter().zip(bases).skip(first).take_while(|&(_, base)| !range.is_empty() && base < range.end)
+        {
+            let (from, to) = (range.start.saturating_sub(base), (range.end - base).min(run.raw_len));
+            let (from, to) =
+                (from / run.chunk_len * run.chunk_len, to.next_multiple_of(run.chunk_len).min(run.raw_len));
+            let mut places = run.places();
+            match places.next() {
+                Some(stored) if to - from == run.raw_len => self.file.expect(stored),
+                // Which stored bytes hold a part of a coded run is known only from its table.
+                _ => !run.is_coded && self.file.expect(run.offset + from..run.offset + to),
+            };
+            places.for_each(|table| _ = self.file.expect(table));
+        }
+        self.file.is_remote()
     }
 
     fn reader(self: Arc<Self>, pass: Pass<'_>) -> Result<Arc<dyn Reader>> {

@@ -2,6 +2,7 @@
 
 use std::{
     collections::BTreeMap,
+    ops::Range,
     sync::{
         Arc, Mutex,
         atomic::{AtomicBool, Ordering::Relaxed},
@@ -46,12 +47,20 @@ impl Region {
 }
 
 impl Payload for Checked {
+    fn chunk_len(&self) -> Option<u64> {
+        self.inner.chunk_len()
+    }
+
     fn access(&self) -> Access {
         self.inner.access()
     }
 
     fn memory(&self) -> Option<Buffer> {
         self.inner.memory()
+    }
+
+    fn expect(&self, range: Range<u64>) -> bool {
+        self.inner.expect(range)
     }
 
     fn reader(self: Arc<Self>, pass: Pass<'_>) -> Result<Arc<dyn Reader>> {

@@ -14,7 +14,8 @@ pub(crate) trait Chunks: Send + Sync + 'static {
     fn decode(&self, start: u64, dst: &mut [u8], verify: bool) -> Result<()>;
 }
 
-struct Chunked<C>(C);
+/// With the length of the first chunk.
+struct Chunked<C>(C, Option<u64>);
 
 struct Decoding<C> {
     chunks: Arc<Chunked<C>>,
@@ -24,11 +25,16 @@ struct Decoding<C> {
 
 impl Region {
     pub(crate) fn chunked(chunks: impl Chunks, len: u64) -> Self {
-        Self::new(Chunked(chunks), len)
+        let first = (len > 0).then(|| chunks.bounds(0).ok()).flatten();
+        Self::new(Chunked(chunks, first.map(|first| first.end)), len)
     }
 }
 
 impl<C: Chunks> Payload for Chunked<C> {
+    fn chunk_len(&self) -> Option<u64> {
+        self.1
+    }
+
     fn access(&self) -> Access {
         Access::Chunked
     }

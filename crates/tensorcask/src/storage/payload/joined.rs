@@ -1,6 +1,6 @@
 //! Payloads put together from parts of others.
 
-use std::sync::Arc;
+use std::{ops::Range, sync::Arc};
 
 use super::{Access, Pass, Payload, Reader, Region};
 use crate::{
@@ -12,6 +12,7 @@ struct Joined {
     parts: Vec<Region>,
     ends: Vec<u64>,
     access: Access,
+    is_remote: bool,
 }
 
 struct Joining {
@@ -52,7 +53,8 @@ impl Region {
         };
         let ends = parts.iter().map(add).collect::<Result<_>>()?;
         let access = parts.iter().map(Self::access).max().unwrap_or(Access::Random);
-        Ok(Self::new(Joined { parts, ends, access }, len))
+        let is_remote = parts.iter().any(Self::is_remote);
+        Ok(Self::new(Joined { parts, ends, access, is_remote }, len))
     }
 
     /// The given `rows`, each of `row` bytes and within the region, in that order.
@@ -65,6 +67,15 @@ impl Region {
 impl Payload for Joined {
     fn access(&self) -> Access {
         self.access
+    }
+
+    fn expect(&self, range: Range<u64>) -> bool {
+        let first = self.ends.partition_point(|&end| end <= range.start);
+        let starts = self.parts.iter().zip(&self.ends).skip(first).map(|(part, end)| (part, end - part.len));
+        for (part, start) in starts.take_while(|&(_, start)| self.is_remote && start < range.end) {
+            part.expect(range.start.saturating_sub(start)..range.end - start);
+        }
+        self.is_remote
     }
 
     fn reader(self: Arc<Self>, pass: Pass<'_>) -> Result<Arc<dyn Reader>> {
@@ -95,6 +106,14 @@ impl Reader for Joining {
 impl Payload for Gathered {
     fn access(&self) -> Access {
         self.inner.access()
+    }
+
+    fn expect(&self, range: Range<u64>) -> bool {
+        if !range.is_empty() {
+            let rows = &self.rows[(range.start / self.row) as usize..range.end.div_ceil(self.row) as usize];
+            rows.iter().for_each(|&row| _ = self.inner.expect(row as u64 * self.row..(row as u64 + 1) * self.row));
+        }
+        self.inner.is_remote()
     }
 
     fn reader(self: Arc<Self>, pass: Pass<'_>) -> Result<Arc<dyn Reader>> {

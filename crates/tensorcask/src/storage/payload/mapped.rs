@@ -66,8 +66,17 @@ impl Region {
 }
 
 impl Payload for Mapped {
+    fn chunk_len(&self) -> Option<u64> {
+        Some(self.inner.chunk_len().unwrap_or(1).div_ceil(self.unit_in as u64) * self.unit_out as u64)
+    }
+
     fn access(&self) -> Access {
         self.inner.access()
+    }
+
+    fn expect(&self, range: Range<u64>) -> bool {
+        let (unit_in, unit_out) = (self.unit_in as u64, self.unit_out as u64);
+        self.inner.expect(range.start / unit_out * unit_in..range.end.div_ceil(unit_out) * unit_in)
     }
 
     fn reader(self: Arc<Self>, pass: Pass<'_>) -> Result<Arc<dyn Reader>> {

@@ -3,6 +3,7 @@
 //! A file is a payload, and so is each way of coding one: inflating, checksumming, swapping, casting, joining.
 //! A format stacks them to say how a tensor's bytes come about; only the engine decides which bytes to read.
 
+mod backed;
 mod checked;
 mod chunked;
 mod joined;
@@ -52,6 +53,17 @@ pub(crate) trait Payload: Send + Sync {
     /// The bytes, if they lie in memory as they are.
     fn memory(&self) -> Option<Buffer> {
         None
+    }
+
+    /// The decoded size of the chunks that are read as a whole, if there are any.
+    fn chunk_len(&self) -> Option<u64> {
+        None
+    }
+
+    /// Hears that the current call is going to read `range`, which may be empty. Gives whether the bytes come from
+    /// remote storage, which alone has a use for that.
+    fn expect(&self, _range: Range<u64>) -> bool {
+        false
     }
 
     fn reader(self: Arc<Self>, pass: Pass<'_>) -> Result<Arc<dyn Reader>>;
@@ -104,6 +116,19 @@ impl Region {
 
     pub(crate) fn memory(&self) -> Option<Buffer> {
         Some(self.payload.memory()?.slice(self.start as usize..(self.start + self.len) as usize))
+    }
+
+    pub(crate) fn chunk_len(&self) -> Option<u64> {
+        self.payload.chunk_len()
+    }
+
+    /// See [`Payload::expect`]. The range is clipped to the region.
+    pub(crate) fn expect(&self, range: Range<u64>) -> bool {
+        self.payload.expect(self.start + range.start.min(self.len)..self.start + range.end.min(self.len))
+    }
+
+    pub(crate) fn is_remote(&self) -> bool {
+        self.expect(0..0)
     }
 
     /// Equal for regions that start at the same byte, for as long as they live.

@@ -1,0 +1,57 @@
+//! Makes a set of files that were written apart, perhaps on many machines.
+
+use std::path::Path;
+
+use indexmap::IndexMap;
+
+use super::{WriteOptions, shard::remove_shards, writer::pattern_of};
+use crate::{
+    engine::LazyTensor,
+    error::{Result, bail},
+    formats::{Input, Settings, shards},
+    storage::{Destination, remove_if_there},
+};
+
+impl WriteOptions {
+    /// Writes the index of the set `path` over `files`, which lie in its folder and may have any format.
+    /// A name that several of them have is one tensor: their rows, in this order.
+    ///
+    /// The set then replaces whatever stood under its name. Shards of an old set are removed if their names are like
+    /// `m-00001-of-00009.cask` or `m-anything-00001-of-00009.cask`, for a `path` of `m.cask`.
+    pub fn save_index(&self, path: impl AsRef<Path>, files: &[impl AsRef<str>]) -> Result<()> {
+        let path = shards::without_index_suffix(path.as_ref());
+        let files: Vec<&str> = files.iter().map(AsRef::as_ref).collect();
+        self.index_over(path, &files).map_err(|error| error.in_file(path.display()))
+    }
+
+    fn index_over(&self, path: &Path, files: &[&str]) -> Result<()> {
+        let settings = Settings { workers: self.workers.clone(), ..Settings::default() };
+        let (mut places, mut total) = (Vec::new(), 0u64);
+        let mut patterns: IndexMap<String, LazyTensor> = IndexMap::new();
+        for &file in files {
+            shards::check_stays_in_folder(file)?;
+            if path.with_file_name(file) == path {
+                bail!(InvalidArgument, "a set cannot have a part of its own name");
+            }
+            let (_, contents) = Input::of_path(&path.with_file_name(file), &settings)?.read()?;
+            for (name, value) in contents.root.leaves(&crate::formats::stem_of(file)) {
+                let Some(tensor) = value.tensor().transpose()? else { continue };
+                total = total.saturating_add(tensor.byte_len());
+                match patterns.get(&name) {
+                    Some(first) => first.check_appendable(tensor).map_err(|error| error.in_tensor(&name))?,
+                    // Without its storage, so that not every shard stays open.
+                    None => drop(patterns.insert(name.clone(), pattern_of(tensor)?)),
+                }
+                places.push((name, file));
+            }
+        }
+        let index = shards::index_path(path);
+        let old_files = shards::files_named_by(&index);
+        let text = shards::index_text(total, places.iter().map(|(name, file)| (&**name, *file)));
+        let mut destination = Destination::create(&index, self.durability)?;
+        destination.fill(|output| output.write(text.as_bytes()))?;
+        destination.commit()?;
+        remove_shards(path, old_files.into_iter().filter(|file| !files.contains(&&**file)));
+        remove_if_there(path)
+    }
+}

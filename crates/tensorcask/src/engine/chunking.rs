@@ -1,0 +1,37 @@
+//! How to cut a tensor into reads that do not repeat each other's work.
+
+use super::LazyTensor;
+use crate::storage::Access;
+
+/// Rows that meet a chunk's edge more rarely than this are not waited for.
+const LONGEST_PERIOD: u64 = 32 << 20;
+
+impl LazyTensor {
+    /// The shape of the smallest slabs in which the tensor is best read, for those who share it out among workers.
+    ///
+    /// Only the axis that varies slowest in the file is cut. Slabs end on the edges of the file's chunks where the
+    /// rows allow it. A tensor that can only be decoded from its start is one slab.
+    pub fn chunk_shape(&self) -> Vec<usize> {
+        let mut shape = self.shape().to_vec();
+        let strides = self.spec().layout.strides();
+        let slowest =
+            (0..shape.len()).rev().filter(|&axis| shape[axis] > 1).max_by_key(|&axis| strides[axis].unsigned_abs());
+        let Some(axis) = slowest.filter(|_| self.storage().access() != Access::Sequential) else { return shape };
+        let (elements, bytes) = self.dtype().block();
+        let step = strides[axis].unsigned_abs().max(1) as u64;
+        // Both in elements.
+        let chunk = self.storage().chunk_len().map_or(1, |len| (len / bytes.max(1) as u64).max(1)) * elements as u64;
+        let rows = chunk / greatest_divisor(chunk, step);
+        let rows = if rows.saturating_mul(step) / elements as u64 <= LONGEST_PERIOD / bytes.max(1) as u64 {
+            rows
+        } else {
+            chunk.div_ceil(step)
+        };
+        shape[axis] = shape[axis].min(rows as usize);
+        shape
+    }
+}
+
+fn greatest_divisor(a: u64, b: u64) -> u64 {
+    if b == 0 { a } else { greatest_divisor(b, a % b) }
+}

@@ -1,0 +1,96 @@
+//! Serves the reads that nobody has announced: those of indexes, and of streams such as a tar shard.
+
+use std::{
+    collections::VecDeque,
+    ops::Range,
+    sync::{Arc, Mutex, Weak},
+};
+
+use super::{
+    forecast::{LARGEST_GAP, PIECE},
+    object::Fetch,
+    transfer::Endpoint,
+};
+use crate::{error::Result, parallel::lock};
+
+/// Fetching this much takes about as long as fetching one byte.
+const SMALLEST: u64 = 128 << 10;
+/// How much each fetch grows by while the reads go straight on.
+const GROWTH: u64 = 4;
+/// The pieces that are fetched ahead of a reader that has kept going.
+const AHEAD: u64 = 4;
+const MOST_KEPT: usize = 16;
+const MOST_KEPT_BYTES: u64 = (AHEAD + 2) * PIECE;
+/// A dataset keeps thousands of files open, so only this many keep what they have fetched.
+const MOST_FILES: usize = 16;
+
+pub(super) struct Cache {
+    size: u64,
+    /// The one that was used last comes last.
+    fetches: VecDeque<Arc<Fetch>>,
+}
+
+fn len(range: &Range<u64>) -> u64 {
+    range.end - range.start
+}
+
+impl Cache {
+    pub(super) fn new(size: u64) -> Arc<Mutex<Self>> {
+        Arc::new(Mutex::new(Self { size, fetches: VecDeque::new() }))
+    }
+
+    pub(super) fn clear(&mut self) {
+        self.fetches.clear();
+    }
+
+    /// A fetch that holds the start of `wanted`. The rest is then on its way too, as far as there is room.
+    pub(super) fn find(cache: &Arc<Mutex<Self>>, endpoint: &Arc<Endpoint>, wanted: Range<u64>) -> Result<Arc<Fetch>> {
+        static RECENT: Mutex<VecDeque<Weak<Mutex<Cache>>>> = Mutex::new(VecDeque::new());
+        let mut recent = lock(&RECENT);
+        recent.retain(|other| other.as_ptr() != Arc::as_ptr(cache));
+        recent.push_front(Arc::downgrade(cache));
+        let oldest = recent.get(MOST_FILES).and_then(Weak::upgrade);
+        recent.truncate(MOST_FILES);
+        drop(recent);
+        oldest.into_iter().for_each(|oldest| lock(&oldest).clear());
+        lock(cache).fetch(endpoint, wanted)
+    }
+
+    fn fetch(&mut self, endpoint: &Arc<Endpoint>, wanted: Range<u64>) -> Result<Arc<Fetch>> {
+        self.fetches.retain(|fetch| !fetch.task.is_orphan());
+        let found = self.cover(endpoint, wanted)?;
+        if len(&found.range) == PIECE {
+            let mut end = found.range.end;
+            while end < self.size.min(found.range.end + AHEAD * PIECE) {
+                end = self.cover(endpoint, end..end + PIECE)?.range.end;
+            }
+        }
+        while self.fetches.len() > MOST_KEPT
+            || self.fetches.iter().map(|fetch| len(&fetch.range)).sum::<u64>() > MOST_KEPT_BYTES
+        {
+            self.fetches.pop_front();
+        }
+        Ok(found)
+    }
+
+    fn cover(&mut self, endpoint: &Arc<Endpoint>, wanted: Range<u64>) -> Result<Arc<Fetch>> {
+        let known = self.fetches.iter().position(|fetch| fetch.range.contains(&wanted.start));
+        let fetch = match known.and_then(|at| self.fetches.remove(at)) {
+            Some(fetch) => fetch,
+            None => Fetch::start(endpoint, self.range_for(wanted))?,
+        };
+        self.fetches.push_back(fetch.clone());
+        Ok(fetch)
+    }
+
+    fn range_for(&self, wanted: Range<u64>) -> Range<u64> {
+        // An index at the end of a file is read backwards.
+        if self.size - wanted.start <= SMALLEST {
+            return self.size.saturating_sub(SMALLEST)..self.size;
+        }
+        let goes_on = |range: &&Range<u64>| (range.end..=range.end + LARGEST_GAP).contains(&wanted.start);
+        let before = self.fetches.iter().map(|fetch| &fetch.range).filter(goes_on).map(len).max();
+        let ahead = before.map_or(SMALLEST, |before| before * GROWTH).max(len(&wanted)).min(PIECE);
+        wanted.start..self.size.min(wanted.start + ahead)
+    }
+}

@@ -1,0 +1,136 @@
+//! Range requests to a web server.
+
+use std::{io, ops::Range, sync::Mutex, time::Duration};
+
+use futures_util::{StreamExt, stream};
+use reqwest::{Client, Response, StatusCode, Url, header, redirect::Policy};
+
+use super::{
+    session::{Patience, session},
+    transfer::{Fault, Reply, Version, describe},
+};
+use crate::{
+    error::{Error, Result, err},
+    parallel::lock,
+};
+
+const MOST_REDIRECTS: usize = 10;
+
+pub(super) struct Web {
+    url: Url,
+    /// Sent only to the origin of `url`.
+    token: Option<String>,
+    /// Where the redirects last led. Asking there first halves the requests, and spares a hub's rate limit.
+    shortcut: Mutex<Option<Url>>,
+    /// The commit that the hub has resolved the revision to.
+    pub(super) commit: Mutex<Option<String>>,
+}
+
+fn client() -> Result<Client> {
+    let builder = || {
+        let agent = concat!("tensorcask/", env!("CARGO_PKG_VERSION"));
+        Client::builder().user_agent(agent).redirect(Policy::none()).http1_only()
+    };
+    // Plain HTTP should work on a machine without certificates.
+    let build = || builder().build().or_else(|_| builder().tls_certs_only([]).build());
+    session()?.web.get_or_init(|| build().map_err(|error| err!(Io, "{}", describe(&error)))).clone()
+}
+
+fn broken(error: reqwest::Error) -> Fault {
+    let is_final = error.is_builder();
+    let text = describe(&error.without_url());
+    if is_final || text.contains("certificate") {
+        err!(Io, "{text}").into()
+    } else {
+        Fault::Passing(err!(Io, "{text}"), None)
+    }
+}
+
+async fn in_time<T>(patience: Patience, step: impl Future<Output = reqwest::Result<T>>) -> Result<T, Fault> {
+    let late = || io::Error::new(io::ErrorKind::TimedOut, format!("timed out after {:?}", patience.timeout));
+    tokio::time::timeout(patience.timeout, step).await.map_err(|_| Fault::Passing(late().into(), None))?.map_err(broken)
+}
+
+fn text<'a>(response: &'a Response, name: &str) -> Option<&'a str> {
+    response.headers().get(name)?.to_str().ok()
+}
+
+impl Web {
+    pub(super) fn new(url: Url, token: Option<String>) -> Self {
+        Self { url, token, shortcut: Mutex::new(None), commit: Mutex::new(None) }
+    }
+
+    /// Follows redirects itself, to decide for each step whether it gets the token.
+    async fn follow(&self, mut url: Url, range: &Range<u64>, patience: Patience) -> Result<Response, Fault> {
+        for _ in 0..=MOST_REDIRECTS {
+            let wanted = format!("bytes={}-{}", range.start, range.end - 1);
+            let mut request =
+                client()?.get(url.clone()).header(header::RANGE, wanted).header(header::ACCEPT_ENCODING, "identity");
+            if let Some(token) = self.token.as_ref().filter(|_| url.origin() == self.url.origin()) {
+                request = request.bearer_auth(token);
+            }
+            let response = in_time(patience, request.send()).await?;
+            if let Some(commit) = text(&response, "x-repo-commit") {
+                lock(&self.commit).get_or_insert_with(|| commit.to_owned());
+            }
+            let Some(next) = text(&response, "location").filter(|_| response.status().is_redirection()) else {
+                *lock(&self.shortcut) = (response.status().is_success() && url != self.url).then_some(url);
+                return Ok(response);
+            };
+            url = match url.join(next) {
+                Ok(next) if next.scheme() == "https" || (next.scheme() == "http" && url.scheme() == "http") => next,
+                _ => return Err(err!(Io, "the server redirects to an invalid or less secure address").into()),
+            };
+        }
+        Err(err!(Io, "the server redirects more than {MOST_REDIRECTS} times").into())
+    }
+
+    pub(super) async fn get(&self, range: Range<u64>, patience: Patience) -> Result<Reply, Fault> {
+        let shortcut = lock(&self.shortcut).clone();
+        let mut response = self.follow(shortcut.clone().unwrap_or_else(|| self.url.clone()), &range, patience).await?;
+        // A signed address expires.
+        if shortcut.is_some() && matches!(response.status().as_u16(), 400..=404 | 410) {
+            response = self.follow(self.url.clone(), &range, patience).await?;
+        }
+        let content_range =
+            text(&response, "content-range").and_then(|text| text.strip_prefix("bytes ")?.split_once('/'));
+        let size = content_range.and_then(|(_, size)| size.parse().ok());
+        let (start, size) = match response.status() {
+            StatusCode::OK => (None, response.content_length()),
+            StatusCode::PARTIAL_CONTENT => {
+                match content_range.and_then(|(span, _)| span.split_once('-')?.0.parse().ok()) {
+                    Some(start) if size.is_some() => (Some(start), size),
+                    _ => return Err(err!(Io, "the server sends a part without saying which, and of how much").into()),
+                }
+            }
+            // The file is empty, or has shrunk.
+            StatusCode::RANGE_NOT_SATISFIABLE => (Some(0), size.or(Some(0))),
+            _ => return Err(self.refusal(&response)),
+        };
+        let tag = text(&response, "etag").map(|tag| tag.trim_start_matches("W/")).or(text(&response, "last-modified"));
+        let version = Version { size, tag: tag.map(str::to_owned) };
+        let body = stream::try_unfold(response, move |mut response| async move {
+            Ok(in_time(patience, response.chunk()).await?.map(|bytes| (bytes, response)))
+        });
+        Ok(Reply { version, start, body: body.boxed() })
+    }
+
+    fn refusal(&self, response: &Response) -> Fault {
+        let status = response.status();
+        let error = |kind, hint: &str| Error::from(io::Error::new(kind, format!("the server answers {status}{hint}")));
+        match status.as_u16() {
+            404 | 410 => error(io::ErrorKind::NotFound, "").into(),
+            401 | 403 if text(response, "x-error-code").or(text(response, "x-error-message")).is_some() => {
+                let hint =
+                    "; the repository is missing, private or gated, and HF_TOKEN must hold a token that may read it";
+                error(io::ErrorKind::PermissionDenied, hint).into()
+            }
+            401 | 403 => error(io::ErrorKind::PermissionDenied, "").into(),
+            408 | 429 | 500 | 502.. => {
+                let pause = text(response, "retry-after").and_then(|seconds| seconds.parse().ok());
+                Fault::Passing(error(io::ErrorKind::Other, ""), pause.map(Duration::from_secs))
+            }
+            _ => error(io::ErrorKind::Other, "").into(),
+        }
+    }
+}

@@ -1,0 +1,190 @@
+//! A remote file as a payload.
+
+use std::{
+    collections::VecDeque,
+    ops::Range,
+    sync::{Arc, Mutex, OnceLock},
+};
+
+use super::{
+    cache::Cache,
+    forecast::{self, LARGEST_GAP, MOST_REQUESTS, PIECE},
+    location::{self, Location},
+    session::{Patience, Task},
+    transfer::Endpoint,
+};
+use crate::{
+    buffer::Buffer,
+    error::{Result, without_secrets},
+    parallel::{Job, lock},
+    storage::{Access, Pass, Payload, Reader, Region, Spool},
+};
+
+/// The first request, which also gives the size. Most indexes at the start of a file lie within it.
+const HEAD: u64 = 128 << 10;
+
+/// A range of a file that is on its way or has arrived.
+pub(super) struct Fetch {
+    pub(super) range: Range<u64>,
+    pub(super) task: Task<Buffer>,
+}
+
+impl Fetch {
+    pub(super) fn start(endpoint: &Arc<Endpoint>, range: Range<u64>) -> Result<Arc<Self>> {
+        let (endpoint, wanted) = (endpoint.clone(), range.clone());
+        let task = Task::start(async move {
+            let mut buffer = Buffer::zeroed((wanted.end - wanted.start) as usize)?;
+            let mut filled = 0;
+            let take = |bytes: &[u8]| {
+                buffer.fresh_mut()[filled..][..bytes.len()].copy_from_slice(bytes);
+                filled += bytes.len();
+                Ok(())
+            };
+            endpoint.transfer(wanted, take).await?;
+            Ok(buffer)
+        })?;
+        Ok(Arc::new(Self { range, task }))
+    }
+
+    /// Waits, and copies what it has from `offset` on. Gives the number of bytes.
+    fn copy(&self, offset: u64, dst: &mut [u8]) -> Result<usize> {
+        let buffer = self.task.result()?;
+        let there = &buffer.bytes()[(offset - self.range.start) as usize..];
+        let len = there.len().min(dst.len());
+        dst[..len].copy_from_slice(&there[..len]);
+        Ok(len)
+    }
+}
+
+struct Object {
+    endpoint: Arc<Endpoint>,
+    head: Vec<u8>,
+    cache: Arc<Mutex<Cache>>,
+}
+
+/// Where a file was found.
+#[derive(Clone)]
+pub(crate) struct Remote {
+    url: String,
+    commit: Option<String>,
+    tag: String,
+    ignores_ranges: bool,
+}
+
+pub(crate) fn open(url: &str) -> Result<(Region, Remote)> {
+    open_at(url.to_owned(), None)
+}
+
+fn open_at(url: String, commit: Option<&str>) -> Result<(Region, Remote)> {
+    let location = Location::parse(&url, commit)?;
+    let endpoint = Arc::new(Endpoint { location, version: OnceLock::new(), patience: Patience::from_env()? });
+    let shared = endpoint.clone();
+    let start = Task::start(async move {
+        let mut spool = Spool::default();
+        shared.transfer(0..HEAD, |bytes| spool.write(bytes)).await?;
+        spool.into_region()
+    })?
+    .join()?;
+    let commit = match &endpoint.location {
+        Location::Web(web) => lock(&web.commit).clone(),
+        Location::Stored(_) => None,
+    };
+    let tag = endpoint.version.get().and_then(|version| version.tag.clone()).unwrap_or_default();
+    let remote = Remote { url, commit, tag, ignores_ranges: start.len() > HEAD };
+    match endpoint.version.get().and_then(|version| version.size).filter(|&size| size > start.len()) {
+        Some(size) => {
+            let (head, cache) = (start.head(HEAD as usize)?, Cache::new(size));
+            Ok((Region::new(Object { endpoint, head, cache }, size), remote))
+        }
+        None => Ok((start, remote)),
+    }
+}
+
+impl Remote {
+    pub(crate) fn name(&self) -> String {
+        without_secrets(&self.url)
+    }
+
+    /// The ETag or the time of the last change, if the server gives one.
+    pub(crate) fn tag(&self) -> &str {
+        &self.tag
+    }
+
+    /// What the user should know, though nothing is lost.
+    pub(crate) fn notice(&self) -> Option<String> {
+        self.ignores_ranges.then(|| "the server ignores Range requests, so the whole file was downloaded".into())
+    }
+
+    /// On the hub it comes from the same commit, so that a push cannot mix two versions of a set.
+    pub(crate) fn sibling(&self, name: &str) -> Result<(Region, Self)> {
+        open_at(location::sibling(&self.url, name)?, self.commit.as_deref())
+    }
+}
+
+impl Payload for Object {
+    fn access(&self) -> Access {
+        Access::Random
+    }
+
+    fn expect(&self, range: Range<u64>) -> bool {
+        forecast::add(&self.endpoint, range.start.max(self.head.len() as u64)..range.end);
+        true
+    }
+
+    fn reader(self: Arc<Self>, _: Pass<'_>) -> Result<Arc<dyn Reader>> {
+        Ok(self)
+    }
+}
+
+impl Reader for Object {
+    fn read(&self, mut offset: u64, mut dst: &mut [u8]) -> Result<()> {
+        while !dst.is_empty() {
+            let len = if let Some(head) = self.head.get(offset as usize..).filter(|head| !head.is_empty()) {
+                let len = head.len().min(dst.len());
+                dst[..len].copy_from_slice(&head[..len]);
+                len
+            } else if let Some(fetch) = forecast::find(&self.endpoint, offset)? {
+                fetch.copy(offset, dst)?
+            } else {
+                let fetch = Cache::find(&self.cache, &self.endpoint, offset..offset + dst.len() as u64)?;
+                fetch.copy(offset, dst).inspect_err(|_| lock(&self.cache).clear())?
+            };
+            (offset, dst) = (offset + len as u64, &mut dst[len..]);
+        }
+        Ok(())
+    }
+
+    /// What no forecast covers is merged over small gaps and fetched at once.
+    fn read_many(&self, reads: &mut [(u64, &mut [u8])]) -> Result<()> {
+        reads.sort_by_key(|read| read.0);
+        let mut groups: VecDeque<(Range<u64>, Vec<usize>)> = VecDeque::new();
+        for (number, (offset, dst)) in reads.iter_mut().enumerate() {
+            let end = *offset + dst.len() as u64;
+            if dst.len() as u64 > PIECE
+                || end <= self.head.len() as u64
+                || forecast::find(&self.endpoint, *offset)?.is_some()
+            {
+                self.read(*offset, dst)?;
+            } else if let Some((range, members)) =
+                groups.back_mut().filter(|(range, _)| *offset <= range.end + LARGEST_GAP && end - range.start <= PIECE)
+            {
+                range.end = range.end.max(end);
+                members.push(number);
+            } else if !dst.is_empty() {
+                groups.push_back((*offset..end, vec![number]));
+            }
+        }
+        let mut under_way = VecDeque::new();
+        loop {
+            while let Some((range, members)) = groups.pop_front_if(|_| under_way.len() < MOST_REQUESTS) {
+                under_way.push_back((Fetch::start(&self.endpoint, range)?, members));
+            }
+            let Some((fetch, members)) = under_way.pop_front() else { return Ok(()) };
+            members.into_iter().try_for_each(|number| fetch.copy(reads[number].0, reads[number].1).map(drop))?;
+        }
+    }
+
+    fn finish(&self, _: &Job) -> Result<()> {
+        Ok(())
+    }
+}

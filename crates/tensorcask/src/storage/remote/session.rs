@@ -1,0 +1,132 @@
+//! The runtime and the connections of this process.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Condvar, Mutex, OnceLock, PoisonError},
+    time::Duration,
+};
+
+use object_store::ObjectStore;
+use tokio::{runtime::Runtime, task::AbortHandle};
+
+use crate::{
+    error::{Result, err},
+    parallel::{self, TICK, lock},
+};
+
+pub(super) struct Session {
+    process: u32,
+    runtime: Runtime,
+    pub(super) web: OnceLock<Result<reqwest::Client>>,
+    /// By bucket and configuration, so that connections and credentials outlive a file.
+    pub(super) stores: Mutex<HashMap<String, Arc<dyn ObjectStore>>>,
+}
+
+/// A forked child has none of its parent's threads, so it gets a session of its own and leaves the old one alone.
+pub(super) fn session() -> Result<&'static Session> {
+    static CURRENT: Mutex<Option<&'static Session>> = Mutex::new(None);
+    let mut current = lock(&CURRENT);
+    if let Some(session) = current.filter(|session| session.process == std::process::id()) {
+        return Ok(session);
+    }
+    // An error only says that the program has chosen its cryptography already.
+    #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds in a fraction of the time")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
+    let mut builder = tokio::runtime::Builder::new_multi_thread();
+    let runtime =
+        builder.worker_threads(parallel::cores().min(4)).thread_name("tensorcask-net").enable_all().build()?;
+    let session = Session { process: std::process::id(), runtime, web: OnceLock::new(), stores: Mutex::default() };
+    Ok(current.insert(Box::leak(Box::new(session))))
+}
+
+/// How long to wait and how often to try.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Patience {
+    /// For a connection, and for each next byte.
+    pub(super) timeout: Duration,
+    pub(super) retries: u32,
+}
+
+impl Patience {
+    pub(super) const FIRST_PAUSE: Duration = Duration::from_millis(100);
+    pub(super) const LONGEST_PAUSE: Duration = Duration::from_secs(20);
+
+    pub(super) fn from_env() -> Result<Self> {
+        fn setting<T: std::str::FromStr>(name: &str, default: T) -> Result<T> {
+            let parse = |text: String| text.parse().map_err(|_| err!(InvalidArgument, "{name} must be a whole number"));
+            std::env::var(name).map_or(Ok(default), parse)
+        }
+        let timeout = Duration::from_secs(setting("TENSORCASK_TIMEOUT", 30u32)?.max(1).into());
+        Ok(Self { timeout, retries: setting("TENSORCASK_RETRIES", 6)? })
+    }
+}
+
+/// Work on the runtime. Dropping it stops the work.
+pub(super) struct Task<T> {
+    outcome: Arc<(Mutex<Option<Result<T>>>, Condvar)>,
+    handle: Option<AbortHandle>,
+    process: u32,
+}
+
+impl<T: Send + 'static> Task<T> {
+    pub(super) fn start(work: impl Future<Output = Result<T>> + Send + 'static) -> Result<Self> {
+        let session = session()?;
+        let outcome = Arc::new((Mutex::new(None), Condvar::new()));
+        let shared = outcome.clone();
+        let handle = session.runtime.spawn(async move {
+            let result = work.await;
+            *lock(&shared.0) = Some(result);
+            shared.1.notify_all();
+        });
+        Ok(Self { outcome, handle: Some(handle.abort_handle()), process: session.process })
+    }
+
+    /// Whether the task belongs to the process that this one was forked from, and so will never end here.
+    pub(super) fn is_orphan(&self) -> bool {
+        self.process != std::process::id()
+    }
+
+    /// Waits without the runtime, so that it may be called from async code, and gives up if `check` fails.
+    fn wait_while<R>(
+        &self,
+        check: fn() -> Result<()>,
+        get: impl Fn(&mut Option<Result<T>>) -> Option<Result<R>>,
+    ) -> Result<R> {
+        loop {
+            let has_ended = self.is_orphan() || self.handle.as_ref().is_none_or(AbortHandle::is_finished);
+            let mut outcome = lock(&self.outcome.0);
+            match get(&mut outcome) {
+                Some(result) => return result,
+                None if has_ended => return Err(err!(Io, "a network task has ended without a result")),
+                None => drop(self.outcome.1.wait_timeout(outcome, TICK).unwrap_or_else(PoisonError::into_inner)),
+            }
+            check()?;
+        }
+    }
+
+    pub(super) fn join(self) -> Result<T> {
+        self.wait_while(parallel::poll, Option::take)
+    }
+
+    /// For cleaning up, which must go on when the call has been cancelled.
+    pub(super) fn join_regardless(self) -> Result<T> {
+        self.wait_while(|| Ok(()), Option::take)
+    }
+
+    pub(super) fn result(&self) -> Result<T>
+    where
+        T: Clone,
+    {
+        self.wait_while(parallel::poll, |outcome| outcome.clone())
+    }
+}
+
+impl<T> Drop for Task<T> {
+    fn drop(&mut self) {
+        match self.handle.take() {
+            Some(handle) if self.process == std::process::id() => handle.abort(),
+            // Touching the parent's runtime would wake its threads through the descriptors that we share.
+            orphan => std::mem::forget(orphan),
+        }
+    }
+}

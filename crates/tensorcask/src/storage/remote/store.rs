@@ -1,0 +1,128 @@
+//! Objects in S3, Google Cloud Storage and Azure, through the object_store crate.
+
+use std::{io, ops::Range, sync::Arc, time::Duration};
+
+use futures_util::{StreamExt, TryStreamExt, stream};
+use object_store::{
+    BackoffConfig, ClientConfigKey, GetOptions, ObjectStore, ObjectStoreExt, RetryConfig,
+    aws::{AmazonS3Builder, AmazonS3ConfigKey},
+    azure::{AzureConfigKey, MicrosoftAzureBuilder},
+    gcp::{GoogleCloudStorageBuilder, GoogleConfigKey},
+    path::Path,
+};
+
+use super::{
+    session::{Patience, session},
+    transfer::{Fault, Reply, Version, describe},
+};
+use crate::{
+    error::{Error, Result, bail, err},
+    parallel::lock,
+};
+
+/// Sending a part shows no progress, so it gets this many time-outs in all.
+const TIMEOUTS_FOR_A_PART: u32 = 20;
+
+#[derive(Clone)]
+pub(super) struct Stored {
+    scheme: String,
+    bucket: String,
+    pub(super) key: Path,
+}
+
+pub(super) fn store_error(error: object_store::Error) -> Error {
+    use object_store::Error::*;
+    let (kind, text) = match &error {
+        NotFound { .. } => (io::ErrorKind::NotFound, "there is no such object or bucket".into()),
+        PermissionDenied { source, .. } | Unauthenticated { source, .. } => {
+            (io::ErrorKind::PermissionDenied, describe(&**source))
+        }
+        Generic { source, .. } => (io::ErrorKind::Other, describe(&**source)),
+        _ => (io::ErrorKind::Other, describe(&error)),
+    };
+    io::Error::new(kind, text).into()
+}
+
+impl Stored {
+    /// `rest` is `bucket/key`, where the key is taken as it stands, without unescaping.
+    pub(super) fn new(scheme: &str, rest: &str) -> Result<Self> {
+        let Some((bucket, key)) = rest.split_once('/').filter(|(bucket, key)| !bucket.is_empty() && !key.is_empty())
+        else {
+            bail!(InvalidArgument, "an object is written {scheme}://bucket/key");
+        };
+        let key = Path::parse(key).map_err(|error| err!(InvalidArgument, "this is no valid key: {error}"))?;
+        Ok(Self { scheme: scheme.into(), bucket: bucket.into(), key })
+    }
+
+    /// The store as the environment now configures it.
+    pub(super) fn store(&self, patience: Patience, uploads: bool) -> Result<Arc<dyn ObjectStore>> {
+        let prefixes = ["AWS_", "GOOGLE_", "AZURE_", "SERVICE_ACCOUNT", "IDENTITY_"];
+        let is_relevant =
+            |name: &std::ffi::OsStr| prefixes.iter().any(|prefix| name.to_string_lossy().starts_with(prefix));
+        let settings: Vec<_> = std::env::vars_os().filter(|(name, _)| is_relevant(name)).collect();
+        let identity = format!("{} {} {patience:?} {uploads} {settings:?}", self.scheme, self.bucket);
+        let mut stores = lock(&session()?.stores);
+        if let Some(store) = stores.get(&identity) {
+            return Ok(store.clone());
+        }
+        let store = self.connect(patience, uploads).map_err(store_error)?;
+        stores.insert(identity, store.clone());
+        Ok(store)
+    }
+
+    fn connect(&self, patience: Patience, uploads: bool) -> object_store::Result<Arc<dyn ObjectStore>> {
+        let backoff =
+            BackoffConfig { init_backoff: Patience::FIRST_PAUSE, max_backoff: Patience::LONGEST_PAUSE, base: 3.0 };
+        let retry = RetryConfig { backoff, max_retries: patience.retries as usize, retry_timeout: Duration::MAX };
+        let seconds = |timeouts: u32| format!("{}s", (patience.timeout * timeouts).as_secs());
+        let options = [
+            // The services' own endpoints are HTTPS, so this only lets users name a plain one.
+            (ClientConfigKey::AllowHttp, "true".into()),
+            (ClientConfigKey::ConnectTimeout, seconds(1)),
+            (ClientConfigKey::ReadTimeout, seconds(if uploads { TIMEOUTS_FOR_A_PART } else { 1 })),
+            (ClientConfigKey::Timeout, seconds(TIMEOUTS_FOR_A_PART)),
+        ];
+        macro_rules! build {
+            ($builder:expr, $key:path) => {{
+                let configure =
+                    options.into_iter().fold($builder, |builder, (key, value)| builder.with_config($key(key), value));
+                Arc::new(configure.with_retry(retry).build()?)
+            }};
+        }
+        Ok(match &*self.scheme {
+            "s3" => build!(AmazonS3Builder::from_env().with_bucket_name(&self.bucket), AmazonS3ConfigKey::Client),
+            "gs" => {
+                build!(GoogleCloudStorageBuilder::from_env().with_bucket_name(&self.bucket), GoogleConfigKey::Client)
+            }
+            _ => build!(MicrosoftAzureBuilder::from_env().with_container_name(&self.bucket), AzureConfigKey::Client),
+        })
+    }
+
+    /// The store retries requests by itself, so a refusal is final.
+    pub(super) async fn get(&self, range: Range<u64>, patience: Patience) -> Result<Reply, Fault> {
+        let store = self.store(patience, false)?;
+        let version = |meta: &object_store::ObjectMeta| Version {
+            size: Some(meta.size),
+            tag: meta.e_tag.clone().or_else(|| Some(meta.last_modified.to_string())),
+        };
+        match store.get_opts(&self.key, GetOptions::new().with_range(Some(range))).await {
+            Ok(got) => {
+                let (version, start) = (version(&got.meta), Some(got.range.start));
+                let body = got.into_stream().map_err(|error| Fault::Passing(store_error(error), None));
+                Ok(Reply { version, start, body: body.boxed() })
+            }
+            // No range lies within an object that is empty or has shrunk.
+            Err(error)
+                if ["416", "InvalidRange", "non-partial"].iter().any(|sign| error.to_string().contains(sign)) =>
+            {
+                let meta = store.head(&self.key).await.map_err(store_error)?;
+                Ok(Reply { version: version(&meta), start: Some(0), body: stream::empty().boxed() })
+            }
+            // The store does not retry a connection that breaks in some ways before the answer begins.
+            Err(error) if !error.to_string().contains("retries") && error.to_string().contains("HTTP error") => {
+                Err(Fault::Passing(store_error(error), None))
+            }
+            Err(error) => Err(store_error(error).into()),
+        }
+    }
+}

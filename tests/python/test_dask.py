@@ -1,0 +1,83 @@
+import json
+import os
+import pickle
+
+import dask.array
+import ml_dtypes
+import numpy as np
+import pytest
+import safetensors.numpy
+
+import tensorcask as tc
+import tensorcask.dask
+
+pytestmark = pytest.mark.usefixtures("in_tmp_path")
+X = np.arange(1000 * 768, dtype=np.float32).reshape(1000, 768)
+
+
+def test_chunks_line_up_with_the_file_s():
+    tc.save("x.cask", {"x": X}, compression="lz4")
+    np.save("fortran.npy", np.asfortranarray(X))
+    np.savez_compressed("stream.npz", x=X[:400])
+    # 128 rows of 3 KiB are three chunks of 128 KiB.
+    cases = [("x.cask", "x", (256, 768)), ("fortran.npy", "fortran", (1000, 250)), ("stream.npz", "x", (400, 768))]
+    for path, name, chunk in cases:
+        array = tc.open(path)[name].to_dask("1MB")
+        assert array.chunksize == chunk
+        assert np.array_equal(array.compute(), X[: len(array)])
+    halves = tc.open("x.cask", framework="torch")["x"].astype("float16").to_dask((300, 400))
+    with np.errstate(over="ignore"):
+        assert np.array_equal(halves[::-7, 5].compute(), X[::-7, 5].astype(np.float16))
+
+
+@pytest.mark.parametrize("shape", [(), (0, 3), (3, 0), (1, 1)])
+def test_small_shapes(shape):
+    tc.save("x.npy", np.ones(shape))
+    array = tc.open("x.npy")["x"].to_dask()
+    tc.dask.save("y.cask", {"x": array})
+    assert np.array_equal(tc.load("y.cask")["x"], np.ones(shape))
+
+
+def test_a_graph_holds_no_data_and_refuses_a_changed_file():
+    tc.save("x.npy", X)
+    os.utime("x.npy", (0, 0))
+    array = tc.open("x.npy")["x"].to_dask()
+    pickled = pickle.dumps(array)
+    assert len(pickled) < 10_000
+    tc.save("x.npy", X + 1)
+    assert tc.open("x.npy")["x"].to_dask().name != array.name
+    with pytest.raises(OSError, match="has changed"):
+        pickle.loads(pickled).compute()
+
+
+def test_a_saved_set_replaces_the_old_one_only_when_it_is_whole():
+    def failing(block, block_id):
+        return block if block_id[0] == 0 else 1 / 0
+
+    array = dask.array.from_array(X, (400, 500))
+    tc.save("m.safetensors", {"old": X[:1]})
+    for scale in (1, 2):
+        tc.dask.save("m.safetensors", {"x": array * scale, "bias": X[0]}, metadata={"format": "np"})
+        assert len(os.listdir()) == 5
+    with open("m.safetensors.index.json") as index:
+        places = json.load(index)["weight_map"]
+    assert np.array_equal(safetensors.numpy.load_file(places["bias"])["bias"], X[0])
+    assert [len(safetensors.numpy.load_file(file)["x"]) for file in places["x"]] == [400, 400, 200]
+    with pytest.raises(ZeroDivisionError):
+        tc.dask.save("m.safetensors", {"x": array.map_blocks(failing, meta=X[:0])})
+    file = tc.open("m.safetensors")
+    assert np.array_equal(file["x"][390:410], 2 * X[390:410]) and file.metadata["format"] == "np"
+    with pytest.raises(ValueError, match="cannot hold bfloat16"):
+        tc.dask.save("m.npz", array.astype(ml_dtypes.bfloat16))
+
+
+def test_converting_reports_losses_and_rows_that_do_not_fit():
+    tc.save("a.cask", {"a": X[:2], "step": 1})
+    tc.save("b.cask", {"b": X[:3], "a": X[2:4]})
+    tc.save("c.cask", {"a": X[:2, :5]})
+    with pytest.warns(tc.LossWarning, match="step"):
+        tc.dask.convert(["a.cask", "b.cask"], "all.npz")
+    with pytest.raises(TypeError, match="cannot follow"):
+        tc.dask.convert(["b.cask", "c.cask"], "all.npz")
+    loaded = tc.load("all.npz")
+    assert np.array_equal(loaded["a"], X[:4]) and np.array_equal(loaded["b"], X[:3])
