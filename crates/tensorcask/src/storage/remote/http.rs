@@ -6,7 +6,7 @@ use futures_util::{StreamExt, stream};
 use reqwest::{Client, Response, StatusCode, Url, header, redirect::Policy};
 
 use super::{
-    session::{Patience, session},
+    network::{Patience, network},
     transfer::{Fault, Reply, Version, describe},
 };
 use crate::{
@@ -33,7 +33,7 @@ fn client() -> Result<Client> {
     };
     // Plain HTTP should work on a machine without certificates.
     let build = || builder().build().or_else(|_| builder().tls_certs_only([]).build());
-    session()?.web.get_or_init(|| build().map_err(|error| err!(Io, "{}", describe(&error)))).clone()
+    network()?.web.get_or_init(|| build().map_err(|error| err!(Io, "{}", describe(&error)))).clone()
 }
 
 fn broken(error: reqwest::Error) -> Fault {

@@ -10,7 +10,7 @@ use super::{
     cache::Cache,
     forecast::{self, LARGEST_GAP, MOST_REQUESTS, PIECE},
     location::{self, Location},
-    session::{Patience, Task},
+    network::{Patience, Task},
     transfer::Endpoint,
 };
 use crate::{

@@ -12,7 +12,7 @@ use object_store::{
 };
 
 use super::{
-    session::{Patience, session},
+    network::{Patience, network},
     transfer::{Fault, Reply, Version, describe},
 };
 use crate::{
@@ -61,7 +61,7 @@ impl Stored {
             |name: &std::ffi::OsStr| prefixes.iter().any(|prefix| name.to_string_lossy().starts_with(prefix));
         let settings: Vec<_> = std::env::vars_os().filter(|(name, _)| is_relevant(name)).collect();
         let identity = format!("{} {} {patience:?} {uploads} {settings:?}", self.scheme, self.bucket);
-        let mut stores = lock(&session()?.stores);
+        let mut stores = lock(&network()?.stores);
         if let Some(store) = stores.get(&identity) {
             return Ok(store.clone());
         }

@@ -5,7 +5,7 @@ use std::{ops::Range, sync::OnceLock, time::Duration};
 use bytes::Bytes;
 use futures_util::{StreamExt, stream::BoxStream};
 
-use super::{location::Location, session::Patience};
+use super::{location::Location, network::Patience};
 use crate::error::{Error, Result, bail, err};
 
 /// What tells one state of a file from another.

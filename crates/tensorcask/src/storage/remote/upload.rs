@@ -6,7 +6,7 @@ use object_store::{MultipartUpload, ObjectStore, ObjectStoreExt, path::Path};
 
 use super::{
     location::Location,
-    session::{Patience, Task},
+    network::{Patience, Task},
     store::store_error,
 };
 use crate::error::{ErrorKind, Result, bail};

@@ -14,7 +14,7 @@ use crate::{
     parallel::{self, TICK, lock},
 };
 
-pub(super) struct Session {
+pub(super) struct Network {
     process: u32,
     runtime: Runtime,
     pub(super) web: OnceLock<Result<reqwest::Client>>,
@@ -22,12 +22,12 @@ pub(super) struct Session {
     pub(super) stores: Mutex<HashMap<String, Arc<dyn ObjectStore>>>,
 }
 
-/// A forked child has none of its parent's threads, so it gets a session of its own and leaves the old one alone.
-pub(super) fn session() -> Result<&'static Session> {
-    static CURRENT: Mutex<Option<&'static Session>> = Mutex::new(None);
+/// A forked child has none of its parent's threads, so it starts afresh and leaves the old runtime alone.
+pub(super) fn network() -> Result<&'static Network> {
+    static CURRENT: Mutex<Option<&'static Network>> = Mutex::new(None);
     let mut current = lock(&CURRENT);
-    if let Some(session) = current.filter(|session| session.process == std::process::id()) {
-        return Ok(session);
+    if let Some(network) = current.filter(|network| network.process == std::process::id()) {
+        return Ok(network);
     }
     // An error only says that the program has chosen its cryptography already.
     #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds in a fraction of the time")]
@@ -35,8 +35,8 @@ pub(super) fn session() -> Result<&'static Session> {
     let mut builder = tokio::runtime::Builder::new_multi_thread();
     let runtime =
         builder.worker_threads(parallel::cores().min(4)).thread_name("tensorcask-net").enable_all().build()?;
-    let session = Session { process: std::process::id(), runtime, web: OnceLock::new(), stores: Mutex::default() };
-    Ok(current.insert(Box::leak(Box::new(session))))
+    let network = Network { process: std::process::id(), runtime, web: OnceLock::new(), stores: Mutex::default() };
+    Ok(current.insert(Box::leak(Box::new(network))))
 }
 
 /// How long to wait and how often to try.
@@ -70,15 +70,15 @@ pub(super) struct Task<T> {
 
 impl<T: Send + 'static> Task<T> {
     pub(super) fn start(work: impl Future<Output = Result<T>> + Send + 'static) -> Result<Self> {
-        let session = session()?;
+        let network = network()?;
         let outcome = Arc::new((Mutex::new(None), Condvar::new()));
         let shared = outcome.clone();
-        let handle = session.runtime.spawn(async move {
+        let handle = network.runtime.spawn(async move {
             let result = work.await;
             *lock(&shared.0) = Some(result);
             shared.1.notify_all();
         });
-        Ok(Self { outcome, handle: Some(handle.abort_handle()), process: session.process })
+        Ok(Self { outcome, handle: Some(handle.abort_handle()), process: network.process })
     }
 
     /// Whether the task belongs to the process that this one was forked from, and so will never end here.
