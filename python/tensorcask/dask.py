@@ -58,6 +58,8 @@ def _from_lazy(tensor: LazyTensor, chunks: Any) -> Any:
 
 def _shard_paths(path: Path, count: int) -> tuple[str, list[str]]:
     """The set's path and those of its shards, whose names are new, so that an old set stays whole meanwhile."""
+    if count == 0:
+        raise errors.ValueError("there is nothing to write")
     path = anchored(os.fsdecode(path)).removesuffix(".index.json")
     stem, extension = os.path.splitext(path)
     run = uuid.uuid4().hex[:8]
@@ -79,7 +81,7 @@ def _slabs(array: Any) -> Iterator[Any]:
 
 
 def _save_shard(path: str, name: str, rows: Any, options: dict[str, Any]) -> None:
-    _write.save(path, {name: np.asarray(rows)}, **options)
+    _write.save(path, {name: np.asanyarray(rows)}, **options)
 
 
 def save(
@@ -96,6 +98,8 @@ def save(
     """
     if not isinstance(arrays, Mapping):
         arrays = {os.path.basename(os.fsdecode(path)).partition(".")[0]: arrays}
+    if not all(hasattr(array, "dtype") for array in arrays.values()):
+        raise errors.TypeError("a set is saved from an array, or from a flat dict of arrays")
     parts = [(str(name), slab) for name, array in arrays.items() for slab in _slabs(array)]
     path, shards = _shard_paths(path, len(parts))
     options = {"compression": compression, "metadata": metadata, "sync": sync}
@@ -122,6 +126,9 @@ def convert(sources: Sequence[Path], path: Path, **options: Any) -> None:
     if options.keys() & {"append", "max_shard_size"}:
         raise errors.ValueError("each file becomes one new shard, so append and max_shard_size do not apply")
     path, shards = _shard_paths(path, len(sources))
+    # Renaming makes a shard flat, and gives a lone tensor the name of its source.
+    rules = options.get("rename") or ()
+    options["rename"] = [*(rules.items() if isinstance(rules, Mapping) else rules), ("^", "")]
     run = dask.delayed(_convert_shard)
     tasks = [run(anchored(os.fsdecode(source)), shard, options) for source, shard in zip(sources, shards, strict=True)]
     losses = _finish(path, shards, tasks, options.get("sync"))

@@ -81,3 +81,20 @@ def test_converting_reports_losses_and_rows_that_do_not_fit():
         tc.dask.convert(["b.cask", "c.cask"], "all.npz")
     loaded = tc.load("all.npz")
     assert np.array_equal(loaded["a"], X[:4]) and np.array_equal(loaded["b"], X[:3])
+
+
+def test_sources_of_any_shape_keep_their_names_and_nothing_is_lost():
+    tc.save("nested.cask", {"model": {"w": X[:2]}, "step": 1})
+    tc.save("other.cask", {"step": 2})
+    np.save("lone.npy", X[:3])
+    tc.dask.convert(["nested.cask", "lone.npy"], "all.cask")
+    refused = [
+        (lambda: tc.dask.convert([], "all.cask"), "nothing to write"),
+        (lambda: tc.dask.convert(["nested.cask", "other.cask"], "all.cask"), "differs"),
+        (lambda: tc.dask.save("all.npy", X[:2]), "no names"),
+        (lambda: tc.dask.save("all.cask", {"a": {"b": X}}), "flat dict"),
+    ]
+    for call, cause in refused:
+        with pytest.raises(ValueError, match=cause):
+            call()
+    assert sorted(tc.load("all.cask")) == ["lone", "model/w", "step"]

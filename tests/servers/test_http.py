@@ -56,6 +56,24 @@ def test_a_whole_load_merges_its_ranges(web, site, name):
     assert len(web.seen) <= 65 and web.sent < 1.2 * (site / "m.npz").stat().st_size
 
 
+def test_a_conversion_in_another_order_than_the_file_s_fetches_each_byte_once(web, site, tmp_path):
+    tc.save(site / "long.safetensors", {str(number): np.full(100_000, number) for number in range(120)})
+    file = tc.open(f"{web.url}/long.safetensors")
+    tc.save(tmp_path / "mixed.npz", {str(n * 11 % 120): file[str(n * 11 % 120)] for n in range(120)})
+    assert all((array == int(name)).all() for name, array in np.load(tmp_path / "mixed.npz").items())
+    assert web.sent <= (site / "long.safetensors").stat().st_size
+
+
+def test_a_failed_look_at_an_npz_member_is_tried_again(web, monkeypatch):
+    monkeypatch.setenv("TENSORCASK_RETRIES", "0")
+    file = tc.open(f"{web.url}/m.npz")
+    web.fault = lambda seen: Answer(503)
+    with pytest.raises(OSError, match="503"):
+        file["big"]
+    web.fault = lambda seen: None
+    assert file["big"].shape == (6000, 768)
+
+
 def test_requests_run_together(web):
     file, together = tc.open(f"{web.url}/m.safetensors"), threading.Barrier(4, timeout=20)
     web.fault = lambda seen: None if seen.number > 4 else together.wait() and None
@@ -84,6 +102,8 @@ def test_the_command_converts_and_hides_secrets(web, tmp_path):
         assert (
             done.returncode == 1 and "404" in done.stdout + done.stderr and "hunter2" not in done.stdout + done.stderr
         )
+    assert "hunter2" not in run("stats", "--json", f"{url}/deflated.npz?token=hunter2", "--only", "layer.0").stdout
+    assert "hunter2" not in run("ls", web.url.replace("//", "//me:a/hunter2@") + "/m.npz").stderr
     assert "hunter2" not in run("ls", "--json", f"{url}/big.npy?token=hunter2", f"{url}/m.cask").stdout
 
 

@@ -100,15 +100,22 @@ def test_a_set_replaces_the_old_one_only_when_all_of_it_is_sent(s3, seaweed):
     url, old = "s3://bucket/set/m.safetensors", {name: np.full(100, number) for number, name in enumerate("abc")}
     tc.save(url, ARRAYS)
     tc.save(url, old, max_shard_size=800)
-    s3.fault = lambda seen: Answer(403) if "00003" in seen.path and seen.method == "PUT" else None
+    s3.fault = lambda seen: (
+        Answer(403) if "00003" in seen.path and seen.method == "POST" and "Id" in seen.path else None
+    )
     with pytest.raises(OSError):
         tc.save(url, {name: array + 1 for name, array in old.items()}, max_shard_size=800)
     assert_equal(tc.load(url), old)
     s3.fault = lambda seen: None
+    with pytest.raises(ValueError, match="would remove the set"):
+        tc.convert(f"{url}.index.json", url, exclude="a")
+    before = set(listed(seaweed, "set"))
     tc.save(url, old, max_shard_size=1600)
-    shards = ["m-00001-of-00002.safetensors", "m-00002-of-00002.safetensors"]
-    assert listed(seaweed, "set") == [*shards, "m.safetensors.index.json"]
+    after = set(listed(seaweed, "set"))
+    assert len(after - before) == 2 and "m-00001-of-00003.safetensors" in before - after
     assert_equal(tc.load(url), old)
+    tc.save(url, ARRAYS)
+    assert "m.safetensors.index.json" not in listed(seaweed, "set")
 
 
 def test_shards_of_samples_are_written_and_read(s3):

@@ -51,9 +51,20 @@ impl tcask_tensor {
 
     pub(crate) fn loaded(&self) -> Result<Tensor> {
         match &self.elements {
-            Elements::Lazy(tensor) => tensor.load(),
+            Elements::Lazy(tensor) => {
+                let mut loaded = tensor.load()?;
+                mend_bools(tensor, loaded.as_bytes_mut()?);
+                Ok(loaded)
+            }
             Elements::Loaded(tensor) => Ok(tensor.clone()),
         }
+    }
+}
+
+/// A file may hold any byte for true, which a C or C++ `bool` may not.
+fn mend_bools(tensor: &LazyTensor, bytes: &mut [u8]) {
+    if *tensor.dtype() == tensorcask::DType::Bool {
+        bytes.iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
     }
 }
 
@@ -220,7 +231,8 @@ pub unsafe extern "C" fn tcask_tensor_read(tensor: *const tcask_tensor, data: *m
     // SAFETY: the header's rules.
     guard(|| unsafe {
         let mut destination = Lent::new(data, size, Loan { release: None, owner: ptr::null_mut() })?;
-        handle(tensor, "tensor")?.lazy().read_into(destination.as_mut())
+        let tensor = handle(tensor, "tensor")?.lazy();
+        tensor.read_into(destination.as_mut()).map(|()| mend_bools(&tensor, destination.as_mut()))
     })
 }
 

@@ -131,6 +131,11 @@ impl Error {
 pub(crate) fn without_secrets(text: &str) -> String {
     let is_web = |scheme: &str| ["http", "https"].iter().any(|web| scheme.to_ascii_lowercase().ends_with(web));
     let Some((scheme, rest)) = text.split_once("://").filter(|(scheme, _)| is_web(scheme)) else { return text.into() };
+    // A password with a character that should have been escaped looks like a port that is no number.
+    let host = rest.split(['/', '?', '#']).next().unwrap_or_default();
+    let has_bad_port =
+        !host.contains(['@', ']']) && host.split_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_err());
+    let rest = rest.rsplit_once('@').filter(|_| has_bad_port).map_or(rest, |(_, after)| after);
     let rest = rest.split(['?', '#']).next().unwrap_or_default();
     let (authority, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
     format!("{scheme}://{}{path}", authority.rsplit('@').next().unwrap_or_default())

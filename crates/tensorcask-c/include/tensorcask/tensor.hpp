@@ -90,7 +90,7 @@ public:
         check(tcask_tensor_unit(c_handle(), &unit_elements_, &unit_bytes_));
     }
 
-    /// Takes over `elements`, without a copy.
+    /// Takes over `elements`. They are copied only by the first access that could write, so keep the tensor const to read.
     template <class T>
     Tensor(std::vector<T> elements, const Shape& shape) : Tensor(adopt(std::move(elements), shape)) {}
 

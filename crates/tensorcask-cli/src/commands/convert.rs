@@ -154,7 +154,10 @@ impl Convert {
         } else if is_piped && (flags.append || flags.max_shard_size.is_some()) {
             "--append and --max-shard-size need a file, not standard output".into()
         } else if !(is_known || flags.append && self.output.exists()) {
-            format!("the name {:?} says no format; give it an extension such as .npz, or use --format", self.output)
+            format!(
+                "the name {:?} says no format; give it an extension such as .npz, or use --format",
+                tensorcask::display_name(&self.output)
+            )
         } else if self.inputs.iter().filter(|path| is_standard(path)).count() > 1 {
             "standard input can be read only once".into()
         } else {

@@ -142,7 +142,9 @@ impl DiffCommand {
             out.line(escaped(&format!("{name}: {} vs {}", text::value(a, 50), text::value(b, 50))))?;
         }
         for (path, names) in [(&self.a, diff.missing()), (&self.b, diff.extra())] {
-            names.iter().try_for_each(|name| out.line(escaped(&format!("only in {}: {name}", path.display()))))?;
+            names.iter().try_for_each(|name| {
+                out.line(escaped(&format!("only in {}: {name}", tensorcask::display_name(path))))
+            })?;
         }
         let unequal = || diff.tensors().iter().map(|(_, tensor)| tensor).filter(|tensor| !tensor.is_equal());
         let (count, all) =

@@ -94,7 +94,7 @@ impl StatsCommand {
         drop(bar);
         if self.json {
             let tensors: Vec<_> = rows.iter().map(as_json).collect();
-            out.json(&json!({"file": self.file.to_string_lossy(), "tensors": tensors}))?;
+            out.json(&json!({"file": tensorcask::display_name(&self.file), "tensors": tensors}))?;
         } else {
             print(&rows, out)?;
         }
@@ -105,7 +105,7 @@ impl StatsCommand {
 
     /// Tells the user what is wrong with a tensor, and gives whether that fails the command.
     fn report_fault(&self, name: &str, stats: &Result<Stats>) -> bool {
-        let file = self.file.display();
+        let file = tensorcask::display_name(&self.file);
         match stats {
             Ok(stats) if stats.is_finite() || !self.check_finite => return false,
             Ok(stats) => {

@@ -17,7 +17,7 @@ use crate::{
     labelled::{LabelAxis, Labels, check_tree, select_in_tree, untag_broken},
     layout::Index,
     sparse::SparseTensor,
-    storage::Output,
+    storage::{Output, as_url},
     tree::{Map, TAG, Value},
 };
 
@@ -170,8 +170,8 @@ impl Conversion {
     fn renamed(&self, root: Value, stem: String) -> Result<(Value, String)> {
         let rules: Vec<_> = self.renames.iter().map(|(regex, new)| Rename::new(regex, new)).collect::<Result<_>>()?;
         let rename = |name: &str| rules.iter().fold(name.to_owned(), |name, rule| rule.apply(&name));
-        if rules.is_empty() || root.is_leaf() {
-            return Ok((root, rename(&stem)));
+        if rules.is_empty() {
+            return Ok((root, stem));
         }
         let mut flat = Map::new();
         for (name, value) in root.leaves(&stem) {
@@ -267,8 +267,9 @@ impl Conversion {
         let keeps_all = (self.root.is_none() && self.dtype.is_none() && self.slice.is_empty())
             && (self.selections.is_empty() && self.only.is_empty() && self.exclude.is_empty());
         let Some(named) = input.path.as_deref().filter(|_| input.contents.is_set && !keeps_all) else { return Ok(()) };
-        let index = shards::index_path(shards::without_index_suffix(target)).canonicalize();
-        let replaces_it = index.is_ok_and(|index| Path::new(&input.name).canonicalize().is_ok_and(|it| it == index));
+        let whole = |path: &Path| if as_url(path).is_some() { Some(path.to_owned()) } else { path.canonicalize().ok() };
+        let index = whole(&shards::index_path(shards::without_index_suffix(target)));
+        let replaces_it = index.is_some() && whole(Path::new(&input.name)) == index;
         if replaces_it && named.file_name() != target.file_name() {
             bail!(
                 InvalidArgument,

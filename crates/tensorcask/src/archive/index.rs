@@ -27,6 +27,10 @@ impl WriteOptions {
     fn index_over(&self, path: &Path, files: &[&str]) -> Result<()> {
         let settings = Settings { workers: self.workers.clone(), ..Settings::default() };
         let (mut places, mut total) = (Vec::new(), 0u64);
+        if files.is_empty() {
+            bail!(InvalidArgument, "a set needs at least one part");
+        }
+        let mut others = IndexMap::new();
         let mut patterns: IndexMap<String, LazyTensor> = IndexMap::new();
         for &file in files {
             shards::check_stays_in_folder(file)?;
@@ -34,8 +38,16 @@ impl WriteOptions {
                 bail!(InvalidArgument, "a set cannot have a part of its own name");
             }
             let (_, contents) = Input::of_path(&path.with_file_name(file), &settings)?.read()?;
-            for (name, value) in contents.root.leaves(&crate::formats::stem_of(file)) {
-                let Some(tensor) = value.tensor().transpose()? else { continue };
+            if contents.root.as_map().is_none() || !contents.root.is_container() {
+                bail!(InvalidArgument, "the tensors in {file} have no names, which those of a set need");
+            }
+            for (name, value) in contents.root.leaves("") {
+                let Some(tensor) = value.tensor().transpose()? else {
+                    if others.insert(name.clone(), value.clone()).is_some_and(|earlier| earlier != *value) {
+                        bail!(Lossy, "{name:?} differs among the parts, and has no rows to join; leave it out");
+                    }
+                    continue;
+                };
                 total = total.saturating_add(tensor.byte_len());
                 match patterns.get(&name) {
                     Some(first) => first.check_appendable(tensor).map_err(|error| error.in_tensor(&name))?,

@@ -58,22 +58,22 @@ pub struct Archive {
     limits: Limits,
     version: Option<String>,
     /// Takes the place of the root in `contents`.
-    on_demand: Option<Arc<OnDemand>>,
+    on_demand: Option<Arc<dyn OnDemand>>,
     /// Those of `contents`, and notes that tell of no loss.
     warnings: Vec<String>,
 }
 
 impl Archive {
     fn read(input: &Input<'_>) -> Result<Self> {
-        let on_demand = OnDemand::of(input).map(Arc::new);
-        let (format, contents) = match on_demand {
-            Some(_) => (Format::Npz, Contents { has_checksums: true, ..Contents::default() }),
-            None => input.read()?,
+        let (format, contents, on_demand) = match input.read_on_demand() {
+            Some((format, contents, root)) => (format, contents, Some(root)),
+            None => input.read().map(|(format, contents)| (format, contents, None))?,
         };
+        let notice = input.notice().or(contents.notice).map(str::to_owned);
         Ok(Self {
             on_demand,
-            version: input.version.clone(),
-            warnings: input.notice().into_iter().chain(contents.warnings.clone()).collect(),
+            version: input.version.as_ref().map(|version| format!("{version} {:x}", contents.versions)),
+            warnings: notice.into_iter().chain(contents.warnings.clone()).collect(),
             format,
             contents,
             name: input.name.clone(),
@@ -84,7 +84,7 @@ impl Archive {
     }
 
     /// Text that differs once the file has been changed: its size, with its ETag or the time of its last change.
-    /// For a set it is that of the index; bytes, streams and sources have none.
+    /// That of a set covers its shards. Bytes, streams and sources have none.
     pub fn version(&self) -> Option<&str> {
         self.version.as_deref()
     }

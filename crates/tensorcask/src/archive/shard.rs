@@ -3,6 +3,7 @@
 use std::{
     collections::HashSet,
     fs,
+    hash::{BuildHasher, RandomState},
     path::{Path, PathBuf},
 };
 
@@ -11,7 +12,7 @@ use crate::{
     error::{Result, bail, err},
     formats::{Flat, Format, Plan, Request, shards},
     parallel::Job,
-    storage::{Destination, Durability, Pending, as_url, is_hidden_name, remove_if_there, sync_folder},
+    storage::{Destination, Durability, Pending, as_url, is_hidden_name, is_there, remove_if_there, sync_folder},
     tree::{Map, Value},
 };
 
@@ -43,8 +44,11 @@ pub(super) fn remove_shards(path: &Path, files: impl Iterator<Item = String>) {
 /// Removes the set that the single file at `path` has replaced, which readers of the folder would otherwise prefer.
 pub(super) fn remove_set(path: &Path) {
     let index = shards::index_path(path);
-    let files = if as_url(path).is_none() { shards::files_named_by(&index) } else { Vec::new() };
-    if !files.is_empty() && fs::remove_file(index).is_ok() {
+    // In a store, looking costs a request.
+    let may_be_a_set =
+        as_url(path).is_none() || Format::from_path(path).is_some_and(|format| format.handler().can_shard());
+    let files = if may_be_a_set { shards::files_named_by(&index) } else { Vec::new() };
+    if !files.is_empty() && remove_if_there(&index).is_ok() {
         remove_shards(path, files.into_iter());
     }
 }
@@ -84,6 +88,11 @@ impl WriteOptions {
         }
         let (stem, extension) =
             split_name(path).ok_or_else(|| err!(InvalidArgument, "the name of a set must be UTF-8"))?;
+        // A store cannot rename, so new shards must not have the names of those that they replace.
+        let stem = match as_url(path).is_some() && is_there(&shards::index_path(path))? {
+            true => format!("{stem}-{:08x}", RandomState::new().hash_one(()) as u32),
+            false => stem.to_owned(),
+        };
         let names: Vec<_> =
             (1..=roots.len()).map(|n| format!("{stem}-{n:05}-of-{:05}{extension}", roots.len())).collect();
         let plans: Vec<_> =
@@ -161,8 +170,7 @@ impl WriteOptions {
     }
 }
 
-/// A store cannot rename, so all shards are sent before the first is completed, and there is no index meanwhile:
-/// a kill then leaves a set that fails to open, never a mixture.
+/// All shards are sent before the first is completed, so that a failure can abort them. The index comes last.
 fn upload_set(path: &Path, plans: Vec<Plan<'_>>, names: &[String], index_text: &str, job: &Job) -> Result<()> {
     let index = shards::index_path(path);
     let mut uploads = Vec::new();
@@ -174,7 +182,6 @@ fn upload_set(path: &Path, plans: Vec<Plan<'_>>, names: &[String], index_text: &
     }
     job.finish()?;
     let old_files = shards::files_named_by(&index);
-    remove_if_there(&index)?;
     uploads.into_iter().try_for_each(Destination::commit)?;
     let mut upload = Destination::create(&index, Durability::default())?;
     upload.fill(|output| output.write(index_text.as_bytes()))?;

@@ -116,6 +116,24 @@ fn fill(targets: Vec<(&LazyTensor, &mut [u8])>) -> Result<()> {
     job.for_each(tasks, work, |task| task.into_iter().try_for_each(|part| part.run(&job)))
 }
 
+/// Sorts remote tensors of one file by their place in it, so that neighbours share requests, and renumbers them.
+fn in_storage_order(tensors: &mut Vec<&LazyTensor>, numbers: Vec<usize>) -> Vec<usize> {
+    if !tensors.first().is_some_and(|tensor| tensor.storage().is_remote()) {
+        return numbers;
+    }
+    let mut firsts = HashMap::new();
+    let place = |(number, tensor): (usize, &&LazyTensor)| {
+        let (payload, start) = tensor.storage().identity();
+        (*firsts.entry(payload).or_insert(number), start, number)
+    };
+    let mut order: Vec<_> = tensors.iter().enumerate().map(place).collect();
+    order.sort_unstable();
+    let mut renumbered = vec![0; order.len()];
+    order.iter().enumerate().for_each(|(new, &(.., old))| renumbered[old] = new);
+    *tensors = order.iter().map(|&(.., old)| tensors[old]).collect();
+    numbers.into_iter().map(|old| renumbered[old]).collect()
+}
+
 impl LazyTensor {
     /// Reads the tensor into row-major memory of its own. If it is not a slice, checksums are checked.
     pub fn load(&self) -> Result<Tensor> {
@@ -138,6 +156,7 @@ impl LazyTensor {
             })
         };
         let numbers: Vec<usize> = tensors.into_iter().map(number).collect();
+        let numbers = in_storage_order(&mut distinct, numbers);
         let lens: Vec<usize> = distinct.iter().map(|tensor| memory_size(tensor.byte_len())).collect::<Result<_>>()?;
         let mut buffers = Buffer::zeroed_batch(&lens).map_err(|error| match distinct[..] {
             [only] => only.blame(error),

@@ -8,7 +8,7 @@ use std::{
     sync::Arc,
 };
 
-use super::{Contents, Format, detect, shards};
+use super::{Contents, Format, OnDemand, detect, shards};
 use crate::{
     buffer::{MayMap, map_file},
     dtype::DType,
@@ -17,13 +17,14 @@ use crate::{
     limits::Limits,
     parallel::Workers,
     storage::{
-        FileSource, Region, Source, Spool, as_url,
+        FileSource, Region, Source, Spool, as_url, is_absence,
         remote::{self, Remote},
     },
     tree::Value,
     zip::{Zip, is_zip},
 };
 
+const MOST_OPENED_AT_ONCE: usize = 32;
 const HEAD: usize = 1024;
 /// How deep files may lie within files, or be named by them.
 const MOST_DEPTH: usize = 8;
@@ -110,11 +111,15 @@ impl<'a> Input<'a> {
 
     fn of_url(url: &str, settings: &'a Settings) -> Result<Self> {
         let _current = settings.workers.job(0).enter();
-        let opened = remote::open(url).or_else(|error| match error.kind() {
-            ErrorKind::NotFound if shards::could_be_a_set(url) => {
-                remote::open(&format!("{url}{}", shards::INDEX_SUFFIX)).map_err(|_| error)
+        let opened = remote::open(url).or_else(|error| {
+            let is_web = url.get(..4).is_some_and(|start| start.eq_ignore_ascii_case("http"));
+            let (file, query) = url.split_at(url.find('?').filter(|_| is_web).unwrap_or(url.len()));
+            // A store tells those who may not list it that a missing object is forbidden.
+            let may_be_missing = error.kind() == ErrorKind::NotFound || (!is_web && is_absence(&error));
+            if !(may_be_missing && shards::could_be_a_set(file)) {
+                return Err(error);
             }
-            _ => Err(error),
+            remote::open(&format!("{file}{}{query}", shards::INDEX_SUFFIX)).map_err(|_| error)
         })?;
         Self::of_remote(opened, settings)
     }
@@ -130,7 +135,7 @@ impl<'a> Input<'a> {
     }
 
     /// What the user should know about how the file was fetched.
-    pub(crate) fn notice(&self) -> Option<String> {
+    pub(crate) fn notice(&self) -> Option<&'static str> {
         if let Neighbours::Remote(remote) = &self.neighbours { remote.notice() } else { None }
     }
 
@@ -190,6 +195,25 @@ impl<'a> Input<'a> {
         self.nested(open().map_err(|error| error.context(format_args!("its part {name}")))?)
     }
 
+    /// As [`sibling`](Self::sibling) for each name. Remote files are opened several at a time.
+    pub(crate) fn siblings(&self, names: &[&str]) -> Result<Vec<Self>> {
+        let Neighbours::Remote(remote) = &self.neighbours else {
+            return names.iter().map(|name| self.sibling(name)).collect();
+        };
+        names.iter().try_for_each(|name| shards::check_stays_in_folder(name))?;
+        let mut opened: Vec<_> = names.iter().map(|&name| (name, None)).collect();
+        let job = Workers { threads: MOST_OPENED_AT_ONCE, ..self.settings.workers.clone() }.job(0);
+        job.for_each(opened.iter_mut().collect(), u64::MAX, |(name, place)| {
+            *place = Some(remote.sibling(name).map_err(|error| error.context(format_args!("its part {name}")))?);
+            Ok(())
+        })?;
+        opened
+            .into_iter()
+            .filter_map(|(_, opened)| opened)
+            .map(|opened| self.nested(Self::of_remote(opened, self.settings)?))
+            .collect()
+    }
+
     /// Finds out the format and reads the index.
     pub(crate) fn read(&self) -> Result<(Format, Contents)> {
         let current = (self.file.is_remote() || matches!(self.neighbours, Neighbours::Remote(_)))
@@ -201,21 +225,37 @@ impl<'a> Input<'a> {
             zip.expect_headers();
         }
         let (format, mut contents) = detect::read(self).map_err(|error| error.in_file(&self.name))?;
+        label(&mut contents.root, &self.origin(), &stem_of(&self.name));
+        Ok((format, contents))
+    }
+
+    /// See [`Handler::read_on_demand`](super::Handler::read_on_demand).
+    pub(crate) fn read_on_demand(&self) -> Option<(Format, Contents, Arc<dyn OnDemand>)> {
+        let _current = self.file.is_remote().then(|| self.settings.workers.job(0).enter());
+        let format = detect::sure_format(self)?;
+        format.handler().read_on_demand(self).map(|(contents, root)| (format, contents, root))
+    }
+
+    pub(super) fn origin(&self) -> Arc<Origin> {
         let Settings { skips_checksums, workers, limits, .. } = self.settings;
-        let origin = Arc::new(Origin {
+        Arc::new(Origin {
             file: self.name.clone(),
             verify: !skips_checksums,
             workers: workers.clone(),
             limits: *limits,
-        });
-        contents.root.retain_leaves(&stem_of(&self.name), &mut |name, value| {
-            value.for_each_stored_tensor(&mut |stored| match stored {
-                Value::Tensor(tensor) => tensor.label(&origin, name),
-                Value::Unreadable(error) => *error = error.clone().in_tensor(name).in_file(&self.name),
-                _ => {}
-            });
-            Ok(true)
-        })?;
-        Ok((format, contents))
+        })
     }
+}
+
+/// Tells each tensor, readable or not, its file and its name.
+pub(super) fn label(root: &mut Value, origin: &Arc<Origin>, stem: &str) {
+    // This fails only if the visit does.
+    let _ = root.retain_leaves(stem, &mut |name, value| {
+        value.for_each_stored_tensor(&mut |stored| match stored {
+            Value::Tensor(tensor) => tensor.label(origin, name),
+            Value::Unreadable(error) => *error = error.clone().in_tensor(name).in_file(&origin.file),
+            _ => {}
+        });
+        Ok(true)
+    });
 }

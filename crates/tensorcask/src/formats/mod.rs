@@ -15,7 +15,7 @@ mod input;
 mod mts;
 mod npy;
 mod npz;
-mod on_demand;
+mod remote_npz;
 mod safetensors;
 mod scipy;
 pub(crate) mod shards;
@@ -24,12 +24,11 @@ mod ten;
 mod torch;
 mod zipped;
 
-use std::{fmt, fs::File, path::Path, str::FromStr};
+use std::{fmt, fs::File, path::Path, str::FromStr, sync::Arc};
 
 pub use byte_order::ByteOrder;
 pub(crate) use flat::Flat;
 pub(crate) use input::{Input, Settings, stem_of};
-pub(crate) use on_demand::OnDemand;
 
 use crate::{
     codec::Compression,
@@ -125,6 +124,10 @@ pub(crate) struct Contents {
     pub(crate) has_checksums: bool,
     /// Whether the contents come from several files.
     pub(crate) is_set: bool,
+    /// A hash of the versions of those files.
+    pub(crate) versions: u32,
+    /// What the user should know about how they were fetched.
+    pub(crate) notice: Option<&'static str>,
 }
 
 impl Contents {
@@ -134,6 +137,19 @@ impl Contents {
 
     pub(crate) fn with_root(&self, root: Value) -> Self {
         Self { root, metadata: self.metadata.clone(), warnings: self.warnings.clone(), ..*self }
+    }
+}
+
+/// A root whose values are made only when they are asked for.
+pub(crate) trait OnDemand: Send + Sync {
+    fn get(&self, name: &str) -> Option<&Value>;
+
+    fn root(&self) -> &Value;
+}
+
+impl fmt::Debug for dyn OnDemand {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("OnDemand")
     }
 }
 
@@ -198,6 +214,11 @@ pub(crate) trait Handler: Sync {
 
     /// Reads the index, and no tensor.
     fn read(&self, input: &Input<'_>) -> Result<Contents>;
+
+    /// As [`read`](Self::read) with the root apart, for a file where that saves much. `None` leaves it to `read`.
+    fn read_on_demand(&self, _input: &Input<'_>) -> Option<(Contents, Arc<dyn OnDemand>)> {
+        None
+    }
 
     /// Refuses what the format cannot hold exactly.
     fn plan<'a>(&self, request: Request<'a>) -> Result<Plan<'a>>;

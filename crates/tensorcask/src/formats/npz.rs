@@ -88,6 +88,10 @@ impl Handler for Npz {
         Ok(Contents { warnings, compression, has_checksums: true, ..Contents::of(root) })
     }
 
+    fn read_on_demand(&self, input: &Input<'_>) -> Option<(Contents, std::sync::Arc<dyn super::OnDemand>)> {
+        super::remote_npz::open(input)
+    }
+
     fn plan<'a>(&self, request: Request<'a>) -> Result<Plan<'a>> {
         if request.root.is_tensor_map() || request.root.is_tensor_block() {
             // metatensor's files are .npz files, and were once called that.

@@ -13,7 +13,7 @@ use crate::{
     engine::LazyTensor,
     error::{Result, bail, err},
     storage::as_url,
-    tree::{Map, Value, from_json},
+    tree::{Key, Map, Value, check_distinct, from_json},
 };
 
 pub(super) const INDEX_SUFFIX: &str = ".index.json";
@@ -155,28 +155,36 @@ pub(super) fn read(input: &Input<'_>) -> Result<(Format, Contents)> {
     input.limits().check_nodes(places.len() as u64)?;
     let mut set = Contents { metadata, is_set: true, has_checksums: !places.is_empty(), ..Contents::default() };
     let mut format = Format::Safetensors;
+    // A lone tensor takes the name that the index has for it.
+    let mut first_names: IndexMap<&str, &str> = IndexMap::new();
+    for (name, files) in &places {
+        files.iter().for_each(|file| _ = first_names.entry(file).or_insert(name));
+    }
+    let files: Vec<&str> = first_names.keys().copied().collect();
     let mut shards: IndexMap<&str, Map> = IndexMap::new();
+    let mut versions = crc32fast::Hasher::new();
+    for (shard, (file, name)) in input.siblings(&files)?.into_iter().zip(first_names) {
+        if is_index(&shard.head) {
+            bail!(Corrupt, "its part {file} is JSON, not a tensor file");
+        }
+        let contents;
+        (format, contents) = shard.read()?;
+        versions.update(shard.version.as_deref().unwrap_or_default().as_bytes());
+        set.notice = set.notice.or(shard.notice());
+        set.has_checksums &= contents.has_checksums;
+        set.warnings.extend(contents.warnings.iter().map(|warning| format!("{file}: {warning}")));
+        let is_new = |(key, _): &(Key, Value)| set.metadata.get(&key.to_string()).is_none();
+        let new: Vec<_> = contents.metadata.into_entries().filter(is_new).collect();
+        set.metadata.extend(new);
+        let leaves = contents.root.leaves(name);
+        check_distinct(leaves.iter().map(|(name, _)| name.as_str()))?;
+        shards.insert(file, leaves.into_iter().map(|(name, value)| (name, value.clone())).collect());
+    }
+    set.versions = versions.finalize();
     let mut root = Map::with_capacity(places.len());
     for (name, files) in &places {
         let mut parts = Vec::new();
         for file in files {
-            if !shards.contains_key(&**file) {
-                let shard = input.sibling(file)?;
-                if is_index(&shard.head) {
-                    bail!(Corrupt, "its part {file} is JSON, not a tensor file");
-                }
-                let contents;
-                (format, contents) = shard.read()?;
-                set.has_checksums &= contents.has_checksums;
-                set.warnings.extend(contents.warnings.iter().map(|warning| format!("{file}: {warning}")));
-                let new: Vec<_> = contents
-                    .metadata
-                    .into_entries()
-                    .filter(|(key, _)| set.metadata.get(&key.to_string()).is_none())
-                    .collect();
-                set.metadata.extend(new);
-                shards.insert(file, contents.root.into_map(name));
-            }
             let Some(value) = shards[&**file].get(name) else {
                 return Err(err!(Corrupt, "the index places it in {file}, which does not hold it").in_tensor(name));
             };

@@ -6,7 +6,7 @@ use super::{
     Durability, Output, Pending, as_url,
     remote::{self, Upload},
 };
-use crate::error::Result;
+use crate::error::{Error, Result};
 
 pub(crate) enum Destination {
     File(Pending),
@@ -46,13 +46,25 @@ impl Destination {
     }
 }
 
-/// Removes a file or an object.
+/// Whether a store's answer can mean that there is no such object. Those who may not list a bucket get a 403 for that.
+pub(crate) fn is_absence(error: &Error) -> bool {
+    error.io_error().is_some_and(|io| matches!(io.kind(), io::ErrorKind::NotFound | io::ErrorKind::PermissionDenied))
+}
+
+pub(crate) fn is_there(path: &Path) -> Result<bool> {
+    match as_url(path).map(remote::open) {
+        None => Ok(path.is_file()),
+        Some(Err(error)) if is_absence(&error) => Ok(false),
+        Some(opened) => opened.map(|_| true),
+    }
+}
+
+/// The right to write does not bring the right to delete, so that is asked for only where there is something.
 pub(crate) fn remove_if_there(path: &Path) -> Result<()> {
-    match as_url(path) {
-        // The right to write does not bring the right to delete, so that is asked for only where there is something.
-        Some(url) if remote::open(url).is_ok() => remote::remove(url),
-        None if path.is_file() => Ok(fs::remove_file(path)?),
-        _ => Ok(()),
+    match (is_there(path)?, as_url(path)) {
+        (false, _) => Ok(()),
+        (true, Some(url)) => remote::remove(url),
+        (true, None) => Ok(fs::remove_file(path)?),
     }
 }
 

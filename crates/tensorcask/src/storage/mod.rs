@@ -11,7 +11,7 @@ mod spool;
 mod url;
 
 pub(crate) use atomic::{Durability, Pending, folder_of, is_hidden_name, lock_folder, lock_for_update, sync_folder};
-pub(crate) use destination::{Destination, remove_if_there};
+pub(crate) use destination::{Destination, is_absence, is_there, remove_if_there};
 pub(crate) use output::Output;
 pub(crate) use payload::{Access, Chunks, Partials, Pass, Payload, Reader, Region, Swap};
 pub use source::Source;

@@ -25,7 +25,7 @@ impl Remote {
         match *self {}
     }
 
-    pub(crate) fn notice(&self) -> Option<String> {
+    pub(crate) fn notice(&self) -> Option<&'static str> {
         match *self {}
     }
 

@@ -233,3 +233,17 @@ fn progress_reaches_the_total_and_can_cancel() {
     let archive = OpenOptions::new().progress(|_| ControlFlow::Break(())).open_bytes(bytes).unwrap();
     assert_eq!(archive.tensor("array").unwrap().load().unwrap_err().kind(), ErrorKind::Cancelled);
 }
+
+#[test]
+fn a_long_header_gives_the_same_tensors_by_name_as_in_a_list() {
+    let scalar = |number: usize| Tensor::from_vec(vec![number as u32], &[]).unwrap();
+    let many: tensorcask::Map = (0..6000).map(|number| (format!("layers.{number}"), scalar(number))).collect();
+    let bytes =
+        WriteOptions::new().format(Format::Safetensors).metadata("a", "b").to_bytes(&Value::from(many)).unwrap();
+    let archive = OpenOptions::new().open_bytes(bytes).unwrap();
+    assert!(archive.get("layers").is_none());
+    for number in (0..6000).step_by(199) {
+        assert_eq!(archive.tensor(&format!("layers.{number}")).unwrap().load().unwrap(), scalar(number));
+    }
+    assert_eq!((archive.tensors().unwrap().len(), archive.metadata().get("a")), (6000, Some(&"b".into())));
+}

@@ -74,6 +74,8 @@ impl Method {
 pub(crate) fn chunk_bytes(method: Method, dtype: &DType) -> usize {
     let bytes = match method {
         Method::Auto if matches!(dtype.kind(), Kind::Int | Kind::UInt | Kind::DateTime | Kind::TimeDelta) => 512 << 10,
+        // A slice decodes about one chunk more than it needs, and weights compress no worse in small ones.
+        Method::Auto if dtype.kind() == Kind::Float => 64 << 10,
         Method::Auto | Method::Lz4 | Method::Deflate(_) => 128 << 10,
         Method::Zstd(_) => 256 << 10,
         // A slice that straddles two still fetches under 2 MB.

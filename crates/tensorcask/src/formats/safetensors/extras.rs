@@ -8,7 +8,7 @@ use crate::{
     tree::{Map, Value, from_json, to_json},
 };
 
-const KEY: &str = "tensorcask";
+pub(super) const KEY: &str = "tensorcask";
 
 #[derive(Default, Deserialize, Serialize, PartialEq)]
 #[serde(default, deny_unknown_fields)]

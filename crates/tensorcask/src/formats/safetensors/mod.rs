@@ -1,10 +1,13 @@
 //! safetensors: a length, a JSON header, and the tensors' bytes.
 
 mod extras;
+mod on_demand;
 mod read;
 mod write;
 
-use super::{Contents, Handler, Input, Match, Plan, Request};
+use std::sync::Arc;
+
+use super::{Contents, Handler, Input, Match, OnDemand, Plan, Request};
 use crate::{dtype::DType, error::Result};
 
 const METADATA_KEY: &str = "__metadata__";
@@ -65,7 +68,11 @@ impl Handler for Safetensors {
     }
 
     fn read(&self, input: &Input<'_>) -> Result<Contents> {
-        read::read(input)
+        read::Listing::read(input).map(|listing| listing.contents(listing.tensors()))
+    }
+
+    fn read_on_demand(&self, input: &Input<'_>) -> Option<(Contents, Arc<dyn OnDemand>)> {
+        on_demand::open(input)
     }
 
     fn plan<'a>(&self, request: Request<'a>) -> Result<Plan<'a>> {

@@ -17,12 +17,15 @@ pub(super) const PIECE: u64 = 8 << 20;
 /// Ranges that lie closer than this are fetched as one.
 pub(super) const LARGEST_GAP: u64 = 64 << 10;
 /// How far ahead of a reader requests are made, by count and by size.
-pub(super) const MOST_REQUESTS: usize = 32;
-const WINDOW: u64 = 12 * PIECE;
+pub(super) const MOST_REQUESTS: usize = 64;
+const WINDOW: u64 = 20 * PIECE;
 /// Several readers together get no more than this ahead.
 const MOST_UNREAD: u64 = 2 * WINDOW;
 /// Pieces stay after their first use, since small tensors share them.
 const MOST_READ: u64 = 6 * PIECE;
+const MOST_READ_PIECES: usize = 1024;
+/// Ranges share a piece only if no more than this is read between them, so that it is still kept for the later one.
+const FURTHEST_APART: u64 = 2 * PIECE;
 
 enum State {
     Waiting,
@@ -77,25 +80,34 @@ impl Piece {
 
 impl Forecast {
     fn make_pieces(&mut self) {
-        let mut ranges: Vec<_> = self.announced.drain(..).enumerate().collect();
-        ranges.sort_by_key(|(_, (endpoint, range))| (file_of(endpoint), range.start));
-        let mut pieces: Vec<(usize, Piece)> = Vec::new();
-        for (rank, (endpoint, mut range)) in ranges {
-            if let Some((first_rank, last)) =
-                pieces.last_mut().filter(|(_, last)| Arc::ptr_eq(&last.endpoint, &endpoint))
-            {
-                if range.start <= last.range.end + LARGEST_GAP && range.start < last.range.start + PIECE {
+        // A range's turn is the number of bytes that are read before it.
+        let mut total = 0;
+        let with_turn = |(endpoint, range): (Arc<Endpoint>, Range<u64>)| {
+            total += range.end - range.start;
+            (total - (range.end - range.start), endpoint, range)
+        };
+        let mut ranges: Vec<_> = self.announced.drain(..).map(with_turn).collect();
+        ranges.sort_by_key(|(_, endpoint, range)| (file_of(endpoint), range.start));
+        // Each with the first and the last turn in it.
+        let mut pieces: Vec<((u64, u64), Piece)> = Vec::new();
+        for (turn, endpoint, range) in ranges {
+            let mut rest = range.clone();
+            if let Some((turns, last)) = pieces.last_mut().filter(|(_, last)| Arc::ptr_eq(&last.endpoint, &endpoint)) {
+                let joined = (turns.0.min(turn), turns.1.max(turn));
+                let is_near = range.start <= last.range.end + LARGEST_GAP && range.start < last.range.start + PIECE;
+                if is_near && joined.1 - joined.0 <= FURTHEST_APART {
                     last.range.end = last.range.end.max(range.end).min(last.range.start + PIECE);
-                    *first_rank = rank.min(*first_rank);
+                    *turns = joined;
                 }
-                range.start = range.start.max(last.range.end);
+                rest.start = rest.start.max(last.range.end);
             }
-            for start in range.clone().step_by(PIECE as usize) {
-                let range = start..range.end.min(start + PIECE);
-                pieces.push((rank, Piece { endpoint: endpoint.clone(), range, state: State::Waiting }));
+            for start in rest.clone().step_by(PIECE as usize) {
+                let turn = turn + (start - range.start);
+                let range = start..rest.end.min(start + PIECE);
+                pieces.push(((turn, turn), Piece { endpoint: endpoint.clone(), range, state: State::Waiting }));
             }
         }
-        pieces.sort_by_key(|&(rank, _)| rank);
+        pieces.sort_by_key(|&(turns, _)| turns);
         for (_, piece) in pieces {
             self.places.insert((file_of(&piece.endpoint), piece.range.start), self.pieces.len());
             self.pieces.push(piece);
@@ -126,7 +138,7 @@ impl Forecast {
         if self.read.back() != Some(&number) {
             self.read.retain(|&other| other != number);
             self.read.push_back(number);
-            while self.read.len() > 2 * MOST_REQUESTS
+            while self.read.len() > MOST_READ_PIECES
                 || self.read.iter().map(|&at| self.pieces[at].len()).sum::<u64>() > MOST_READ
             {
                 self.read.pop_front().into_iter().for_each(|oldest| self.pieces[oldest].state = State::Dropped);

@@ -127,7 +127,11 @@ impl Web {
             }
             401 | 403 => error(io::ErrorKind::PermissionDenied, "").into(),
             408 | 429 | 500 | 502.. => {
-                let pause = text(response, "retry-after").and_then(|seconds| seconds.parse().ok());
+                // The hub says `RateLimit: "resolvers";r=0;t=12`.
+                let until_reset =
+                    || text(response, "ratelimit")?.split(';').find_map(|part| part.trim().strip_prefix("t="));
+                let asked = text(response, "retry-after").or_else(|| until_reset().filter(|_| status == 429));
+                let pause = asked.and_then(|seconds| seconds.parse().ok());
                 Fault::Passing(error(io::ErrorKind::Other, ""), pause.map(Duration::from_secs))
             }
             _ => error(io::ErrorKind::Other, "").into(),

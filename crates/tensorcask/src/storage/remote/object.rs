@@ -111,8 +111,8 @@ impl Remote {
     }
 
     /// What the user should know, though nothing is lost.
-    pub(crate) fn notice(&self) -> Option<String> {
-        self.ignores_ranges.then(|| "the server ignores Range requests, so the whole file was downloaded".into())
+    pub(crate) fn notice(&self) -> Option<&'static str> {
+        self.ignores_ranges.then_some("the server ignores Range requests, so all was downloaded")
     }
 
     /// On the hub it comes from the same commit, so that a push cannot mix two versions of a set.
@@ -176,7 +176,7 @@ impl Reader for Object {
         }
         let mut under_way = VecDeque::new();
         loop {
-            while let Some((range, members)) = groups.pop_front_if(|_| under_way.len() < MOST_REQUESTS) {
+            while let Some((range, members)) = groups.pop_front_if(|_| under_way.len() < MOST_REQUESTS / 4) {
                 under_way.push_back((Fetch::start(&self.endpoint, range)?, members));
             }
             let Some((fetch, members)) = under_way.pop_front() else { return Ok(()) };

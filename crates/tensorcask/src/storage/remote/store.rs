@@ -113,7 +113,7 @@ impl Stored {
             }
             // No range lies within an object that is empty or has shrunk.
             Err(error)
-                if ["416", "InvalidRange", "non-partial"].iter().any(|sign| error.to_string().contains(sign)) =>
+                if ["416 Range", "InvalidRange", "non-partial"].iter().any(|sign| error.to_string().contains(sign)) =>
             {
                 let meta = store.head(&self.key).await.map_err(store_error)?;
                 Ok(Reply { version: version(&meta), start: Some(0), body: stream::empty().boxed() })

@@ -8,6 +8,9 @@ use futures_util::{StreamExt, stream::BoxStream};
 use super::{location::Location, network::Patience};
 use crate::error::{Error, Result, bail, err};
 
+/// The window of the hub's rate limit.
+const LONGEST_ASKED_PAUSE: Duration = Duration::from_secs(300);
+
 /// What tells one state of a file from another.
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Version {
@@ -71,7 +74,10 @@ impl Endpoint {
                 return Err(error.context(format_args!("gave up after {failures} tries")));
             }
             let back_off = Patience::FIRST_PAUSE.saturating_mul(1 << (failures - 1).min(16));
-            tokio::time::sleep(pause.unwrap_or(back_off).min(Patience::LONGEST_PAUSE)).await;
+            tokio::time::sleep(
+                pause.map_or(back_off.min(Patience::LONGEST_PAUSE), |asked| asked.min(LONGEST_ASKED_PAUSE)),
+            )
+            .await;
         }
     }
 

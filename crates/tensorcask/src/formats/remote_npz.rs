@@ -1,0 +1,96 @@
+//! A remote .npz whose members are looked at only when they are asked for.
+//!
+//! Each array's dtype and shape lie in front of its data, so listing all of them takes a request apiece.
+
+use std::sync::{Arc, OnceLock};
+
+use indexmap::IndexMap;
+
+use super::{Contents, Input, OnDemand, Settings};
+use crate::{
+    error::{Error, ErrorKind, Result},
+    storage::Region,
+    tree::{Map, Value},
+    zip::{Entry, Zip},
+};
+
+struct Members {
+    file: Region,
+    name: String,
+    settings: Settings,
+    zip: Zip,
+    /// The number of each array's entry, and the array once it is known.
+    arrays: IndexMap<String, (usize, Attempts)>,
+    root: Attempts,
+}
+
+/// The outcomes of reading something, each with whether it is for good. Earlier ones stay, since they may be borrowed.
+#[derive(Default)]
+struct Attempts(OnceLock<Box<(Value, bool, Attempts)>>);
+
+impl Attempts {
+    fn last(&self) -> (&Self, Option<&Value>) {
+        let mut attempts = self;
+        while let Some((value, is_final, next)) = attempts.0.get().map(|attempt| &**attempt) {
+            if *is_final {
+                return (attempts, Some(value));
+            }
+            attempts = next;
+        }
+        (attempts, None)
+    }
+
+    /// A failure of the network is tried again by the next call.
+    fn get_or_try(&self, read: impl FnOnce() -> Result<Value>, failed: impl FnOnce(&Error) -> Value) -> &Value {
+        let attempt = || match read() {
+            Ok(value) => (value, true, Self::default()),
+            Err(error) => {
+                (failed(&error), !matches!(error.kind(), ErrorKind::Io | ErrorKind::Cancelled), Self::default())
+            }
+        };
+        &self.last().0.0.get_or_init(|| Box::new(attempt())).0
+    }
+}
+
+/// `None` unless this is a remote zip file of plain arrays and nothing else.
+pub(super) fn open(input: &Input<'_>) -> Option<(Contents, Arc<dyn OnDemand>)> {
+    let zip = input.file.is_remote().then(|| input.zip().ok()).flatten()?.clone();
+    let array = |(number, entry): (usize, &Entry)| {
+        let name = entry.name.strip_suffix(".npy").filter(|name| *name != "format" && !name.contains("._"))?;
+        Some((name.to_owned(), (number, Attempts::default())))
+    };
+    let arrays = zip.entries.iter().enumerate().map(array).collect::<Option<_>>()?;
+    let (file, name, settings) = (input.file.clone(), input.name.clone(), input.settings.clone());
+    let members = Members { file, name, settings, zip, arrays, root: Attempts::default() };
+    Some((Contents { has_checksums: true, ..Contents::default() }, Arc::new(members)))
+}
+
+impl Members {
+    fn read(&self, zip: Zip) -> Result<Value> {
+        let input = Input::of_zip(self.file.clone(), self.name.clone(), zip, &self.settings)?;
+        Ok(input.read()?.1.root)
+    }
+
+    fn unreadable(&self, name: &str, error: &Error) -> Value {
+        Value::Unreadable(error.clone().in_tensor(name).in_file(&self.name))
+    }
+}
+
+impl OnDemand for Members {
+    fn get(&self, name: &str) -> Option<&Value> {
+        let (name, (number, array)) =
+            self.arrays.get_key_value(name).or_else(|| self.arrays.get_key_value(name.strip_suffix(".npy")?))?;
+        if let (_, Some(root)) = self.root.last() {
+            return root.get(name);
+        }
+        let read = || Ok(self.read(self.zip.only(*number))?.get(name).cloned().unwrap_or_default());
+        Some(array.get_or_try(read, |error| self.unreadable(name, error)))
+    }
+
+    fn root(&self) -> &Value {
+        let failed = |error: &Error| {
+            self.arrays.keys().map(|name| (&**name, self.unreadable(name, error))).collect::<Map>().into()
+        };
+        self.root.get_or_try(|| self.read(self.zip.clone()), failed)
+    }
+}

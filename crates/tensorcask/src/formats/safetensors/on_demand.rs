@@ -1,0 +1,55 @@
+//! A long header, checked whole, whose tensors are made only when they are asked for. Making and freeing them takes
+//! longer than parsing does.
+
+use std::sync::{Arc, OnceLock};
+
+use super::{read::Listing, split_length};
+use crate::{
+    engine::Origin,
+    formats::{Contents, Input, OnDemand, input::label},
+    tree::{Map, Value},
+};
+
+const SHORTEST_HEADER: u64 = 256 << 10;
+/// After so many names, the whole map is cheaper than more scans.
+const MOST_SCANS: usize = 16;
+
+struct Scanned {
+    listing: Listing,
+    origin: Arc<Origin>,
+    found: [OnceLock<(String, Option<Value>)>; MOST_SCANS],
+    root: OnceLock<Value>,
+}
+
+pub(super) fn open(input: &Input<'_>) -> Option<(Contents, Arc<dyn OnDemand>)> {
+    split_length(&input.head).filter(|&(len, _)| len >= SHORTEST_HEADER)?;
+    let listing = Listing::read(input).ok().filter(Listing::is_plain)?;
+    let contents = listing.contents(Map::new());
+    Some((
+        contents,
+        Arc::new(Scanned { listing, origin: input.origin(), found: Default::default(), root: OnceLock::new() }),
+    ))
+}
+
+impl OnDemand for Scanned {
+    fn get(&self, name: &str) -> Option<&Value> {
+        let scan = || {
+            let mut value = self.listing.find(name);
+            value.iter_mut().for_each(|value| label(value, &self.origin, name));
+            (name.to_owned(), value)
+        };
+        let slots = self.found.iter().take_while(|_| self.root.get().is_none());
+        match slots.map(|slot| slot.get_or_init(scan)).find(|(known, _)| known == name) {
+            Some((_, value)) => value.as_ref(),
+            None => self.root().get(name),
+        }
+    }
+
+    fn root(&self) -> &Value {
+        self.root.get_or_init(|| {
+            let mut root = self.listing.tensors().into();
+            label(&mut root, &self.origin, "");
+            root
+        })
+    }
+}
