@@ -93,22 +93,20 @@ impl OpenOptions {
 pub(crate) struct Archive(pub(crate) tensorcask::Archive);
 
 impl Archive {
-    /// Lets a remote .npz fetch the header of `name`, or all of them, without the GIL.
-    fn look_up(&self, name: Option<&str>) {
-        if self.0.format() == tensorcask::Format::Npz {
-            Python::attach(|py| {
-                py.detach(|| _ = name.and_then(|name| self.0.get(name)).unwrap_or_else(|| self.0.root()))
-            });
+    /// Runs a look-up, without the GIL if it may have to fetch the headers of a remote .npz.
+    fn look_up<'a, T: Send>(&'a self, find: impl FnOnce(&'a tensorcask::Archive) -> T + Send) -> T {
+        match self.0.format() {
+            tensorcask::Format::Npz => Python::attach(|py| py.detach(|| find(&self.0))),
+            _ => find(&self.0),
         }
     }
 
     /// The value called `name`, or the root.
     pub(crate) fn value(&self, name: Option<&str>) -> PyResult<&Value> {
-        self.look_up(name);
-        let Some(name) = name else { return Ok(self.0.root()) };
+        let Some(name) = name else { return Ok(self.look_up(|archive| archive.root())) };
         // The library's message suggests other names.
-        let missing = || self.0.tensor(name).map_or_else(exception, |_| raise(ErrorKind::NoSuchTensor, name));
-        self.0.get(name).ok_or_else(missing)
+        let found = self.look_up(|archive| archive.get(name).ok_or_else(|| archive.tensor(name)));
+        found.map_err(|missing| missing.map_or_else(exception, |_| raise(ErrorKind::NoSuchTensor, name)))
     }
 }
 
@@ -139,13 +137,11 @@ impl Archive {
     }
 
     fn names(&self) -> PyResult<Vec<String>> {
-        self.look_up(None);
-        Ok(self.0.entries().or_raise()?.into_iter().map(|(name, _)| name).collect())
+        Ok(self.look_up(|archive| archive.entries()).or_raise()?.into_iter().map(|(name, _)| name).collect())
     }
 
     fn contains(&self, name: &str) -> bool {
-        self.look_up(Some(name));
-        self.0.get(name).is_some()
+        self.look_up(|archive| archive.get(name).is_some())
     }
 
     fn outline<'py>(&self, py: Python<'py>, name: &str) -> PyResult<Bound<'py, PyAny>> {

@@ -8,6 +8,7 @@ use std::{
 
 use super::{object::Fetch, transfer::Endpoint};
 use crate::{
+    buffer::Buffer,
     error::Result,
     parallel::{self, lock},
 };
@@ -51,6 +52,8 @@ struct Forecast {
     /// The pieces that have been read and are kept, the latest last.
     read: VecDeque<usize>,
     unread_bytes: u64,
+    /// The memory of whole pieces that have been dropped.
+    spare: Vec<Buffer>,
 }
 
 fn file_of(endpoint: &Arc<Endpoint>) -> usize {
@@ -141,7 +144,11 @@ impl Forecast {
             while self.read.len() > MOST_READ_PIECES
                 || self.read.iter().map(|&at| self.pieces[at].len()).sum::<u64>() > MOST_READ
             {
-                self.read.pop_front().into_iter().for_each(|oldest| self.pieces[oldest].state = State::Dropped);
+                let oldest =
+                    self.read.pop_front().map(|at| std::mem::replace(&mut self.pieces[at].state, State::Dropped));
+                if let (Some(State::Read(fetch)), ..4) = (oldest, self.spare.len()) {
+                    self.spare.extend(fetch.task.peek().filter(|buffer| buffer.len() as u64 == PIECE));
+                }
             }
         }
         Ok(Some(fetch))
@@ -155,7 +162,8 @@ impl Forecast {
             }
             ahead += piece.len();
             if matches!(piece.state, State::Waiting) {
-                piece.state = State::Started(Fetch::start(&piece.endpoint, piece.range.clone())?);
+                let spare = self.spare.pop_if(|_| piece.len() == PIECE);
+                piece.state = State::Started(Fetch::start_in(spare, &piece.endpoint, piece.range.clone())?);
                 self.unread_bytes += piece.len();
             }
         }

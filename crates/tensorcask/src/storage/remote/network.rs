@@ -113,6 +113,14 @@ impl<T: Send + 'static> Task<T> {
         self.wait_while(|| Ok(()), Option::take)
     }
 
+    /// The result, if the work has succeeded by now.
+    pub(super) fn peek(&self) -> Option<T>
+    where
+        T: Clone,
+    {
+        lock(&self.outcome.0).clone()?.ok()
+    }
+
     pub(super) fn result(&self) -> Result<T>
     where
         T: Clone,

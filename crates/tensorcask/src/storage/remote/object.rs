@@ -31,9 +31,20 @@ pub(super) struct Fetch {
 
 impl Fetch {
     pub(super) fn start(endpoint: &Arc<Endpoint>, range: Range<u64>) -> Result<Arc<Self>> {
+        Self::start_in(None, endpoint, range)
+    }
+
+    /// Uses `spare` if that is large enough and nobody reads it any more, since zeroing new memory costs more than the copy.
+    pub(super) fn start_in(
+        mut spare: Option<Buffer>,
+        endpoint: &Arc<Endpoint>,
+        range: Range<u64>,
+    ) -> Result<Arc<Self>> {
+        let len = (range.end - range.start) as usize;
+        let spare = spare.take_if(|spare| spare.len() >= len && spare.bytes_mut().is_some());
         let (endpoint, wanted) = (endpoint.clone(), range.clone());
         let task = Task::start(async move {
-            let mut buffer = Buffer::zeroed((wanted.end - wanted.start) as usize)?;
+            let mut buffer = spare.map_or_else(|| Buffer::zeroed(len), Ok)?;
             let mut filled = 0;
             let take = |bytes: &[u8]| {
                 buffer.fresh_mut()[filled..][..bytes.len()].copy_from_slice(bytes);
@@ -49,7 +60,7 @@ impl Fetch {
     /// Waits, and copies what it has from `offset` on. Gives the number of bytes.
     fn copy(&self, offset: u64, dst: &mut [u8]) -> Result<usize> {
         let buffer = self.task.result()?;
-        let there = &buffer.bytes()[(offset - self.range.start) as usize..];
+        let there = &buffer.bytes()[(offset - self.range.start) as usize..(self.range.end - self.range.start) as usize];
         let len = there.len().min(dst.len());
         dst[..len].copy_from_slice(&there[..len]);
         Ok(len)
