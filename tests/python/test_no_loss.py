@@ -100,7 +100,9 @@ def test_only_the_total_size_of_a_set_is_dropped():
     tc.save("set.safetensors", {"a": ROWS, "b": ROWS}, max_shard_size=48)
     for target in ["merged.npz", "merged.cask", "merged.pt"]:
         tc.convert("set.safetensors", target, strict=True)
-        assert tc.open(target).metadata == {}
+        assert list(tc.open(target).metadata) == ["total_size"] * target.endswith(".cask")
+    tc.convert("set.safetensors", "part.cask", only="a")
+    assert tc.open("part.cask").metadata == {}
 
 
 def test_metadata_keys_with_one_text_are_refused():

@@ -230,6 +230,11 @@ impl Conversion {
         }
     }
 
+    fn keeps_all(&self) -> bool {
+        (self.root.is_none() && self.dtype.is_none() && self.slice.is_empty())
+            && (self.selections.is_empty() && self.only.is_empty() && self.exclude.is_empty())
+    }
+
     fn run(&self, inputs: &[Archive], write: impl FnOnce(Document) -> Result<Vec<String>>) -> Result<Vec<String>> {
         let Archive { contents, stem, mut warnings, .. } = self.apply(inputs)?;
         check_tree(&contents.root)?;
@@ -238,7 +243,9 @@ impl Conversion {
         }
         let is_unnamed = inputs.iter().all(|input| input.root().tensor().is_some());
         let (root, metadata, tolerates_losses) = (contents.root, contents.metadata, !self.strict);
+        let is_copy = inputs.len() == 1 && inputs[0].contents.is_set && self.keeps_all();
         warnings.extend(write(Document {
+            full_metadata: is_copy.then(|| inputs[0].metadata().clone()),
             root,
             metadata,
             stem: Some(stem),
@@ -264,9 +271,9 @@ impl Conversion {
 
     /// A file replaces the set of its name. That must not cost data unless the user has given one name for both.
     fn check_spares_set(&self, input: &Archive, target: &Path) -> Result<()> {
-        let keeps_all = (self.root.is_none() && self.dtype.is_none() && self.slice.is_empty())
-            && (self.selections.is_empty() && self.only.is_empty() && self.exclude.is_empty());
-        let Some(named) = input.path.as_deref().filter(|_| input.contents.is_set && !keeps_all) else { return Ok(()) };
+        let Some(named) = input.path.as_deref().filter(|_| input.contents.is_set && !self.keeps_all()) else {
+            return Ok(());
+        };
         let whole = |path: &Path| if as_url(path).is_some() { Some(path.to_owned()) } else { path.canonicalize().ok() };
         let index = whole(&shards::index_path(shards::without_index_suffix(target)));
         let replaces_it = index.is_some() && whole(Path::new(&input.name)) == index;

@@ -47,6 +47,8 @@ pub struct WriteOptions {
 pub(super) struct Document {
     pub(super) root: Value,
     pub(super) metadata: Map,
+    /// The metadata of a set that is copied unchanged, with what describes its files.
+    pub(super) full_metadata: Option<Map>,
     /// The name of a lone root, if it has brought one along.
     pub(super) stem: Option<String>,
     /// Whether the names in the root were made up from those of files with one tensor each.
@@ -188,7 +190,8 @@ impl WriteOptions {
     ) -> Result<T> {
         let is_gzip = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("gz"));
         let compression = self.compression.unwrap_or(if is_gzip { Compression::Gzip(None) } else { Compression::None });
-        let mut metadata = document.metadata.clone();
+        let keeps_all = self.format_for(path).is_ok_and(|format| format.handler().holds_everything());
+        let mut metadata = document.full_metadata.as_ref().filter(|_| keeps_all).unwrap_or(&document.metadata).clone();
         metadata.extend(self.metadata.clone().into_entries());
         let stem = document.stem.clone().unwrap_or_else(|| stem_of(&path.to_string_lossy()));
         let separator = if document.is_dotted { '.' } else { '/' };

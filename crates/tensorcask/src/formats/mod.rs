@@ -237,6 +237,11 @@ pub(crate) trait Handler: Sync {
         false
     }
 
+    /// Whether a copy in this format must lose nothing at all, not even what describes the files of a set.
+    fn holds_everything(&self) -> bool {
+        false
+    }
+
     /// Whether a set of such files with an index is a thing that others read.
     fn can_shard(&self) -> bool {
         false

@@ -264,7 +264,8 @@ fn auto_finds_what_suits_each_kind_of_data() {
         (Data::Periodic, DType::Float32, 0.8),
         (Data::Constant, DType::Float64, 0.01),
     ] {
-        let count = chunk_bytes(Method::Auto, &dtype) / dtype.block().1;
+        // The bounds hold from this size on: a chunk must spell out one period, however short it is.
+        let count = chunk_bytes(Method::Auto, &dtype).max(128 << 10) / dtype.block().1;
         let raw = generate(data, &dtype, count, &mut rng);
         let stored = encoded(Method::Auto, &dtype, &raw);
         let bits = stored.len() as f64 * 8.0 / count as f64;

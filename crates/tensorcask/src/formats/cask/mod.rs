@@ -24,6 +24,10 @@ impl Handler for Cask {
         &["cask"]
     }
 
+    fn holds_everything(&self) -> bool {
+        true
+    }
+
     fn probe(&self, input: &Input<'_>) -> Match {
         Match::of_magic(&input.head, anchor::MAGIC)
     }
