@@ -1,4 +1,4 @@
-//! Gives the shared library the name that it is installed under.
+//! Gives the shared library the name that it is installed under, and only our symbols.
 
 fn main() {
     let is = |variable: &str, value: &str| std::env::var(variable).is_ok_and(|found| found == value);
@@ -6,6 +6,8 @@ fn main() {
         println!("cargo::rustc-cdylib-link-arg=-Wl,-install_name,@rpath/libtensorcask.1.dylib");
     } else if is("CARGO_CFG_TARGET_FAMILY", "unix") {
         println!("cargo::rustc-cdylib-link-arg=-Wl,-soname,libtensorcask.so.1");
+        // Some dependencies have C entry points of their own, which are no part of our ABI.
+        println!("cargo::rustc-cdylib-link-arg=-Wl,--exclude-libs,ALL");
     }
     println!("cargo::rerun-if-changed=build.rs");
 }
