@@ -74,7 +74,7 @@ fn peak_kib() -> Option<u64> {
 fn report_growth(what: &str, early: Option<u64>) -> bool {
     let Some((early, late)) = early.zip(peak_kib()) else { return true };
     println!("{what}: peak memory {early} KiB after 100,000 samples, {late} KiB after 1,000,000");
-    late - early <= MOST_GROWTH_KIB
+    late <= early + MOST_GROWTH_KIB
 }
 
 fn memory_stays_flat(path: &str) -> Result<bool> {
