@@ -12,7 +12,8 @@ use crate::{
 };
 
 /// The most that is reordered in memory at a time when the whole need not be.
-const LARGEST_WINDOW: u64 = 64 << 20;
+/// Two windows and their compressed forms stay under 512 MB.
+const LARGEST_WINDOW: u64 = 108 << 20;
 
 pub(super) struct View {
     tensor: LazyTensor,

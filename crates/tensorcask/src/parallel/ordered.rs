@@ -8,7 +8,7 @@ use std::{
 use super::{Job, TICK, lock};
 use crate::error::Result;
 
-/// No task starts while this much memory is under way.
+/// No third task starts while this much memory is under way.
 const MEMORY_UNDER_WAY: usize = 96 << 20;
 const MOST_TASKS_UNDER_WAY: usize = 32;
 
@@ -30,7 +30,7 @@ impl<T, U, N: FnMut() -> Result<Option<(T, usize)>>> Pipeline<N, U> {
     fn has_room(&self, queue: &Queue<U>) -> bool {
         !queue.exhausted
             && queue.slots.len() < self.depth
-            && queue.slots.iter().map(|slot| slot.0).sum::<usize>() < MEMORY_UNDER_WAY
+            && (queue.slots.len() < 2 || queue.slots.iter().map(|slot| slot.0).sum::<usize>() < MEMORY_UNDER_WAY)
     }
 
     /// Waits for a change, but not so long that a failure elsewhere goes unseen.

@@ -101,11 +101,11 @@ fn a_transpose_too_large_for_a_window_is_right() {
     let mut rng = Rng::with_seed(3);
     // Narrow rows make windows too dear, so that the reordering goes through a temporary file.
     let tensor = random_tensor(&mut rng, dtype("|V64"), &[15, 40_000]);
-    let wide = LazyTensor::concat(&vec![LazyTensor::from(&tensor); 9]).unwrap().reshape(&[360_000, 15]).unwrap();
+    let wide = LazyTensor::concat(&vec![LazyTensor::from(&tensor); 15]).unwrap().reshape(&[600_000, 15]).unwrap();
     let mut expected = crc32fast::Hasher::new();
     for column in 0..15 {
         let part = tensor.reshape(&[40_000, 15]).unwrap().slice(s![.., column]).unwrap().to_contiguous().unwrap();
-        (0..9).for_each(|_| expected.update(part.as_bytes().unwrap()));
+        (0..15).for_each(|_| expected.update(part.as_bytes().unwrap()));
     }
     struct Hashing(crc32fast::Hasher);
     impl Write for Hashing {
