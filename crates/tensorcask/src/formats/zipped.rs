@@ -21,7 +21,6 @@ pub(super) fn deflate(piece: &Piece<'_>, level: Option<u32>, ends_stream: bool) 
 }
 
 /// A zip file of these members, stored and aligned to 64 bytes, or with `Some(level)` deflated.
-#[allow(dead_code)]
 pub(super) fn plan<'a>(
     members: Vec<(String, Item)>,
     compression: Option<Option<u32>>,
