@@ -31,6 +31,8 @@ mod dtype;
 mod engine;
 mod error;
 mod formats;
+#[cfg(fuzzing)]
+pub mod fuzzing;
 mod kernels;
 mod labelled;
 mod layout;

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use super::wire::{Cursor, Pen, checksum, newer};
 use crate::{
+    codec::sums_agree,
     error::{Result, bail},
     formats::Input,
 };
@@ -50,7 +51,7 @@ impl Anchor {
         let mut cursor = Cursor(bytes);
         let (end, start, len, index_checksum) = (cursor.u64()?, cursor.u64()?, cursor.u64()?, cursor.u64()?);
         let anchor = Self { end, index: start..start.saturating_add(len), index_checksum };
-        Ok((cursor.u64()? == checksum(&bytes[..32])).then_some(anchor))
+        Ok(sums_agree(checksum(&bytes[..32]), cursor.u64()?).then_some(anchor))
     }
 
     /// The anchor in the header, which is there once an append has begun.
@@ -63,10 +64,11 @@ impl Anchor {
             return Err(newer(format_args!("version {version} of .cask")));
         }
         let bytes = &header[ANCHOR_AT as usize..];
+        if bytes.iter().all(|&byte| byte == 0) {
+            return Ok(None);
+        }
         match Self::parse(bytes)? {
-            None if bytes.iter().any(|&byte| byte != 0) => {
-                bail!(Checksum, "the checksum of the header does not match; the file is damaged")
-            }
+            None => bail!(Checksum, "the checksum of the header does not match; the file is damaged"),
             anchor => Ok(anchor),
         }
     }
@@ -97,7 +99,7 @@ impl Anchor {
             Some(start) => tail[start as usize..][..len].to_vec(),
             None => file.read(anchor.index.start, len)?,
         };
-        if checksum(&index) != anchor.index_checksum {
+        if !sums_agree(checksum(&index), anchor.index_checksum) {
             bail!(Checksum, "the checksum of the index does not match; the file is damaged");
         }
         Ok((anchor, index))

@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     buffer::{Buffer, with_scratch},
-    codec::chunk,
+    codec::{chunk, sums_agree},
     error::{Result, bail},
     parallel::{Job, lock},
     storage::{Access, Partials, Pass, Payload, Reader, Region},
@@ -138,7 +138,7 @@ impl Reading {
     }
 
     fn check(&self, chunk: &Chunk, stored: &[u8]) -> Result<()> {
-        if self.verify && checksum(stored) != chunk.checksum {
+        if self.verify && !sums_agree(checksum(stored), chunk.checksum) {
             let at = chunk.stored.start;
             bail!(Checksum, "the checksum of the chunk at byte {at} does not match; the data is damaged");
         }

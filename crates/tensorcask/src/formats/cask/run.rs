@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use super::wire::{Cursor, Pen, checksum, newer};
 use crate::{
+    codec::sums_agree,
     error::{Result, bail},
     storage::Reader,
 };
@@ -113,7 +114,7 @@ impl Run {
         }
         let mut table = vec![0; self.table_len() as usize];
         file.read(self.table_offset, &mut table)?;
-        if checksum(&table) != self.checksum {
+        if !sums_agree(checksum(&table), self.checksum) {
             let at = self.table_offset;
             bail!(Checksum, "the checksum of the chunk table at byte {at} does not match; the file is damaged");
         }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use zlib_rs::adler32::{adler32, adler32_combine};
 
 use crate::{
-    codec::{Compression, GZIP_HEADER},
+    codec::{Compression, GZIP_HEADER, sums_agree},
     error::{Result, bail, err},
 };
 
@@ -128,7 +128,7 @@ impl Checksum {
     }
 
     pub(super) fn check(self, trailer: &[u8]) -> Result<()> {
-        if self.trailer() != trailer {
+        if !sums_agree(&self.trailer()[..], trailer) {
             bail!(Checksum, "the {} checksum of a chunk does not match; the data is damaged", self.frame.compression());
         }
         Ok(())

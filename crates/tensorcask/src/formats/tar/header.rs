@@ -2,7 +2,10 @@
 
 use std::ops::Range;
 
-use crate::error::{Result, bail, err};
+use crate::{
+    codec::sums_agree,
+    error::{Result, bail, err},
+};
 
 pub(super) const BLOCK: usize = 512;
 /// What ends an archive.
@@ -68,7 +71,7 @@ impl Header<'_> {
     pub(super) fn is_intact(self) -> bool {
         // Some old programs summed signed bytes.
         let signed = || self.sum().wrapping_sub(256 * self.0.iter().filter(|&&byte| byte > 127).count() as u64);
-        number(&self.0[CHECKSUM]).is_some_and(|stated| stated == self.sum() || stated == signed())
+        number(&self.0[CHECKSUM]).is_some_and(|stated| sums_agree(self.sum(), stated) || stated == signed())
     }
 
     pub(super) fn size(self) -> Result<u64> {

@@ -13,6 +13,7 @@ use crc32fast::Hasher;
 
 use super::{Access, CACHE_PIECE, Pass, Payload, Reader, Region, read_in_pieces};
 use crate::{
+    codec::sums_agree,
     buffer::Buffer,
     error::{Result, bail},
     parallel::{Job, lock},
@@ -127,7 +128,7 @@ impl Reader for Checking {
             }
         }
         let found = total.finalize();
-        if found != *expected {
+        if !sums_agree(found, *expected) {
             bail!(Checksum, "the CRC-32 checksum is {found:08x}, but {expected:08x} was stored; the data is damaged");
         }
         has_passed.store(true, Relaxed);

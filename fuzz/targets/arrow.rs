@@ -1,0 +1,8 @@
+//! Arrow's files, streams and tensor messages.
+
+#![no_main]
+
+use libfuzzer_sys::{Corpus, fuzz_target};
+use tensorcask::Format;
+
+fuzz_target!(|file: &[u8]| -> Corpus { tensorcask_fuzz::file(file, &[Format::Arrow, Format::ArrowStream, Format::ArrowTensor]) });

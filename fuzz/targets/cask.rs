@@ -1,0 +1,8 @@
+//! The index, the chunk tables and the codecs of .cask.
+
+#![no_main]
+
+use libfuzzer_sys::{Corpus, fuzz_target};
+use tensorcask::Format;
+
+fuzz_target!(|file: &[u8]| -> Corpus { tensorcask_fuzz::file(file, &[Format::Cask]) });

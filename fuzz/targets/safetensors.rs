@@ -1,0 +1,8 @@
+//! safetensors, and the values in its metadata.
+
+#![no_main]
+
+use libfuzzer_sys::{Corpus, fuzz_target};
+use tensorcask::Format;
+
+fuzz_target!(|file: &[u8]| -> Corpus { tensorcask_fuzz::file(file, &[Format::Safetensors]) });
