@@ -501,7 +501,7 @@ tcask_status tcask_writer_set_metadata(struct tcask_writer *writer, const char *
 
 /**
  * Writes the file, in the format of its extension. Whatever happens, `path` holds the old contents or the new ones.
- * Options: format, compression, threads, sync, direct and max_shard_bytes.
+ * Options: format, compression, threads, sync, direct and max_shard_size.
  */
 tcask_status tcask_writer_save(const struct tcask_writer *writer, const char *path, const char *options);
 

@@ -35,7 +35,7 @@ impl tcask_archive {
 
     fn names(&self) -> Result<Texts> {
         let entries = self.archive.entries()?.into_iter();
-        Ok(entries.filter(|(_, value)| value.dense().is_some()).map(|(name, _)| name).collect())
+        Ok(entries.filter(|(_, value)| value.to_dense().is_some()).map(|(name, _)| name).collect())
     }
 
     fn value(&self, name: Option<&str>) -> Result<&Value> {
@@ -192,7 +192,7 @@ pub unsafe extern "C" fn tcask_archive_block(
     // SAFETY: the header's rules.
     guard(|| unsafe {
         create(out, || {
-            let block = TensorBlock::open(handle(archive, "archive")?.value(optional_text(name, "name")?)?)?;
+            let block = TensorBlock::from_value(handle(archive, "archive")?.value(optional_text(name, "name")?)?)?;
             Ok(allocator(allocate, release, context)
                 .map_or_else(|| block.load(), |yours| block.load_with(yours))?
                 .into())
@@ -215,7 +215,7 @@ pub unsafe extern "C" fn tcask_archive_map(
     // SAFETY: the header's rules.
     guard(|| unsafe {
         create(out, || {
-            let map = TensorMap::open(handle(archive, "archive")?.value(optional_text(name, "name")?)?)?;
+            let map = TensorMap::from_value(handle(archive, "archive")?.value(optional_text(name, "name")?)?)?;
             Ok(allocator(allocate, release, context).map_or_else(|| map.load(), |yours| map.load_with(yours))?.into())
         })
     })

@@ -2,7 +2,7 @@
 
 use std::str::FromStr;
 
-use tensorcask::{Error, Limits, OpenOptions, Result, WriteOptions};
+use tensorcask::{Error, Limits, OpenOptions, Result, WriteOptions, parse_size};
 
 use crate::status::invalid;
 
@@ -31,11 +31,7 @@ pub(crate) fn for_opening(text: Option<&str>) -> Result<OpenOptions> {
             "threads" => options = options.threads(number(key, value)?),
             "verify" => options = options.verify(switch(key, value)?),
             "void_as" => options = options.void_as(value.parse()?),
-            "index_bytes" => limits = limits.index_bytes(number(key, value)?),
-            "rank" => limits = limits.rank(number(key, value)?),
-            "nesting" => limits = limits.nesting(number(key, value)?),
-            "nodes" => limits = limits.nodes(number(key, value)?),
-            "expanded_bytes" => limits = limits.expanded_bytes(number(key, value)?),
+            _ if limits.named(key, 0).is_ok() => limits = limits.named(key, parse_size(value)?)?,
             _ => return Err(unknown(key, KNOWN)),
         }
     }
@@ -49,7 +45,7 @@ pub(crate) fn for_writing(text: Option<&str>) -> Result<WriteOptions> {
         "threads" => Ok(options.threads(number(key, value)?)),
         "sync" => Ok(options.sync(switch(key, value)?)),
         "direct" => Ok(options.direct(switch(key, value)?)),
-        "max_shard_bytes" => Ok(options.max_shard_bytes(number(key, value)?)),
-        _ => Err(unknown(key, "format, compression, threads, sync, direct and max_shard_bytes")),
+        "max_shard_size" => Ok(options.max_shard_size(parse_size(value)?)),
+        _ => Err(unknown(key, "format, compression, threads, sync, direct and max_shard_size")),
     })
 }

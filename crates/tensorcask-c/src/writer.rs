@@ -125,7 +125,7 @@ pub unsafe extern "C" fn tcask_writer_set_metadata(
 }
 
 /// Writes the file, in the format of its extension. Whatever happens, `path` holds the old contents or the new ones.
-/// Options: format, compression, threads, sync, direct and max_shard_bytes.
+/// Options: format, compression, threads, sync, direct and max_shard_size.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tcask_writer_save(
     writer: *const tcask_writer,

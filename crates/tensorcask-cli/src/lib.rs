@@ -16,8 +16,6 @@ use std::ffi::OsString;
 use clap::Parser;
 
 use crate::{commands::Command, failure::SUCCESS, terminal::Stdout};
-#[doc(hidden)]
-pub use text::parse_size;
 
 /// Open any tensor file, read just the part you need, and write it as anything else.
 #[derive(Parser)]

@@ -8,7 +8,7 @@ use std::{
 use clap::Args;
 use tensorcask::{Archive, Conversion, DType, Error, ErrorKind, Format, Index, Limits, OpenOptions, Result};
 
-use crate::{progress::Bar, terminal, text};
+use crate::{progress::Bar, terminal};
 
 #[derive(Args)]
 #[command(next_help_heading = "Reading")]
@@ -27,26 +27,18 @@ pub(crate) struct Reading {
 
     /// Change a limit: index_bytes (256MiB), rank (64), nesting (128), nodes (10M) or expanded_bytes (1GiB)
     #[arg(long, value_name = "NAME=VALUE", value_parser = parse_limit)]
-    limit: Vec<Limit>,
+    limit: Vec<(String, u64)>,
 
     /// The most threads to use; 0 stands for one a core
     #[arg(long, short = 'j', value_name = "N", default_value_t = 0)]
     pub(crate) threads: usize,
 }
 
-type Limit = (fn(Limits, u64) -> Limits, u64);
-
-fn parse_limit(text: &str) -> Result<Limit, String> {
+fn parse_limit(text: &str) -> Result<(String, u64), Box<dyn std::error::Error + Send + Sync>> {
     let (name, value) = text.split_once('=').ok_or("write it as NAME=VALUE, such as index_bytes=1GiB")?;
-    let set: fn(Limits, u64) -> Limits = match &*name.replace('-', "_") {
-        "index_bytes" => Limits::index_bytes,
-        "rank" => |limits, axes| limits.rank(axes.try_into().unwrap_or(usize::MAX)),
-        "nesting" => |limits, depth| limits.nesting(depth.try_into().unwrap_or(usize::MAX)),
-        "nodes" => Limits::nodes,
-        "expanded_bytes" => Limits::expanded_bytes,
-        _ => return Err("the limits are index_bytes, rank, nesting, nodes and expanded_bytes".into()),
-    };
-    Ok((set, text::parse_size(value)?))
+    let (name, value) = (name.replace('-', "_"), tensorcask::parse_size(value)?);
+    Limits::new().named(&name, value)?;
+    Ok((name, value))
 }
 
 /// Calls a builder's method with each of the values, of which there may be none.
@@ -95,7 +87,7 @@ pub(crate) fn is_standard(path: &Path) -> bool {
 impl Reading {
     /// Opens a file or standard input. Reads of its tensors move `bar`.
     pub(crate) fn open_quietly(&self, path: &Path, bar: Option<&Bar>) -> Result<Archive> {
-        let limits = self.limit.iter().fold(Limits::new(), |limits, &(set, value)| set(limits, value));
+        let limits = self.limit.iter().try_fold(Limits::new(), |limits, (name, value)| limits.named(name, *value))?;
         let options = OpenOptions::new().limits(limits).verify(!self.no_verify).threads(self.threads);
         let options = with(options, self.input_format, OpenOptions::format);
         let options = with(options, self.void_as.clone(), OpenOptions::void_as);

@@ -14,24 +14,6 @@ pub(crate) fn size(bytes: u64) -> String {
     format!("{value:.decimals$} {}B", PREFIXES[prefix])
 }
 
-/// Takes `2GB`, `1.5GiB`, `500M` or a plain number. Units without an `i` are decimal.
-pub fn parse_size(text: &str) -> Result<u64, String> {
-    let parse = || {
-        let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
-        let (number, unit) = (number.trim(), unit.to_ascii_lowercase());
-        let unit = unit.strip_suffix('b').unwrap_or(&unit);
-        let (base, prefix) = unit.strip_suffix('i').map_or((1000u64, unit), |prefix| (1024, prefix));
-        let scale = base.pow(PREFIXES.iter().position(|known| known.eq_ignore_ascii_case(prefix))? as u32);
-        match number.parse::<u64>() {
-            Ok(whole) => whole.checked_mul(scale),
-            Err(_) => Some((number.parse::<f64>().ok()? * scale as f64).round())
-                .filter(|bytes| (0.0..u64::MAX as f64).contains(bytes))
-                .map(|bytes| bytes as u64),
-        }
-    };
-    parse().ok_or_else(|| "write a size such as 4096, 500MB or 2GiB".into())
-}
-
 /// A count with its thousands set apart: `124,439,808`.
 pub(crate) fn count(number: u64) -> String {
     match number {
@@ -96,14 +78,5 @@ mod tests {
     fn sizes_print_with_three_digits() {
         let sizes = [0, 999, 1000, 9_996, 999_499, 999_500, u64::MAX].map(size);
         assert_eq!(sizes, ["0 B", "999 B", "1.00 kB", "10.0 kB", "999 kB", "1.00 MB", "18.4 EB"]);
-    }
-
-    #[test]
-    fn sizes_parse() {
-        let sizes = ["7", "2GB", "2 GiB", "1.1k", "10M", "5b"].map(|text| parse_size(text).unwrap());
-        assert_eq!(sizes, [7, 2_000_000_000, 2 << 30, 1100, 10_000_000, 5]);
-        for bad in ["", "GB", "-1", "2XB", "99EB", "nan", "inf"] {
-            assert!(parse_size(bad).is_err(), "{bad}");
-        }
     }
 }

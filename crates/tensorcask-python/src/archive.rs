@@ -25,20 +25,7 @@ pub(crate) fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
 pub(crate) struct OpenOptions(pub(crate) tensorcask::OpenOptions);
 
 fn to_limits(values: HashMap<String, u64>) -> PyResult<Limits> {
-    values.into_iter().try_fold(Limits::new(), |limits, (name, value)| {
-        let count = usize::try_from(value).unwrap_or(usize::MAX);
-        Ok(match &*name {
-            "index_bytes" => limits.index_bytes(value),
-            "rank" => limits.rank(count),
-            "nesting" => limits.nesting(count),
-            "nodes" => limits.nodes(value),
-            "expanded_bytes" => limits.expanded_bytes(value),
-            _ => {
-                let known = "index_bytes, rank, nesting, nodes and expanded_bytes";
-                return Err(raise(ErrorKind::InvalidArgument, format!("unknown limit {name:?}; there are {known}")));
-            }
-        })
-    })
+    values.into_iter().try_fold(Limits::new(), |limits, (name, value)| limits.named(&name, value)).map_err(exception)
 }
 
 #[allow(unsafe_code)]
@@ -119,7 +106,7 @@ impl Archive {
 
     #[getter]
     fn version(&self) -> Option<&str> {
-        self.0.version()
+        self.0.fingerprint()
     }
 
     #[getter]
@@ -178,7 +165,8 @@ impl Conversion {
         let mut steps = root.into_iter().fold(Steps::new().strict(strict).dense(dense), Steps::root);
         steps = only.into_iter().fold(steps, Steps::only);
         steps = exclude.into_iter().fold(steps, Steps::exclude);
-        steps = rename.into_iter().fold(steps, |steps, (regex, new)| steps.rename(regex, new));
+        steps =
+            rename.into_iter().try_fold(steps, |steps, (regex, new)| steps.rename(&regex, &new)).map_err(exception)?;
         if let Some(dtype) = dtype {
             steps = steps.dtype(dtypes::from_argument(dtype)?);
         }

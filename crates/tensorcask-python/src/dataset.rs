@@ -285,7 +285,7 @@ impl ShardWriter {
         type Writer = dataset::ShardWriter;
         let mut writer = Writer::new(pattern).or_raise()?.options(options.0.clone()).first_shard(first_shard);
         writer = max_samples.into_iter().fold(writer, Writer::max_samples);
-        writer = shard_bytes(max_size)?.into_iter().fold(writer, Writer::max_bytes);
+        writer = shard_bytes(max_size)?.into_iter().fold(writer, Writer::max_shard_size);
         Ok(Self(Mutex::new(Some(index.into_iter().fold(writer, Writer::index)))))
     }
 

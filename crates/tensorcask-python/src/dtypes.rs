@@ -10,7 +10,7 @@ use pyo3::{
     prelude::*,
     types::{PyDict, PyString, PyTuple},
 };
-use tensorcask::{DType, ErrorKind, Field, Kind, Record};
+use tensorcask::{DType, DTypeKind, ErrorKind, Field, Record};
 
 use crate::errors::{OrRaise, parse, raise};
 
@@ -40,7 +40,7 @@ pub(crate) fn to_numpy<'py>(py: Python<'py>, dtype: &DType) -> PyResult<Descr<'p
     let name = dtype.to_string();
     let descr = match (dtype, dtype.kind()) {
         (DType::Record(record), _) => return record_to_numpy(py, record),
-        (_, Kind::Str | Kind::Bytes | Kind::Void | Kind::DateTime | Kind::TimeDelta) => {
+        (_, DTypeKind::Str | DTypeKind::Bytes | DTypeKind::Void | DTypeKind::DateTime | DTypeKind::TimeDelta) => {
             return PyArrayDescr::new(py, name);
         }
         _ if name.contains('_') || *dtype == DType::BFloat16 => {

@@ -6,7 +6,7 @@ use pyo3::{
     prelude::*,
     types::{PyBytes, PyDict, PyTuple},
 };
-use tensorcask::{Colors, Comparison, Deviation, ErrorKind, LazyTensor, Number, Stats, TensorDiff, Value};
+use tensorcask::{Comparison, Deviation, ErrorKind, LazyTensor, Number, PlotColors, Stats, TensorDiff, Value};
 
 use crate::{
     archive::Archive,
@@ -108,7 +108,7 @@ impl Subject {
 impl Subject {
     #[staticmethod]
     fn of_object(object: &Bound<'_, PyAny>, name: String) -> PyResult<Self> {
-        let Some(tensor) = to_value(object)?.dense() else {
+        let Some(tensor) = to_value(object)?.to_dense() else {
             let found = object.get_type().name()?;
             return Err(raise(ErrorKind::TypeMismatch, format!("expected a file or one tensor, not {found}")));
         };
@@ -118,7 +118,7 @@ impl Subject {
     #[staticmethod]
     fn of_archive(archive: &Archive, name: Option<&str>, index: Option<&Bound<'_, PyAny>>) -> PyResult<Self> {
         let indices = index.map(to_indices).transpose()?.unwrap_or_default();
-        let (name, tensor) = archive.0.sliced(name, &indices).or_raise()?;
+        let (name, tensor) = archive.0.tensor_slice(name, &indices).or_raise()?;
         Ok(Self { name, tensor })
     }
 
@@ -135,7 +135,8 @@ impl Subject {
     }
 
     fn plot_text(&self, py: Python<'_>, kind: &str, size: (usize, usize), is_terminal: bool) -> PyResult<String> {
-        let plot = self.plot(kind, Some(size))?.colors(if is_terminal { Colors::from_env() } else { Colors::None });
+        let plot =
+            self.plot(kind, Some(size))?.colors(if is_terminal { PlotColors::from_env() } else { PlotColors::None });
         detached(py, || plot.to_text(&self.tensor))
     }
 

@@ -1,7 +1,7 @@
 //! The checks and conversions behind `_sparse.py`.
 
 use pyo3::prelude::*;
-use tensorcask::{Error, ErrorKind, SparseLayout, SparseTensor, Value};
+use tensorcask::{SparseLayout, SparseTensor, Value};
 
 use crate::{
     from_python::to_value,
@@ -20,8 +20,7 @@ pub(crate) fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
 fn sparse_parts<'py>(parts: Bound<'py, PyAny>, as_coo: bool, for_scipy: bool) -> PyResult<Bound<'py, PyAny>> {
     let (py, value) = (parts.py(), to_value(&parts)?);
     let changed = detached(py, || {
-        let sparse = SparseTensor::from_value(&value);
-        let sparse = sparse.ok_or_else(|| Error::new(ErrorKind::TypeMismatch, "this is no sparse tensor"))??;
+        let sparse = SparseTensor::from_value(&value)?;
         let wanted = match (as_coo, for_scipy) {
             (true, _) => sparse.to_layout(SparseLayout::Coo)?,
             (_, true) => sparse.to_scipy()?,

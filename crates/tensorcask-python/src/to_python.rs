@@ -7,7 +7,7 @@ use pyo3::{
     prelude::*,
     types::{PyBytes, PyDict, PyList},
 };
-use tensorcask::{DType, Error, ErrorKind, Key, Kind, LazyTensor, Map, Number, Tensor, Value};
+use tensorcask::{DType, DTypeKind, Error, ErrorKind, Key, LazyTensor, Map, Number, Tensor, Value};
 
 use crate::{
     arrays::{Access, to_array},
@@ -94,7 +94,7 @@ fn unpacked(root: &Value, tensor: &LazyTensor) -> tensorcask::Result<LazyTensor>
         dtype if dtypes::has_numpy_form(dtype) => Ok(tensor.clone()),
         dtype => {
             let cast = "dequantize with load(..., dtype=\"float32\") or open(...)[name].astype(\"float32\"), or ";
-            let cast = if dtype.kind() == Kind::Quantized { cast } else { "" };
+            let cast = if dtype.kind() == DTypeKind::Quantized { cast } else { "" };
             let cause = format!("arrays cannot hold {dtype}; {cast}take the blocks with open(...)[name].tobytes()");
             Err(Error::new(ErrorKind::TypeMismatch, about(name_in(root, tensor), cause)))
         }
@@ -189,7 +189,7 @@ impl<'py> Builder<'_, 'py> {
         };
         let array = |tensor: Tensor| {
             let is_disguised = tensor.dtype() != stored.dtype();
-            let mend = if tensor.dtype().kind() == Kind::Void { "view" } else { "astype" };
+            let mend = if tensor.dtype().kind() == DTypeKind::Void { "view" } else { "astype" };
             let array = to_array(py, tensor, access)?.into_any();
             if is_disguised { array.call_method1(mend, (dtypes::to_numpy(py, stored.dtype())?,)) } else { Ok(array) }
         };

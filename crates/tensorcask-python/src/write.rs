@@ -47,7 +47,7 @@ fn copy_stream(py: Python<'_>, source: Py<PyAny>, target: Py<PyAny>) -> PyResult
 
 /// A `max_shard_size=` argument.
 pub(crate) fn shard_bytes(size: Option<&str>) -> PyResult<Option<u64>> {
-    let size = size.map(tensorcask_cli::parse_size).transpose();
+    let size = size.map(tensorcask::parse_size).transpose();
     size.map_err(|mend| raise(ErrorKind::InvalidArgument, format!("max_shard_size: {mend}")))
 }
 
@@ -80,7 +80,7 @@ impl WriteOptions {
         options = format.map(parse).transpose()?.into_iter().fold(options, Options::format);
         options = compression.map(parse).transpose()?.into_iter().fold(options, Options::compression);
         options = byte_order.map(parse).transpose()?.into_iter().fold(options, Options::byte_order);
-        options = shard_bytes(max_shard_size)?.into_iter().fold(options, Options::max_shard_bytes);
+        options = shard_bytes(max_shard_size)?.into_iter().fold(options, Options::max_shard_size);
         options = sync.into_iter().fold(options, Options::sync);
         if let Value::Map(entries) = to_value(metadata)? {
             options =

@@ -47,21 +47,21 @@ mod zip;
 
 pub use archive::{Archive, Conversion, OpenOptions, WriteOptions, Writer, load, open, save};
 pub use codec::Compression;
-pub use dtype::{DType, Field, Kind, Quantization, Record, TimeUnit};
+pub use dtype::{DType, DTypeKind, Field, Quantization, Record, TimeUnit};
 pub use engine::LazyTensor;
 pub use error::{Error, ErrorKind, Result};
 #[cfg(feature = "arrow-60")]
 pub use formats::arrow::arrays as arrow_60;
 pub use formats::{ByteOrder, Format};
 pub use labelled::{
-    Closeness, DifferentKeys, JoinOptions, LabelAxis, Labels, MergeOptions, TensorBlock, TensorMap, Values,
+    BlockValues, Closeness, DifferentKeys, JoinOptions, LabelAxis, Labels, MergeOptions, TensorBlock, TensorMap,
 };
 pub use layout::Index;
-pub use limits::Limits;
+pub use limits::{Limits, parse_size};
 pub use parallel::Progress;
-#[cfg(feature = "plot")]
-pub use questions::{Colors, Plot, PlotKind};
 pub use questions::{Comparison, Deviation, Diff, Histogram, Stats, TensorDiff, diff, stats};
+#[cfg(feature = "plot")]
+pub use questions::{Plot, PlotColors, PlotKind};
 pub use sparse::{SparseLayout, SparseTensor};
 pub use storage::{Source, display_name};
 pub use tensor::{Element, Tensor};

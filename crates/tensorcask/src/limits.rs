@@ -1,6 +1,6 @@
 //! Bounds on what a file may make us do.
 
-use crate::error::{Result, bail};
+use crate::error::{Result, bail, err};
 
 /// Bounds on what a file may claim. Going past one is an error of kind
 /// [`LimitExceeded`](crate::ErrorKind::LimitExceeded).
@@ -61,6 +61,22 @@ impl Limits {
         self
     }
 
+    /// Sets the limit that has the name of one of the methods above, for programs that take limits as text.
+    pub fn named(self, name: &str, value: u64) -> Result<Self> {
+        let count = usize::try_from(value).unwrap_or(usize::MAX);
+        Ok(match name {
+            "index_bytes" => self.index_bytes(value),
+            "rank" => self.rank(count),
+            "nesting" => self.nesting(count),
+            "nodes" => self.nodes(value),
+            "expanded_bytes" => self.expanded_bytes(value),
+            _ => bail!(
+                InvalidArgument,
+                "unknown limit {name:?}; there are index_bytes, rank, nesting, nodes and expanded_bytes"
+            ),
+        })
+    }
+
     pub(crate) fn check_index(&self, bytes: u64) -> Result<usize> {
         match usize::try_from(bytes) {
             Ok(size) if bytes <= self.index_bytes => Ok(size),
@@ -101,4 +117,28 @@ impl Limits {
         }
         Ok(())
     }
+}
+
+/// The bytes in `2GB`, `1.5GiB`, `500M` or a plain number. Units without an `i` are decimal.
+///
+/// ```
+/// let sizes = ["7", "2GB", "2 GiB", "1.1k", "10M", "5b"].map(|text| tensorcask::parse_size(text).unwrap());
+/// assert_eq!(sizes, [7, 2_000_000_000, 2 << 30, 1100, 10_000_000, 5]);
+/// assert!(["", "GB", "-1", "2XB", "99EB", "nan", "inf"].iter().all(|bad| tensorcask::parse_size(bad).is_err()));
+/// ```
+pub fn parse_size(text: &str) -> Result<u64> {
+    let parse = || {
+        let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+        let (number, unit) = (number.trim(), unit.to_ascii_lowercase());
+        let unit = unit.strip_suffix('b').unwrap_or(&unit);
+        let (base, prefix) = unit.strip_suffix('i').map_or((1000u64, unit), |prefix| (1024, prefix));
+        let scale = base.pow(["", "k", "m", "g", "t", "p", "e"].iter().position(|known| *known == prefix)? as u32);
+        match number.parse::<u64>() {
+            Ok(whole) => whole.checked_mul(scale),
+            Err(_) => Some((number.parse::<f64>().ok()? * scale as f64).round())
+                .filter(|bytes| (0.0..u64::MAX as f64).contains(bytes))
+                .map(|bytes| bytes as u64),
+        }
+    };
+    parse().ok_or_else(|| err!(InvalidArgument, "{text:?} is no size; write one such as 4096, 500MB or 2GiB"))
 }

@@ -11,7 +11,6 @@ use crate::{
     reading::{NameFilter, Reading, Slice, is_standard, with},
     selection::Selection,
     terminal::{self, Stdout},
-    text,
 };
 
 /// Write files as another format, or merge, split, cast, filter or compress them
@@ -88,7 +87,7 @@ struct Writing {
     byte_order: Option<ByteOrder>,
 
     /// Split the output into files of at most this much data, with an index: 2GB, 500MiB
-    #[arg(long, value_name = "SIZE", value_parser = text::parse_size, conflicts_with = "append")]
+    #[arg(long, value_name = "SIZE", value_parser = tensorcask::parse_size, conflicts_with = "append")]
     max_shard_size: Option<u64>,
 
     /// Add an entry to the metadata; may be repeated
@@ -118,17 +117,17 @@ fn parse_entry(text: &str) -> Result<(String, String), &'static str> {
 
 pub(super) fn parse_rename(text: &str) -> Result<(String, String), String> {
     let (regex, new) = text.rsplit_once('=').ok_or("write it as REGEX=NEW")?;
-    Conversion::new().rename(regex, new).check().map_err(|error| error.to_string())?;
+    let _ = Conversion::new().rename(regex, new).map_err(|error| error.to_string())?;
     Ok((regex.into(), new.into()))
 }
 
 impl Convert {
-    fn conversion(&self) -> Conversion {
+    fn conversion(&self) -> Result<Conversion> {
         let conversion =
             with(self.filter.conversion().strict(self.strict).dense(self.dense), &self.root, Conversion::root);
         let conversion = with(conversion, &self.slice, |conversion, slice| conversion.slice(&slice.0));
         let conversion = with(conversion, self.dtype.clone(), Conversion::dtype);
-        with(conversion, &self.rename, |conversion, (regex, new)| conversion.rename(regex, new))
+        self.rename.iter().try_fold(conversion, |conversion, (regex, new)| conversion.rename(regex, new))
     }
 
     fn options(&self, bar: &Bar) -> WriteOptions {
@@ -137,7 +136,7 @@ impl Convert {
         let options = with(options, flags.format, WriteOptions::format);
         let options = with(options, flags.compress, WriteOptions::compression);
         let options = with(options, flags.byte_order, WriteOptions::byte_order);
-        let options = with(options, flags.max_shard_size, WriteOptions::max_shard_bytes);
+        let options = with(options, flags.max_shard_size, WriteOptions::max_shard_size);
         let options = with(options, (flags.sync || flags.no_sync).then_some(flags.sync), WriteOptions::sync);
         with(options, flags.metadata.clone(), |options, (key, value)| options.metadata(key, value))
     }
@@ -172,7 +171,7 @@ impl Convert {
         let inputs =
             self.inputs.iter().map(|path| self.reading.open_quietly(path, None)).collect::<Result<Vec<_>>>()?;
         let bar = Bar::new("converting");
-        let (conversion, options) = (self.selection.add_to(self.conversion())?, self.options(&bar));
+        let (conversion, options) = (self.selection.add_to(self.conversion()?)?, self.options(&bar));
         let warnings = if is_standard(&self.output) {
             conversion.write(&inputs, out.binary()?, &options)?
         } else if self.writing.append {

@@ -161,7 +161,7 @@ impl DiffCommand {
             }
         }
         let has_floats =
-            |tensor: &TensorDiff| tensor.dtypes().iter().all(|dtype| dtype.kind() == tensorcask::Kind::Float);
+            |tensor: &TensorDiff| tensor.dtypes().iter().all(|dtype| dtype.kind() == tensorcask::DTypeKind::Float);
         if unequal().any(|tensor| !tensor.dtypes_agree() && has_floats(tensor)) {
             summary += "; give --rtol or --atol to compare across float types";
         }

@@ -3,7 +3,7 @@
 use std::{io::Write, path::PathBuf};
 
 use clap::Args;
-use tensorcask::{Colors, Plot, PlotKind};
+use tensorcask::{Plot, PlotColors, PlotKind};
 
 use crate::{
     failure::{Failure, Outcome, SUCCESS},
@@ -62,7 +62,8 @@ impl PlotCommand {
         }
         let bar = Bar::new("reading");
         let archive = self.reading.open(&self.file, Some(&bar))?;
-        let (name, tensor) = archive.sliced(self.name.as_deref(), self.slice.as_ref().map_or(&[], |slice| &slice.0))?;
+        let (name, tensor) =
+            archive.tensor_slice(self.name.as_deref(), self.slice.as_ref().map_or(&[], |slice| &slice.0))?;
         // The last two lines are left for the prompt.
         let screen = out.size().filter(|_| self.output.is_none()).map(|(columns, lines)| {
             (columns.clamp(40, LARGEST_DEFAULT.0), lines.saturating_sub(2).clamp(10, LARGEST_DEFAULT.1))
@@ -73,7 +74,7 @@ impl PlotCommand {
             Some(path) if is_standard(path) => out.binary()?.write_all(&plot.to_png(&tensor)?)?,
             Some(path) => plot.save(&tensor, path)?,
             None => {
-                let text = with(plot, out.is_terminal().then(Colors::from_env), Plot::colors).to_text(&tensor)?;
+                let text = with(plot, out.is_terminal().then(PlotColors::from_env), Plot::colors).to_text(&tensor)?;
                 drop(bar);
                 out.line(text)?;
             }

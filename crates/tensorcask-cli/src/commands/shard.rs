@@ -38,7 +38,7 @@ pub(crate) struct Shard {
     max_samples: Option<u64>,
 
     /// The largest size of a shard before compression: 1GB, 500MiB
-    #[arg(long, value_name = "SIZE", value_parser = text::parse_size)]
+    #[arg(long, value_name = "SIZE", value_parser = tensorcask::parse_size)]
     max_shard_size: Option<u64>,
 
     /// Also write a wids index, which spares readers the counting
@@ -65,9 +65,9 @@ pub(crate) struct Shard {
 }
 
 impl Shard {
-    fn conversion(&self) -> Conversion {
+    fn conversion(&self) -> Result<Conversion> {
         let conversion = with(self.filter.conversion(), self.dtype.clone(), Conversion::dtype);
-        with(conversion, &self.rename, |conversion, (regex, new)| conversion.rename(regex, new))
+        self.rename.iter().try_fold(conversion, |conversion, (regex, new)| conversion.rename(regex, new))
     }
 
     fn writer(&self) -> Outcome<ShardWriter> {
@@ -78,14 +78,14 @@ impl Shard {
         }
         let writer = ShardWriter::new(&self.pattern).map_err(|error| Failure::Usage(error.to_string()))?;
         let writer = with(writer, self.max_samples, ShardWriter::max_samples);
-        let writer = with(writer, self.max_shard_size, ShardWriter::max_bytes);
+        let writer = with(writer, self.max_shard_size, ShardWriter::max_shard_size);
         Ok(with(writer, &self.index, ShardWriter::index))
     }
 
     pub(crate) fn run(&self, out: &mut Stdout) -> Outcome {
         let writer = self.writer()?;
         let inputs = self.inputs.iter().map(|path| self.reading.open(path, None)).collect::<Result<Vec<_>>>()?;
-        let archive = self.conversion().apply(&inputs)?;
+        let archive = self.conversion()?.apply(&inputs)?;
         let arrays = archive.tensors()?;
         let others = archive.entries()?.len() - arrays.len();
         if others > 0 {

@@ -14,7 +14,7 @@ use crate::{
 pub(super) fn labels_row(value: &Value) -> Option<Result<Row>> {
     let columns = value.columns()?;
     let (note, details) = (format!("labels: {}", columns.join(", ")), vec![("columns", columns.into())]);
-    Some(value.dense()?.map(|rows| Row { note, details, ..Row::of_tensor(&rows) }))
+    Some(value.to_dense()?.map(|rows| Row { note, details, ..Row::of_tensor(&rows) }))
 }
 
 /// The table of a row of Labels, if `rows` are whole rows of it. Only with `is_full` is the middle of a long one shown.

@@ -5,7 +5,7 @@ use tensorcask::{Limits, Result, SparseTensor, Value};
 use super::Row;
 
 pub(super) fn row(value: &Value) -> Option<Result<Row>> {
-    Some(SparseTensor::from_value(value)?.map(|sparse| Row {
+    Some(value.is_sparse().then(|| SparseTensor::from_value(value))?.map(|sparse| Row {
         dtype: sparse.dtype().to_string(),
         shape: Some(sparse.shape().into()),
         dim_names: sparse.dim_names().map(Into::into),

@@ -72,13 +72,15 @@ macro_rules! read {
 }
 
 fn read_map(value: &Value, choice: &Choice, views: bool) -> Result<TensorMap> {
-    let lazy =
-        choice.keys.as_ref().map_or_else(|| TensorMap::open(value), |keys| TensorMap::open_blocks(value, &keys.0));
+    let lazy = choice
+        .keys
+        .as_ref()
+        .map_or_else(|| TensorMap::from_value(value), |keys| TensorMap::from_value_filtered(value, &keys.0));
     read!(lazy?, choice, views)
 }
 
 fn read_block(value: &Value, choice: &Choice, views: bool) -> Result<TensorBlock> {
-    read!(TensorBlock::open(value)?, choice, views)
+    read!(TensorBlock::from_value(value)?, choice, views)
 }
 
 fn read<'py>(py: Python<'py>, value: &Value, choice: &Choice, views: bool) -> PyResult<Bound<'py, PyAny>> {

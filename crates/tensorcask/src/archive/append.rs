@@ -5,8 +5,8 @@ use std::path::Path;
 use super::{Archive, WriteOptions, save::Document, total_bytes};
 use crate::{
     engine::LazyTensor,
-    error::{Result, bail},
-    formats::{Format, Growth, Input, Rows, Settings, shards},
+    error::{Result, bail, err},
+    formats::{Growth, Input, Rows, Settings, shards},
     labelled::check_tree,
     storage::{as_url, lock_folder, lock_for_update},
     tree::{Map, Value, check_distinct},
@@ -22,8 +22,8 @@ struct Merged {
 /// Gives new tensors that have no name of their own the name of the tensor that they extend.
 fn named(old: &Archive, new: Document) -> Result<Map> {
     let is_lone = |value: &Value| value.tensor().is_some();
-    // Converting one tensor to .npy drops its name, so the same conversion can add to that file.
-    let loses_name = old.format == Format::Npy
+    // Where converting one tensor drops its name, the same conversion can add to that file.
+    let loses_name = old.format.handler().drops_name()
         && new.stem.is_some()
         && matches!(new.root.leaves("")[..], [(_, only)] if is_lone(only));
     if is_lone(old.root()) && (new.is_unnamed || is_lone(&new.root) || loses_name) {
@@ -44,10 +44,11 @@ fn named(old: &Archive, new: Document) -> Result<Map> {
 }
 
 /// Makes way for each list without tensors in `new`: it replaces the old one whole, not entry by entry.
-fn replace_lists(merged: &mut Merged, new: &Value, name: Option<&str>) {
+fn replace_lists(merged: &mut Merged, new: &Value, name: Option<&str>, separator: char) {
     let is_plain = |value: &Value| value.leaves("").iter().all(|(_, it)| it.tensor().is_none() && !it.is_sparse());
     let mut below = |key: String, child: &Value| {
-        replace_lists(merged, child, Some(&name.map_or(key.clone(), |name| format!("{name}/{key}"))));
+        let name = name.map_or(key.clone(), |name| format!("{name}{separator}{key}"));
+        replace_lists(merged, child, Some(&name), separator);
     };
     match (new, name) {
         (Value::List(_), Some(name)) if is_plain(new) => match merged.root.get_mut(name) {
@@ -60,7 +61,8 @@ fn replace_lists(merged: &mut Merged, new: &Value, name: Option<&str>) {
             None => {
                 let Value::Map(all) = &mut merged.root else { return };
                 let is_entry = |key: &str| {
-                    let rest = key.strip_prefix(name).and_then(|rest| rest.strip_prefix('/')?.split('/').next());
+                    let rest =
+                        key.strip_prefix(name).and_then(|rest| rest.strip_prefix(separator)?.split(separator).next());
                     rest.is_some_and(|position| position.parse::<usize>().is_ok())
                 };
                 let entries = std::mem::take(all).into_entries();
@@ -73,12 +75,16 @@ fn replace_lists(merged: &mut Merged, new: &Value, name: Option<&str>) {
     }
 }
 
-fn merge(old: &Archive, new: Map) -> Result<Merged> {
+/// `dotted` is the tree that `new` was flattened from, with dots.
+fn merge(old: &Archive, new: Map, dotted: Option<Value>) -> Result<Merged> {
     let is_lone = old.root().tensor().is_some();
     let root = if is_lone { old.root().clone().into_map(&old.stem).into() } else { old.root().clone() };
     let mut merged = Merged { root, rows: Vec::new(), is_only_rows: true };
     let mut rest = Value::Map(new);
-    replace_lists(&mut merged, &rest, None);
+    match &dotted {
+        Some(tree) => replace_lists(&mut merged, tree, None, '.'),
+        None => replace_lists(&mut merged, &rest, None, '/'),
+    }
     rest.retain_leaves("", &mut |name, value| {
         let Some(known) = merged.root.get_mut(name) else { return Ok(true) };
         match (known.tensor(), value.tensor()) {
@@ -121,8 +127,10 @@ impl WriteOptions {
         if as_url(path).is_some() {
             bail!(Unsupported, "a remote file cannot be appended to; convert it together with the new tensors");
         }
-        if self.max_shard_bytes.is_some() || (!path.exists() && shards::index_path(path).exists()) {
-            bail!(Unsupported, "a sharded set cannot be appended to; convert it together with the new tensors");
+        let sharded =
+            || err!(Unsupported, "a sharded set cannot be appended to; convert it together with the new tensors");
+        if self.max_shard_size.is_some() {
+            return Err(sharded());
         }
         let file = loop {
             if let Some(file) = lock_for_update(path)? {
@@ -130,27 +138,29 @@ impl WriteOptions {
             }
             let _creating = lock_folder(path);
             if !path.exists() {
-                return self.save_document(path, &new);
+                return if shards::index_path(path).exists() { Err(sharded()) } else { self.save_document(path, &new) };
             }
         };
         let settings = Settings { format: self.format, ..Settings::default() };
         let input = Input::of_path(path, &settings)?;
         let old = Archive::read(&input)?;
         if old.contents.is_set {
-            bail!(Unsupported, "a sharded set cannot be appended to; convert it together with the new tensors");
+            return Err(sharded());
         }
         let mut metadata = old.metadata().clone();
         metadata.extend(std::mem::take(&mut new.metadata).into_entries());
         let tolerates_losses = new.tolerates_losses;
-        // The two kinds of Hpt file open alike, so only the name or the option tells which is to be kept.
-        let is_ftz = old.format == Format::Hpt && self.format_for(path).is_ok_and(|format| format == Format::Ftz);
-        let format = if is_ftz { Format::Ftz } else { old.format };
+        // Of two formats that open alike, only the name or the option tells which is to be kept.
+        let named_format = self.format_for(path).ok().filter(|format| format.handler().opens_as() == Some(old.format));
+        let format = named_format.unwrap_or(old.format);
+        let mut dotted = None;
         if new.is_dotted && format.handler().is_flat() && new.root.is_container() {
             let leaves = new.root.leaves_joined("", '.');
             check_distinct(leaves.iter().map(|(name, _)| name.as_str()))?;
-            new.root = leaves.into_iter().map(|(name, value)| (name, value.clone())).collect::<Map>().into();
+            let flat: Map = leaves.into_iter().map(|(name, value)| (name, value.clone())).collect();
+            dotted = Some(std::mem::replace(&mut new.root, flat.into()));
         }
-        let merged = merge(&old, named(&old, new)?)?;
+        let merged = merge(&old, named(&old, new)?, dotted)?;
         if !merged.rows.is_empty() {
             check_tree(&merged.root).map_err(|error| error.context("rows cannot be appended to labelled values"))?;
         }

@@ -10,7 +10,7 @@ use super::{
     save::Document,
 };
 use crate::{
-    dtype::{DType, Kind},
+    dtype::{DType, DTypeKind},
     engine::{ByIdentity, LazyTensor},
     error::{Result, bail, err},
     formats::shards,
@@ -46,7 +46,7 @@ pub struct Conversion {
     dense: bool,
     slice: Vec<Index>,
     dtype: Option<DType>,
-    renames: Vec<(String, String)>,
+    renames: Vec<Rename>,
     strict: bool,
 }
 
@@ -103,20 +103,15 @@ impl Conversion {
 
     /// Replaces every match of a regular expression in the names; `$1` or `\1` stands for a group.
     /// The result is flat.
-    pub fn rename(mut self, regex: impl Into<String>, replacement: impl Into<String>) -> Self {
-        self.renames.push((regex.into(), replacement.into()));
-        self
+    pub fn rename(mut self, regex: &str, replacement: &str) -> Result<Self> {
+        self.renames.push(Rename::new(regex, replacement)?);
+        Ok(self)
     }
 
     /// Refuses, instead of warning, when anything would be left out.
     pub fn strict(mut self, strict: bool) -> Self {
         self.strict = strict;
         self
-    }
-
-    /// Fails if the conversion makes no sense whatever the inputs, as with a bad regular expression.
-    pub fn check(&self) -> Result<()> {
-        self.renames.iter().try_for_each(|(regex, new)| Rename::new(regex, new).map(drop))
     }
 
     fn subtree(&self, input: &Archive) -> Result<(Value, String)> {
@@ -145,7 +140,7 @@ impl Conversion {
         Ok(match (&self.dtype, sparse.dtype().kind()) {
             _ if self.dense => sparse.dense_slice(&self.slice)?.into(),
             _ if !self.slice.is_empty() => bail!(Unsupported, "it is sparse, so it is sliced only as dense (--dense)"),
-            (Some(dtype), Kind::Float) => sparse.cast(dtype.clone())?.into(),
+            (Some(dtype), DTypeKind::Float) => sparse.cast(dtype.clone())?.into(),
             _ => sparse.into(),
         })
     }
@@ -153,14 +148,14 @@ impl Conversion {
     /// `casts` holds the casts made so far, so that tied tensors stay tied.
     fn transform(&self, name: &str, value: &mut Value, casts: &mut HashMap<ByIdentity, LazyTensor>) -> Result<()> {
         let is_sparse = value.is_sparse();
-        if let Some(sparse) = SparseTensor::from_value(value) {
+        if let Some(sparse) = SparseTensor::if_sparse(value) {
             *value = sparse.and_then(|sparse| self.transform_sparse(sparse)).map_err(|error| error.in_tensor(name))?;
         }
         let Value::Tensor(tensor) = value else { return Ok(()) };
         if !self.slice.is_empty() && !is_sparse {
             *tensor = tensor.slice(&self.slice).map_err(|error| error.in_tensor(name))?;
         }
-        if let (Some(dtype), Kind::Float | Kind::Quantized) = (&self.dtype, tensor.dtype().kind()) {
+        if let (Some(dtype), DTypeKind::Float | DTypeKind::Quantized) = (&self.dtype, tensor.dtype().kind()) {
             let cast = tensor.cast(dtype.clone()).map_err(|error| error.in_tensor(name))?;
             *tensor = casts.entry(ByIdentity(tensor.clone())).or_insert(cast).clone();
         }
@@ -168,9 +163,8 @@ impl Conversion {
     }
 
     fn renamed(&self, root: Value, stem: String) -> Result<(Value, String)> {
-        let rules: Vec<_> = self.renames.iter().map(|(regex, new)| Rename::new(regex, new)).collect::<Result<_>>()?;
-        let rename = |name: &str| rules.iter().fold(name.to_owned(), |name, rule| rule.apply(&name));
-        if rules.is_empty() {
+        let rename = |name: &str| self.renames.iter().fold(name.to_owned(), |name, rule| rule.apply(&name));
+        if self.renames.is_empty() {
             return Ok((root, stem));
         }
         let mut flat = Map::new();

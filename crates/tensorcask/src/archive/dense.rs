@@ -6,10 +6,10 @@ impl Value {
     /// The tensor that this value is or stands for, as listings, statistics and comparisons see it: Labels give their
     /// int32 `[count, size]` matrix, and a sparse tensor its [dense form](SparseTensor::to_dense). Nothing is read.
     /// It is the reason if the tensor is unreadable, and `None` for all other values.
-    pub fn dense(&self) -> Option<Result<LazyTensor>> {
+    pub fn to_dense(&self) -> Option<Result<LazyTensor>> {
         match self.labels_parts() {
-            Some((_, rows)) => rows.dense(),
-            None if self.is_sparse() => Some(SparseTensor::from_value(self)?.and_then(|sparse| sparse.to_dense())),
+            Some((_, rows)) => rows.to_dense(),
+            None if self.is_sparse() => Some(SparseTensor::if_sparse(self)?.and_then(|sparse| sparse.to_dense())),
             None => self.tensor().map(|tensor| tensor.cloned()),
         }
     }

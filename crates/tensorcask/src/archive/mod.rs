@@ -85,7 +85,7 @@ impl Archive {
 
     /// Text that differs once the file has been changed: its size, with its ETag or the time of its last change.
     /// That of a set covers its shards. Bytes, streams and sources have none.
-    pub fn version(&self) -> Option<&str> {
+    pub fn fingerprint(&self) -> Option<&str> {
         self.version.as_deref()
     }
 
@@ -120,17 +120,14 @@ impl Archive {
             return arrays.get(name);
         }
         match self.root() {
-            // NumPy takes a member's whole name too.
-            root if root.is_container() => {
-                root.get(name).or_else(|| root.get(name.strip_suffix(".npy").filter(|_| self.format == Format::Npz)?))
-            }
+            root if root.is_container() => root.get(name).or_else(|| root.get(self.format.handler().alias(name)?)),
             lone => (name == self.stem).then_some(lone),
         }
     }
 
     /// The tensor called `name`.
     pub fn tensor(&self, name: &str) -> Result<LazyTensor> {
-        match self.get(name).map(|value| (value, value.dense())) {
+        match self.get(name).map(|value| (value, value.to_dense())) {
             Some((_, Some(tensor))) => tensor,
             Some((other, None)) => {
                 Err(err!(TypeMismatch, "{name:?} is {}, not a tensor", other.describe()).in_file(&self.name))
@@ -154,9 +151,9 @@ impl Archive {
 
     /// A slice of the tensor called `name`, or else of the only one, with its name. Of a sparse tensor, only the slice
     /// has to fit the `expanded_bytes` limit.
-    pub fn sliced(&self, name: Option<&str>, indices: &[Index]) -> Result<(String, LazyTensor)> {
+    pub fn tensor_slice(&self, name: Option<&str>, indices: &[Index]) -> Result<(String, LazyTensor)> {
         let (name, whole) = name.map_or_else(|| self.only_entry(), |name| Ok((name.into(), self.tensor(name))))?;
-        let part = match self.get(&name).and_then(SparseTensor::from_value) {
+        let part = match self.get(&name).and_then(SparseTensor::if_sparse) {
             Some(sparse) => sparse?.dense_slice(indices)?,
             None if indices.is_empty() => whole?,
             None => whole?.slice(indices)?,
@@ -166,7 +163,7 @@ impl Archive {
 
     fn only_entry(&self) -> Result<(String, Result<LazyTensor>)> {
         let entries = self.entries()?.into_iter();
-        let all: Vec<_> = entries.filter_map(|(name, value)| Some((name, value.dense()?))).collect();
+        let all: Vec<_> = entries.filter_map(|(name, value)| Some((name, value.to_dense()?))).collect();
         let cause = match &all[..] {
             [(name, tensor)] => return Ok((name.clone(), tensor.clone())),
             [] => "the file has no tensor".into(),
@@ -200,7 +197,7 @@ impl Archive {
     /// Every tensor with its name, in the order of the file. It is an error if one is unreadable;
     /// [`entries`](Self::entries) lists those too.
     pub fn tensors(&self) -> Result<Vec<(String, LazyTensor)>> {
-        let tensor = |(name, value): (String, &Value)| Some(value.dense()?.map(|tensor| (name, tensor)));
+        let tensor = |(name, value): (String, &Value)| Some(value.to_dense()?.map(|tensor| (name, tensor)));
         self.entries()?.into_iter().filter_map(tensor).collect()
     }
 
@@ -214,9 +211,9 @@ impl Archive {
         self.verify_labels()?;
         let mut tensors = Vec::new();
         for (_, value) in self.entries()? {
-            match SparseTensor::from_value(value).transpose()? {
+            match SparseTensor::if_sparse(value).transpose()? {
                 Some(sparse) => tensors.push(sparse.check().map(|()| sparse.values().clone())?),
-                None => tensors.extend(value.dense().transpose()?),
+                None => tensors.extend(value.to_dense().transpose()?),
             }
         }
         let Some(first) = tensors.first() else { return Ok(()) };

@@ -8,7 +8,7 @@ use super::Archive;
 use crate::{
     buffer::{Buffer, MayMap},
     dtype::DType,
-    error::{Error, ErrorKind, Result},
+    error::{Error, ErrorKind, Result, err},
     formats::{Format, Input, Settings},
     limits::Limits,
     parallel::Progress,
@@ -77,7 +77,8 @@ impl OpenOptions {
         self
     }
 
-    /// Whether to check the checksums of tensors. Turn it off to rescue what is left in a damaged file.
+    /// Whether to check the checksums of tensors, and that the file has not been written to since it was opened.
+    /// Turn it off to rescue what is left in a damaged file.
     pub fn verify(mut self, verify: bool) -> Self {
         self.0.skips_checksums = !verify;
         self
@@ -106,7 +107,8 @@ impl OpenOptions {
     ///
     /// # Safety
     /// While the archive or any tensor from it lives, nothing may change the bytes of the file's tensors or cut it
-    /// short. Replacing it by a rename, as this library's saves do, is fine, and so are its appends.
+    /// short. This library's appends are fine, and so are its saves, which rename, unless they are
+    /// [`direct`](crate::WriteOptions::direct).
     #[allow(unsafe_code)]
     pub unsafe fn mmap(mut self) -> Self {
         // SAFETY: our caller makes the same promise.
@@ -118,20 +120,21 @@ impl OpenOptions {
     pub fn open(&self, path: impl AsRef<Path>) -> Result<Archive> {
         let path = path.as_ref();
         let mut input = Input::of_path(path, &self.0)?;
-        let mut archive = Archive::read(&input);
-        // An append in place can overtake a reader, which then finds a length and a header that do not go together.
         for _ in 0..MOST_REOPENINGS {
+            let archive = Archive::read(&input).map(|archive| Archive { path: Some(path.into()), ..archive });
+            // A save replaces the index of a set first, so under an index that is still there, all shards are its own.
+            let may_be_mixed = archive.as_ref().map_or(true, |archive| archive.contents.is_set) && input.is_replaced();
+            // An append in place can overtake a reader, which then finds a length and a header that do not go together.
             let kind = archive.as_ref().err().map(Error::kind);
-            if !matches!(kind, Some(ErrorKind::Truncated | ErrorKind::Checksum)) || !path.is_file() {
-                break;
+            if !(may_be_mixed || matches!(kind, Some(ErrorKind::Truncated | ErrorKind::Checksum)) && path.is_file()) {
+                return archive;
             }
             let before = std::mem::replace(&mut input, Input::of_path(path, &self.0)?);
-            if (before.file.len(), &before.head) == (input.file.len(), &input.head) {
-                break;
+            if !may_be_mixed && (before.file.len(), &before.head) == (input.file.len(), &input.head) {
+                return archive;
             }
-            archive = Archive::read(&input);
         }
-        Ok(Archive { path: Some(path.into()), ..archive? })
+        Err(err!(Io, "it keeps changing while it is being opened").in_file(path.display()))
     }
 
     /// Opens a file that lies in memory, without a copy.

@@ -38,6 +38,7 @@ impl<'a> Glob<'a> {
     }
 }
 
+#[derive(Clone, Debug)]
 pub(super) struct Rename {
     regex: Regex,
     replacement: String,

@@ -37,7 +37,7 @@ pub struct WriteOptions {
     pub(super) byte_order: ByteOrder,
     pub(crate) compression: Option<Compression>,
     pub(super) metadata: Map,
-    pub(super) max_shard_bytes: Option<u64>,
+    pub(super) max_shard_size: Option<u64>,
     pub(crate) durability: Durability,
     pub(crate) workers: Workers,
 }
@@ -110,8 +110,8 @@ impl WriteOptions {
     /// Splits the tensors among files of at most this much data each, with an index; a larger tensor gets a file of
     /// its own. `m.safetensors` becomes `m-00001-of-00002.safetensors`, … and `m.safetensors.index.json`.
     /// If all fits in one file, that alone is written.
-    pub fn max_shard_bytes(mut self, bytes: u64) -> Self {
-        self.max_shard_bytes = Some(bytes);
+    pub fn max_shard_size(mut self, bytes: u64) -> Self {
+        self.max_shard_size = Some(bytes);
         self
     }
 
@@ -229,7 +229,7 @@ impl WriteOptions {
     /// Gives what was left out.
     pub(super) fn save_document(&self, path: &Path, document: &Document) -> Result<Vec<String>> {
         let path = shards::without_index_suffix(path);
-        self.with_request(path, document, |format, request| match self.max_shard_bytes {
+        self.with_request(path, document, |format, request| match self.max_shard_size {
             Some(bytes) => self.save_shards(path, document, format, request, bytes),
             None => self.save_file(path, document, format.handler().plan(request)?),
         })
@@ -246,7 +246,7 @@ impl WriteOptions {
     }
 
     pub(super) fn write_document(&self, output: &mut Output<'_>, document: &Document) -> Result<Vec<String>> {
-        if self.max_shard_bytes.is_some() {
+        if self.max_shard_size.is_some() {
             bail!(InvalidArgument, "shards can only be written to a path");
         }
         self.with_request(Path::new(""), document, |format, request| {

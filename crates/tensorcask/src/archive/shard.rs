@@ -12,12 +12,12 @@ use crate::{
     error::{Result, bail, err},
     formats::{Flat, Format, Plan, Request, shards},
     parallel::Job,
-    storage::{Destination, Durability, Pending, as_url, is_hidden_name, is_there, remove_if_there, sync_folder},
+    storage::{
+        Destination, Durability, Pending, Staged, as_url, is_hidden_name, is_there, lock_folder, remove_if_there,
+        sync_folder,
+    },
     tree::{Map, Value},
 };
-
-/// Shards stay open, and so without a name that a kill would leave behind, up to this many.
-const MOST_OPEN: usize = 128;
 
 /// `model` and `.safetensors`.
 fn split_name(path: &Path) -> Option<(&str, &str)> {
@@ -47,6 +47,12 @@ pub(super) fn remove_set(path: &Path) {
     // In a store, looking costs a request.
     let may_be_a_set =
         as_url(path).is_none() || Format::from_path(path).is_some_and(|format| format.handler().can_shard());
+    if as_url(path).is_none() && !index.is_file() {
+        return;
+    }
+    let _swapping = as_url(path).is_none().then(|| lock_folder(path));
+    // Another writer's set may have replaced the file meanwhile.
+    let may_be_a_set = may_be_a_set && (as_url(path).is_some() || path.exists());
     let files = if may_be_a_set { shards::files_named_by(&index) } else { Vec::new() };
     if !files.is_empty() && remove_if_there(&index).is_ok() {
         remove_shards(path, files.into_iter());
@@ -125,20 +131,18 @@ impl WriteOptions {
         job: &Job,
     ) -> Result<()> {
         let index = shards::index_path(path);
-        let old_files = shards::files_named_by(&index);
         let sync = self.durability.sync.unwrap_or(path.exists() || index.exists());
         let durability = Durability { sync: Some(sync), ..self.durability };
-        let (mut open, mut hidden) = (Vec::new(), Vec::new());
+        let mut staged = Staged::default();
         for (plan, name) in plans.into_iter().zip(names) {
             let pending = Pending::create_replacing_link(&path.with_file_name(name), durability)?;
             pending.fill(|output| (plan.write)(output, job))?;
-            open.push(pending);
-            if open.len() == MOST_OPEN {
-                open.drain(..).try_for_each(|pending| pending.park().map(|path| hidden.extend(path)))?;
-            }
+            staged.push(pending)?;
         }
         job.finish()?;
-        open.into_iter().try_for_each(|pending| pending.park().map(|path| hidden.extend(path)))?;
+        let _swapping = lock_folder(path);
+        let hidden: Vec<_> = staged.into_hidden()?.into_iter().map(|(hidden, _)| hidden).collect();
+        let old_files = shards::files_named_by(&index);
 
         let write_index = |files: &[String]| {
             let pending = Pending::create_replacing_link(&index, durability)?;

@@ -16,7 +16,6 @@ use super::{WriteOptions, save::Document};
 use crate::{
     engine::{Item, LazyTensor, write_items},
     error::{Result, bail},
-    formats::Format,
     layout::{Index, Layout},
     storage::{FileSource, Output, Region, as_url, folder_of, temporary_file},
     tensor::Tensor,
@@ -87,7 +86,7 @@ impl Writer {
     /// What `finish` would refuse whatever is added is refused now, not after hours of writing.
     fn check_target(&self) -> Result<()> {
         self.options.with_request(&self.path, &Document::default(), |format, _| {
-            if self.options.max_shard_bytes.is_some() && !format.handler().can_shard() {
+            if self.options.max_shard_size.is_some() && !format.handler().can_shard() {
                 bail!(Unsupported, "{format} has no sharded form; write .safetensors");
             }
             // Opening a pipe would wait for its reader.
@@ -102,7 +101,7 @@ impl Writer {
     fn check_entry(&self, entry: &Document) -> Result<()> {
         let mut checked = entry.clone();
         let format = self.options.format_for(&self.path)?;
-        if self.root.len() == 1 && matches!(format, Format::Npy | Format::Npz) {
+        if self.root.len() == 1 && format.handler().holds_some_only_alone() {
             checked.root = self
                 .root
                 .clone()

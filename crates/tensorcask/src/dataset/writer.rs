@@ -13,13 +13,14 @@ use crate::{
     error::{Error, Result, bail, err},
     formats::tar::{END, Prepared, duplicate, join_name, padding, push_header, wids},
     parallel::Job,
-    storage::{Destination, as_url, folder_of},
+    storage::{Destination, Staged, as_url, folder_of},
 };
 
 const BUFFER: usize = 256 << 10;
 
 /// Writes samples to numbered tar shards. The same samples give the same bytes, and a shard appears only when it is
-/// whole: dropping the writer without [`finish`](Self::finish) discards the last.
+/// whole: dropping the writer without [`finish`](Self::finish) discards the last. Shards that replace files
+/// all wait for `finish`, so that an old dataset is never mixed with a new one.
 ///
 /// Bytes and text are stored as they are, and other values as the extension of their field says.
 #[must_use]
@@ -28,12 +29,14 @@ pub struct ShardWriter {
     /// The working directory at the start, which may change before the last shard is written.
     folder: PathBuf,
     max_samples: Option<u64>,
-    max_bytes: Option<u64>,
+    max_shard_size: Option<u64>,
     first: u64,
     index: Option<PathBuf>,
     pub(super) options: WriteOptions,
     current: Option<Open>,
     written: Vec<wids::Listed>,
+    /// The shards from the first one that replaces a file.
+    staged: Staged,
     last_key: String,
     /// What ended the writer, by losing samples that it had accepted.
     failure: Option<Error>,
@@ -56,12 +59,13 @@ impl ShardWriter {
             names: Numbering::new(pattern)?,
             folder: std::env::current_dir().unwrap_or_default(),
             max_samples: None,
-            max_bytes: None,
+            max_shard_size: None,
             first: 0,
             index: None,
             options: WriteOptions::new(),
             current: None,
             written: Vec::new(),
+            staged: Staged::default(),
             last_key: String::new(),
             failure: None,
             count: 0,
@@ -75,8 +79,8 @@ impl ShardWriter {
     }
 
     /// The largest size of a shard before compression, headers included. A larger sample gets a shard of its own.
-    pub fn max_bytes(mut self, bytes: u64) -> Self {
-        self.max_bytes = Some(bytes);
+    pub fn max_shard_size(mut self, bytes: u64) -> Self {
+        self.max_shard_size = Some(bytes);
         self
     }
 
@@ -116,11 +120,11 @@ impl ShardWriter {
     }
 
     fn append(&mut self, members: &[u8]) -> Result<()> {
-        let (max_samples, max_bytes) = match (self.max_samples, self.max_bytes) {
+        let (max_samples, max_shard_size) = match (self.max_samples, self.max_shard_size) {
             (None, None) if self.names.is_numbered() => (100_000, 3_000_000_000),
             (samples, bytes) => (samples.unwrap_or(u64::MAX), bytes.unwrap_or(u64::MAX)),
         };
-        if self.current.as_ref().is_some_and(|open| open.bytes + (members.len() + END.len()) as u64 > max_bytes) {
+        if self.current.as_ref().is_some_and(|open| open.bytes + (members.len() + END.len()) as u64 > max_shard_size) {
             self.close()?;
         }
         let mut open = self.current.take().map_or_else(|| self.open(), Ok)?;
@@ -132,7 +136,7 @@ impl ShardWriter {
     fn open(&self) -> Result<Open> {
         let name = self.names.name(self.first.saturating_add(self.written.len() as u64));
         let open = || {
-            if !self.names.is_numbered() && (self.max_samples.is_some() || self.max_bytes.is_some()) {
+            if !self.names.is_numbered() && (self.max_samples.is_some() || self.max_shard_size.is_some()) {
                 bail!(InvalidArgument, "for shards of a limited size, the name needs a number, as in train-%06d.tar");
             } else if self.max_samples == Some(0) {
                 bail!(InvalidArgument, "a shard must be allowed at least one sample");
@@ -151,10 +155,16 @@ impl ShardWriter {
             sink.write_all(&END)?;
             let mut pending = sink.finish()?.into_inner().map_err(|error| error.into_error())?;
             pending.fill(|_| Ok(()))?;
-            pending.commit()
+            let Destination::File(pending) = pending else { return pending.commit().map(|()| None) };
+            let filesize = Some(pending.file().metadata()?).filter(|file| file.is_file()).map(|file| file.len());
+            if pending.replaces() || !self.staged.is_empty() {
+                self.staged.push(pending)?
+            } else {
+                pending.commit()?
+            }
+            Ok(filesize)
         };
-        close().map_err(|error| error.in_file(&name))?;
-        let filesize = anchored(&self.folder, &name).metadata().ok().map(|metadata| metadata.len());
+        let filesize = close().map_err(|error| error.in_file(&name))?;
         self.written.push(wids::Listed { url: name, md5sum: None, nsamples: samples, filesize });
         Ok(())
     }
@@ -174,10 +184,14 @@ impl ShardWriter {
                 }
                 let mut pending = Destination::create(index, self.options.durability)?;
                 pending.fill(|output| output.write(wids::index_text(&self.written).as_bytes()))?;
-                pending.commit()
+                match pending {
+                    Destination::File(pending) if !self.staged.is_empty() => self.staged.push(pending),
+                    pending => pending.commit(),
+                }
             };
-            write().map_err(|error| error.in_file(index.display()))?;
+            write().map_err(|error: Error| error.in_file(index.display()))?;
         }
+        self.staged.swap_in().map_err(|error| error.in_file(self.names.name(self.first)))?;
         Ok(shards)
     }
 }

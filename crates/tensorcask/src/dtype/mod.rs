@@ -14,10 +14,10 @@ use crate::error::{Result, bail, err};
 /// The type of a tensor's elements. Byte order is no part of it: tensors in memory are native-endian.
 ///
 /// ```
-/// use tensorcask::{DType, Kind};
+/// use tensorcask::{DType, DTypeKind};
 ///
 /// let dtype: DType = "bf16".parse()?;
-/// assert_eq!((dtype.to_string(), dtype.kind(), dtype.item_size()), ("bfloat16".into(), Kind::Float, Some(2)));
+/// assert_eq!((dtype.to_string(), dtype.kind(), dtype.item_size()), ("bfloat16".into(), DTypeKind::Float, Some(2)));
 /// assert_eq!(DType::Float4E2M1Fn.block(), (2, 1));
 /// # Ok::<(), tensorcask::Error>(())
 /// ```
@@ -79,7 +79,7 @@ pub enum DType {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "the variants are their own description")]
-pub enum Kind {
+pub enum DTypeKind {
     Bool,
     Int,
     UInt,
@@ -96,23 +96,23 @@ pub enum Kind {
 
 impl DType {
     /// The family of this type.
-    pub fn kind(&self) -> Kind {
+    pub fn kind(&self) -> DTypeKind {
         use DType::*;
         match self {
-            Bool => Kind::Bool,
-            Int8 | Int16 | Int32 | Int64 => Kind::Int,
-            UInt8 | UInt16 | UInt32 | UInt64 => Kind::UInt,
+            Bool => DTypeKind::Bool,
+            Int8 | Int16 | Int32 | Int64 => DTypeKind::Int,
+            UInt8 | UInt16 | UInt32 | UInt64 => DTypeKind::UInt,
             Float16 | BFloat16 | Float32 | Float64 | LongDouble | Float8E3M4 | Float8E4M3 | Float8E4M3Fn
             | Float8E4M3Fnuz | Float8E4M3B11Fnuz | Float8E5M2 | Float8E5M2Fnuz | Float8E8M0Fnu | Float6E2M3Fn
-            | Float6E3M2Fn | Float4E2M1Fn => Kind::Float,
-            Complex64 | Complex128 | ComplexLongDouble => Kind::Complex,
-            Str(_) => Kind::Str,
-            Bytes(_) => Kind::Bytes,
-            Void(_) => Kind::Void,
-            DateTime(_) => Kind::DateTime,
-            TimeDelta(_) => Kind::TimeDelta,
-            Record(_) => Kind::Record,
-            Quantized(_) => Kind::Quantized,
+            | Float6E3M2Fn | Float4E2M1Fn => DTypeKind::Float,
+            Complex64 | Complex128 | ComplexLongDouble => DTypeKind::Complex,
+            Str(_) => DTypeKind::Str,
+            Bytes(_) => DTypeKind::Bytes,
+            Void(_) => DTypeKind::Void,
+            DateTime(_) => DTypeKind::DateTime,
+            TimeDelta(_) => DTypeKind::TimeDelta,
+            Record(_) => DTypeKind::Record,
+            Quantized(_) => DTypeKind::Quantized,
         }
     }
 
@@ -162,9 +162,9 @@ impl DType {
     /// Records are swapped field by field.
     pub(crate) fn swap_unit(&self) -> usize {
         match self.kind() {
-            Kind::Complex => self.block().1 / 2,
-            Kind::Str => 4,
-            Kind::Bytes | Kind::Void | Kind::Record => 1,
+            DTypeKind::Complex => self.block().1 / 2,
+            DTypeKind::Str => 4,
+            DTypeKind::Bytes | DTypeKind::Void | DTypeKind::Record => 1,
             _ => self.item_size().unwrap_or(1),
         }
     }

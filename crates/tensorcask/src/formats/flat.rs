@@ -38,7 +38,7 @@ impl<'a> Flat<'a> {
         let metadata = request.metadata.iter().collect();
         let mut flat = Self { tensors: Vec::new(), values: Vec::new(), metadata };
         for (name, value) in leaves {
-            if let Some(tensor) = SparseTensor::from_value(value) {
+            if let Some(tensor) = SparseTensor::if_sparse(value) {
                 sparse.push((flat.tensors.len() + sparse.len(), name, tensor?));
                 continue;
             }

@@ -2,8 +2,9 @@
 
 use std::{
     cell::OnceCell,
-    fs::File,
+    fs::{File, Metadata},
     io::{self, Read},
+    ops::Range,
     path::{Path, PathBuf},
     sync::Arc,
 };
@@ -17,7 +18,7 @@ use crate::{
     limits::Limits,
     parallel::Workers,
     storage::{
-        FileSource, Region, Source, Spool, as_url, is_absence,
+        Region, Source, Spool, as_url, is_absence, leads_to,
         remote::{self, Remote},
     },
     tree::Value,
@@ -57,8 +58,10 @@ pub(crate) struct Input<'a> {
     pub(crate) settings: &'a Settings,
     /// The format that the user or the extension suggests. It only breaks ties.
     pub(crate) hint: Option<Format>,
-    /// See `Archive::version`.
+    /// See `Archive::fingerprint`.
     pub(crate) version: Option<String>,
+    /// The path of a local file, and what was there.
+    local: Option<(PathBuf, Metadata)>,
     neighbours: Neighbours,
     depth: usize,
     zip: OnceCell<Result<Zip>>,
@@ -74,7 +77,18 @@ impl<'a> Input<'a> {
     fn new(file: Region, name: String, neighbours: Neighbours, settings: &'a Settings) -> Result<Self> {
         let head = file.head(HEAD).map_err(|error| error.in_file(&name))?;
         let hint = settings.format.or_else(|| Format::from_path(&name));
-        Ok(Self { file, head, name, settings, hint, version: None, neighbours, depth: 0, zip: OnceCell::new() })
+        Ok(Self {
+            file,
+            head,
+            name,
+            settings,
+            hint,
+            version: None,
+            local: None,
+            neighbours,
+            depth: 0,
+            zip: OnceCell::new(),
+        })
     }
 
     pub(crate) fn of_region(file: Region, settings: &'a Settings) -> Result<Self> {
@@ -145,14 +159,29 @@ impl<'a> Input<'a> {
             _ if metadata.is_dir() => return Self::of_path(&shards::find_in_folder(path)?, settings),
             _ if !metadata.is_file() => Spool::drain(file, &settings.workers.job(0))?,
             Some(promise) if metadata.len() > 0 => Region::of_buffer(map_file(&file, promise)?),
-            _ => Region::of_source(Arc::new(FileSource(file)))?,
+            _ => Region::of_file(file, &metadata),
         };
         // Links are not resolved: in a Hugging Face cache, the shards lie beside the link.
         let folder = path.parent().unwrap_or(Path::new("")).to_owned();
         let changed = metadata.modified().ok().and_then(|time| time.duration_since(std::time::UNIX_EPOCH).ok());
         let version =
             changed.filter(|_| metadata.is_file()).map(|time| format!("{} {}", metadata.len(), time.as_nanos()));
-        Ok(Self { version, ..Self::new(region, path.display().to_string(), Neighbours::Folder(folder), settings)? })
+        let local = metadata.is_file().then(|| (path.to_owned(), metadata));
+        Ok(Self {
+            version,
+            local,
+            ..Self::new(region, path.display().to_string(), Neighbours::Folder(folder), settings)?
+        })
+    }
+
+    /// Says that an append in place leaves `data` as it is, so that its readers can go on.
+    pub(super) fn may_grow(&self, data: Range<u64>) -> Result<()> {
+        if self.local.is_some() { self.file.may_grow(data) } else { Ok(()) }
+    }
+
+    /// Whether the path now leads to another file, or to none.
+    pub(crate) fn is_replaced(&self) -> bool {
+        self.local.as_ref().is_some_and(|(path, opened)| !leads_to(path, opened))
     }
 
     pub(crate) fn limits(&self) -> &Limits {

@@ -233,6 +233,26 @@ pub(crate) trait Handler: Sync {
         false
     }
 
+    /// The name that `name` also stands for in a look-up.
+    fn alias<'a>(&self, _name: &'a str) -> Option<&'a str> {
+        None
+    }
+
+    /// Whether a file's one tensor is stored without its name.
+    fn drops_name(&self) -> bool {
+        false
+    }
+
+    /// Whether there are tensors that a file can hold only if it holds nothing else.
+    fn holds_some_only_alone(&self) -> bool {
+        false
+    }
+
+    /// The format that such a file opens as, if it is another one.
+    fn opens_as(&self) -> Option<Format> {
+        None
+    }
+
     fn writes_big_endian(&self) -> bool {
         false
     }

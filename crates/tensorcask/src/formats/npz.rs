@@ -42,6 +42,16 @@ impl Handler for Npz {
         true
     }
 
+    /// NumPy takes a member's whole name too.
+    fn alias<'a>(&self, name: &'a str) -> Option<&'a str> {
+        name.strip_suffix(SUFFIX)
+    }
+
+    /// A sparse matrix is a whole file.
+    fn holds_some_only_alone(&self) -> bool {
+        true
+    }
+
     fn probe(&self, input: &Input<'_>) -> Match {
         match is_zip(&input.head) {
             true if input.head.len() >= 4 => Match::Yes,

@@ -2,7 +2,7 @@
 
 use super::{Flat, Request, flat::loss};
 use crate::{
-    dtype::{DType, Kind},
+    dtype::{DType, DTypeKind},
     engine::LazyTensor,
     error::{ErrorKind, Result, bail, err},
     limits::Limits,
@@ -42,7 +42,7 @@ fn assemble(members: &Map, layout: SparseLayout, limits: &Limits) -> Result<Spar
     };
     let integers = |name: &str| {
         let tensor = part(name)?;
-        if !matches!(tensor.dtype().kind(), Kind::Bool | Kind::Int | Kind::UInt) || tensor.rank() > 1 {
+        if !matches!(tensor.dtype().kind(), DTypeKind::Bool | DTypeKind::Int | DTypeKind::UInt) || tensor.rank() > 1 {
             bail!(Corrupt, "its member {name:?} is {tensor:?}, not a list of integers");
         }
         Ok(tensor)

@@ -1,8 +1,8 @@
 //! One dense array with labels for each axis, and its gradients.
 
-use super::{Labels, Values};
+use super::{BlockValues, Labels};
 use crate::{
-    dtype::{DType, Kind},
+    dtype::{DType, DTypeKind},
     error::{Result, bail},
     tensor::Tensor,
 };
@@ -34,7 +34,10 @@ pub struct TensorBlock<V = Tensor> {
 }
 
 pub(super) fn check_dtype(dtype: &DType) -> Result<()> {
-    let is_number = matches!(dtype.kind(), Kind::Bool | Kind::Int | Kind::UInt | Kind::Float | Kind::Complex);
+    let is_number = matches!(
+        dtype.kind(),
+        DTypeKind::Bool | DTypeKind::Int | DTypeKind::UInt | DTypeKind::Float | DTypeKind::Complex
+    );
     if !is_number || dtype.is_packed() {
         bail!(InvalidArgument, "the values of a block are bools or numbers of whole bytes, not {dtype}");
     }
@@ -55,7 +58,7 @@ fn check_components(components: &[Labels]) -> Result<()> {
     Ok(())
 }
 
-impl<V: Values> TensorBlock<V> {
+impl<V: BlockValues> TensorBlock<V> {
     /// A block without gradients. The values are bools or numbers, and each axis is as long as its labels.
     /// Each component has one column, with a name of its own, and at least one row.
     pub fn new(values: V, samples: Labels, components: Vec<Labels>, properties: Labels) -> Result<Self> {

@@ -2,7 +2,7 @@
 
 use super::{TensorBlock, TensorMap};
 use crate::{
-    dtype::{DType, Kind},
+    dtype::{DType, DTypeKind},
     error::Result,
     layout::Index,
     tensor::Tensor,
@@ -60,12 +60,12 @@ impl Closeness {
     /// The position of the first elements of two vectors that are not close.
     pub(super) fn first_apart(self, ours: &Tensor, theirs: &Tensor) -> Result<Option<usize>> {
         let kinds = [ours, theirs].map(|tensor| tensor.dtype().kind());
-        if kinds.iter().all(|kind| matches!(kind, Kind::Bool | Kind::Int | Kind::UInt)) {
+        if kinds.iter().all(|kind| matches!(kind, DTypeKind::Bool | DTypeKind::Int | DTypeKind::UInt)) {
             // A float would take large neighbouring integers for equal.
             let mut pairs = integers(ours)?.into_iter().zip(integers(theirs)?);
             return Ok(pairs.position(|(a, b)| a != b && !self.allows(a.abs_diff(b) as f64, (b as f64).abs())));
         }
-        if kinds.contains(&Kind::Complex) {
+        if kinds.contains(&DTypeKind::Complex) {
             let (ours, theirs) = (ours.cast(DType::Complex128)?, theirs.cast(DType::Complex128)?);
             let [ours, theirs] = [ours.as_bytes()?, theirs.as_bytes()?].map(bytemuck::cast_slice::<u8, [f64; 2]>);
             let is_nan = |z: &[f64; 2]| z[0].is_nan() || z[1].is_nan();

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Labels, TensorBlock, Values};
+use super::{BlockValues, Labels, TensorBlock};
 use crate::{
     error::{Error, Result, bail},
     tensor::Tensor,
@@ -46,7 +46,7 @@ pub(super) fn check_count(keys: &Labels, blocks: usize) -> Result<()> {
     Ok(())
 }
 
-impl<V: Values> TensorMap<V> {
+impl<V: BlockValues> TensorMap<V> {
     /// A map with one block for each row of `keys`.
     pub fn new(keys: Labels, blocks: Vec<TensorBlock<V>>) -> Result<Self> {
         check_count(&keys, blocks.len())?;

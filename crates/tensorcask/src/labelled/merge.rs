@@ -6,7 +6,7 @@ use super::{
     rows::RowSet,
 };
 use crate::{
-    dtype::{DType, Kind},
+    dtype::{DType, DTypeKind},
     error::{Error, Result, bail},
     tensor::{Element, Tensor},
 };
@@ -110,7 +110,9 @@ fn plan_group(group: &[Member<'_>], moved: &Labels, to_samples: bool, options: &
 fn fitted(fill: &Tensor, dtype: &DType) -> Result<Tensor> {
     let (scalar, given) = (fill.reshape(&[])?, fill.reshape(&[1])?);
     let cast = given.cast(dtype.clone())?;
-    if !matches!(dtype.kind(), Kind::Float | Kind::Complex) && Closeness::EXACT.first_apart(&cast, &given)?.is_some() {
+    if !matches!(dtype.kind(), DTypeKind::Float | DTypeKind::Complex)
+        && Closeness::EXACT.first_apart(&cast, &given)?.is_some()
+    {
         bail!(InvalidArgument, "blocks of {dtype} cannot hold {scalar}");
     }
     Ok(cast)

@@ -23,7 +23,7 @@ pub use labels::Labels;
 pub use map::TensorMap;
 pub use merge::MergeOptions;
 pub(crate) use stored::{block_value, check_tree, is_labelled, labels_value, map_value, select_in_tree, untag_broken};
-pub use values::Values;
+pub use values::BlockValues;
 
 use crate::error::{Error, Result, bail, err};
 

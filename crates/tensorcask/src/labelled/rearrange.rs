@@ -1,6 +1,6 @@
 //! Operations that pick or reorder the entries of each block by itself. On lazy values they read nothing.
 
-use super::{LabelAxis, Labels, TensorBlock, TensorMap, Values, rows::Rows, values::Lazy};
+use super::{BlockValues, LabelAxis, Labels, TensorBlock, TensorMap, rows::Rows, values::Lazy};
 use crate::{
     buffer::try_vec,
     engine::LazyTensor,
@@ -157,7 +157,7 @@ impl Labels {
     }
 }
 
-impl<V: Values> TensorBlock<V> {
+impl<V: BlockValues> TensorBlock<V> {
     /// The samples or the properties that match `selection`, and the matching parts of all gradients.
     /// Samples come in the order of [`Labels::select`]; properties keep their order.
     pub fn slice(&self, axis: LabelAxis, selection: &Labels) -> Result<Self> {
@@ -180,7 +180,7 @@ impl<V: Values> TensorBlock<V> {
     }
 }
 
-impl<V: Values> TensorMap<V> {
+impl<V: BlockValues> TensorMap<V> {
     /// Does [`TensorBlock::slice`] for each block. Blocks that end up empty stay.
     pub fn slice(&self, axis: LabelAxis, selection: &Labels) -> Result<Self> {
         let is_samples = axis.is_samples()?;

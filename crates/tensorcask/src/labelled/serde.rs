@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use super::{Labels, TensorBlock, TensorMap, Values};
+use super::{BlockValues, Labels, TensorBlock, TensorMap};
 use crate::{
     engine::LazyTensor,
     tree::{Value, serde::deserialize_view},
@@ -18,7 +18,7 @@ macro_rules! serialize {
     )*};
 }
 
-serialize!([] Labels, [V: Values] TensorBlock<V>, [V: Values] TensorMap<V>);
+serialize!([] Labels, [V: BlockValues] TensorBlock<V>, [V: BlockValues] TensorMap<V>);
 
 macro_rules! deserialize {
     ($($type:ty => $read:expr,)*) => {$(
@@ -32,8 +32,8 @@ macro_rules! deserialize {
 
 deserialize! {
     Labels => |value| Labels::from_value(&value),
-    TensorBlock => |value| TensorBlock::open(&value)?.load(),
-    TensorMap => |value| TensorMap::open(&value)?.load(),
-    TensorBlock<LazyTensor> => |value| TensorBlock::open(&value),
-    TensorMap<LazyTensor> => |value| TensorMap::open(&value),
+    TensorBlock => |value| TensorBlock::from_value(&value)?.load(),
+    TensorMap => |value| TensorMap::from_value(&value)?.load(),
+    TensorBlock<LazyTensor> => |value| TensorBlock::from_value(&value),
+    TensorMap<LazyTensor> => |value| TensorMap::from_value(&value),
 }

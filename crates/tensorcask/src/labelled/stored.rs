@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use hashbrown::HashMap;
 
 use super::{
-    LabelAxis, Labels, TensorBlock, TensorMap, Values,
+    BlockValues, LabelAxis, Labels, TensorBlock, TensorMap,
     map::{check_count, in_block},
     values::Lazy,
 };
@@ -49,21 +49,21 @@ impl From<&Labels> for Value {
     }
 }
 
-fn value_of<V: Values>(block: &TensorBlock<V>, is_gradient: bool) -> Value {
+fn value_of<V: BlockValues>(block: &TensorBlock<V>, is_gradient: bool) -> Value {
     let own = (block.values.lazy(), Value::from(&block.samples), block.components.iter().map(Value::from).collect());
     let gradients = block.gradients().map(|(name, gradient)| (name.to_owned(), value_of(gradient, true)));
     block_value(own, (!is_gradient).then(|| Value::from(&block.properties)), gradients.collect())
 }
 
 /// Shares the values and the labels.
-impl<V: Values> From<&TensorBlock<V>> for Value {
+impl<V: BlockValues> From<&TensorBlock<V>> for Value {
     fn from(block: &TensorBlock<V>) -> Self {
         value_of(block, false)
     }
 }
 
 /// Shares the values and the labels.
-impl<V: Values> From<&TensorMap<V>> for Value {
+impl<V: BlockValues> From<&TensorMap<V>> for Value {
     fn from(map: &TensorMap<V>) -> Self {
         map_value(Value::from(&map.keys), map.blocks.iter().map(Value::from).collect(), &map.info)
     }
@@ -254,7 +254,7 @@ impl Labels {
 
 impl TensorBlock<LazyTensor> {
     /// Reads the labels of the block that `value` stands for and checks every rule. The values stay where they are.
-    pub fn open(value: &Value) -> Result<Self> {
+    pub fn from_value(value: &Value) -> Result<Self> {
         expect(value, Value::is_tensor_block, "a TensorBlock")?;
         Reader::default().block(value, None)
     }
@@ -268,18 +268,18 @@ impl TensorMap<LazyTensor> {
     /// use tensorcask::{LabelAxis, Labels, TensorMap};
     ///
     /// let file = tensorcask::open("soap.mts")?;
-    /// let carbon = TensorMap::open_blocks(file.root(), &Labels::from_rows(["center_type"], [[6]])?)?;
+    /// let carbon = TensorMap::from_value_filtered(file.root(), &Labels::from_rows(["center_type"], [[6]])?)?;
     /// let first_system = carbon.slice(LabelAxis::Samples, &Labels::from_rows(["system"], [[0]])?)?.load()?;
     /// # Ok::<(), tensorcask::Error>(())
     /// ```
-    pub fn open(value: &Value) -> Result<Self> {
+    pub fn from_value(value: &Value) -> Result<Self> {
         let outline = Outline::of(value)?;
         outline.open(&Vec::from_iter(0..outline.blocks.len()))
     }
 
-    /// As [`open`](Self::open) and then [`filter_blocks`](Self::filter_blocks), but nothing of the other blocks is
+    /// As [`from_value`](Self::from_value) and then [`filter_blocks`](Self::filter_blocks), but nothing of the other blocks is
     /// read.
-    pub fn open_blocks(value: &Value, selection: &Labels) -> Result<Self> {
+    pub fn from_value_filtered(value: &Value, selection: &Labels) -> Result<Self> {
         let outline = Outline::of(value)?;
         outline.open(&outline.head.keys.select(selection)?)
     }
@@ -288,7 +288,7 @@ impl TensorMap<LazyTensor> {
 fn check_one(value: &Value) -> Result<()> {
     match value {
         _ if value.is_tensor_map() => Outline::of(value)?.check(),
-        _ if value.is_tensor_block() => TensorBlock::open(value).map(drop),
+        _ if value.is_tensor_block() => TensorBlock::from_value(value).map(drop),
         _ => Labels::from_value(value).map(drop),
     }
 }
@@ -333,7 +333,7 @@ pub(crate) fn select_in_tree(value: &mut Value, selections: &[(LabelAxis, Labels
         *value = Value::from(&map);
     } else if value.is_tensor_block() && by_key.is_empty() {
         let slice = |block: Lazy, (axis, selection): &&(LabelAxis, Labels)| block.slice(*axis, selection);
-        *value = Value::from(&within.iter().try_fold(TensorBlock::open(value)?, slice)?);
+        *value = Value::from(&within.iter().try_fold(TensorBlock::from_value(value)?, slice)?);
     } else {
         return value.children_mut().map(|child| select_in_tree(child, selections)).sum();
     }

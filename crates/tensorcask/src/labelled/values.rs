@@ -22,11 +22,11 @@ mod sealed {
 }
 
 /// What the values of a [`TensorBlock`] can be: a [`Tensor`] or a [`LazyTensor`].
-pub trait Values: sealed::Sealed {}
+pub trait BlockValues: sealed::Sealed {}
 
 macro_rules! values {
     ($type:ty, $realize:expr) => {
-        impl Values for $type {}
+        impl BlockValues for $type {}
         impl sealed::Sealed for $type {
             fn dtype(&self) -> &DType {
                 self.dtype()
@@ -83,10 +83,10 @@ where
     tensors.iter().zip(memories).map(wrap).collect()
 }
 
-impl<V: Values> TensorBlock<V> {
+impl<V: BlockValues> TensorBlock<V> {
     /// The block with each array, of the values and then of each gradient, replaced by what `change` makes of it:
     /// [`LazyTensor::view`] or a cast, say. Shapes must stay, and all arrays get one dtype.
-    pub fn map_values<W: Values>(&self, mut change: impl FnMut(&V) -> Result<W>) -> Result<TensorBlock<W>> {
+    pub fn map_values<W: BlockValues>(&self, mut change: impl FnMut(&V) -> Result<W>) -> Result<TensorBlock<W>> {
         let mut dtype = None;
         self.with_values(&mut |old| {
             let new = change(old)?;
@@ -109,9 +109,9 @@ impl<V: Values> TensorBlock<V> {
     }
 }
 
-impl<V: Values> TensorMap<V> {
+impl<V: BlockValues> TensorMap<V> {
     /// Does [`TensorBlock::map_values`] for each block.
-    pub fn map_values<W: Values>(&self, mut change: impl FnMut(&V) -> Result<W>) -> Result<TensorMap<W>> {
+    pub fn map_values<W: BlockValues>(&self, mut change: impl FnMut(&V) -> Result<W>) -> Result<TensorMap<W>> {
         let blocks = self.map_blocks(|block| block.map_values(&mut change))?;
         Ok(TensorMap { info: self.info.clone(), ..TensorMap::new(self.keys.clone(), blocks)? })
     }

@@ -12,5 +12,5 @@ mod stats;
 pub use diff::{Comparison, Deviation, Diff, TensorDiff, diff};
 pub use histogram::Histogram;
 #[cfg(feature = "plot")]
-pub use plot::{Colors, Plot, PlotKind};
+pub use plot::{Plot, PlotColors, PlotKind};
 pub use stats::{Stats, stats};

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use bytemuck::Pod;
 
 use crate::{
-    dtype::{DType, Kind},
+    dtype::{DType, DTypeKind},
     engine::LazyTensor,
     error::{Result, err},
     kernels::Cast,
@@ -16,14 +16,14 @@ pub(super) fn working_dtype(dtype: &DType) -> Option<DType> {
     let working = match dtype {
         DType::Int64 | DType::UInt64 => dtype.clone(),
         DType::Int32 | DType::UInt32 | DType::Float64 => DType::Float64,
-        _ if dtype.kind() == Kind::Complex => DType::Complex128,
+        _ if dtype.kind() == DTypeKind::Complex => DType::Complex128,
         _ => DType::Float32,
     };
     Cast::between(dtype, &working).map(|_| working)
 }
 
 pub(super) fn is_integer(dtype: &DType) -> bool {
-    matches!(dtype.kind(), Kind::Bool | Kind::Int | Kind::UInt)
+    matches!(dtype.kind(), DTypeKind::Bool | DTypeKind::Int | DTypeKind::UInt)
 }
 
 /// The tensor in its [`working_dtype`].
@@ -31,7 +31,7 @@ pub(super) fn numbers(tensor: &LazyTensor) -> Result<LazyTensor> {
     let dtype = tensor.dtype();
     match (working_dtype(dtype), dtype.kind()) {
         (Some(working), _) => tensor.cast(working),
-        (None, Kind::Float | Kind::Complex | Kind::Quantized) => {
+        (None, DTypeKind::Float | DTypeKind::Complex | DTypeKind::Quantized) => {
             Err(tensor.blame(err!(Unsupported, "{dtype} is carried, but cannot be computed on")))
         }
         (None, _) => Err(tensor.blame(err!(TypeMismatch, "{dtype} is not a number type"))),

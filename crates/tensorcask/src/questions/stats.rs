@@ -192,8 +192,8 @@ impl Archive {
     pub fn stats(&self) -> Result<Vec<(String, Result<Stats>)>> {
         let (mut tensors, mut rows) = (Vec::new(), Vec::new());
         for (name, value) in self.entries()? {
-            let Some(tensor) = value.dense() else { continue };
-            let known = match (&tensor, SparseTensor::from_value(value)) {
+            let Some(tensor) = value.to_dense() else { continue };
+            let known = match (&tensor, SparseTensor::if_sparse(value)) {
                 (Err(_), Some(Ok(vast))) => of_sparse(&vast)?.map(Ok),
                 _ => None,
             };

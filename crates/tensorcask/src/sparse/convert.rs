@@ -3,7 +3,7 @@
 use super::{SparseLayout, SparseLayout::*, SparseTensor, walk::advance};
 use crate::{
     buffer::try_vec,
-    dtype::{DType, Kind},
+    dtype::{DType, DTypeKind},
     engine::LazyTensor,
     error::{Result, bail},
     tensor::Tensor,
@@ -168,7 +168,7 @@ impl SparseTensor {
     /// The tensor in a layout that SciPy has: as it is if possible, and else read and converted to COO.
     /// It fails for rank 0 and for the dtypes that SciPy lacks, which are the floats of under 32 bits.
     pub fn to_scipy(&self) -> Result<Self> {
-        if self.dtype().kind() == Kind::Float && self.dtype().block().1 < 4 {
+        if self.dtype().kind() == DTypeKind::Float && self.dtype().block().1 < 4 {
             bail!(Lossy, "SciPy has no sparse {}; cast it (--dtype float32)", self.dtype());
         } else if self.shape.is_empty() {
             bail!(Lossy, "SciPy has no sparse tensor of rank 0; make it dense (--dense)");

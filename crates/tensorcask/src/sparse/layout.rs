@@ -4,7 +4,7 @@ use std::{fmt, str::FromStr};
 
 use super::SparseTensor;
 use crate::{
-    dtype::{DType, Kind},
+    dtype::{DType, DTypeKind},
     engine::LazyTensor,
     error::{Error, Result, bail, err},
 };
@@ -128,12 +128,15 @@ impl SparseTensor {
 
     fn check_parts(&self) -> Result<()> {
         let dtype = self.dtype();
-        let is_number = matches!(dtype.kind(), Kind::Bool | Kind::Int | Kind::UInt | Kind::Float | Kind::Complex);
+        let is_number = matches!(
+            dtype.kind(),
+            DTypeKind::Bool | DTypeKind::Int | DTypeKind::UInt | DTypeKind::Float | DTypeKind::Complex
+        );
         if !is_number || dtype.is_packed() || *dtype == DType::Float8E8M0Fnu {
             bail!(TypeMismatch, "its values must be numbers of whole bytes that can be zero, not {dtype}");
         }
         let mut indices = self.indptr.iter().chain(&self.indices).map(LazyTensor::dtype);
-        if let Some(dtype) = indices.find(|dtype| !matches!(dtype.kind(), Kind::Int | Kind::UInt)) {
+        if let Some(dtype) = indices.find(|dtype| !matches!(dtype.kind(), DTypeKind::Int | DTypeKind::UInt)) {
             bail!(TypeMismatch, "its indices must be integers, not {dtype}");
         }
         if self.shape.iter().any(|&len| len >= isize::MAX as usize) {

@@ -39,8 +39,12 @@ fn read(map: &Map) -> Result<SparseTensor> {
 }
 
 impl SparseTensor {
-    /// The sparse tensor that `value` stands for, or `None` if it is anything else. Nothing is read.
-    pub fn from_value(value: &Value) -> Option<Result<Self>> {
+    /// The sparse tensor that `value` stands for. Nothing is read.
+    pub fn from_value(value: &Value) -> Result<Self> {
+        Self::if_sparse(value).ok_or_else(|| err!(TypeMismatch, "it is {}, not a sparse tensor", value.describe()))?
+    }
+
+    pub(crate) fn if_sparse(value: &Value) -> Option<Result<Self>> {
         value.as_map().filter(|_| value.is_sparse()).map(read)
     }
 }
@@ -78,9 +82,6 @@ impl Serialize for SparseTensor {
 /// The parts stay on disk, as those of a [`LazyTensor`] do, until [`load`](SparseTensor::load) is called.
 impl<'de> Deserialize<'de> for SparseTensor {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserialize_view(deserializer, |value| {
-            let other = || err!(TypeMismatch, "it is {}, not a sparse tensor", value.describe());
-            Self::from_value(&value).ok_or_else(other)?
-        })
+        deserialize_view(deserializer, |value| Self::from_value(&value))
     }
 }

@@ -87,7 +87,7 @@ fn give_name(file: &File, path: &Path) -> io::Result<()> {
     Ok(linkat(CWD, handle, CWD, path, AtFlags::SYMLINK_FOLLOW)?)
 }
 
-fn cannot_rename(error: io::Error) -> Error {
+pub(super) fn cannot_rename(error: io::Error) -> Error {
     Error::from(error).context("cannot move the finished file into place (on a mount without renames, use --direct)")
 }
 
@@ -95,7 +95,7 @@ fn cannot_rename(error: io::Error) -> Error {
 #[cfg(target_os = "linux")]
 fn is_in_use(file: &fs::Metadata) -> bool {
     use std::os::unix::fs::MetadataExt;
-    let is_it = |path: &Path| path.metadata().is_ok_and(|it| (it.dev(), it.ino()) == (file.dev(), file.ino()));
+    let is_it = |path: &Path| leads_to(path, file);
     // The mode of a descriptor's link tells how it was opened.
     let reads = |link: &fs::DirEntry| link.metadata().is_ok_and(|link| link.mode() & 0o400 != 0);
     let mut descriptors = fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
@@ -110,6 +110,18 @@ fn is_in_use(file: &fs::Metadata) -> bool {
 #[cfg(not(target_os = "linux"))]
 fn is_in_use(_: &fs::Metadata) -> bool {
     false
+}
+
+/// Whether `path` is still a name of `file`.
+pub(crate) fn leads_to(path: &Path, file: &fs::Metadata) -> bool {
+    #[cfg(unix)]
+    let identity = |file: &fs::Metadata| {
+        use std::os::unix::fs::MetadataExt;
+        (file.dev(), file.ino())
+    };
+    #[cfg(not(unix))]
+    let identity = |file: &fs::Metadata| (file.len(), file.modified().ok());
+    path.metadata().is_ok_and(|now| identity(&now) == identity(file))
 }
 
 /// Makes the names in the folder of `path` durable.
@@ -167,8 +179,17 @@ impl Pending {
         Ok(Self { file, place, target, sync })
     }
 
-    pub(super) fn file(&self) -> &File {
+    pub(crate) fn file(&self) -> &File {
         &self.file
+    }
+
+    pub(super) fn target(&self) -> &Path {
+        &self.target
+    }
+
+    /// Whether committing will take the place of a file that is still whole.
+    pub(crate) fn replaces(&self) -> bool {
+        !matches!(self.place, Place::Direct | Place::Special) && self.target.exists()
     }
 
     /// Writes the contents.
@@ -188,7 +209,7 @@ impl Pending {
 
     /// Closes the file under a hidden name beside its target, which is removed when the result is dropped.
     /// `None` if the file was written in place.
-    pub(crate) fn park(self) -> Result<Option<TempPath>> {
+    pub(super) fn park(self) -> Result<Option<TempPath>> {
         Ok(match self.place {
             #[cfg(target_os = "linux")]
             Place::Nameless => {
@@ -236,15 +257,13 @@ pub(crate) fn lock_for_update(path: &Path) -> Result<Option<File>> {
         // Windows' locks would shut out readers too.
         #[cfg(unix)]
         {
-            use std::os::unix::fs::MetadataExt;
             match file.lock() {
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
                 Err(error) if error.kind() != io::ErrorKind::Unsupported => return Err(error.into()),
                 _ => {}
             }
             // The writer that we waited for may have put another file under this name.
-            let ours = file.metadata()?;
-            if !fs::metadata(path).is_ok_and(|now| (now.dev(), now.ino()) == (ours.dev(), ours.ino())) {
+            if !leads_to(path, &file.metadata()?) {
                 continue;
             }
         }
@@ -252,7 +271,7 @@ pub(crate) fn lock_for_update(path: &Path) -> Result<Option<File>> {
     }
 }
 
-/// Waits for, and then shuts out, others who are about to create a file in the folder of `path`.
+/// Waits for, and then shuts out, others who create a file to append to, or swap a set, in the folder of `path`.
 pub(crate) fn lock_folder(path: &Path) -> Option<File> {
     File::open(folder_of(path)).ok().filter(|folder| folder.lock().is_ok())
 }

@@ -8,14 +8,18 @@ mod payload;
 pub(crate) mod remote;
 mod source;
 mod spool;
+mod staged;
 mod url;
 
-pub(crate) use atomic::{Durability, Pending, folder_of, is_hidden_name, lock_folder, lock_for_update, sync_folder};
+pub(crate) use atomic::{
+    Durability, Pending, folder_of, is_hidden_name, leads_to, lock_folder, lock_for_update, sync_folder,
+};
 pub(crate) use destination::{Destination, is_absence, is_there, remove_if_there};
 pub(crate) use output::Output;
 pub(crate) use payload::{Access, Chunks, Partials, Pass, Payload, Reader, Region, Swap};
 pub use source::Source;
 pub(crate) use source::{FileSource, write_at};
 pub(crate) use spool::{Spool, temporary_file};
+pub(crate) use staged::Staged;
 pub(crate) use url::as_url;
 pub use url::display_name;

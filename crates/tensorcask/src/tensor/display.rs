@@ -7,7 +7,7 @@ use super::{
     scalar_text::{FloatStyle, float_of, scalar_text},
 };
 use crate::{
-    dtype::{DType, Kind},
+    dtype::{DType, DTypeKind},
     error::Result,
     kernels::Cast,
 };
@@ -60,7 +60,7 @@ pub(crate) fn preview(
         }
         _ => elements.map(|bytes| scalar_text(dtype, bytes)).collect(),
     };
-    if !matches!(dtype.kind(), Kind::Str | Kind::Bytes | Kind::Record) {
+    if !matches!(dtype.kind(), DTypeKind::Str | DTypeKind::Bytes | DTypeKind::Record) {
         let width = cells.iter().map(String::len).max().unwrap_or(0);
         cells.iter_mut().for_each(|cell| *cell = format!("{cell:>width$}"));
     }

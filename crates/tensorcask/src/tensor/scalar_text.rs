@@ -2,7 +2,7 @@
 
 use super::{Element, element};
 use crate::{
-    dtype::{DType, Kind, Record, TimeUnit},
+    dtype::{DType, DTypeKind, Record, TimeUnit},
     kernels::Cast,
 };
 
@@ -21,7 +21,7 @@ pub(super) fn float_of(dtype: &DType, bytes: &[u8]) -> Option<f64> {
     match dtype {
         DType::Float64 => Some(element::read(bytes)),
         DType::LongDouble => Some(long_double(bytes)),
-        _ if dtype.kind() == Kind::Float => {
+        _ if dtype.kind() == DTypeKind::Float => {
             let value: f32 = widened(dtype, bytes)?;
             let back = Cast::between(&DType::Float32, dtype)?;
             let stands_for_it = |short: &f64| {
@@ -114,8 +114,8 @@ pub(super) fn scalar_text(dtype: &DType, bytes: &[u8]) -> String {
         DType::TimeDelta(_) => Some(element::read::<i64>(bytes).to_string()),
         DType::Record(record) => Some(record_text(record, bytes)),
         _ => match dtype.kind() {
-            Kind::Int => widened::<i64>(dtype, bytes).map(|value| value.to_string()),
-            Kind::UInt => widened::<u64>(dtype, bytes).map(|value| value.to_string()),
+            DTypeKind::Int => widened::<i64>(dtype, bytes).map(|value| value.to_string()),
+            DTypeKind::UInt => widened::<u64>(dtype, bytes).map(|value| value.to_string()),
             _ => float_of(dtype, bytes).map(float_text),
         },
     };

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::{
-    dtype::{DType, Kind},
+    dtype::{DType, DTypeKind},
     error::{Result, bail, err},
     kernels::{Axis, Cast},
     layout::{Dims, Index, Layout},
@@ -118,7 +118,7 @@ fn if_any(names: Vec<String>) -> Option<Arc<[String]>> {
 
 pub(crate) fn cast_between(from: &DType, to: &DType) -> Result<Cast> {
     Cast::between(from, to).ok_or_else(|| match (from.kind(), to.kind()) {
-        (Kind::Complex, Kind::Bool | Kind::Int | Kind::UInt | Kind::Float) => {
+        (DTypeKind::Complex, DTypeKind::Bool | DTypeKind::Int | DTypeKind::UInt | DTypeKind::Float) => {
             err!(Unsupported, "a cast from {from} to {to} would drop the imaginary parts")
         }
         _ => err!(Unsupported, "there is no cast from {from} to {to}"),

@@ -33,7 +33,8 @@ pub(super) fn is_hidden(key: &Key, value: &Value) -> bool {
 }
 
 impl Value {
-    pub(crate) fn is_sparse(&self) -> bool {
+    /// Whether this is tagged as a [`SparseTensor`](crate::SparseTensor).
+    pub fn is_sparse(&self) -> bool {
         self.as_map().is_some_and(|map| map.tag() == Some(SPARSE))
     }
 

@@ -143,7 +143,7 @@ mod with_the_feature {
             let view = archive.tensor("a").unwrap().view().unwrap();
             assert_eq!(view.dim_names(), tensor.dim_names());
             assert!(view.is_column_major() || !tensor.is_column_major());
-            assert!(SparseTensor::from_value(archive.get("s").unwrap()).is_some());
+            assert!(archive.get("s").unwrap().is_sparse());
         }
     }
 
@@ -154,7 +154,7 @@ mod with_the_feature {
         let messages = archive.root().as_list().unwrap();
         assert_eq!(messages.len(), 16);
         for (message, layout) in messages.iter().zip([Coo, Csr, Csc, Csf].repeat(4)) {
-            let sparse = SparseTensor::from_value(message).unwrap().unwrap();
+            let sparse = SparseTensor::from_value(message).unwrap();
             let shape: &[usize] = if matches!(layout, Csr | Csc) { &[5, 12] } else { &[5, 3, 4] };
             let expected = (0..60).map(|n| if n % 7 == 3 { n as f32 } else { 0.0 }).collect();
             assert_eq!((sparse.layout(), dense(&sparse)), (layout, Tensor::from_vec(expected, shape).unwrap()));

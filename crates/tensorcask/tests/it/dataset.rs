@@ -158,7 +158,7 @@ fn a_tree_of_samples_converts_to_tar_and_other_trees_do_not() {
 #[test]
 fn shards_keep_their_limits_and_appear_only_whole() {
     let folder = TempDir::new().unwrap();
-    let mut writer = ShardWriter::new(&at(&folder, "a%d.tar")).unwrap().max_bytes(3 * 2048 + 1024).first_shard(1);
+    let mut writer = ShardWriter::new(&at(&folder, "a%d.tar")).unwrap().max_shard_size(3 * 2048 + 1024).first_shard(1);
     (0..7).for_each(|n| writer.write(&numbered(n)).unwrap());
     assert_eq!(fs::metadata(at(&folder, "a2.tar")).unwrap().len(), 3 * 2048 + 1024);
     assert!(!fs::exists(at(&folder, "a3.tar")).unwrap());

@@ -206,7 +206,7 @@ fn a_map_is_a_field_like_any_other() {
         step: u32,
     }
     let map = sample_map(2, 3, 2);
-    let model = Model { weights: map.clone(), features: TensorMap::open(&Value::from(&map)).unwrap(), step: 7 };
+    let model = Model { weights: map.clone(), features: TensorMap::from_value(&Value::from(&map)).unwrap(), step: 7 };
     let archive = open(bytes_of(Format::Cask, &model));
     assert!(archive.entries().unwrap().iter().all(|(name, _)| !name.contains("__tensorcask__")));
     let back: Model = archive.load().unwrap();
@@ -221,7 +221,7 @@ fn only_the_chosen_part_is_read() {
     let bytes = bytes_of(Format::Mts, &map);
     let (size, source) = (bytes.len() as u64, Counted::new(bytes));
     let archive = OpenOptions::new().open_source(source.clone()).unwrap();
-    let one = TensorMap::open_blocks(archive.root(), &column("k", &[7])).unwrap();
+    let one = TensorMap::from_value_filtered(archive.root(), &column("k", &[7])).unwrap();
     assert_same(&one.load().unwrap(), &map.filter_blocks(&column("k", &[7])).unwrap());
     assert!(source.take_count() < size / 16);
 
@@ -236,7 +236,7 @@ fn lazy_slices_pick_the_same_entries_however_they_are_read() {
     for properties in [3, 40, 3000] {
         let map = sample_map(1, 5, properties);
         let source = Counted::new(bytes_of(Format::Mts, &map));
-        let lazy = TensorMap::open(OpenOptions::new().open_source(source).unwrap().root()).unwrap();
+        let lazy = TensorMap::from_value(OpenOptions::new().open_source(source).unwrap().root()).unwrap();
         for count in 0..4 {
             let chosen = rng.choose_multiple(0..properties as i32, count);
             let got = lazy.slice(Properties, &column("n", &chosen)).unwrap().load().unwrap();
@@ -250,7 +250,7 @@ fn lazy_slices_pick_the_same_entries_however_they_are_read() {
 #[test]
 fn values_go_into_the_callers_memory_or_stay_in_the_file() {
     let map = sample_map(2, 3, 2).map_values(|values| values.cast(DType::UInt8)).unwrap();
-    let lazy = TensorMap::open(open(bytes_of(Format::Mts, &map)).root()).unwrap();
+    let lazy = TensorMap::from_value(open(bytes_of(Format::Mts, &map)).root()).unwrap();
     let mut given = Vec::new();
     let loaded = lazy.load_with(|dtype, shape| {
         let memory = vec![0u8; dtype.size_of(shape.iter().product::<usize>() as u64)? as usize];
@@ -264,7 +264,7 @@ fn values_go_into_the_callers_memory_or_stay_in_the_file() {
 
     let bytes = bytes_of(Format::Mts, &map);
     let start = bytes.as_ptr().addr();
-    let views = TensorMap::open(open(bytes).root()).unwrap().map_values(LazyTensor::view).unwrap();
+    let views = TensorMap::from_value(open(bytes).root()).unwrap().map_values(LazyTensor::view).unwrap();
     assert!(views.blocks().iter().all(|block| (block.values().as_ptr().addr() - start).is_multiple_of(64)));
     assert_same(&views, &map);
 }
@@ -291,7 +291,7 @@ fn no_changed_byte_gives_another_map() {
 fn a_rule_that_is_broken_in_a_file_names_the_block() {
     let mut members = Map::new();
     for (name, tensor) in open(bytes_of(Format::Mts, &sample_map(2, 3, 1))).entries().unwrap() {
-        let Some(tensor) = tensor.dense().map(Result::unwrap).zip(Some(tensor.columns())) else { continue };
+        let Some(tensor) = tensor.to_dense().map(Result::unwrap).zip(Some(tensor.columns())) else { continue };
         let array = match tensor {
             (values, None) => values.load().unwrap(),
             (rows, Some(names)) => {
@@ -308,7 +308,7 @@ fn a_rule_that_is_broken_in_a_file_names_the_block() {
     let archive = open(bytes_of(Format::Npz, &Value::from(members)));
     assert_eq!(archive.verify().unwrap_err().kind(), ErrorKind::Corrupt);
     assert_fails(archive.load::<TensorMap>(), "block 1 (k=1): samples: duplicate");
-    assert!(TensorMap::open_blocks(archive.root(), &column("k", &[0])).is_ok());
+    assert!(TensorMap::from_value_filtered(archive.root(), &column("k", &[0])).is_ok());
     let to_cask = WriteOptions::new().format(Format::Cask);
     assert_fails(Conversion::new().write(&[archive], Vec::new(), &to_cask), "duplicate");
 }

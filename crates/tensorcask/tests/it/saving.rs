@@ -105,7 +105,7 @@ fn a_set_replaces_what_stood_under_its_name() {
     let whole = loaded(&path);
     for (bytes, count) in [(40, 3), (160, 2)] {
         // The source is the set that is being replaced.
-        let options = WriteOptions::new().max_shard_bytes(bytes);
+        let options = WriteOptions::new().max_shard_size(bytes);
         Conversion::new().save(&[tensorcask::open(&path).unwrap()], &path, &options).unwrap();
         let shards = (1..=count).map(|n| format!("m-0000{n}-of-0000{count}.safetensors"));
         assert_eq!(files_in(folder.path()), shards.chain(["m.safetensors.index.json".into()]).collect::<Vec<_>>());
@@ -217,7 +217,8 @@ fn a_conversion_chooses_renames_casts_and_reports() {
     let inputs = [OpenOptions::new().open_bytes(options.to_bytes(&value).unwrap()).unwrap()];
     assert_eq!(inputs[0].metadata().get("layers"), Some(&2.into()));
 
-    let conversion = Conversion::new().root("model").exclude("*.1.*").rename(r"layer\.(\d)", r"h\1_x").slice(s![..2]);
+    let conversion =
+        Conversion::new().root("model").exclude("*.1.*").rename(r"layer\.(\d)", r"h\1_x").unwrap().slice(s![..2]);
     let tensors = conversion.dtype(DType::BFloat16).apply(&inputs).unwrap().tensors().unwrap();
     assert_eq!(tensors.iter().map(|(name, _)| name).collect::<Vec<_>>(), ["h0_x.w", "ids"]);
     let expected = [counting(&[2]).cast(DType::BFloat16).unwrap(), ids];
@@ -228,7 +229,7 @@ fn a_conversion_chooses_renames_casts_and_reports() {
     assert!(warnings.contains("\"step\"") && warnings.contains("\"layers\", \"by\""), "{warnings}");
     assert_eq!(Conversion::new().strict(true).write(&inputs, io::sink(), &npz).unwrap_err().kind(), ErrorKind::Lossy);
     assert_eq!(Conversion::new().only("mdoel").apply(&inputs).unwrap_err().kind(), ErrorKind::NoSuchTensor);
-    assert!(Conversion::new().rename(r"\d", "").apply(&inputs).is_err());
+    assert!(Conversion::new().rename(r"\d", "").unwrap().apply(&inputs).is_err());
     assert!(Conversion::new().apply(&[inputs[0].clone(), inputs[0].clone()]).is_err());
     let clash = map_of([("a/b", Value::from(counting(&[1]))), ("a", map_of([("b", counting(&[1]))]))]);
     assert!(npz.to_bytes(&clash).unwrap_err().to_string().contains("\"a/b\""));

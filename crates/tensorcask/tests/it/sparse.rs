@@ -47,7 +47,7 @@ fn conversions_and_slices_keep_the_elements() {
             let slice = random_slice(&mut rng, &shape);
             assert_eq!(sparse.dense_slice(&slice).unwrap().load().unwrap(), expected.slice(&slice).unwrap());
             let layout = layouts[rng.usize(..[1, 2, 4, 2, 2][axes])];
-            sparse = SparseTensor::from_value(&sparse.to_layout(layout).unwrap().into()).unwrap().unwrap();
+            sparse = SparseTensor::from_value(&sparse.to_layout(layout).unwrap().into()).unwrap();
             assert_eq!(sparse.layout(), layout);
         }
         assert_eq!(dense(&SparseTensor::from_dense(&expected).unwrap()), expected);
@@ -157,12 +157,12 @@ fn conversions_cast_and_slice_or_refuse() {
     let bytes = WriteOptions::new().format(Format::Npz).to_bytes(&sparse).unwrap();
     let input = [OpenOptions::new().open_bytes(bytes.clone()).unwrap()];
     let cast = Conversion::new().dtype(DType::Float64).apply(&input).unwrap();
-    assert_eq!(*SparseTensor::from_value(cast.root()).unwrap().unwrap().dtype(), DType::Float64);
+    assert_eq!(*SparseTensor::from_value(cast.root()).unwrap().dtype(), DType::Float64);
     let slicing = Conversion::new().slice(s![1..]).dtype(DType::Float64);
     assert!(slicing.apply(&input).unwrap_err().reason().contains("--dense"));
     let rows = slicing.dense(true).apply(&input).unwrap().root().as_tensor().unwrap().load().unwrap();
     assert_eq!(rows, counting(&[3, 4]).slice(s![1..]).unwrap().cast(DType::Float64).unwrap());
     let tight = OpenOptions::new().limits(Limits::new().expanded_bytes(47)).open_bytes(bytes).unwrap();
     tight.verify().unwrap();
-    assert_eq!(tight.root().dense().unwrap().unwrap_err().kind(), ErrorKind::LimitExceeded);
+    assert_eq!(tight.root().to_dense().unwrap().unwrap_err().kind(), ErrorKind::LimitExceeded);
 }

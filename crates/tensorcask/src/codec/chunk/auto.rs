@@ -6,7 +6,7 @@ use super::{
     scratch, zstd,
 };
 use crate::{
-    dtype::{DType, Kind},
+    dtype::{DType, DTypeKind},
     error::Result,
     kernels::planes::{self, bits, differences},
 };
@@ -57,7 +57,7 @@ pub(super) fn offer(smallest: &mut Smallest, dtype: &DType, raw: &[u8], effort: 
 /// The number of planes to split `raw` into.
 fn word_bytes(dtype: &DType, raw: &[u8]) -> usize {
     let width = match dtype.kind() {
-        Kind::Str | Kind::Bytes => dtype.swap_unit(),
+        DTypeKind::Str | DTypeKind::Bytes => dtype.swap_unit(),
         _ => dtype.block().1,
     };
     let suits = (1..=MAX_WIDTH).contains(&width) && raw.len().is_multiple_of(width) && raw.len() / width >= MIN_WORDS;

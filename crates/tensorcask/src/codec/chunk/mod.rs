@@ -16,7 +16,7 @@ pub(crate) use decode::decode;
 use self::{auto::Effort, format::Codec};
 use super::{Compression, deflate};
 use crate::{
-    dtype::{DType, Kind},
+    dtype::{DType, DTypeKind},
     error::{Error, Result, bail, err},
 };
 
@@ -73,9 +73,16 @@ impl Method {
 /// It is in whole blocks of `dtype`, unless one block is larger.
 pub(crate) fn chunk_bytes(method: Method, dtype: &DType) -> usize {
     let bytes = match method {
-        Method::Auto if matches!(dtype.kind(), Kind::Int | Kind::UInt | Kind::DateTime | Kind::TimeDelta) => 512 << 10,
+        Method::Auto
+            if matches!(
+                dtype.kind(),
+                DTypeKind::Int | DTypeKind::UInt | DTypeKind::DateTime | DTypeKind::TimeDelta
+            ) =>
+        {
+            512 << 10
+        }
         // A slice decodes about one chunk more than it needs, and weights compress no worse in small ones.
-        Method::Auto if dtype.kind() == Kind::Float => 64 << 10,
+        Method::Auto if dtype.kind() == DTypeKind::Float => 64 << 10,
         Method::Auto | Method::Lz4 | Method::Deflate(_) => 128 << 10,
         Method::Zstd(_) => 256 << 10,
         // A slice that straddles two still fetches under 2 MB.

@@ -86,7 +86,8 @@ impl Payload for Runs {
     }
 
     fn reader(self: Arc<Self>, pass: Pass<'_>) -> Result<Arc<dyn Reader>> {
-        let file = self.file.reader(Pass { whole: false, ..pass })?;
+        // Every byte is checked here, against the index that was read, so the file is free to grow.
+        let file = self.file.reader(Pass { whole: false, verify: false, ..pass })?;
         Ok(Arc::new(Reading { payload: self, file, partials: Partials::default(), verify: pass.verify }))
     }
 }

@@ -6,7 +6,7 @@ mod index;
 mod record;
 mod write;
 
-use super::{Contents, Flat, Handler, Input, Match, Plan, Request};
+use super::{Contents, Flat, Format, Handler, Input, Match, Plan, Request};
 use crate::{
     error::{Result, bail, err},
     tree::{Map, Value},
@@ -93,6 +93,10 @@ impl Handler for Ftz {
         let mut plan = write::plan(&Value::Map(tensors), request, ".ftz")?;
         plan.losses.extend(super::flat::loss(".ftz", "the values", flat.values.iter().map(|(name, _)| name)));
         Ok(plan)
+    }
+
+    fn opens_as(&self) -> Option<Format> {
+        Some(Format::Hpt)
     }
 
     fn is_flat(&self) -> bool {

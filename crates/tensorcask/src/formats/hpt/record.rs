@@ -10,7 +10,7 @@ use super::{
     frame::Frame,
 };
 use crate::{
-    dtype::{DType, Kind},
+    dtype::{DType, DTypeKind},
     engine::LazyTensor,
     error::{Result, bail, err},
     formats::{ByteOrder, Contents, Settings},
@@ -62,7 +62,7 @@ fn name_of<T: PartialEq>(table: &[(&'static str, T)], item: &T) -> Option<&'stat
 pub(super) fn check_dtype(dtype: &DType, format: &str) -> Result<()> {
     let way_out = match dtype.kind() {
         _ if name_of(&DTYPES, dtype).is_some() => return Ok(()),
-        Kind::Float | Kind::Quantized => "cast it (--dtype float32)",
+        DTypeKind::Float | DTypeKind::Quantized => "cast it (--dtype float32)",
         _ => "leave it out (--exclude NAME)",
     };
     bail!(Lossy, "{format} cannot hold {dtype}; {way_out}, or write .cask")

@@ -2,7 +2,7 @@
 
 use super::literal::{Literal, quote};
 use crate::{
-    dtype::{DType, Field, Kind, Record},
+    dtype::{DType, DTypeKind, Field, Record},
     error::{Result, bail, err},
     layout::tuple_text,
     storage::Swap,
@@ -65,7 +65,7 @@ fn parse_record(entries: &[Literal]) -> Result<Stored> {
         let end = offset.saturating_add(field.size()?);
         swaps.extend(swap.map(|swap| (offset..end, swap)));
         offset = end;
-        let is_padding = field.name().is_empty() && field.dtype().kind() == Kind::Void;
+        let is_padding = field.name().is_empty() && field.dtype().kind() == DTypeKind::Void;
         if !is_padding {
             fields.push(field);
         }

@@ -5,7 +5,7 @@ use super::{
     literal::{self, Literal},
 };
 use crate::{
-    dtype::{DType, Kind},
+    dtype::{DType, DTypeKind},
     engine::LazyTensor,
     error::{ErrorKind, Result, bail, err},
     formats::Settings,
@@ -78,7 +78,7 @@ impl Header {
     pub(crate) fn tensor(&self, file: &Region, offset: u64, settings: &Settings) -> Result<LazyTensor> {
         let (mut dtype, swap) = self.stored.clone()?;
         if let Some(named) = &settings.void_as
-            && dtype.kind() == Kind::Void
+            && dtype.kind() == DTypeKind::Void
             && named.block() == dtype.block()
         {
             dtype = named.clone();

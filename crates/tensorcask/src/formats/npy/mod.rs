@@ -42,7 +42,7 @@ impl Handler for Npy {
     }
 
     fn read(&self, input: &Input<'_>) -> Result<Contents> {
-        let (mut arrays, mut offset) = (Vec::new(), 0);
+        let (mut arrays, mut offset, mut data) = (Vec::new(), 0, 0..0);
         while let Some(header) = Header::read(&input.file, offset, input.limits())? {
             if let Err(error) = &header.stored {
                 let error = error.clone();
@@ -54,9 +54,13 @@ impl Handler for Npy {
                 return Ok(Contents::of(Value::of_unnamed(arrays)));
             }
             let tensor = header.tensor(&input.file, offset, input.settings)?;
-            offset += header.len + tensor.byte_len();
+            data = offset + header.len..offset + header.len + tensor.byte_len();
+            offset = data.end;
             arrays.push(tensor.into());
             input.limits().check_nodes(arrays.len() as u64)?;
+        }
+        if arrays.len() == 1 {
+            input.may_grow(data)?;
         }
         let mut contents = Contents::of(Value::of_unnamed(arrays));
         if offset < input.file.len() {
@@ -90,6 +94,14 @@ impl Handler for Npy {
         true
     }
 
+    fn drops_name(&self) -> bool {
+        true
+    }
+
+    fn holds_some_only_alone(&self) -> bool {
+        true
+    }
+
     /// The rows go first and the header last, so a kill leaves the old array, with some bytes after it.
     fn append_in_place(&self, growth: &Growth<'_>, whole: Request<'_>, job: &Job) -> Result<bool> {
         let (true, Value::Tensor(grown)) = (growth.is_only_rows, whole.root) else { return Ok(false) };
@@ -101,11 +113,15 @@ impl Handler for Npy {
             return Ok(false);
         }
         let end = old.len + old.tensor(&growth.input.file, 0, growth.input.settings)?.byte_len();
+        if new_header == growth.input.head.get(..new_header.len()).unwrap_or_default() {
+            return Ok(true);
+        }
         let items: Vec<_> = growth.rows.iter().map(|rows| Item::new(rows.added.clone())).collect();
         let mut file = growth.file;
         let sync = move || if growth.sync { growth.file.sync_data() } else { Ok(()) };
         let mut write_rows = || {
-            file.set_len(end)?;
+            // The size changes first: by that, readers tell an append from a file that is written anew.
+            file.set_len(old.len.saturating_add(grown.byte_len()))?;
             file.seek(SeekFrom::Start(end))?;
             let mut output = Output::file(file, end);
             write_items(&items, job, &mut output)?;

@@ -7,7 +7,7 @@ use serde_json::Value as Json;
 use super::{DTYPES, METADATA_KEY, extras};
 use crate::{
     codec::Compression,
-    dtype::{DType, Kind},
+    dtype::{DType, DTypeKind},
     engine::{Item, write_items},
     error::{Error, Result, bail, err},
     formats::{Flat, Plan, Request},
@@ -18,8 +18,8 @@ const LONGEST_HEADER: usize = 100_000_000;
 
 fn cannot_hold(dtype: &DType) -> Error {
     let way_out = match dtype.kind() {
-        Kind::Float | Kind::Quantized => "cast it (--dtype float32), or write .cask",
-        Kind::Void => "name its real type (--void-as bfloat16), or write .npz or .cask",
+        DTypeKind::Float | DTypeKind::Quantized => "cast it (--dtype float32), or write .cask",
+        DTypeKind::Void => "name its real type (--void-as bfloat16), or write .npz or .cask",
         _ => "leave it out (--exclude NAME), or write .npz or .cask",
     };
     err!(Lossy, "safetensors cannot hold {dtype}; {way_out}")

@@ -9,7 +9,7 @@ use std::{
 use super::json;
 use crate::{
     codec::{Compression, Wrapper, Wrapping},
-    dtype::{DType, Kind},
+    dtype::{DType, DTypeKind},
     engine::{Item, LazyTensor, write_items},
     error::{Error, Result, bail, err},
     formats::{
@@ -125,10 +125,10 @@ fn with_plain_scalars(value: &Value) -> Result<Value> {
         if let Some(tensor) = leaf.as_tensor().filter(|tensor| tensor.rank() == 0) {
             let read = |dtype| tensor.cast(dtype)?.load();
             *leaf = match tensor.dtype().kind() {
-                Kind::Bool => (read(DType::UInt8)?.get::<u8>(&[])? != 0).into(),
-                Kind::Int => read(DType::Int64)?.get::<i64>(&[])?.into(),
-                Kind::UInt => read(DType::UInt64)?.get::<u64>(&[])?.into(),
-                Kind::Float if tensor.byte_len() <= 8 => read(DType::Float64)?.get::<f64>(&[])?.into(),
+                DTypeKind::Bool => (read(DType::UInt8)?.get::<u8>(&[])? != 0).into(),
+                DTypeKind::Int => read(DType::Int64)?.get::<i64>(&[])?.into(),
+                DTypeKind::UInt => read(DType::UInt64)?.get::<u64>(&[])?.into(),
+                DTypeKind::Float if tensor.byte_len() <= 8 => read(DType::Float64)?.get::<f64>(&[])?.into(),
                 _ => return Ok(true),
             };
         }

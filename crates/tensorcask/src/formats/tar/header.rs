@@ -71,7 +71,9 @@ impl Header<'_> {
     pub(super) fn is_intact(self) -> bool {
         // Some old programs summed signed bytes.
         let signed = || self.sum().wrapping_sub(256 * self.0.iter().filter(|&&byte| byte > 127).count() as u64);
-        number(&self.0[CHECKSUM]).is_some_and(|stated| sums_agree(self.sum(), stated) || stated == signed())
+        // Without the magic, the checksum is all that tells a header from a file of another format.
+        let agrees = |stated| if self.has_magic() { sums_agree(self.sum(), stated) } else { self.sum() == stated };
+        number(&self.0[CHECKSUM]).is_some_and(|stated| agrees(stated) || stated == signed())
     }
 
     pub(super) fn size(self) -> Result<u64> {

@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     codec::Compression,
-    dtype::{DType, Kind},
+    dtype::{DType, DTypeKind},
     engine::{ByIdentity, Item, LazyTensor},
     error::{Error, Result, bail, err},
     formats::{Plan, Request, flat::loss, zipped},
@@ -34,7 +34,7 @@ struct Writer {
 
 fn cannot_hold(dtype: &DType) -> Error {
     let way_out = match dtype.kind() {
-        Kind::Float | Kind::Quantized => "cast it (--dtype float32), or write .cask",
+        DTypeKind::Float | DTypeKind::Quantized => "cast it (--dtype float32), or write .cask",
         _ => "leave it out (--exclude NAME), or write .cask",
     };
     err!(Lossy, "{FORMAT} cannot hold {dtype}; {way_out}")
@@ -107,7 +107,7 @@ impl Writer {
     }
 
     fn value(&mut self, value: &Value) -> Result<()> {
-        if let Some(sparse) = SparseTensor::from_value(value) {
+        if let Some(sparse) = SparseTensor::if_sparse(value) {
             return self.sparse(&sparse?);
         }
         match value {
@@ -159,7 +159,7 @@ pub(super) fn plan(request: Request<'_>) -> Result<Plan<'_>> {
         let culprit = leaves.iter().find(|(_, leaf)| writer.value(leaf).is_err());
         return Err(error.in_tensor(culprit.map_or("", |(name, _)| name)));
     }
-    let has_dim_names = |value: &Value| match SparseTensor::from_value(value) {
+    let has_dim_names = |value: &Value| match SparseTensor::if_sparse(value) {
         Some(sparse) => sparse.is_ok_and(|sparse| sparse.dim_names().is_some()),
         None => value.as_tensor().is_some_and(|tensor| tensor.dim_names().is_some()),
     };

@@ -12,7 +12,7 @@ mod minifloat;
 mod tests;
 
 use super::simd::map;
-use crate::dtype::{DType, Kind};
+use crate::dtype::{DType, DTypeKind};
 use minifloat::Minifloat;
 
 /// Converts all of the first slice into the second, which holds as many elements.
@@ -99,7 +99,7 @@ impl Cast {
     /// Appends the steps from `from` to `to`.
     fn route(self, from: &DType, to: &DType) -> Option<Cast> {
         use DType::*;
-        let is_integer = |dtype: &DType| matches!(dtype.kind(), Kind::Bool | Kind::Int | Kind::UInt);
+        let is_integer = |dtype: &DType| matches!(dtype.kind(), DTypeKind::Bool | DTypeKind::Int | DTypeKind::UInt);
         Some(match (from, to) {
             _ if from == to => self,
             (Float32, Float64) | (Complex64, Complex128) => self.then(|s, d| map(s, d, |x: f32| f64::from(x)), to),

@@ -42,9 +42,9 @@ fn integers() -> Vec<u64> {
 fn inputs(dtype: &DType) -> Vec<u8> {
     let unit = dtype.swap_unit();
     let values = match (dtype.kind(), unit) {
-        (Kind::Quantized, _) => noise(dtype.block().1 * 300).collect(),
+        (DTypeKind::Quantized, _) => noise(dtype.block().1 * 300).collect(),
         (_, 1 | 2) => (0..1 << (8 * unit)).collect(),
-        (Kind::Int | Kind::UInt, _) => integers(),
+        (DTypeKind::Int | DTypeKind::UInt, _) => integers(),
         (_, 4) => floats(32, 23, (0..3).chain(100..162).chain([189, 190, 191, 254, 255])),
         _ => floats(
             64,
@@ -86,7 +86,7 @@ fn check_sources(wanted: impl Fn(&DType) -> bool) {
             let to: DType = to.parse().unwrap();
             at_each_level(|| {
                 let mut dst = cast(&from, &to, &src);
-                if from.kind() == Kind::Quantized {
+                if from.kind() == DTypeKind::Quantized {
                     // The CPU decides which NaN arithmetic gives.
                     let nans = dst.as_chunks_mut().0.iter_mut().filter(|value| f32::from_ne_bytes(**value).is_nan());
                     nans.for_each(|value| *value = [0xff; 4]);
@@ -106,17 +106,17 @@ fn check_sources(wanted: impl Fn(&DType) -> bool) {
 
 #[test]
 fn floats_agree_with_numpy_and_ml_dtypes() {
-    check_sources(|from| matches!(from.kind(), Kind::Float | Kind::Complex));
+    check_sources(|from| matches!(from.kind(), DTypeKind::Float | DTypeKind::Complex));
 }
 
 #[test]
 fn integers_agree_with_numpy_and_ml_dtypes() {
-    check_sources(|from| matches!(from.kind(), Kind::Bool | Kind::Int | Kind::UInt));
+    check_sources(|from| matches!(from.kind(), DTypeKind::Bool | DTypeKind::Int | DTypeKind::UInt));
 }
 
 #[test]
 fn quantized_blocks_agree_with_gguf() {
-    check_sources(|from| from.kind() == Kind::Quantized);
+    check_sources(|from| from.kind() == DTypeKind::Quantized);
 }
 
 #[test]

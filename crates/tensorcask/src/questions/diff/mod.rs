@@ -13,7 +13,7 @@ use sparse::Union;
 
 use crate::{
     archive::{Archive, open},
-    dtype::{DType, Kind},
+    dtype::{DType, DTypeKind},
     engine::{LazyTensor, stream_pairs},
     error::{Result, bail},
     kernels::deviations::{Deviations, Tolerance, Worst, distance},
@@ -52,14 +52,14 @@ fn leaves(archive: &Archive) -> Result<IndexMap<String, Value>> {
         for (number, column) in value.columns().into_iter().flatten().enumerate() {
             leaves.insert(format!("{name}/columns/{number}"), column.into());
         }
-        let dense = value.dense().filter(|_| !value.is_sparse()).transpose()?;
+        let dense = value.to_dense().filter(|_| !value.is_sparse()).transpose()?;
         leaves.insert(name, dense.map_or_else(|| value.clone(), Value::Tensor));
     }
     Ok(leaves)
 }
 
 fn only_tensor(leaves: &IndexMap<String, Value>) -> Option<&String> {
-    let mut names = leaves.iter().filter(|(_, value)| value.dense().is_some()).map(|(name, _)| name);
+    let mut names = leaves.iter().filter(|(_, value)| value.to_dense().is_some()).map(|(name, _)| name);
     names.next().filter(|_| names.next().is_none())
 }
 
@@ -105,7 +105,7 @@ impl Comparison {
             };
             match (value, other) {
                 (_, None) => diff.missing.push(name),
-                (a, Some(b)) if let Some(dense) = a.dense().zip(b.dense()) => match dense {
+                (a, Some(b)) if let Some(dense) = a.to_dense().zip(b.to_dense()) => match dense {
                     (Ok(a), Ok(b)) => {
                         names.push((name, None));
                         pairs.push([a, b]);
@@ -142,8 +142,8 @@ impl Comparison {
 
     fn dtypes_agree(&self, dtypes: [&DType; 2]) -> bool {
         let kinds = dtypes.map(DType::kind);
-        let are_real = kinds.iter().all(|kind| matches!(kind, Kind::Float | Kind::Quantized));
-        dtypes[0] == dtypes[1] || self.tolerance.is_some() && (are_real || kinds == [Kind::Complex; 2])
+        let are_real = kinds.iter().all(|kind| matches!(kind, DTypeKind::Float | DTypeKind::Quantized));
+        dtypes[0] == dtypes[1] || self.tolerance.is_some() && (are_real || kinds == [DTypeKind::Complex; 2])
     }
 
     fn diff_pairs(&self, pairs: &[[LazyTensor; 2]]) -> Result<Vec<TensorDiff>> {

@@ -14,7 +14,7 @@ fn coordinates(coo: &SparseTensor) -> Result<Vec<i64>> {
 impl Union {
     /// `None` unless both values are sparse tensors.
     pub(super) fn of(values: [&Value; 2]) -> Option<Result<Self>> {
-        let [a, b] = values.map(SparseTensor::from_value);
+        let [a, b] = values.map(SparseTensor::if_sparse);
         let [a, b] = [a?, b?].map(|sparse| sparse?.to_single_elements());
         Some(a.and_then(|a| Ok(Self([a, b?]))))
     }

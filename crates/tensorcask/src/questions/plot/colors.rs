@@ -16,7 +16,7 @@ const OUTLIERS: f64 = 0.005;
 /// The colours that a terminal has.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
-pub enum Colors {
+pub enum PlotColors {
     /// No escape sequences: shades stand for colours, `N` for NaN and `I` for an infinity.
     #[default]
     None,
@@ -26,7 +26,7 @@ pub enum Colors {
     TrueColor,
 }
 
-impl Colors {
+impl PlotColors {
     /// What a program's environment says of its terminal, through `NO_COLOR`, `TERM` and `COLORTERM`.
     pub fn from_env() -> Self {
         let variable = |name| std::env::var(name).unwrap_or_default();

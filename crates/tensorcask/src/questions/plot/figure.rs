@@ -7,7 +7,7 @@ use super::{
     colors::{Rgb, Scale, WHITE, blend},
 };
 use crate::{
-    dtype::{DType, Kind},
+    dtype::{DType, DTypeKind},
     engine::LazyTensor,
     error::{Result, bail},
     layout::Index,
@@ -241,7 +241,7 @@ impl Subject<'_> {
         let summary: Vec<_> = named.filter_map(|(name, figure)| Some(format!("{name} {:.3}", figure?))).collect();
         match self.tensor.dtype().kind() {
             _ if summary.is_empty() => "no finite values".into(),
-            Kind::Complex => format!("magnitudes: {}", summary.join("  ")),
+            DTypeKind::Complex => format!("magnitudes: {}", summary.join("  ")),
             _ => summary.join("  "),
         }
     }

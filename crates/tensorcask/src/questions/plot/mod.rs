@@ -10,7 +10,7 @@ mod text;
 
 use std::{path::Path, str::FromStr};
 
-pub use colors::Colors;
+pub use colors::PlotColors;
 use figure::Figure;
 
 use crate::{
@@ -70,7 +70,7 @@ pub struct Plot {
     kind: PlotKind,
     title: String,
     size: Option<[usize; 2]>,
-    colors: Colors,
+    colors: PlotColors,
 }
 
 impl Plot {
@@ -99,7 +99,7 @@ impl Plot {
     }
 
     /// The colours that text may use; by default none.
-    pub fn colors(mut self, colors: Colors) -> Self {
+    pub fn colors(mut self, colors: PlotColors) -> Self {
         self.colors = colors;
         self
     }

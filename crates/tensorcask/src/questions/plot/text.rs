@@ -3,7 +3,7 @@
 use super::{
     axis::Axis,
     cells::Mark,
-    colors::{BLUE, Colors, PALE_BLUE, Scale},
+    colors::{BLUE, PALE_BLUE, PlotColors, Scale},
     figure::{Body, Figure, Picture, Pixel, Point, Room, segments, shortened},
 };
 
@@ -20,27 +20,27 @@ const DOTS: [[u8; 2]; 4] = [[0x01, 0x08], [0x02, 0x10], [0x04, 0x20], [0x40, 0x8
 /// Lines of characters, each with its own colours.
 type Block = Vec<Vec<String>>;
 
-pub(super) fn room([columns, lines]: [usize; 2], colors: Colors) -> Room {
+pub(super) fn room([columns, lines]: [usize; 2], colors: PlotColors) -> Room {
     let (across, down) = (columns - LEFT - 1, lines - OTHER_LINES);
-    let pixel_height = if colors == Colors::None { 2 } else { 1 };
+    let pixel_height = if colors == PlotColors::None { 2 } else { 1 };
     let pixels = [across - COLOR_BAR, 2 * down / pixel_height];
     Room { pixels, pixel_height, points: 2 * across, bars: across.min(256) }
 }
 
-fn mark_text(mark: Mark, colors: Colors) -> String {
+fn mark_text(mark: Mark, colors: PlotColors) -> String {
     colors.paint(if mark == Mark::Nan { "N" } else { "I" }, [0; 3], Some(mark.color()))
 }
 
 /// One character for a pixel and the one below it.
-fn pixel_text(upper: Pixel, lower: Pixel, colors: Colors) -> String {
+fn pixel_text(upper: Pixel, lower: Pixel, colors: PlotColors) -> String {
     match upper.mark.max(lower.mark) {
         Some(mark) => mark_text(mark, colors),
-        None if colors == Colors::None => SHADES[((upper.level * 5.0) as usize).min(4)].into(),
+        None if colors == PlotColors::None => SHADES[((upper.level * 5.0) as usize).min(4)].into(),
         None => colors.paint("▀", upper.color, Some(lower.color)),
     }
 }
 
-fn picture_block(picture: &Picture, room: Room, colors: Colors) -> Block {
+fn picture_block(picture: &Picture, room: Room, colors: PlotColors) -> Block {
     // Small matrices do not need the whole screen.
     let mut zoom = [0, 1].map(|side| (room.pixels[side] / picture.size[side]).min(8));
     match picture.scale {
@@ -61,7 +61,7 @@ fn place(fraction: f64, count: usize) -> usize {
     ((fraction * count as f64) as usize).min(count - 1)
 }
 
-fn line_block(points: &[Point], [columns, lines]: [usize; 2], colors: Colors) -> Block {
+fn line_block(points: &[Point], [columns, lines]: [usize; 2], colors: PlotColors) -> Block {
     let mut cells = vec![vec![(0, PALE_BLUE); columns]; lines];
     let mut stroke = |[from, to]: [[f64; 2]; 2], color| {
         let steps = ((to[0] - from[0]) * (2 * columns) as f64).max((to[1] - from[1]).abs() * (4 * lines) as f64);
@@ -89,7 +89,7 @@ fn line_block(points: &[Point], [columns, lines]: [usize; 2], colors: Colors) ->
     block
 }
 
-fn bars_block(bars: &[f64], [columns, lines]: [usize; 2], colors: Colors) -> Block {
+fn bars_block(bars: &[f64], [columns, lines]: [usize; 2], colors: PlotColors) -> Block {
     let bars = if bars.is_empty() { &[0.0] } else { bars };
     let line = |line: usize| {
         let text = |height: &f64| {
@@ -125,7 +125,7 @@ fn ticks_across(axis: &Axis, left: usize, columns: usize) -> [String; 2] {
     [rule.into_iter().collect(), texts]
 }
 
-fn color_bar(scale: &Scale, lines: usize, colors: Colors) -> Vec<String> {
+fn color_bar(scale: &Scale, lines: usize, colors: PlotColors) -> Vec<String> {
     let pixel = |line: f64| {
         let level = 1.0 - line / lines as f64;
         Pixel { color: scale.color(level), level: level as f32, mark: None }
@@ -137,7 +137,7 @@ fn color_bar(scale: &Scale, lines: usize, colors: Colors) -> Vec<String> {
     ticks_down(&scale.axis, lines).into_iter().enumerate().map(line).collect()
 }
 
-pub(super) fn draw(figure: &Figure, size: [usize; 2], colors: Colors) -> String {
+pub(super) fn draw(figure: &Figure, size: [usize; 2], colors: PlotColors) -> String {
     let inner = [size[0] - LEFT - 1, size[1] - OTHER_LINES];
     let mut block = match &figure.body {
         Body::Picture(picture) => picture_block(picture, room(size, colors), colors),
@@ -153,7 +153,7 @@ pub(super) fn draw(figure: &Figure, size: [usize; 2], colors: Colors) -> String 
     let left = ticks.iter().map(String::len).max().unwrap_or(0);
     let legend =
         |colors| figure.legend.iter().map(move |(mark, text)| format!("  {} {text}", mark_text(*mark, colors)));
-    let room_for_title = size[0].saturating_sub(legend(Colors::None).map(|text| text.len()).sum());
+    let room_for_title = size[0].saturating_sub(legend(PlotColors::None).map(|text| text.len()).sum());
     let mut lines = vec![
         shortened(&figure.title, room_for_title) + &legend(colors).collect::<String>(),
         figure.subtitle(size[0]),

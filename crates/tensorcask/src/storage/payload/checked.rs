@@ -13,8 +13,8 @@ use crc32fast::Hasher;
 
 use super::{Access, CACHE_PIECE, Pass, Payload, Reader, Region, read_in_pieces};
 use crate::{
-    codec::sums_agree,
     buffer::Buffer,
+    codec::sums_agree,
     error::{Result, bail},
     parallel::{Job, lock},
 };

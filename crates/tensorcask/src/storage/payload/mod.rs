@@ -11,6 +11,7 @@ mod mapped;
 mod partials;
 mod plain;
 mod sequential;
+mod watched;
 
 use std::{io, ops::Range, sync::Arc};
 
@@ -64,6 +65,11 @@ pub(crate) trait Payload: Send + Sync {
     /// remote storage, which alone has a use for that.
     fn expect(&self, _range: Range<u64>) -> bool {
         false
+    }
+
+    /// Hears that an append in place leaves `data` as it is, so that a longer file need not be another one.
+    fn may_grow(&self, _data: Range<u64>) -> Result<()> {
+        Ok(())
     }
 
     fn reader(self: Arc<Self>, pass: Pass<'_>) -> Result<Arc<dyn Reader>>;
@@ -125,6 +131,11 @@ impl Region {
     /// See [`Payload::expect`]. The range is clipped to the region.
     pub(crate) fn expect(&self, range: Range<u64>) -> bool {
         self.payload.expect(self.start + range.start.min(self.len)..self.start + range.end.min(self.len))
+    }
+
+    /// See [`Payload::may_grow`].
+    pub(crate) fn may_grow(&self, data: Range<u64>) -> Result<()> {
+        self.payload.may_grow(self.start + data.start..self.start + data.end)
     }
 
     pub(crate) fn is_remote(&self) -> bool {

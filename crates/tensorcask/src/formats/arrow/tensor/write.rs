@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     codec::Compression,
-    dtype::{DType, Kind},
+    dtype::{DType, DTypeKind},
     engine::{Item, LazyTensor, write_padded},
     error::{Result, bail},
     formats::{Flat, Plan, Request},
@@ -28,7 +28,7 @@ fn check(dtype: &DType) -> Result<()> {
 }
 
 fn integer(builder: &mut Builder, dtype: &DType) -> WIPOffset<ipc::Int<'static>> {
-    let arguments = ipc::IntArgs { bitWidth: 8 * dtype.block().1 as i32, is_signed: dtype.kind() == Kind::Int };
+    let arguments = ipc::IntArgs { bitWidth: 8 * dtype.block().1 as i32, is_signed: dtype.kind() == DTypeKind::Int };
     ipc::Int::create(builder, &arguments)
 }
 

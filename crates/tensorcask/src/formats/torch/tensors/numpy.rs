@@ -2,7 +2,7 @@
 
 use super::{Tensors, malformed};
 use crate::{
-    dtype::{DType, Field, Kind, Record},
+    dtype::{DType, DTypeKind, Field, Record},
     engine::LazyTensor,
     error::{Result, err},
     formats::{
@@ -150,16 +150,16 @@ impl<'a> Tensors<'a> {
         let word = |dtype, at: usize| bytes(dtype).map(|bytes| bytes.as_chunks::<8>().0[at]);
         Ok(match (scalar.dtype(), scalar.dtype().kind()) {
             (DType::LongDouble | DType::ComplexLongDouble, _) => scalar.into(),
-            (_, Kind::Bool) => (bytes(DType::Bool)? != [0]).into(),
-            (_, Kind::Int) => i64::from_le_bytes(word(DType::Int64, 0)?).into(),
-            (_, Kind::UInt) => u64::from_le_bytes(word(DType::UInt64, 0)?).into(),
-            (_, Kind::Float) => f64::from_le_bytes(word(DType::Float64, 0)?).into(),
-            (_, Kind::Complex) => {
+            (_, DTypeKind::Bool) => (bytes(DType::Bool)? != [0]).into(),
+            (_, DTypeKind::Int) => i64::from_le_bytes(word(DType::Int64, 0)?).into(),
+            (_, DTypeKind::UInt) => u64::from_le_bytes(word(DType::UInt64, 0)?).into(),
+            (_, DTypeKind::Float) => f64::from_le_bytes(word(DType::Float64, 0)?).into(),
+            (_, DTypeKind::Complex) => {
                 let part = |at| word(DType::Complex128, at).map(f64::from_le_bytes);
                 Map::from_iter([("real", part(0)?), ("imag", part(1)?)]).into()
             }
-            (dtype, Kind::Bytes) => Value::Bytes(bytes(dtype.clone())?),
-            (dtype, Kind::Str) => {
+            (dtype, DTypeKind::Bytes) => Value::Bytes(bytes(dtype.clone())?),
+            (dtype, DTypeKind::Str) => {
                 let letter = |&code| char::from_u32(u32::from_le_bytes(code)).unwrap_or(char::REPLACEMENT_CHARACTER);
                 bytes(dtype.clone())?.as_chunks().0.iter().map(letter).collect::<String>().into()
             }

@@ -2,7 +2,7 @@
 
 use super::{Tensors, malformed};
 use crate::{
-    dtype::{DType, Kind},
+    dtype::{DType, DTypeKind},
     engine::LazyTensor,
     error::{Result, bail},
     formats::torch::{dtypes, pickle::Id},
@@ -14,10 +14,10 @@ use crate::{
 fn with_signs(bytes: Region, dtype: &DType, is_conjugate: bool, is_negated: bool) -> Result<Region> {
     let (size, unit) = (dtype.block().1, dtype.swap_unit());
     let flips = match dtype.kind() {
-        Kind::Complex if is_conjugate || is_negated => [is_negated, is_negated != is_conjugate],
+        DTypeKind::Complex if is_conjugate || is_negated => [is_negated, is_negated != is_conjugate],
         _ if !is_negated => return Ok(bytes),
-        Kind::Float if size > 1 => [true, false],
-        Kind::Int | Kind::UInt => {
+        DTypeKind::Float if size > 1 => [true, false],
+        DTypeKind::Int | DTypeKind::UInt => {
             return Ok(bytes.mapped(size, size, move |_, src, dst| {
                 for (src, dst) in src.chunks_exact(size).zip(dst.chunks_exact_mut(size)) {
                     let mut word = [0; 8];
