@@ -25,7 +25,7 @@ pub(crate) struct Reading {
     #[arg(long)]
     pub(crate) no_verify: bool,
 
-    /// Change a limit: index_bytes (256MiB), rank (64), nesting (128), nodes (10M) or expanded_bytes (1GiB)
+    /// Change a limit: index_bytes (256MiB), rank (64), nesting (128), nodes (10M) or expanded_bytes (256MiB)
     #[arg(long, value_name = "NAME=VALUE", value_parser = parse_limit)]
     limit: Vec<(String, u64)>,
 

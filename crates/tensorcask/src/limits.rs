@@ -2,6 +2,12 @@
 
 use crate::error::{Result, bail, err};
 
+/// The most that deflate expands a byte to. Each stored byte vouches for so many.
+const VOUCHED_PER_BYTE: u64 = 1032;
+/// Without compression, no format has more than one value in a byte.
+const NODES_PER_BYTE: u64 = 4;
+const REPEATED_PER_BYTE: u64 = 256;
+
 /// Bounds on what a file may claim. Going past one is an error of kind
 /// [`LimitExceeded`](crate::ErrorKind::LimitExceeded).
 ///
@@ -16,6 +22,8 @@ pub struct Limits {
     pub(crate) nesting: usize,
     pub(crate) nodes: u64,
     pub(crate) expanded_bytes: u64,
+    /// The stored size of the file that they are applied to. A small one gets only a share of the limits.
+    file_len: u64,
 }
 
 impl Default for Limits {
@@ -27,10 +35,18 @@ impl Default for Limits {
 impl Limits {
     /// The default limits.
     pub const fn new() -> Self {
-        Self { index_bytes: 256 << 20, rank: 64, nesting: 128, nodes: 10_000_000, expanded_bytes: 1 << 30 }
+        Self {
+            index_bytes: 256 << 20,
+            rank: 64,
+            nesting: 128,
+            nodes: 10_000_000,
+            expanded_bytes: 256 << 20,
+            file_len: u64::MAX,
+        }
     }
 
-    /// The size of a header or an index. The default is 256 MiB.
+    /// The size of a header or an index. The default is 256 MiB. Text that is stored once and stands in many names may
+    /// take a sixteenth of it, and 256 bytes more for each stored byte.
     pub const fn index_bytes(mut self, bytes: u64) -> Self {
         self.index_bytes = bytes;
         self
@@ -48,14 +64,15 @@ impl Limits {
         self
     }
 
-    /// The number of tensors and other values in a file. The default is 10 million.
+    /// The number of tensors and other values in a file. The default is 10 million. A small file may unpack to a 32nd
+    /// of it, and to four more for each stored byte.
     pub const fn nodes(mut self, count: u64) -> Self {
         self.nodes = count;
         self
     }
 
-    /// The size of a tensor that no stored bytes vouch for: a broadcast view, or a sparse tensor made dense.
-    /// The default is 1 GiB.
+    /// The size of what no stored bytes vouch for: a broadcast view, a sparse tensor made dense, or what a whole file
+    /// unfolds to beyond 1032 times its size, which is deflate's best. The default is 256 MiB.
     pub const fn expanded_bytes(mut self, bytes: u64) -> Self {
         self.expanded_bytes = bytes;
         self
@@ -75,6 +92,26 @@ impl Limits {
                 "unknown limit {name:?}; there are index_bytes, rank, nesting, nodes and expanded_bytes"
             ),
         })
+    }
+
+    pub(crate) fn for_file(self, file_len: u64) -> Self {
+        Self { file_len, ..self }
+    }
+
+    /// The most bytes that the file may unfold to.
+    pub(crate) fn vouched(&self) -> u64 {
+        self.file_len.saturating_mul(VOUCHED_PER_BYTE).saturating_add(self.expanded_bytes)
+    }
+
+    /// For text that a file stores once, and that is held many times.
+    pub(crate) fn check_repeated(&self, bytes: u64) -> Result<()> {
+        if bytes > self.file_len.saturating_mul(REPEATED_PER_BYTE).saturating_add(self.index_bytes / 16) {
+            bail!(
+                LimitExceeded,
+                "its names take {bytes} bytes, more than the index_bytes limit allows so small a file"
+            );
+        }
+        Ok(())
     }
 
     pub(crate) fn check_index(&self, bytes: u64) -> Result<usize> {
@@ -104,7 +141,20 @@ impl Limits {
         if count > self.nodes {
             bail!(LimitExceeded, "there are more entries than the nodes limit of {}", self.nodes);
         }
+        self.check_unpacked_nodes(count)
+    }
+
+    /// For values that are not nodes of the tree, and matter only if compression has made them out of nothing.
+    pub(crate) fn check_unpacked_nodes(&self, count: u64) -> Result<()> {
+        if count > self.file_len.saturating_mul(NODES_PER_BYTE).saturating_add(self.nodes / 32) {
+            bail!(LimitExceeded, "it unpacks to more values than the nodes limit allows so small a file");
+        }
         Ok(())
+    }
+
+    /// Looks at JSON before it is parsed, since a value takes 40 times the room of its text.
+    pub(crate) fn check_json(&self, text: &[u8]) -> Result<()> {
+        self.check_unpacked_nodes(text.len() as u64).or_else(|_| self.check_unpacked_nodes(most_json_values(text)))
     }
 
     pub(crate) fn check_expanded(&self, bytes: u64) -> Result<()> {
@@ -117,6 +167,22 @@ impl Limits {
         }
         Ok(())
     }
+}
+
+/// Each value but the first follows one of these bytes.
+pub(crate) fn most_json_values(text: &[u8]) -> u64 {
+    text.iter().filter(|byte| matches!(byte, b',' | b'[' | b'{')).count() as u64
+}
+
+/// `most` is what [`Limits::vouched`] gave, or the sum of several such.
+pub(crate) fn check_vouched(bytes: u64, most: u64) -> Result<()> {
+    if bytes > most {
+        bail!(
+            LimitExceeded,
+            "the file unfolds to more than the {most} bytes that its size and the expanded_bytes limit allow"
+        );
+    }
+    Ok(())
 }
 
 /// The bytes in `2GB`, `1.5GiB`, `500M` or a plain number. Units without an `i` are decimal.

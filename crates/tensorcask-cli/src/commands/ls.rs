@@ -90,7 +90,7 @@ impl Ls {
         let archive = self.reading.open(path, None)?;
         let mut listing = Listing::of(&archive)?;
         if self.hash {
-            archive.verify_labels()?;
+            archive.check()?;
             listing.hash(self.reading.threads);
         }
         if self.json {

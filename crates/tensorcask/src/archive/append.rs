@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::{Archive, WriteOptions, save::Document, total_bytes};
+use super::{Archive, WriteOptions, save::Document};
 use crate::{
     engine::LazyTensor,
     error::{Result, bail, err},
@@ -189,7 +189,7 @@ impl WriteOptions {
                 is_only_rows: merged.is_only_rows,
                 sync,
             };
-            let job = self.workers.job(total_bytes(&whole.root).saturating_sub(total_bytes(old.root())));
+            let job = self.workers.job(whole.root.tensor_bytes().saturating_sub(old.root().tensor_bytes()));
             if format.handler().append_in_place(&growth, request, &job)? {
                 return Ok(losses);
             }

@@ -13,7 +13,7 @@ use crate::{
     dtype::{DType, DTypeKind},
     engine::{ByIdentity, LazyTensor},
     error::{Result, bail, err},
-    formats::shards,
+    formats::{Format, shards},
     labelled::{LabelAxis, Labels, check_tree, select_in_tree, untag_broken},
     layout::Index,
     sparse::SparseTensor,
@@ -229,8 +229,18 @@ impl Conversion {
             && (self.selections.is_empty() && self.only.is_empty() && self.exclude.is_empty())
     }
 
-    fn run(&self, inputs: &[Archive], write: impl FnOnce(Document) -> Result<Vec<String>>) -> Result<Vec<String>> {
-        let Archive { contents, stem, mut warnings, .. } = self.apply(inputs)?;
+    fn run(
+        &self,
+        inputs: &[Archive],
+        target: Result<Format>,
+        write: impl FnOnce(Document) -> Result<Vec<String>>,
+    ) -> Result<Vec<String>> {
+        let converted = self.apply(inputs)?;
+        // Such a format keeps ties, and what is distinct was bounded when it was opened.
+        if self.dense || !self.slice.is_empty() || !target.is_ok_and(|format| format.handler().holds_everything()) {
+            converted.check_total(converted.root().tensor_bytes())?;
+        }
+        let Archive { contents, stem, mut warnings, .. } = converted;
         check_tree(&contents.root)?;
         if self.strict && !contents.warnings.is_empty() {
             bail!(Lossy, "{}", contents.warnings.join("; "));
@@ -260,7 +270,7 @@ impl Conversion {
             bail!(InvalidArgument, "{} is an input, so it cannot be written directly", path.display());
         }
         inputs.iter().try_for_each(|input| self.check_spares_set(input, path))?;
-        self.run(inputs, |document| options.save_document(path, &document))
+        self.run(inputs, options.format_for(path), |document| options.save_document(path, &document))
     }
 
     /// A file replaces the set of its name. That must not cost data unless the user has given one name for both.
@@ -284,12 +294,15 @@ impl Conversion {
 
     /// As [`save`](Self::save), but adds to the file as [`WriteOptions::append`] does.
     pub fn append(&self, inputs: &[Archive], path: impl AsRef<Path>, options: &WriteOptions) -> Result<Vec<String>> {
-        self.run(inputs, |document| options.append_document(path.as_ref(), document))
+        let path = path.as_ref();
+        self.run(inputs, options.format_for(path), |document| options.append_document(path, document))
     }
 
     /// As [`save`](Self::save), but to a stream.
     pub fn write(&self, inputs: &[Archive], mut writer: impl Write, options: &WriteOptions) -> Result<Vec<String>> {
-        self.run(inputs, |document| options.write_document(&mut Output::stream(&mut writer), &document))
+        self.run(inputs, options.format_for(Path::new("")), |document| {
+            options.write_document(&mut Output::stream(&mut writer), &document)
+        })
     }
 }
 
@@ -302,6 +315,7 @@ fn merge(mut all: Archive, next: Archive) -> Result<Archive> {
     all.contents.warnings.extend(next.contents.warnings);
     all.warnings.extend(next.warnings);
     let known = all.contents.warnings.len();
+    all.contents.vouched = all.contents.vouched.zip(next.contents.vouched).map(|(a, b)| a.saturating_add(b));
     all.contents.has_checksums &= next.contents.has_checksums;
     for (key, value) in next.contents.metadata.into_entries() {
         match all.contents.metadata.get(&key.to_string()) {

@@ -10,7 +10,7 @@ mod save;
 mod shard;
 mod writer;
 
-use std::{path::PathBuf, sync::Arc};
+use std::{collections::HashSet, path::PathBuf, sync::Arc};
 
 use serde::de::DeserializeOwned;
 
@@ -20,12 +20,12 @@ pub use save::{WriteOptions, save};
 pub use writer::Writer;
 
 use crate::{
-    engine::LazyTensor,
+    engine::{ByIdentity, LazyTensor},
     error::{Error, Result, err},
     formats::{Contents, Format, Input, OnDemand, stem_of},
     labelled::check_tree,
     layout::Index,
-    limits::Limits,
+    limits::{Limits, check_vouched},
     sparse::SparseTensor,
     tree::{Map, Value, check_distinct, serde::from_tree},
 };
@@ -201,32 +201,60 @@ impl Archive {
         self.entries()?.into_iter().filter_map(tensor).collect()
     }
 
-    /// Reads the labels, but no values, and checks the rules of all Labels, blocks and maps in the file.
-    pub fn verify_labels(&self) -> Result<()> {
+    /// Checks what can be checked without reading values: the rules of all Labels, blocks and maps, and that reading
+    /// every name in its [dense form](Value::to_dense) stays within [`Limits::expanded_bytes`]. Call it before you go
+    /// through all tensors of a file that you do not trust, since a few bytes can name one tensor a thousand times.
+    pub fn check(&self) -> Result<()> {
+        self.check_labels()?;
+        self.check_total(self.dense_bytes())
+    }
+
+    fn check_labels(&self) -> Result<()> {
         check_tree(self.root()).map_err(|error| error.in_file(&self.name))
     }
 
+    fn check_total(&self, bytes: u64) -> Result<()> {
+        check_vouched(bytes, self.contents.vouched.unwrap_or(u64::MAX)).map_err(|error| error.in_file(&self.name))
+    }
+
+    /// A sparse tensor that is too large by itself has no dense form, and does not count.
+    fn dense_bytes(&self) -> u64 {
+        fn walk(value: &Value) -> u64 {
+            match (value.to_dense(), value) {
+                (Some(dense), _) => dense.map_or(0, |dense| dense.byte_len()),
+                (None, Value::List(items)) => items.iter().map(walk).fold(0, u64::saturating_add),
+                (None, Value::Map(map)) => map.iter().map(|(_, value)| walk(value)).fold(0, u64::saturating_add),
+                _ => 0,
+            }
+        }
+        walk(self.root())
+    }
+
+    /// Fails if reading every name is over the limits, and else tells whether filling in sparse tensors would be.
+    pub(crate) fn must_stay_sparse(&self) -> Result<bool> {
+        self.check_total(self.root().tensor_bytes())?;
+        Ok(self.check_total(self.dense_bytes()).is_err())
+    }
+
     /// Reads every tensor, in bounded memory, and checks all that the format lets us check.
+    #[allow(clippy::mutable_key_type, reason = "only a tensor's label can change, and that is no part of its identity")]
     pub fn verify(&self) -> Result<()> {
-        self.verify_labels()?;
-        let mut tensors = Vec::new();
+        self.check_labels()?;
+        let (mut tensors, mut sparse_bytes) = (Vec::new(), 0u64);
         for (_, value) in self.entries()? {
             match SparseTensor::if_sparse(value).transpose()? {
-                Some(sparse) => tensors.push(sparse.check().map(|()| sparse.values().clone())?),
+                Some(sparse) => {
+                    sparse_bytes = sparse_bytes.saturating_add(sparse.byte_len());
+                    self.check_total(sparse_bytes)?;
+                    tensors.push(sparse.check().map(|()| sparse.values().clone())?);
+                }
                 None => tensors.extend(value.to_dense().transpose()?),
             }
         }
+        let mut seen = HashSet::with_capacity(tensors.len());
+        tensors.retain(|tensor| seen.insert(ByIdentity(tensor.clone())));
         let Some(first) = tensors.first() else { return Ok(()) };
-        let job = first.job(total_bytes(self.root()));
+        let job = first.job(tensors.iter().map(LazyTensor::byte_len).fold(0, u64::saturating_add));
         LazyTensor::verify_all(tensors, &job)
-    }
-}
-
-fn total_bytes(value: &Value) -> u64 {
-    match value {
-        Value::Tensor(tensor) => tensor.byte_len(),
-        Value::List(items) => items.iter().map(total_bytes).fold(0, u64::saturating_add),
-        Value::Map(map) => map.iter().map(|(_, value)| total_bytes(value)).fold(0, u64::saturating_add),
-        _ => 0,
     }
 }

@@ -4,7 +4,7 @@ use std::{io::Write, ops::ControlFlow, path::Path, sync::Arc};
 
 use serde::Serialize;
 
-use super::{Writer, total_bytes};
+use super::Writer;
 use crate::{
     codec::Compression,
     error::{Result, bail, err},
@@ -223,7 +223,7 @@ impl WriteOptions {
     }
 
     pub(super) fn job(&self, root: &Value) -> Job {
-        self.workers.job(total_bytes(root))
+        self.workers.job(root.tensor_bytes())
     }
 
     /// Gives what was left out.

@@ -112,7 +112,7 @@ impl WriteOptions {
             let places = leaves.iter().zip(files).flat_map(|(leaves, file)| {
                 leaves.iter().filter(|(_, value)| value.as_tensor().is_some()).map(move |(name, _)| (&**name, &**file))
             });
-            shards::index_text(super::total_bytes(request.root), places)
+            shards::index_text(request.root.tensor_bytes(), places)
         };
         let job = self.job(request.root);
         match as_url(path) {

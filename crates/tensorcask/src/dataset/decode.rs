@@ -40,9 +40,9 @@ impl Decoder {
         if self.keeps_bytes {
             return Ok(Value::Bytes(bytes));
         }
-        let (field, is_gzip) = without_gzip(field);
+        let ((field, is_gzip), limits) = (without_gzip(field), self.settings.limits.for_file(bytes.len() as u64));
         if is_gzip {
-            bytes = inflate(&bytes, &self.settings.limits)?;
+            bytes = inflate(&bytes, &limits)?;
         }
         if let Some(value) = self.hook.as_ref().map_or(Ok(None), |hook| hook(field, &bytes))? {
             return Ok(value);
@@ -66,7 +66,7 @@ impl Decoder {
                     |root: Value| Value::List(root.into_map("").into_entries().map(|entry| entry.1).collect());
                 Ok(if extension == "ten" { as_list(root) } else { root })
             }
-            coding => coding.plain_value(bytes, &self.settings.limits),
+            coding => coding.plain_value(bytes, &limits),
         }
     }
 }

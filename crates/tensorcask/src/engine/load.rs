@@ -12,7 +12,7 @@ use std::{
 
 use super::{Item, LazyTensor, stream, view::View, write_items};
 use crate::{
-    buffer::{Buffer, HUGE_PAGE, memory_size},
+    buffer::{Buffer, HUGE_PAGE, memory_size, try_vec},
     dtype::DType,
     error::{Result, bail},
     kernels::Cast,
@@ -206,15 +206,18 @@ impl LazyTensor {
             let (item, job) = (self.dtype().block().1, self.job(0));
             let pass = self.pass(&job);
             let reader = self.storage().reader(Pass { whole: pass.whole && positions.len() == self.len(), ..pass })?;
-            let mut buffer = Buffer::zeroed(positions.len() * item)?;
+            let len = positions.len().saturating_mul(item);
+            self.limits().check_expanded(len as u64)?;
+            let mut bytes = try_vec(len)?;
+            bytes.resize(len, 0);
             let mut reads = Vec::new();
-            for (&flat, dst) in positions.iter().zip(buffer.fresh_mut().chunks_mut(item.max(1))) {
+            for (&flat, dst) in positions.iter().zip(bytes.chunks_mut(item.max(1))) {
                 reads.push((self.spec().layout.position(flat)? as u64 * item as u64, dst));
             }
             reads.sort_by_key(|read| read.0);
             reader.read_many(&mut reads)?;
             reader.finish(&job)?;
-            Ok(buffer.bytes().to_vec())
+            Ok(bytes)
         };
         preview(self.dtype(), self.shape(), fetch).map_err(|error| self.blame(error))
     }

@@ -12,7 +12,7 @@ use crate::{
 
 /// A wrapper states no reliable size and cannot be sliced, so the file is unpacked once, to memory or a temporary file.
 pub(super) fn read(input: &Input<'_>, wrapper: Wrapper) -> Result<(Format, Contents)> {
-    let inner = Spool::drain(wrapper.unwrap(input.file.stream()?)?, &input.settings.workers.job(0))?;
+    let inner = Spool::drain(input.unpack(wrapper, &input.file)?, &input.settings.workers.job(0))?;
     let (format, contents) = input.member(input.name.clone(), inner)?.read()?;
     Ok(match wrapper {
         Wrapper::Gzip => (format, Contents { compression: Compression::Gzip(None), has_checksums: true, ..contents }),

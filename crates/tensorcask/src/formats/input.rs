@@ -9,9 +9,10 @@ use std::{
     sync::Arc,
 };
 
-use super::{Contents, Format, OnDemand, detect, shards};
+use super::{Contents, Format, Match, OnDemand, detect, shards, tally::Tally};
 use crate::{
     buffer::{MayMap, map_file},
+    codec::Wrapper,
     dtype::DType,
     engine::Origin,
     error::{ErrorKind, Result, bail},
@@ -64,6 +65,10 @@ pub(crate) struct Input<'a> {
     local: Option<(PathBuf, Metadata)>,
     neighbours: Neighbours,
     depth: usize,
+    /// Whether it lies within another file.
+    is_member: bool,
+    limits: Limits,
+    tally: Arc<Tally>,
     zip: OnceCell<Result<Zip>>,
 }
 
@@ -77,7 +82,12 @@ impl<'a> Input<'a> {
     fn new(file: Region, name: String, neighbours: Neighbours, settings: &'a Settings) -> Result<Self> {
         let head = file.head(HEAD).map_err(|error| error.in_file(&name))?;
         let hint = settings.format.or_else(|| Format::from_path(&name));
+        let tally = Arc::new(Tally::default());
+        tally.add_file(file.len());
         Ok(Self {
+            limits: settings.limits.for_file(file.len()),
+            tally,
+            is_member: false,
             file,
             head,
             name,
@@ -184,8 +194,14 @@ impl<'a> Input<'a> {
         self.local.as_ref().is_some_and(|(path, opened)| !leads_to(path, opened))
     }
 
+    /// The limits for this file. Those for a whole set are in `settings`.
     pub(crate) fn limits(&self) -> &Limits {
-        &self.settings.limits
+        &self.limits
+    }
+
+    /// The contents of a wrapper in this file.
+    pub(super) fn unpack(&self, wrapper: Wrapper, packed: &Region) -> Result<impl Read> {
+        Ok(self.tally.unpacking(wrapper.unwrap(packed.stream()?)?, &self.settings.limits))
     }
 
     /// The directory, if this is a zip file. It is read once, however many formats look at it.
@@ -197,12 +213,16 @@ impl<'a> Input<'a> {
         if self.depth >= MOST_DEPTH {
             bail!(LimitExceeded, "files lie within or refer to each other more than {MOST_DEPTH} deep");
         }
-        Ok(Self { depth: self.depth + 1, ..inner })
+        if !inner.is_member {
+            self.tally.add_file(inner.file.len());
+        }
+        Ok(Self { depth: self.depth + 1, tally: self.tally.clone(), ..inner })
     }
 
     /// A file that this one holds.
     pub(crate) fn member(&self, name: String, file: Region) -> Result<Self> {
-        self.nested(Self::new(file, name, Neighbours::None, self.settings)?)
+        let inner = Self::new(file, name, Neighbours::None, self.settings)?;
+        self.nested(Self { is_member: true, limits: self.limits, ..inner })
     }
 
     /// A file that this one names. The name cannot lead out of the folder.
@@ -254,8 +274,21 @@ impl<'a> Input<'a> {
             zip.expect_headers();
         }
         let (format, mut contents) = detect::read(self).map_err(|error| error.in_file(&self.name))?;
+        let limits = &self.settings.limits;
+        self.tally.check_names(&contents.root, limits).map_err(|error| error.in_file(&self.name))?;
+        if format.handler().accounts_for_tensors() && self.is_bare(format) {
+            self.tally.add_accounted(&mut contents.root, &self.limits);
+        }
+        if self.depth == 0 {
+            contents.vouched = Some(self.tally.bound_tensors(&mut contents.root, limits));
+        }
         label(&mut contents.root, &self.origin(), &stem_of(&self.name));
         Ok((format, contents))
+    }
+
+    /// Whether the stored bytes themselves are of `format`, and not a wrapper or an index around such files.
+    fn is_bare(&self, format: Format) -> bool {
+        !self.is_member && format.handler().probe(self) == Match::Yes
     }
 
     /// See [`Handler::read_on_demand`](super::Handler::read_on_demand).
@@ -266,12 +299,12 @@ impl<'a> Input<'a> {
     }
 
     pub(super) fn origin(&self) -> Arc<Origin> {
-        let Settings { skips_checksums, workers, limits, .. } = self.settings;
+        let Settings { skips_checksums, workers, .. } = self.settings;
         Arc::new(Origin {
             file: self.name.clone(),
             verify: !skips_checksums,
             workers: workers.clone(),
-            limits: *limits,
+            limits: self.limits,
         })
     }
 }

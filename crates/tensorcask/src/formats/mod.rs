@@ -19,6 +19,7 @@ mod remote_npz;
 mod safetensors;
 mod scipy;
 pub(crate) mod shards;
+mod tally;
 pub(crate) mod tar;
 mod ten;
 mod torch;
@@ -128,6 +129,8 @@ pub(crate) struct Contents {
     pub(crate) versions: u32,
     /// What the user should know about how they were fetched.
     pub(crate) notice: Option<&'static str>,
+    /// The most bytes that the tensors may add up to, if a file has set a bound.
+    pub(crate) vouched: Option<u64>,
 }
 
 impl Contents {
@@ -222,6 +225,12 @@ pub(crate) trait Handler: Sync {
 
     /// Refuses what the format cannot hold exactly.
     fn plan<'a>(&self, request: Request<'a>) -> Result<Plan<'a>>;
+
+    /// Whether `read` sees to it that no stored byte serves two different tensors. Such a file may hold all that its
+    /// codecs can, which is more than the general bound.
+    fn accounts_for_tensors(&self) -> bool {
+        false
+    }
 
     /// Whether compression means a gzip wrapper, which the file's name should then show.
     fn compresses_whole(&self) -> bool {

@@ -102,6 +102,7 @@ type Places = Vec<(String, Vec<String>)>;
 /// The index's metadata and its places.
 fn parse_index(input: &Input<'_>) -> Result<(Map, Places)> {
     let text = &input.file.read(0, input.limits().check_index(input.file.len())?)?;
+    input.limits().check_json(text)?;
     let mut json: Json =
         serde_json::from_slice(without_byte_order_mark(text)).map_err(|error| match error.is_eof() {
             true => err!(Truncated, "truncated: the JSON ends early"),

@@ -185,16 +185,16 @@ fn summarise(tensors: &[(LazyTensor, LazyTensor)], most_bins: usize) -> Result<V
 
 impl Archive {
     /// The statistics of every tensor, in the order of the file, read once in bounded memory and on all threads.
-    /// Sparse tensors and Labels count in their [dense form](crate::Value::dense).
+    /// Sparse tensors and Labels count in their [dense form](crate::Value::to_dense).
     ///
     /// A tensor that has none comes with the reason, which is of kind [`TypeMismatch`](crate::ErrorKind::TypeMismatch)
     /// if it holds text, dates, records or raw bytes. A failure to read is an error of the whole.
     pub fn stats(&self) -> Result<Vec<(String, Result<Stats>)>> {
-        let (mut tensors, mut rows) = (Vec::new(), Vec::new());
+        let (mut tensors, mut rows, must_stay_sparse) = (Vec::new(), Vec::new(), self.must_stay_sparse()?);
         for (name, value) in self.entries()? {
             let Some(tensor) = value.to_dense() else { continue };
-            let known = match (&tensor, SparseTensor::if_sparse(value)) {
-                (Err(_), Some(Ok(vast))) => of_sparse(&vast)?.map(Ok),
+            let known = match SparseTensor::if_sparse(value) {
+                Some(Ok(vast)) if must_stay_sparse || tensor.is_err() => of_sparse(&vast)?.map(Ok),
                 _ => None,
             };
             let queue = |tensor: LazyTensor| numbers(&tensor).map(|numbers| tensors.push((tensor, numbers)));

@@ -56,7 +56,8 @@ impl SparseTensor {
     /// Room for `count` items of working memory, if the stored bytes or the limits allow it.
     pub(super) fn room<T>(&self, count: usize) -> Result<Vec<T>> {
         let bytes = (count as u64).saturating_mul(size_of::<T>() as u64);
-        if bytes / FAIR_GROWTH > self.byte_len() {
+        // The parts may be broadcast themselves.
+        if bytes / FAIR_GROWTH > self.byte_len() || bytes > self.limits.vouched() {
             self.limits.check_expanded(bytes).map_err(|error| self.values.blame(error))?;
         }
         try_vec(count)

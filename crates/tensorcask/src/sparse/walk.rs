@@ -4,6 +4,7 @@ use super::{SparseLayout::*, SparseTensor, layout::Compressed};
 use crate::{
     dtype::DType,
     error::{Error, Result, bail, err},
+    limits::check_vouched,
     tensor::{Element, Tensor},
 };
 
@@ -47,6 +48,9 @@ impl SparseTensor {
     }
 
     fn walk_as<I: Element + Ord + Into<i64>>(&self, mut visit: impl FnMut(&[usize], usize)) -> Result<()> {
+        let count =
+            self.indptr.iter().chain(&self.indices).fold(0u64, |sum, part| sum.saturating_add(part.len() as u64));
+        check_vouched(count.saturating_mul(size_of::<I>() as u64), self.limits.vouched())?;
         let parts = self.indptr.iter().chain(&self.indices).map(|part| part.cast(I::DTYPE)?.share_or_load());
         let parts: Vec<Tensor> = parts.collect::<Result<_>>()?;
         let parts: Vec<&[I]> = parts.iter().map(Tensor::as_slice).collect::<Result<_>>()?;

@@ -55,7 +55,8 @@ impl<'a> Output<'a> {
             // Only a hint: a full disk or memory shows when the bytes are written.
             Target::Memory(bytes) => drop(bytes.try_reserve(len as usize)),
             #[cfg(target_os = "linux")]
-            Target::File(file) if len >= 1 << 20 => {
+            // What cannot fit would take all free room from others, for nothing.
+            Target::File(file) if len >= 1 << 20 && len <= free_bytes(file) / 2 => {
                 let _ = rustix::fs::fallocate(file, rustix::fs::FallocateFlags::KEEP_SIZE, self.position, len);
             }
             _ => {}
@@ -108,6 +109,11 @@ impl<'a> Output<'a> {
         }
         Ok(())
     }
+}
+
+#[cfg(target_os = "linux")]
+fn free_bytes(file: &File) -> u64 {
+    rustix::fs::fstatvfs(file).map_or(0, |disk| disk.f_bavail.saturating_mul(disk.f_frsize))
 }
 
 impl Write for Output<'_> {

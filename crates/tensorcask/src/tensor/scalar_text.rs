@@ -9,6 +9,7 @@ use crate::{
 const MOST_DIGITS: usize = 8;
 /// Longer strings, raw bytes and fields are cut.
 const MOST_ITEMS: usize = 200;
+const LONGEST_RECORD: usize = 5000;
 
 fn widened<T: Element>(dtype: &DType, bytes: &[u8]) -> Option<T> {
     let mut wide = [0; 8];
@@ -138,10 +139,23 @@ fn record_text(record: &Record, bytes: &[u8]) -> String {
         // Elements of no size could otherwise multiply without bound.
         let shown = count.min(if item == 0 { 1 } else { MOST_ITEMS });
         let element = |at: usize| scalar_text(field.dtype(), &bytes[field.offset() + at * item..][..item]);
-        let text = (0..shown).map(element).collect::<Vec<_>>().join(", ");
+        let text = listed((0..shown).map(element));
         if field.shape().is_empty() { text } else { format!("[{text}{}]", cut(count)) }
     });
-    format!("({})", fields.collect::<Vec<_>>().join(", "))
+    format!("({})", listed(fields))
+}
+
+/// Records within records multiply their fields, so the text ends when it is long.
+fn listed(items: impl Iterator<Item = String>) -> String {
+    let mut text = String::new();
+    for (number, item) in items.enumerate() {
+        text += if number == 0 { "" } else { ", " };
+        if text.len() > LONGEST_RECORD {
+            return text + "...";
+        }
+        text += &item;
+    }
+    text
 }
 
 fn date_text(count: i64, unit: &TimeUnit) -> String {

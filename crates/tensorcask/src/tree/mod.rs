@@ -109,6 +109,16 @@ impl Value {
         }
     }
 
+    /// The bytes of all tensors in it, also of the parts of tagged maps. Tied ones count once for each name.
+    pub(crate) fn tensor_bytes(&self) -> u64 {
+        match self {
+            Self::Tensor(tensor) => tensor.byte_len(),
+            Self::List(items) => items.iter().map(Self::tensor_bytes).fold(0, u64::saturating_add),
+            Self::Map(map) => map.iter().map(|(_, value)| value.tensor_bytes()).fold(0, u64::saturating_add),
+            _ => 0,
+        }
+    }
+
     /// One tensor alone stands for itself, and any other number of them for a list.
     pub(crate) fn of_unnamed(mut tensors: Vec<Self>) -> Self {
         if tensors.len() == 1 { tensors.remove(0) } else { Self::List(tensors) }

@@ -60,6 +60,10 @@ impl Handler for Arrow {
         }
     }
 
+    fn accounts_for_tensors(&self) -> bool {
+        *self != Self::Tensors
+    }
+
     fn probe(&self, input: &Input<'_>) -> Match {
         match first_message(&input.head) {
             _ if *self == Self::File => Match::of_magic(&input.head, MAGIC),

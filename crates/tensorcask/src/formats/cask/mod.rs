@@ -28,6 +28,10 @@ impl Handler for Cask {
         true
     }
 
+    fn accounts_for_tensors(&self) -> bool {
+        true
+    }
+
     fn probe(&self, input: &Input<'_>) -> Match {
         Match::of_magic(&input.head, anchor::MAGIC)
     }

@@ -81,6 +81,7 @@ impl Listing {
             bail!(Truncated, "truncated: it ends within the safetensors header");
         };
         let text = input.file.read(8, input.limits().check_index(len)?)?;
+        input.limits().check_json(&text)?;
         let text = std::str::from_utf8(&text).map_err(|_| err!(Corrupt, "the safetensors header is not UTF-8"))?;
         let mut json = serde_json::Deserializer::from_str(text);
         let header = json.deserialize_map(Header::default()).and_then(|header| json.end().map(|()| header));

@@ -15,6 +15,7 @@ const MARK: char = '\u{FDD0}';
 
 pub(super) fn parse(text: &[u8], limits: &Limits) -> Result<Value> {
     limits.check_index(text.len() as u64)?;
+    limits.check_json(text)?;
     let text = without_byte_order_mark(text);
     let first_error = match serde_json::from_slice::<Json>(text) {
         Ok(json) if !may_be_rounded(&json) => return Ok(from_json(json)),

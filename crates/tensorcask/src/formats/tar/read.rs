@@ -10,6 +10,7 @@ use crate::{
     codec::Wrapper,
     error::{ErrorKind, Result, bail},
     formats::{Contents, Format, Input},
+    limits::most_json_values,
     storage::{Region, Spool},
     tree::{Map, Value},
 };
@@ -54,7 +55,7 @@ pub(super) fn read_archive(input: &Input<'_>) -> Result<Contents> {
     let mut members = Members::new(Feed::of_file(input.file.clone()));
     let (mut found, mut spool) = (Vec::new(), Spool::default());
     let (mut strays, mut opaque) = (Skipped::default(), Skipped::default());
-    let mut index_len = 0;
+    let (mut index_len, mut json_values) = (0, 0);
     while let Some(member) = members.next()? {
         job.advance(0)?;
         let Some((key, field)) = split_name(members.name()) else {
@@ -69,7 +70,7 @@ pub(super) fn read_archive(input: &Input<'_>) -> Result<Contents> {
         }
         let stored = input.file.part(member.data, member.len).map_err(|error| members.blame(error))?;
         let place = match is_gzip {
-            true => spool.append(Wrapper::Gzip.unwrap(stored.stream()?)?, &job).map(Place::Inflated),
+            true => spool.append(input.unpack(Wrapper::Gzip, &stored)?, &job).map(Place::Inflated),
             false => Ok(Place::Stored(stored)),
         };
         index_len += members.name().len() as u64;
@@ -99,7 +100,14 @@ pub(super) fn read_archive(input: &Input<'_>) -> Result<Contents> {
                 warnings.extend(contents.warnings.iter().map(|warning| format!("{key}.{field}: {warning}")));
                 Ok(if contents.root.is_container() { contents.root } else { Value::List(vec![contents.root]) })
             }
-            _ => coding.plain_value(region.read(0, memory_size(region.len())?)?, limits),
+            _ => {
+                let text = region.read(0, memory_size(region.len())?)?;
+                if coding == Coding::Json {
+                    json_values += most_json_values(&text);
+                    limits.check_unpacked_nodes(json_values)?;
+                }
+                coding.plain_value(text, limits)
+            }
         });
         if samples.get(&key).is_some_and(|sample| sample.get(&field).is_some()) {
             return Err(duplicate(&key, &field));
@@ -121,7 +129,7 @@ pub(super) fn read_set(input: &Input<'_>) -> Result<Contents> {
         let Some((Format::Tar, contents)) = read else { bail!(Corrupt, "its part {} is no tar file", listed.url) };
         warnings.extend(contents.warnings.iter().map(|warning| format!("{}: {warning}", listed.url)));
         root.merge(contents.root.into_map("")).map_err(|error| error.in_file(&shard.name))?;
-        input.limits().check_nodes(root.len() as u64)?;
+        input.settings.limits.check_nodes(root.len() as u64)?;
     }
     Ok(Contents { warnings, is_set: true, ..Contents::of(root) })
 }

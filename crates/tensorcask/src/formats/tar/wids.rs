@@ -50,11 +50,20 @@ struct Listing<'a, 'b> {
     top: &'a Input<'b>,
     shards: Vec<Listed>,
     nested: usize,
+    /// Of all indexes, and of the list so far.
+    bytes: u64,
 }
 
 impl Listing<'_, '_> {
+    fn spend(&mut self, bytes: usize) -> Result<()> {
+        self.bytes += bytes as u64;
+        self.top.limits().check_index(self.bytes).map(drop)
+    }
+
     fn add_file(&mut self, file: &Input<'_>, folder: &str, depth: usize) -> Result<()> {
         let text = file.file.read(0, file.limits().check_index(file.file.len())?)?;
+        self.spend(text.len())?;
+        file.limits().check_json(&text)?;
         let index: Index = serde_json::from_slice(without_byte_order_mark(&text)).map_err(|error| {
             let error = match error.is_eof() {
                 true => err!(Truncated, "truncated: the JSON ends early"),
@@ -71,8 +80,9 @@ impl Listing<'_, '_> {
 
     fn add(&mut self, index: Index, folder: &str, depth: usize) -> Result<()> {
         self.top.limits().check_nesting(depth)?;
-        self.top.limits().check_nodes((self.shards.len() + index.shardlist.len()) as u64)?;
+        self.top.settings.limits.check_nodes((self.shards.len() + index.shardlist.len()) as u64)?;
         let folder = index.base.map_or_else(|| folder.into(), |base| joined(folder, &base));
+        self.spend(folder.len())?;
         if let Some(source) = index.source_url {
             self.nested += 1;
             if self.nested > MOST_NESTED {
@@ -85,15 +95,18 @@ impl Listing<'_, '_> {
                 depth + 1,
             )?;
         }
-        self.shards
-            .extend(index.shardlist.into_iter().map(|shard| Listed { url: joined(&folder, &shard.url), ..shard }));
+        for shard in index.shardlist {
+            let url = joined(&folder, &shard.url);
+            self.spend(size_of::<Listed>() + url.len())?;
+            self.shards.push(Listed { url, ..shard });
+        }
         index.datasets.into_iter().try_for_each(|nested| self.add(nested, &folder, depth + 1))
     }
 }
 
 /// The shards of an index and of those within it.
 pub(crate) fn list(index: &Input<'_>) -> Result<Vec<Listed>> {
-    let mut listing = Listing { top: index, shards: Vec::new(), nested: 0 };
+    let mut listing = Listing { top: index, shards: Vec::new(), nested: 0, bytes: 0 };
     listing.add_file(index, "", 0).map_err(|error| error.in_file(&index.name))?;
     Ok(listing.shards)
 }

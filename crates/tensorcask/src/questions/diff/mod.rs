@@ -90,9 +90,10 @@ impl Comparison {
     }
 
     /// Compares two files, in bounded memory and on all threads. Tensors are paired by name, or whatever their names
-    /// if each file has just one. Sparse tensors and Labels count in their [dense form](Value::dense).
+    /// if each file has just one. Sparse tensors and Labels count in their [dense form](Value::to_dense).
     /// A tensor that cannot be read is an error.
     pub fn diff(&self, a: &Archive, b: &Archive) -> Result<Diff> {
+        let must_stay_sparse = a.must_stay_sparse()? | b.must_stay_sparse()?;
         let (ours, mut theirs) = (leaves(a)?, leaves(b)?);
         let lone_names = only_tensor(&ours).cloned().zip(only_tensor(&theirs).cloned());
         let (mut diff, mut names, mut pairs) = (Diff::default(), Vec::new(), Vec::new());
@@ -105,6 +106,9 @@ impl Comparison {
             };
             match (value, other) {
                 (_, None) => diff.missing.push(name),
+                (a, Some(b)) if must_stay_sparse && let Some(union) = Union::of([&a, b]) => {
+                    names.push((name, Some(union?.diff(self)?)));
+                }
                 (a, Some(b)) if let Some(dense) = a.to_dense().zip(b.to_dense()) => match dense {
                     (Ok(a), Ok(b)) => {
                         names.push((name, None));

@@ -125,8 +125,11 @@ fn variable(field: &Field, batches: &[Array], limits: &Limits) -> Result<Value> 
     let (rank, extension): (usize, _) = (size(rank, "a rank")?, Extension::of(field)?);
     limits.check_rank(rank)?;
     let (axes, recent, mut rows) = (extension.axes(rank)?, Recent::default(), Vec::new());
+    let name_bytes = extension.dim_names.iter().flatten().map(|name| name.len() as u64).sum();
     for batch in batches.iter().filter(|batch| batch.len > 0) {
-        limits.check_nodes(batch.len.saturating_add(rows.len() as u64))?;
+        let count = batch.len.saturating_add(rows.len() as u64);
+        limits.check_nodes(count)?;
+        limits.check_repeated(count.saturating_mul(name_bytes))?;
         let [lists, shapes] = positions.map(|at| &batch.children[at]);
         let offsets = lists.integers(batch.len + 1, offset_type.clone(), limits)?;
         let lens = shapes.children[0].integers(batch.len.saturating_mul(rank as u64), DType::Int32, limits)?;

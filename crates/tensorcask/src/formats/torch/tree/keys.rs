@@ -12,9 +12,14 @@ pub(in crate::formats::torch) fn insert_anew(map: &mut Map, key: Key, value: Val
     let text = key.to_string();
     if map.get(&text).is_none() {
         map.insert(key, value);
-    } else if let Some(free) = (map.len()..).map(|n| format!("{text}#{n}")).find(|free| map.get(free).is_none()) {
-        map.insert(free, value);
+        return;
     }
+    // Counting on from the number would let one run of taken keys slow down every later entry.
+    let mut free = format!("{text}#{}", map.len());
+    while map.get(&free).is_some() {
+        free.push('#');
+    }
+    map.insert(free, value);
 }
 
 /// A value much as Python prints it.

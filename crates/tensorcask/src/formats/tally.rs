@@ -1,0 +1,114 @@
+//! Holds what a file unfolds to against the bytes that it stores. Each format checks its own claims; what is counted
+//! here only shows in the sum, such as wrappers within wrappers or thousands of views of one storage.
+
+#![allow(clippy::mutable_key_type, reason = "only a tensor's label can change, and that is no part of its identity")]
+
+use std::{
+    collections::HashSet,
+    io::{self, Read},
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
+};
+
+use crate::{
+    engine::ByIdentity,
+    error::Result,
+    limits::{Limits, check_vouched},
+    tree::{Key, Value},
+};
+
+/// Shared by a file and all that it holds or names.
+#[derive(Default)]
+pub(super) struct Tally {
+    stored: AtomicU64,
+    unpacked: AtomicU64,
+    names: AtomicU64,
+    /// The bytes of tensors whose format has [accounted](super::Handler::accounts_for_tensors) for them.
+    accounted: AtomicU64,
+}
+
+fn add(counter: &AtomicU64, bytes: u64) {
+    let _ = counter.fetch_update(Relaxed, Relaxed, |so_far| Some(so_far.saturating_add(bytes)));
+}
+
+impl Tally {
+    pub(super) fn add_file(&self, len: u64) {
+        add(&self.stored, len);
+    }
+
+    pub(super) fn add_accounted(&self, root: &mut Value, limits: &Limits) {
+        // Telling ties apart takes time, and makes no difference to most files.
+        if root.tensor_bytes() <= limits.vouched() - limits.expanded_bytes {
+            return;
+        }
+        for_each_distinct(root, |value, bytes| {
+            add(&self.accounted, bytes);
+            value
+        });
+    }
+
+    fn so_far(&self, limits: &Limits) -> Limits {
+        limits.for_file(self.stored.load(Relaxed))
+    }
+
+    /// `reader`, which fails once all that has been unpacked is more than the files vouch for.
+    pub(super) fn unpacking(&self, reader: impl Read, limits: &Limits) -> impl Read {
+        Unpacking { reader, unpacked: &self.unpacked, most: self.so_far(limits).vouched() }
+    }
+
+    /// Every name repeats the keys above it, so a long key over many values takes more room than the file.
+    pub(super) fn check_names(&self, root: &Value, limits: &Limits) -> Result<()> {
+        add(&self.names, name_bytes(root, 0));
+        self.so_far(limits).check_repeated(self.names.load(Relaxed))
+    }
+
+    /// Makes the tensors unreadable that take their sum past what the files vouch for, and gives that bound.
+    pub(super) fn bound_tensors(&self, root: &mut Value, limits: &Limits) -> u64 {
+        let (most, mut total) = (self.so_far(limits).vouched().saturating_add(self.accounted.load(Relaxed)), 0u64);
+        if root.tensor_bytes() > most {
+            for_each_distinct(root, |value, bytes| match check_vouched(total.saturating_add(bytes), most) {
+                Ok(()) => {
+                    total += bytes;
+                    value
+                }
+                Err(error) => Value::Unreadable(error),
+            });
+        }
+        most
+    }
+}
+
+/// Replaces each tensor by what `change` makes of it and its size. A tie to a tensor that was kept is passed by.
+fn for_each_distinct(root: &mut Value, mut change: impl FnMut(Value, u64) -> Value) {
+    let mut kept = HashSet::new();
+    root.for_each_stored_tensor(&mut |value| {
+        let Some(key) = value.as_tensor().cloned().map(ByIdentity).filter(|key| !kept.contains(key)) else { return };
+        *value = change(std::mem::take(value), key.0.byte_len());
+        if value.as_tensor().is_some() {
+            kept.insert(key);
+        }
+    });
+}
+
+fn name_bytes(value: &Value, name: u64) -> u64 {
+    let key_len = |key: &Key| if let Key::Str(text) = key { text.len() as u64 + 1 } else { 2 };
+    match value {
+        Value::Map(map) => {
+            map.iter().map(|(key, child)| name_bytes(child, name + key_len(key))).fold(name, u64::saturating_add)
+        }
+        Value::List(items) => items.iter().map(|item| name_bytes(item, name + 2)).fold(name, u64::saturating_add),
+        _ => name + size_of::<String>() as u64,
+    }
+}
+
+struct Unpacking<'a, R> {
+    reader: R,
+    unpacked: &'a AtomicU64,
+    most: u64,
+}
+
+impl<R: Read> Read for Unpacking<'_, R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        check_vouched(self.unpacked.load(Relaxed), self.most)?;
+        self.reader.read(buffer).inspect(|&len| add(self.unpacked, len as u64))
+    }
+}
