@@ -1,11 +1,13 @@
 """What a row of the benchmark is, and how it is timed."""
 
+import ctypes
 import gc
 import shutil
 import statistics
 import tempfile
 import time
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -52,6 +54,9 @@ class Contest:
     """If set, each call gets a new path with this suffix to write to, and that path is its result."""
     check: Callable[[Any, Any], None] = assert_same
     """Compares our result with a peer's, before any timing."""
+    before: Callable[[], None] = lambda: None
+    """Runs, untimed, before each call."""
+    huge_pages: bool = True
 
 
 Setup = Callable[[Path], Contest]
@@ -98,6 +103,7 @@ def _run(contest: Contest, call: Call, folder: Path) -> tuple[float, object]:
     """The seconds that a call takes, and its result. Freeing the result or deleting the output is not timed."""
     arguments = [Path(tempfile.mkdtemp(dir=folder)) / f"out{contest.writes}"] if contest.writes else []
     gc.collect()
+    contest.before()
     start = time.perf_counter()
     result = call(*arguments)
     seconds = time.perf_counter() - start
@@ -111,9 +117,19 @@ def _time(contest: Contest, call: Call, folder: Path) -> float:
     return seconds
 
 
-def measure(row: Row, repeats: int, scratch: Path | None) -> Result:
-    with tempfile.TemporaryDirectory(prefix="tensorcask-bench-", dir=scratch) as name:
+def _disable_huge_pages(disable: bool) -> None:
+    """For this process and all libraries in it. Only Linux can."""
+    set_thp_disable = 41
+    if ctypes.CDLL(None).prctl(set_thp_disable, *map(ctypes.c_ulong, (disable, 0, 0, 0))):
+        raise OSError("huge pages cannot be turned off")
+
+
+def measure(row: Row, repeats: int, scratch: Path | None, huge_pages: bool = True) -> Result:
+    with tempfile.TemporaryDirectory(prefix="tensorcask-bench-", dir=scratch) as name, ExitStack() as afterwards:
         contest = row.setup(Path(name))
+        if not (huge_pages and contest.huge_pages):
+            _disable_huge_pages(True)
+            afterwards.callback(_disable_huge_pages, False)
         with tempfile.TemporaryDirectory(dir=name) as outputs:
             ours = _run(contest, contest.ours, Path(outputs))[1]
             for peer in contest.peers.values():

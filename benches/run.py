@@ -30,6 +30,7 @@ def main() -> int:
     parser.add_argument("names", nargs="*", help="rows to run, by name or glob; all by default")
     parser.add_argument("--list", action="store_true", help="name the rows, and run none")
     parser.add_argument("--repeats", type=int, default=5, help="timed calls of each contender (default: 5)")
+    parser.add_argument("--no-huge-pages", action="store_true", help="turn them off for all rows and contenders")
     parser.add_argument("--scratch", type=Path, help="the folder for inputs and outputs (default: the temporary one)")
     parser.add_argument(
         "--write", nargs="?", type=Path, const=ROOT / "docs", help="write benchmarks.md and .svg there (default: docs)"
@@ -46,7 +47,7 @@ def main() -> int:
     print(report.HEAD)
     results = []
     for row in chosen:
-        results.append(harness.measure(row, arguments.repeats, arguments.scratch))
+        results.append(harness.measure(row, arguments.repeats, arguments.scratch, not arguments.no_huge_pages))
         print(report.table_line(results[-1]), flush=True)
     if arguments.write:
         report.write_page(results, arguments.repeats, arguments.write)

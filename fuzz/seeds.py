@@ -36,7 +36,12 @@ def npy(array: Any) -> bytes:
 
 
 def tar(file: io.BytesIO, style: int) -> None:
-    members = {"a.x.npy": npy(MATRIX), "a.cls": b"3", f"{'b' * 100}.json": b'{"k": [1]}', "c.txt.gz": gzip.compress(b"")}
+    members = {
+        "a.x.npy": npy(MATRIX),
+        "a.cls": b"3",
+        f"{'b' * 100}.json": b'{"k": [1]}',
+        "c.txt.gz": gzip.compress(b""),
+    }
     with tarfile.open(fileobj=file, mode="w", format=style) as shard:
         for name, contents in members.items():
             member = tarfile.TarInfo(name)

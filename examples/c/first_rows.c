@@ -29,7 +29,7 @@ int main(int argc, char** argv) {
     }
     tcask_archive* file = NULL;
     tcask_tensor *whole = NULL, *rows = NULL, *floats = NULL;
-    tcask_writer* writer = NULL;
+    tcask_contents* contents = NULL;
     const char* const* names = NULL;
     uint64_t count = 0;
 
@@ -41,12 +41,12 @@ int main(int argc, char** argv) {
     if (!status) status = tcask_archive_tensor(file, argv[2], &whole);
     if (!status) status = tcask_tensor_slice(whole, ":2", &rows);
     if (!status) status = tcask_tensor_cast(rows, "float32", &floats);
-    if (!status) status = tcask_writer_new(&writer);
-    if (!status) status = tcask_writer_add_tensor(writer, argv[2], floats);
-    if (!status) status = tcask_writer_save(writer, argv[3], NULL);
+    if (!status) status = tcask_contents_new(&contents);
+    if (!status) status = tcask_contents_add_tensor(contents, argv[2], floats);
+    if (!status) status = tcask_contents_save(contents, argv[3], NULL);
     if (status) fprintf(stderr, "%s\n", tcask_last_error());
 
-    tcask_writer_free(writer);
+    tcask_contents_free(contents);
     tcask_tensor_free(floats);
     tcask_tensor_free(rows);
     tcask_tensor_free(whole);

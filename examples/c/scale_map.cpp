@@ -6,17 +6,15 @@
 
 namespace tc = tensorcask;
 
-static tc::Block scaled(const tc::Block& block, double factor) {
+static tc::TensorBlock scaled(const tc::TensorBlock& block, double factor) {
     tc::Tensor values = block.values();
     double* elements = values.data<double>();  // A copy, since the block shares them.
     for (std::size_t at = 0; at < values.size(); ++at) elements[at] *= factor;
 
-    std::vector<tc::Labels> labels;
-    for (std::size_t axis = 0; axis < values.rank(); ++axis) labels.push_back(block.labels(axis));
-    std::vector<std::pair<std::string, tc::Block>> gradients;
+    std::vector<std::pair<std::string, tc::TensorBlock>> gradients;
     for (const std::string& name : block.gradients())
         gradients.emplace_back(name, scaled(block.gradient(name), factor));
-    return tc::Block(values, labels, gradients);
+    return tc::TensorBlock(values, block.samples(), block.components(), block.properties(), gradients);
 }
 
 int main(int argc, char** argv) try {
@@ -24,8 +22,8 @@ int main(int argc, char** argv) try {
         std::cerr << "usage: scale_map IN FACTOR OUT\n";
         return 2;
     }
-    const tc::TensorMap map = tc::Archive(argv[1]).map();
-    std::vector<tc::Block> blocks;
+    const tc::TensorMap map = tc::Archive(argv[1]).tensor_map();
+    std::vector<tc::TensorBlock> blocks;
     for (std::size_t row = 0; row < map.size(); ++row) {
         blocks.push_back(scaled(map.block(row), std::stod(argv[2])));
         std::cout << "block " << row << ": " << blocks.back().values().shape_text() << '\n';

@@ -6,45 +6,48 @@
 array([0., 1.], dtype=float32)
 """
 
-from typing import TYPE_CHECKING
+import typing as _typing
 
 from . import labelled
+from ._archive import Archive
 from ._arrow import from_arrow, to_arrow
 from ._convert import convert
-from ._dataset import Dataset, ShardWriter, samples
-from ._file import File
+from ._dataset import Dataset, Samples, ShardWriter, samples
+from ._errors import Error, LossWarning
 from ._lazy import LazyTensor
 from ._native import __version__
 from ._questions import Deviation, Diff, Histogram, Plot, Stats, TensorDiff, diff, plot, stats
 from ._read import load, loads, open, verify
 from ._write import Writer, append, dumps, save
-from .errors import Error, LossWarning
-from .labelled import Labels, TensorBlock, TensorMap, from_metatensor
+from .labelled import Labels, TensorBlock, TensorMap
+from .labelled._operations import from_metatensor
 
-if TYPE_CHECKING:
+if _typing.TYPE_CHECKING:
+    from . import dask as dask
     from . import torch as torch
 else:
 
     def __getattr__(name: str) -> object:
-        # Importing torch takes seconds, and it may not be installed.
-        if name == "torch":
+        # Importing these takes seconds, and they may not be installed.
+        if name in ("dask", "torch"):
             import importlib
 
-            return importlib.import_module(".torch", __name__)
+            return importlib.import_module(f".{name}", __name__)
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
 __all__ = [
+    "Archive",
     "Dataset",
     "Deviation",
     "Diff",
     "Error",
-    "File",
     "Histogram",
     "Labels",
     "LazyTensor",
     "LossWarning",
     "Plot",
+    "Samples",
     "ShardWriter",
     "Stats",
     "TensorBlock",

@@ -1,8 +1,9 @@
 """Arrays to and from any library that speaks the Arrow PyCapsule interface. None of them is imported."""
 
+from collections.abc import Mapping
 from typing import Any
 
-from . import _native, errors
+from . import _errors, _native
 
 
 class ArrowColumn:
@@ -31,8 +32,12 @@ def to_arrow(obj: object) -> ArrowColumn | ArrowTable:
     A vector becomes a plain column, any other array an `arrow.fixed_shape_tensor`, and a list of arrays that differ
     in length an `arrow.variable_shape_tensor`. Row-major arrays outside such lists are not copied, except for bools, so
     leave them unchanged while the Arrow data is in use.
+
+    >>> import pyarrow
+    >>> pyarrow.table(tc.to_arrow({"image": np.zeros((5, 2, 2)), "label": np.arange(5)})).shape
+    (5, 2)
     """
-    data = _native.ArrowData(obj, False)
+    data = _native.ArrowData(dict(obj) if isinstance(obj, Mapping) else obj, False)
     return ArrowColumn(data) if data.is_column else ArrowTable(data)
 
 
@@ -44,8 +49,13 @@ def from_arrow(obj: object) -> Any:
     """An Arrow array or chunked array as a NumPy array, or a table, batch or stream as a dict of them.
 
     A column of `arrow.variable_shape_tensor` gives a list. Arrays are read-only views of the Arrow memory, except that
-    bools and columns of several chunks are copied. Nulls and columns that hold no numbers are an error.
+    bools and columns of several chunks are copied. Nulls and columns that hold no numbers are an error. A table's
+    metadata is not given.
+
+    >>> import pyarrow
+    >>> tc.from_arrow(pyarrow.table({"label": [3, 1]}))
+    {'label': array([3, 1])}
     """
     if not speaks_arrow(obj):
-        raise errors.TypeError(f"{type(obj).__name__} has neither __arrow_c_array__ nor __arrow_c_stream__")
-    return _native.from_arrow(obj, False)
+        raise _errors.TypeError(f"{type(obj).__name__} has neither __arrow_c_array__ nor __arrow_c_stream__")
+    return _native.from_arrow(obj, False)[0]

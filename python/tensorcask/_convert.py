@@ -4,16 +4,16 @@ import contextlib
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Unpack
 
-from . import _native, errors
-from ._file import File
-from ._read import Globs, selection
+from . import _errors, _native
+from ._archive import Archive
+from ._read import Globs, Limits, read_options, selection
 from ._streams import Source, Target, open_archive
 from ._write import Compression, Metadata, WriteOptions, prepare, updating
 from .labelled._labels import Selection, as_labels
 
 
 def convert(
-    src: Source | File | Sequence[Source | File],
+    src: Source | Archive | Sequence[Source | Archive],
     dst: Target,
     dtype: Any = None,
     compression: Compression = None,
@@ -31,6 +31,10 @@ def convert(
     metadata: Metadata = None,
     append: bool = False,
     strict: bool = False,
+    input_format: str | None = None,
+    verify: bool = True,
+    void_as: Any = None,
+    limits: Limits = None,
     **options: Unpack[WriteOptions],
 ) -> None:
     """Writes the contents of one or more files as another, in bounded memory, as `tensorcask convert` does.
@@ -38,9 +42,14 @@ def convert(
     A tensor that the target cannot hold is an error. Scalars and metadata that it has no place for are left out with a
     `LossWarning`.
 
+    >>> np.savez("full.npz", weight=np.ones((4, 2)), moment=np.ones((4, 2)))
+    >>> tc.convert("full.npz", "half.safetensors", "bfloat16", exclude="moment")
+    >>> dict(tc.open("half.safetensors"))
+    {'weight': <LazyTensor 'weight': bfloat16 (4, 2)>}
+
     Args:
-        src: A path, a file object, an open `File` (which brings its read options), or a list of them to merge.
-        dst: As in `save`, as are `compression`, `sync`, `metadata` and `options`.
+        src: A path, a file object, an open `Archive` (which brings its read options), or a list of them to merge.
+        dst: As in `save`, as are `compression`, `sync`, `metadata`, `format` and the other options of writing.
         dtype: Casts floating and quantized tensors. All others stay as they are.
         only: Names or globs to keep.
         exclude: Names or globs to leave out.
@@ -53,6 +62,7 @@ def convert(
         slice: Slices every tensor: text such as "0:10,::2", or `np.s_[0:10, ::2]`.
         append: Adds to `dst`, as `tensorcask.append` does.
         strict: Raises instead of warning when anything would be left out.
+        input_format: What `load` calls `format`. `verify`, `void_as` and `limits` are as there.
     """
     target, native = prepare(dst, compression, metadata, sync, **options)
     only, exclude = selection(only, exclude)
@@ -63,11 +73,14 @@ def convert(
     for axis, chosen in (("keys", keys), ("samples", samples), ("properties", properties)):
         if chosen is not None:
             steps = _native.select_labelled(steps, axis, as_labels(chosen)._native)
-    reading = _native.OpenOptions(threads=options.get("threads"))
+    threads = options.get("threads")
+    reading = _native.OpenOptions(
+        **read_options(input_format, False, verify=verify, threads=threads, void_as=void_as, limits=limits)
+    )
     inputs = [
-        source._origin.archive if isinstance(source, File) else open_archive(source, reading)
+        source._origin.archive if isinstance(source, Archive) else open_archive(source, reading)
         for source in (src if isinstance(src, list | tuple) else [src])
     ]
     with updating(target) if append else contextlib.nullcontext(target) as place:
         losses = native.convert(steps, inputs, place, append)
-    errors._warn(losses)
+    _errors._warn(losses)

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple, Self, SupportsIndex, TypeAlias, TypedDict, U
 
 import numpy as np
 
-from . import _native, errors
+from . import _errors, _native
 from ._frameworks import Framework, delivery
+from ._read import Limits, read_options
 from ._streams import Path, Readable, as_path
 from ._write import prepare
 
@@ -17,22 +18,15 @@ Sample: TypeAlias = dict[str, Any]
 
 
 class ShardOptions(TypedDict, total=False):
-    """How shards are read."""
+    """How shards are read, which `samples` describes."""
 
     decode: bool
-    """False gives each field as the bytes that the shard has."""
     decoders: Mapping[str, Callable[[bytes], Any]] | None
-    """Your functions for fields or their endings, such as {"jpg": f}. They come before the built-in decoders."""
     skip_damaged: bool
-    """Goes on after damage, with a `LossWarning`: a bad field costs its sample, a bad shard the rest of that shard."""
     framework: Framework
-    """Whether arrays are NumPy's or torch's."""
     verify: bool
-    """False skips the checksums of arrays and of a wids index."""
     void_as: Any
-    """The dtype to read NumPy's void data of that size as."""
-    limits: dict[str, int] | None
-    """Other bounds on what a member may claim, as for `load`."""
+    limits: Limits
 
 
 class Reading(NamedTuple):
@@ -49,12 +43,12 @@ class Reading(NamedTuple):
 def at_least(least: int, **numbers: int | None) -> None:
     for name, number in numbers.items():
         if number is not None and (isinstance(number, bool) or operator.index(number) < least):
-            raise errors.ValueError(f"{name} must be a number of at least {least}, not {number!r}")
+            raise _errors.ValueError(f"{name} must be a number of at least {least}, not {number!r}")
 
 
 def as_patterns(shards: Any) -> list[str]:
     if hasattr(shards, "read"):
-        raise errors.TypeError("a file object can be read only once; pass paths, or stream it with samples()")
+        raise _errors.TypeError("a file object can be read only once; pass paths, or stream it with samples()")
     return [os.fsdecode(item) for item in ([shards] if isinstance(shards, str | bytes | os.PathLike) else shards)]
 
 
@@ -69,19 +63,46 @@ def open_shards(
     framework: Framework = "numpy",
     verify: bool = True,
     void_as: Any = None,
-    limits: dict[str, int] | None = None,
+    limits: Limits = None,
 ) -> _native.Shards:
     shuffle = shuffle or 0
     at_least(0, shuffle=shuffle, seed=seed)
     if decoders and not decode:
-        raise errors.ValueError("decode=False turns off your decoders too; pass one or the other")
+        raise _errors.ValueError("decode=False turns off your decoders too; pass one or the other")
     hooks = [(ending.lower().lstrip("."), decoder) for ending, decoder in (decoders or {}).items()]
     if gzipped := [ending for ending, _ in hooks if ending.split(".")[-1] == "gz"]:
-        raise errors.ValueError(f"decoders get inflated bytes, so leave the gz out of {gzipped[0]!r}")
-    reading = Reading(shuffle, seed, decode, hooks, skip_damaged, delivery(framework, None, False, None).wrap)
+        raise _errors.ValueError(f"decoders get inflated bytes, so leave the gz out of {gzipped[0]!r}")
+    reading = Reading(shuffle, seed, decode, hooks, skip_damaged, delivery(framework, None, False, False).wrap)
     is_file = hasattr(source, "read") and as_path(source, "read") is None
-    options = _native.OpenOptions(verify=verify, void_as=void_as, limits=limits)
+    options = _native.OpenOptions(**read_options(None, False, verify=verify, void_as=void_as, limits=limits))
     return _native.Shards(source if is_file else as_patterns(source), options, reading)
+
+
+class Samples:
+    """The iterator that `samples` gives. Threads may share it.
+
+    >>> with tc.ShardWriter("train-%d.tar", max_samples=2) as writer:
+    ...     writer.write_rows({"x": np.eye(3), "cls": np.arange(3)})
+    >>> samples = tc.samples("train-{0..1}.tar", skip_damaged=True)
+    >>> next(samples)["cls"], samples.skipped
+    (0, 0)
+    """
+
+    __slots__ = ("_samples",)
+
+    def __init__(self, samples: _native.Samples) -> None:
+        self._samples = samples
+
+    @property
+    def skipped(self) -> int:
+        """How often damage has been skipped so far."""
+        return self._samples.skipped
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Sample:
+        return next(self._samples)
 
 
 def samples(
@@ -92,12 +113,17 @@ def samples(
     seed: int = 0,
     epoch: int = 0,
     **options: Unpack[ShardOptions],
-) -> _native.Samples:
+) -> Samples:
     """Iterates once over the samples of tar shards, which may be compressed with gzip, xz or zstd.
 
     A sample is a dict with `__key__`, `__url__` and its fields, decoded by their extension: npy, npz, ten, safetensors,
     pth, cls, txt and json, also under `.gz`. Other fields are bytes. No pickle and no command is ever run. Damage
     raises an error that names the shard and the member; with `skip_damaged`, the iterator's `skipped` counts it.
+
+    >>> with tc.ShardWriter("train-%d.tar", max_samples=2) as writer:
+    ...     writer.write_rows({"x": np.eye(3), "cls": np.arange(3)})
+    >>> [batch["x.npy"].shape for batch in tc.samples("train-{0..1}.tar", 2, shuffle=100)]
+    [(2, 3), (1, 3)]
 
     Args:
         shards: A pattern such as "train-{000..099}.tar", a wids index, a list of those, "-" for standard input, or a
@@ -106,18 +132,28 @@ def samples(
         shuffle: Shuffles the shards, and their samples within a buffer of this many.
         seed: With `epoch`, decides the shuffled order.
         epoch: Each has an order of its own.
-        **options: `decode`, `decoders`, `skip_damaged`, `framework` and more; see `ShardOptions`.
+        decode: False gives each field as the bytes that the shard has.
+        decoders: Your functions for fields or their endings, such as {"jpg": f}. They come before the built-in ones.
+        skip_damaged: Goes on after damage, with a `LossWarning`: a bad field costs its sample, and a bad shard the rest
+            of that shard.
+        framework: As in `load`, as are `verify`, `void_as` and `limits`.
     """
     at_least(1, batch_size=batch_size)
     at_least(0, epoch=epoch)
-    return open_shards(shards, shuffle, seed, **options).samples(epoch, batch_size)
+    return Samples(open_shards(shards, shuffle, seed, **options).samples(epoch, batch_size))
 
 
 class Dataset:
     """Uncompressed shards with a length and random access; a map-style dataset for torch's DataLoader.
 
     `dataset[i]` is a sample as `samples` gives it, and a slice, a list of numbers or a mask gives a batch. The shards'
-    headers are read at once, unless a wids index states the numbers of samples.
+    headers are read at once, unless a wids index states the numbers of samples. The options are those of `samples`.
+
+    >>> with tc.ShardWriter("train-%d.tar", max_samples=2) as writer:
+    ...     writer.write_rows({"x": np.eye(3), "cls": np.arange(3)})
+    >>> dataset = tc.Dataset("train-{0..1}.tar")
+    >>> len(dataset), dataset[-1]["cls"], dataset[[2, 0]]["cls"]
+    (3, 2, array([2, 0]))
     """
 
     def __init__(self, shards: Patterns, **options: Unpack[ShardOptions]) -> None:
@@ -144,14 +180,14 @@ class Dataset:
             return self._dataset.sample(self._position(rows))
         if np.asarray(rows).dtype == bool:
             if np.shape(rows) != (len(self),):
-                raise errors.IndexError(f"a mask of shape {np.shape(rows)} does not fit {len(self)} samples")
+                raise _errors.IndexError(f"a mask of shape {np.shape(rows)} does not fit {len(self)} samples")
             rows = np.flatnonzero(rows)
         return self._dataset.batch([self._position(row) for row in rows])
 
     def _position(self, index: SupportsIndex) -> int:
         position, count = operator.index(index), len(self._dataset)
         if not -count <= position < count:
-            raise errors.IndexError(f"there is no sample {position} among {count}")
+            raise _errors.IndexError(f"there is no sample {position} among {count}")
         return position % count
 
     def __repr__(self) -> str:
@@ -162,17 +198,20 @@ class ShardWriter:
     """Writes samples to numbered tar shards. The same samples give the same bytes.
 
     A shard appears only when it is whole. Leaving the `with` block by an exception discards the unfinished one.
+    From the first shard that replaces a file, all are held back until `close`, so that an old dataset is never mixed
+    with a new one. The disk needs room for both until then, and an exception leaves the old files.
 
-    >>> with tc.ShardWriter("train-%03d.tar", max_samples=2) as writer:
-    ...     for n in range(3):
-    ...         writer.write({"__key__": f"{n}", "x.npy": np.full(4, n), "cls": n})
+    >>> writer = tc.ShardWriter("train-%03d.tar", max_samples=2)
+    >>> writer.write({"__key__": "first", "x.npy": np.zeros(4), "cls": 7})
+    >>> writer.write_rows({"x": np.ones((2, 4)), "cls": np.arange(2)})
+    >>> writer.close()  # Or writer.abort(); a `with` block chooses between the two.
     >>> writer.shards
     {'train-000.tar': 2, 'train-001.tar': 1}
 
     Args:
         pattern: Has the shard's number as %d or %06d; without one, all goes to one file. `.gz` or `.zst` compresses.
         max_samples: The most samples in a shard. Without any limit, a shard ends at 100,000 samples or 3 GB.
-        max_shard_size: The largest size of a shard before compression, such as "500MB".
+        max_shard_size: The largest size of a shard before compression, in bytes or such as "500MB".
         first_shard: The number to start from.
         index: Where to write a wids index, which spares readers the counting.
         compression: A level for the codec that the name asks for, such as "zstd:9".
@@ -199,9 +238,8 @@ class ShardWriter:
         at_least(1, max_samples=max_samples)
         at_least(0, first_shard=first_shard)
         name, options = prepare(os.fsdecode(pattern), compression, None, sync, direct=direct)
-        max_size = None if max_shard_size is None else str(max_shard_size)
         index = None if index is None else os.fsdecode(index)
-        self._writer = _native.ShardWriter(name, options, max_samples, max_size, first_shard, index)
+        self._writer = _native.ShardWriter(name, options, max_samples, max_shard_size, first_shard, index)
         self.shards = {}
 
     def write(self, sample: Mapping[str, Any]) -> None:
@@ -211,7 +249,7 @@ class ShardWriter:
         """
         key = sample.get("__key__")
         if not isinstance(key, str):
-            raise errors.TypeError(f'a sample needs a str under "__key__", not {key!r}')
+            raise _errors.TypeError(f'a sample needs a str under "__key__", not {key!r}')
         fields = {field: value for field, value in sample.items() if not str(field)[:2] == "__" == str(field)[-2:]}
         self._writer.write(key, fields)
         self._needs_closing = True
@@ -225,18 +263,18 @@ class ShardWriter:
         self._needs_closing = True
 
     def close(self) -> None:
-        """Puts the last shard and the index in place. Later calls do nothing."""
+        """Puts the last shard, those that were held back and the index in place. Later calls do nothing."""
         self._needs_closing = False
         self.shards.update(self._writer.close(True) or ())
 
     def abort(self) -> None:
-        """Throws away the unfinished shard. Those before it stay."""
+        """Throws away the unfinished shard, and those that were held back. Those that have appeared stay."""
         self._needs_closing = False
         self._writer.close(False)
 
     def __del__(self) -> None:
         if self._needs_closing:
-            errors._warn(["a ShardWriter was never closed, so its unfinished shard and its index are lost"])
+            _errors._warn(["a ShardWriter was never closed, so its unfinished shard and its index are lost"])
 
     def __enter__(self) -> Self:
         return self

@@ -1,10 +1,9 @@
 """Which library's tensors a read gives."""
 
-import os
 from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
-from . import errors
+from . import _errors
 
 Framework = Literal["numpy", "np", "torch", "pt"]
 
@@ -20,15 +19,15 @@ class Delivery(NamedTuple):
     """Turns an array into a tensor of another framework."""
 
 
-def delivery(framework: str, device: Any, mmap: bool, source: object) -> Delivery:
+def delivery(framework: str, device: Any, mmap: bool, is_path: bool) -> Delivery:
     if framework in ("numpy", "np"):
         if device is not None and str(device) != "cpu":
-            raise errors.ValueError(f'NumPy arrays cannot be on the device {device!r}; pass framework="torch"')
+            raise _errors.ValueError(f'NumPy arrays cannot be on the device {device!r}; pass framework="torch"')
         return Delivery(mmap)
     if framework in ("torch", "pt"):
         from ._torch_bridge import ToTorch
 
         # torch cannot mark a tensor read-only, so it must not see bytes that belong to the caller.
-        is_mapped = mmap and isinstance(source, str | os.PathLike)
+        is_mapped = mmap and is_path
         return Delivery(is_mapped, is_mapped, ToTorch(device))
-    raise errors.ValueError(f'unknown framework {framework!r}; there are "numpy" and "torch"')
+    raise _errors.ValueError(f'unknown framework {framework!r}; there are "numpy" and "torch"')

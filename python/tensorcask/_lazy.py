@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from . import _dlpack, _native, errors
+from . import _dlpack, _errors, _native
 from ._foreign import foreign_array, is_instance
 from ._frameworks import Delivery
 
 if TYPE_CHECKING:
-    from ._file import Origin
+    from ._archive import Origin
 
 # Iteration reads rows in batches of about this many bytes.
 _BATCH_BYTES = 4 << 20
@@ -25,12 +25,21 @@ Step = tuple[str, Any]
 class LazyTensor:
     """A tensor in an open file. It indexes like a NumPy array, and reads just what the index selects.
 
-    It keeps its file open, can be saved without being loaded, and pickles as a reference to the file.
+    It keeps its file open, can be saved without being loaded, and pickles as a reference to the file. A read
+    raises an `OSError` if the file has been written to in place since it was opened; see `Archive`.
 
-    >>> tc.save("x.npy", np.arange(12).reshape(3, 4))
+    >>> tc.save("x.npy", np.arange(12, dtype=np.int8).reshape(3, 4))
     >>> x = tc.open("x.npy")["x"]
-    >>> x.shape, x[[2, 0], ::2].tolist()
-    ((3, 4), [[8, 10], [0, 2]])
+    >>> x.name, x.dtype, x.shape, x.ndim, x.size, x.nbytes, x.dim_names
+    ('x', dtype('int8'), (3, 4), 2, 12, 12, None)
+    >>> x[[2, 0], ::2].tolist()
+    [[8, 10], [0, 2]]
+    >>> x.astype("float32").read(1, out=np.empty(4, np.float32))
+    array([4., 5., 6., 7.], dtype=float32)
+    >>> x.view("uint8").dtype, x.tobytes() == bytes(range(12))
+    (dtype('uint8'), True)
+    >>> int(x.to_dask().sum())
+    66
     """
 
     __slots__ = ("__weakref__", "_handle", "_name", "_origin", "_steps")
@@ -90,12 +99,13 @@ class LazyTensor:
         """Reads the tensor, or the part that `index` selects, into a new array or into `out`, which is returned.
 
         `out` is a NumPy array, a torch tensor or a writable buffer of exactly the right shape and dtype. One that is
-        row-major and in main memory is filled without a copy. A failed read leaves it partly filled.
+        row-major and in main memory is filled without a copy, unless the file is mapped: then `out` might be a view of
+        it. A failed read leaves `out` partly filled.
         """
         part = _select(self._handle, index)
         if out is None:
             return part.load(self._origin.delivery)
-        _read_into(part, out)
+        _read_into(part, out, self._origin.mmap)
         return out
 
     def tobytes(self) -> bytes:
@@ -108,9 +118,9 @@ class LazyTensor:
         By default its chunks are whole multiples of the file's, of about Dask's `array.chunk-size`. A size such as
         "32MiB" sets another target, and anything else that Dask takes for `chunks` is used as it is.
         """
-        from .dask import _from_lazy
+        from ._dask import from_lazy
 
-        return _from_lazy(self, chunks)
+        return from_lazy(self, chunks)
 
     def __getitem__(self, index: Any) -> Any:
         result = self.read(index)
@@ -130,7 +140,7 @@ class LazyTensor:
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         """The whole tensor, for `np.asarray`."""
-        return np.asarray(self._array(copy, errors.ValueError), dtype, copy=False if copy is False else None)
+        return np.asarray(self._array(copy, _errors.ValueError), dtype, copy=False if copy is False else None)
 
     def __buffer__(self, flags: int, /) -> memoryview:
         """The whole tensor, for `memoryview` in Python 3.12 and later."""
@@ -165,7 +175,7 @@ class LazyTensor:
 
     def __len__(self) -> int:
         if not self.shape:
-            raise errors.TypeError("a tensor of rank 0 has no length")
+            raise _errors.TypeError("a tensor of rank 0 has no length")
         return self.shape[0]
 
     def __iter__(self) -> Iterator[Any]:
@@ -187,7 +197,7 @@ def _reopen(origin: Origin, name: str, steps: tuple[Step, ...], expected: tuple[
             tensor = tensor._after(step)
         if (tensor._handle.dtype_name, tensor.shape) == expected:
             return tensor
-    raise errors.ValueError(f"{origin.name}: {name!r} is no longer the {expected[0]} {expected[1]} that was pickled")
+    raise _errors.ValueError(f"{origin.name}: {name!r} is no longer the {expected[0]} {expected[1]} that was pickled")
 
 
 def _is_array(item: object) -> bool:
@@ -206,7 +216,7 @@ def _select(tensor: _native.Lazy, index: Any) -> _native.Lazy:
     sliced = tensor.slice((*items[:at], slice(None), *items[at + 1 :]))
     takes_axis = [item is not None and item is not ... for item in items]
     if any(takes_axis[:at]) or (any(item is ... for item in items[:at]) and sum(takes_axis) < len(tensor.shape)):
-        raise errors.IndexError("a lazy tensor takes an array of indices only on its first axis")
+        raise _errors.IndexError("a lazy tensor takes an array of indices only on its first axis")
     rows = _rows(items[at], tensor.shape[0])
     new = sum(item is None for item in items[:at])
     rank = len(sliced.shape)
@@ -223,26 +233,27 @@ def _rows(item: object, length: int) -> NDArray[Any]:
     rows = np.asarray(item)
     if rows.dtype == bool:
         if rows.shape != (length,):
-            raise errors.IndexError(f"a mask of shape {rows.shape} does not fit the first axis, of size {length}")
+            raise _errors.IndexError(f"a mask of shape {rows.shape} does not fit the first axis, of size {length}")
         return np.flatnonzero(rows)
     if rows.size and rows.dtype.kind not in "iu":
-        raise errors.IndexError(f"an array of indices must hold integers or bools, not {rows.dtype}")
+        raise _errors.IndexError(f"an array of indices must hold integers or bools, not {rows.dtype}")
     if rows.size and int(rows.max()) >= length:
-        raise errors.IndexError(f"index {rows.max()} is out of bounds for axis 0 of size {length}")
+        raise _errors.IndexError(f"index {rows.max()} is out of bounds for axis 0 of size {length}")
     return rows
 
 
-def _read_into(part: _native.Lazy, out: Any) -> None:
+def _read_into(part: _native.Lazy, out: Any, is_mapped: bool) -> None:
+    """Rust must not be lent memory that it also reads from, which any view of a mapped file may be."""
     if is_instance(out, "torch", "Tensor"):
         from ._torch_bridge import read_into
 
-        return read_into(part, out)
+        return read_into(part, out, is_mapped)
     array = out if isinstance(out, np.ndarray) else foreign_array(out)
     if not isinstance(array, np.ndarray):
-        raise errors.TypeError(f"out must be an array, not {type(out).__name__}")
+        raise _errors.TypeError(f"out must be an array, not {type(out).__name__}")
     if array.shape != part.shape or array.dtype.newbyteorder("=") != part.dtype:
-        raise errors.TypeError(f"out is {array.dtype} {array.shape}, but the read gives {part.dtype} {part.shape}")
+        raise _errors.TypeError(f"out is {array.dtype} {array.shape}, but the read gives {part.dtype} {part.shape}")
     if not array.flags.writeable:
-        raise errors.ValueError("out is read-only")
-    if not part.read_into(array):
+        raise _errors.ValueError("out is read-only")
+    if is_mapped or not part.read_into(array):
         array[...] = part.load(Delivery())

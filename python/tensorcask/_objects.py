@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from . import _native, _sparse, errors
+from . import _errors, _native, _sparse
 from ._arrow import speaks_arrow
 from ._foreign import foreign_array, is_instance
 from ._lazy import LazyTensor
@@ -21,6 +21,13 @@ def from_tagged(tag: str, parts: dict[Any, Any], wrap: Wrap | None) -> object:
     return parts
 
 
+def is_arrow(obj: object) -> bool:
+    """Whether `obj` is saved by way of Arrow. pandas needs pyarrow for that, and NumPy's protocols serve it."""
+    is_pandas = any(is_instance(obj, "pandas", name) for name in ("DataFrame", "Series"))
+    is_ours = isinstance(obj, LazyTensor) or is_instance(obj, "tensorcask", "Archive")
+    return speaks_arrow(obj) and not (is_pandas or is_ours)
+
+
 def to_plain(obj: Any) -> object:
     """The array, dict, list or scalar to save for `obj`, or `obj` itself if there is none."""
     if isinstance(obj, LazyTensor):
@@ -34,7 +41,7 @@ def to_plain(obj: Any) -> object:
 
         return to_numpy(obj)
     if is_instance(obj, "numpy.ma", "MaskedArray"):
-        raise errors.TypeError("a masked array would lose its mask; save its .data and .mask, or .filled()")
+        raise _errors.TypeError("a masked array would lose its mask; save its .data and .mask, or .filled()")
     if isinstance(obj, np.ndarray | np.generic | complex):
         return np.asarray(obj)
     if isinstance(obj, float):
@@ -45,13 +52,12 @@ def to_plain(obj: Any) -> object:
         return dict(obj.items())
     if isinstance(obj, list | tuple):
         return list(obj)
-    # pandas needs pyarrow for this, and NumPy's protocols serve it.
-    if speaks_arrow(obj) and not any(is_instance(obj, "pandas", name) for name in ("DataFrame", "Series")):
-        return _native.from_arrow(obj, True)
+    if is_arrow(obj):
+        return _native.from_arrow(obj, True)[0]
     if is_instance(obj, "tensorcask.labelled._stored", "Stored"):
         return obj._current()
     if any(is_instance(obj, "metatensor", name) for name in ("TensorMap", "TensorBlock", "Labels")):
-        from .labelled import from_metatensor
+        from .labelled._operations import from_metatensor
 
         return from_metatensor(obj)._current()
     return foreign_array(obj)

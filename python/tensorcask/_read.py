@@ -1,27 +1,31 @@
 """Opening, loading and checking files."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, TypedDict, Unpack
 
-from . import _native, errors
-from ._file import File, Origin
+from . import _errors, _native
+from ._archive import Archive, Origin
 from ._frameworks import Delivery, Framework, delivery
-from ._streams import Source, open_archive
+from ._streams import Source, is_path, open_archive
 
 Globs = str | Iterable[str] | None
+Limits = Mapping[str, int | str] | None
 
 
 class ReadOptions(TypedDict, total=False):
-    """The rarer options of every read."""
+    """The rarer options of every read, which `load` describes."""
 
     verify: bool
-    """False skips checksums, to rescue what is left in a damaged file."""
     threads: int | None
-    """The most threads to use; by default one a core."""
     void_as: Any
-    """The dtype to read NumPy's void data of that size as. `np.save` writes bfloat16 as `V2`."""
-    limits: dict[str, int] | None
-    """Other bounds on what a file may claim: index_bytes, rank, nesting, nodes, expanded_bytes."""
+    limits: Limits
+
+
+def read_options(format: str | None, mmap: bool, /, **options: Unpack[ReadOptions]) -> dict[str, Any]:
+    """The arguments of `_native.OpenOptions`, in a form that can be pickled."""
+    if unknown := sorted(options.keys() - ReadOptions.__annotations__.keys()):
+        raise _errors.TypeError(f"unexpected keyword argument {unknown[0]!r}")
+    return {**options, "format": format, "mmap": mmap, "limits": dict(options.get("limits") or {})}
 
 
 def open(
@@ -32,16 +36,21 @@ def open(
     *,
     device: Any = None,
     **options: Unpack[ReadOptions],
-) -> File:
+) -> Archive:
     """Opens a file of any format, and reads only its index. The arguments are those of `load`.
 
     A file object must stay open while tensors are read, unless it is a plain file or a `BytesIO`. With
     `mmap=True`, all torch tensors from one open file share its private mapping, so later reads see what was written to
     earlier ones.
+
+    >>> np.savez("data.npz", x=np.arange(100), y=np.zeros(100))
+    >>> with tc.open("data.npz") as data:
+    ...     data["x"][-3:].tolist()
+    [97, 98, 99]
     """
-    origin = Origin(path, framework, device, {"format": format, "mmap": mmap, **options})
-    errors._warn(origin.archive.warnings)
-    return File(origin)
+    origin = Origin(path, framework, device, read_options(format, mmap, **options))
+    _errors._warn(origin.archive.warnings)
+    return Archive(origin)
 
 
 def load(
@@ -60,21 +69,30 @@ def load(
 
     Arrays are writable, row-major and independent of the file. Checksums are checked, and no code in the file is run.
 
+    >>> np.savez("data.npz", x=np.ones(2), y=np.zeros(2))
+    >>> tc.load("data.npz", only="x", dtype="float16")
+    {'x': array([1., 1.], dtype=float16)}
+
     Args:
         path: A file, a shard index, a model's folder, or a binary file object, which is read from its position on.
         framework: "numpy" or "torch".
         mmap: Gives read-only views of the mapped file where tensors are stored plainly, and loads the rest. Views are
-            not checksummed. While one lives, nothing may change the file in place; `save` never does. torch has no
-            read-only tensors, so its views are copied page by page when written, and the file stays as it is.
+            not checksummed. While one lives, nothing may change the file in place; `save` does that only with
+            `direct=True`. torch has no read-only tensors, so its views are copied page by page when written, and the
+            file stays as it is.
         only: Names or globs to read. A container's name stands for all in it.
         format: The format to prefer where the contents fit more than one.
         exclude: Names or globs to leave out.
         dtype: Casts floating and quantized tensors on the way. All others stay as they are.
         device: Where torch tensors go.
-        **options: `verify`, `threads`, `void_as` and `limits`; see `ReadOptions`.
+        verify: False skips checksums, to rescue what is left in a damaged file.
+        threads: The most threads to use; by default one a core.
+        void_as: The dtype to read NumPy's void data of that size as. `np.save` writes bfloat16 as `V2`.
+        limits: Other bounds on what a file may claim, each a number or text such as "2GB": `index_bytes` (256MiB),
+            `rank` (64), `nesting` (128), `nodes` (10M) and `expanded_bytes` (256MiB).
     """
-    how = delivery(framework, device, mmap, path)
-    archive = open_archive(path, _native.OpenOptions(format=format, mmap=mmap, **options))
+    how = delivery(framework, device, mmap, is_path(path))
+    archive = open_archive(path, _native.OpenOptions(**read_options(format, mmap, **options)))
     return _load_chosen(archive, how, only, exclude, dtype)
 
 
@@ -90,24 +108,37 @@ def loads(
     device: Any = None,
     **options: Unpack[ReadOptions],
 ) -> Any:
-    """As `load`, for a file that lies in memory. With `mmap=True`, NumPy arrays are read-only views of `data`."""
-    how = delivery(framework, device, mmap, data)
+    """As `load`, for a file that lies in memory. With `mmap=True`, NumPy arrays are read-only views of `data`.
+
+    >>> tc.loads(tc.dumps(np.arange(3), "npy"))
+    array([0, 1, 2])
+    """
+    how = delivery(framework, device, mmap, False)
     try:
         view = memoryview(data)
     except TypeError:
-        raise errors.TypeError(f"loads takes bytes, not {type(data).__name__}; paths and files go to load") from None
+        raise _errors.TypeError(f"loads takes bytes, not {type(data).__name__}; paths and files go to load") from None
     flat = view.cast("B") if view.c_contiguous and view.nbytes else view.tobytes()
-    return _load_chosen(_native.OpenOptions(format=format, **options).open_bytes(flat), how, only, exclude, dtype)
+    archive = _native.OpenOptions(**read_options(format, False, **options)).open_bytes(flat)
+    return _load_chosen(archive, how, only, exclude, dtype)
 
 
-def verify(path: Source, format: str | None = None, **options: Unpack[ReadOptions]) -> None:
+def verify(path: Source | Archive, format: str | None = None, **options: Unpack[ReadOptions]) -> None:
     """Reads a whole file in bounded memory, and raises if anything that its format lets us check is wrong.
 
-    In a format without checksums, such as .npy or safetensors, a changed value cannot be noticed.
+    In a format without checksums, such as .npy or safetensors, a changed value cannot be noticed. The arguments
+    are those of `load`; an open `Archive` brings its own.
+
+    >>> tc.save("x.cask", np.arange(3))
+    >>> tc.verify("x.cask")
     """
-    archive = open_archive(path, _native.OpenOptions(format=format, **options))
-    errors._warn(archive.warnings)
-    archive.verify()
+    archive_of(path, format, **options).verify()
+
+
+def archive_of(source: Source | Archive, format: str | None = None, **options: Unpack[ReadOptions]) -> _native.Archive:
+    """An open file keeps the options that it was opened with."""
+    opened = source if isinstance(source, Archive) else open(source, "numpy", False, format, device=None, **options)
+    return opened._origin.archive
 
 
 def globs(patterns: Globs) -> list[str]:
@@ -121,7 +152,7 @@ def selection(only: Globs, exclude: Globs) -> tuple[list[str], list[str]]:
 
 
 def _load_chosen(archive: _native.Archive, how: Delivery, only: Globs, exclude: Globs, dtype: Any) -> Any:
-    errors._warn(archive.warnings)
+    _errors._warn(archive.warnings)
     if only is not None or exclude is not None or dtype is not None:
         only, exclude = selection(only, exclude)
         archive = _native.Conversion(only=only, exclude=exclude, dtype=dtype).apply(archive)

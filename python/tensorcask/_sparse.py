@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from . import _native, errors
+from . import _errors, _native
 
 Parts = dict[str, Any]
 
@@ -41,7 +41,7 @@ def to_scipy(parts: Parts) -> Any:
     try:
         import scipy.sparse
     except ImportError:
-        raise errors.TypeError('a sparse tensor needs SciPy; install it, or pass framework="torch"') from None
+        raise _errors.TypeError('a sparse tensor needs SciPy; install it, or pass framework="torch"') from None
     parts = _native.sparse_parts(parts, for_scipy=True)
     layout, values, indices = parts["layout"], parts["values"], parts["indices"]
     kind = getattr(scipy.sparse, f"{layout}_{'matrix' if parts.get('is_matrix') else 'array'}")
@@ -49,7 +49,7 @@ def to_scipy(parts: Parts) -> Any:
     try:
         return kind((values, tuple(indices)) if layout == "coo" else arrays, shape=tuple(parts["shape"]))
     except (ValueError, TypeError) as error:
-        raise errors.ValueError(f"SciPy refuses the sparse tensor: {error}") from None
+        raise _errors.ValueError(f"SciPy refuses the sparse tensor: {error}") from None
 
 
 def to_torch(parts: Parts, wrap: Callable[[Any], Any]) -> Any:

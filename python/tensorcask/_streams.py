@@ -5,9 +5,9 @@ import os
 import stat
 import threading
 import weakref
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol, TypeAlias, TypeGuard
 
-from . import _native, errors
+from . import _errors, _native
 
 
 class Readable(Protocol):
@@ -18,7 +18,7 @@ class Writable(Protocol):
     def write(self, data: bytes, /) -> object: ...
 
 
-Path: TypeAlias = str | os.PathLike[str] | os.PathLike[bytes]
+Path: TypeAlias = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 Source: TypeAlias = Path | Readable
 Target: TypeAlias = Path | Writable
 
@@ -26,16 +26,21 @@ Target: TypeAlias = Path | Writable
 _DECOMPRESSORS = ("gzip", "bz2", "lzma", "zipfile", "compression")
 
 
+def is_path(place: object) -> TypeGuard[Path]:
+    """Bytes with a NUL are no path, but most likely the contents of a file."""
+    return isinstance(place, str | os.PathLike) or (isinstance(place, bytes) and b"\0" not in place)
+
+
 def as_path(place: object, method: str) -> str | None:
     """The path that `place` is, or None if it is a binary file object with this method."""
-    if isinstance(place, str | os.PathLike):
+    if is_path(place):
         return os.fsdecode(place)
     if isinstance(place, io.TextIOBase):
-        raise errors.TypeError(f'the file is open as text; open it with "{method[0]}b"')
+        raise _errors.TypeError(f'the file is open as text; open it with "{method[0]}b"')
     # A lazy tensor has a `read` too.
     if not hasattr(place, method) or hasattr(place, "__array__"):
         mend = "; bytes in memory go to loads" if isinstance(place, bytes | bytearray | memoryview) else ""
-        raise errors.TypeError(f"expected a path or a binary file object, not {type(place).__name__}{mend}")
+        raise _errors.TypeError(f"expected a path or a binary file object, not {type(place).__name__}{mend}")
     return None
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from . import _native, errors
+from . import _errors, _native
 from ._frameworks import Delivery
 
 # The types that both ml_dtypes and torch have, by the same name, and that torch does not pass to NumPy.
@@ -21,9 +21,9 @@ _FLOAT4_PAIR = getattr(torch, "float4_e2m1fn_x2", None)
 def to_numpy(tensor: torch.Tensor) -> NDArray[Any]:
     """The values of `tensor`, copied only if it is on another device or carries a conjugate or negative bit."""
     if tensor.is_meta:
-        raise errors.TypeError("a tensor on the meta device has no values")
+        raise _errors.TypeError("a tensor on the meta device has no values")
     if tensor.is_quantized or tensor.is_nested or tensor.layout != torch.strided:
-        raise errors.TypeError("the torch tensor is not a plain dense one; call dequantize(), unbind() or to_dense()")
+        raise _errors.TypeError("the torch tensor is not a plain dense one; call dequantize(), unbind() or to_dense()")
     tensor = tensor.detach().cpu().resolve_conj().resolve_neg()
     array: NDArray[Any]
     if tensor.dtype in _TO_NUMPY:
@@ -49,18 +49,20 @@ def from_numpy(array: NDArray[Any]) -> torch.Tensor:
     try:
         return torch.from_numpy(array)
     except TypeError:
-        raise errors.TypeError(f"torch cannot hold {array.dtype}; read that tensor with NumPy, or exclude it") from None
+        raise _errors.TypeError(
+            f"torch cannot hold {array.dtype}; read that tensor with NumPy, or exclude it"
+        ) from None
 
 
-def read_into(part: _native.Lazy, out: torch.Tensor) -> None:
+def read_into(part: _native.Lazy, out: torch.Tensor, is_mapped: bool) -> None:
     """Fills `out`, as an in-place operation under `no_grad` would."""
     is_plain = out.device.type == "cpu" and not out.is_conj() and not out.is_neg()
-    if is_plain and part.read_into(to_numpy(out)):
+    if is_plain and not is_mapped and part.read_into(to_numpy(out)):
         torch.autograd.graph.increment_version(out)
         return
     values = from_numpy(part.load(Delivery()))
     if (out.dtype, out.shape) != (values.dtype, values.shape):
-        raise errors.TypeError(f"out is {out.dtype} {tuple(out.shape)}, but the read gives {part.dtype} {part.shape}")
+        raise _errors.TypeError(f"out is {out.dtype} {tuple(out.shape)}, but the read gives {part.dtype} {part.shape}")
     out.detach().copy_(values)
 
 

@@ -1,13 +1,16 @@
 """Saving and appending."""
 
 import contextlib
+import io
 import os
 import shutil
 import tempfile
 from collections.abc import Iterator, Mapping
 from typing import Any, Self, TypedDict, Unpack
 
-from . import _native, errors
+from . import _errors, _native
+from ._archive import Archive
+from ._objects import is_arrow
 from ._streams import Target, anchored, as_path, name_of
 
 # For bytes and file objects, which have no extension to go by. It holds everything.
@@ -17,18 +20,13 @@ Compression = str | bool | None
 
 
 class WriteOptions(TypedDict, total=False):
-    """The rarer options of every write."""
+    """The rarer options of every write, which `save` describes."""
 
     format: str | None
-    """The format, whatever the extension. For a file object without a telling name, the default is "cask"."""
     byte_order: str | None
-    """One of "little" (the default), "big" and "native". Only Hpt files can be big-endian."""
     max_shard_size: int | str | None
-    """Splits the tensors among files of at most this size, such as "2GB", with an index."""
     direct: bool
-    """Writes straight to the target, for mounts that cannot rename. A failure then destroys the old file."""
     threads: int | None
-    """The most threads to use; by default one a core. The bytes written do not depend on it."""
 
 
 def prepare(
@@ -54,11 +52,30 @@ def prepare(
         compression=compression,
         byte_order=byte_order,
         metadata=dict(metadata or {}),
-        max_shard_size=None if max_shard_size is None else str(max_shard_size),
+        max_shard_size=max_shard_size,
         sync=sync,
         direct=direct,
         threads=threads,
     )
+
+
+def _with_own_metadata(obj: object, metadata: Metadata) -> tuple[object, Metadata]:
+    """An Arrow table as its arrays, with its metadata under the caller's."""
+    if not is_arrow(obj):
+        return obj, metadata
+    arrays, own = _native.from_arrow(obj, True)
+    return arrays, {**own, **(metadata or {})}
+
+
+def _put(options: _native.WriteOptions, target: Any, obj: object, appends: bool) -> None:
+    """An open file is converted, which keeps its tree and its metadata, and may leave nothing out."""
+    if isinstance(obj, Archive):
+        unchanged = _native.Conversion(only=[], exclude=[], dtype=None, strict=True)
+        options.convert(unchanged, [obj._origin.archive], target, appends)
+    elif appends:
+        options.append(target, obj)
+    else:
+        options.save(target, obj)
 
 
 def save(
@@ -74,16 +91,27 @@ def save(
     The path holds its old contents or the new ones, whatever happens. What the format cannot hold is refused before a
     byte is written. Arrays of any layout are read where they lie, so no other thread may change them meanwhile.
 
+    >>> tc.save("mask.npz", {"mask": np.zeros((100, 100), bool)}, compression="deflate")
+    >>> np.load("mask.npz")["mask"].shape
+    (100, 100)
+
     Args:
         path: A path, or a binary file object, which is written from its position on.
-        obj: Arrays may be NumPy's, torch's, lazy tensors, or anything with DLPack or the buffer protocol.
+        obj: Arrays may be NumPy's, torch's, lazy tensors, or anything with DLPack or the buffer protocol. An open
+            `Archive` or an Arrow table brings its metadata; `dict(archive)` and `from_arrow(table)` leave that out.
         compression: "auto" (or True), "max", "none", or a codec with an optional level, such as "deflate:9".
         metadata: What the file is to say about itself.
         sync: Whether to wait until the data is on the disk. By default that is done when a file is replaced.
-        **options: `format`, `byte_order`, `max_shard_size`, `direct` and `threads`; see `WriteOptions`.
+        format: The format, whatever the extension. For a file object without a telling name, the default is "cask".
+        byte_order: One of "little" (the default), "big" and "native". Only Hpt files can be big-endian.
+        max_shard_size: Splits the tensors among files of at most this many bytes, or such as "2GB", with an index.
+        direct: Writes straight to the target, for mounts that cannot rename. A failure then destroys the old file,
+            and nothing may have it open or mapped.
+        threads: The most threads to use; by default one a core. The bytes written do not depend on it.
     """
+    obj, metadata = _with_own_metadata(obj, metadata)
     target, native = prepare(path, compression, metadata, sync, **options)
-    native.save(target, obj)
+    _put(native, target, obj, appends=False)
 
 
 def dumps(
@@ -95,8 +123,17 @@ def dumps(
     byte_order: str | None = None,
     threads: int | None = None,
 ) -> bytes:
-    """The bytes of the file that `save` would write."""
-    return prepare("", compression, metadata, None, format=format, byte_order=byte_order, threads=threads)[1].dumps(obj)
+    """The bytes of the file that `save` would write.
+
+    >>> tc.dumps(np.arange(3), "npy")[1:6]
+    b'NUMPY'
+    """
+    obj, metadata = _with_own_metadata(obj, metadata)
+    _, native = prepare("", compression, metadata, None, format=format, byte_order=byte_order, threads=threads)
+    if not isinstance(obj, Archive):
+        return native.dumps(obj)
+    _put(native, written := io.BytesIO(), obj, appends=False)
+    return written.getvalue()
 
 
 def append(
@@ -112,10 +149,16 @@ def append(
     An array whose name the file has adds its rows to that tensor, and so does a lone array to a file's only one. Other
     names are added, and scalars and lists of them replaced. Appenders to one path wait for each other. A file object
     must be readable and seekable too, and is written anew; if that fails, its old contents are written back.
+
+    >>> for step in range(3):
+    ...     tc.append("log.npy", np.full((1, 2), step))
+    >>> np.load("log.npy").tolist()
+    [[0, 0], [1, 1], [2, 2]]
     """
+    obj, metadata = _with_own_metadata(obj, metadata)
     target, native = prepare(path, compression, metadata, sync, **options)
     with updating(target) as place:
-        native.append(place, obj)
+        _put(native, place, obj, appends=True)
 
 
 @contextlib.contextmanager
@@ -125,7 +168,7 @@ def updating(target: Any) -> Iterator[str]:
         yield target
         return
     if not (hasattr(target, "seekable") and target.seekable() and target.readable()):
-        raise errors.ValueError('appending needs a file object that can read and seek; open it with "r+b"')
+        raise _errors.ValueError('appending needs a file object that can read and seek; open it with "r+b"')
     with tempfile.TemporaryDirectory() as folder:
         path = _stand_in(folder, target)
         with tempfile.TemporaryFile() as old:
@@ -161,8 +204,11 @@ class Writer:
     Nothing appears at the path before `close`. Leaving the `with` block by an exception leaves the old file.
 
     >>> with tc.Writer("features.npz") as writer:
+    ...     writer.add("mean", np.zeros(4))
     ...     for batch in range(3):
     ...         writer.append("x", np.full((2, 4), batch))
+    >>> writer = tc.Writer("features.npz")
+    >>> writer.abort()  # Or writer.close(), which would replace the file.
     >>> tc.open("features.npz")["x"].shape
     (6, 4)
     """
@@ -182,7 +228,7 @@ class Writer:
         self._staging: tuple[tempfile.TemporaryDirectory[str], Any] | None = None
         if not isinstance(target, str):
             if options.get("max_shard_size") is not None:
-                raise errors.ValueError("shards can only be written to a path")
+                raise _errors.ValueError("shards can only be written to a path")
             self._staging = (tempfile.TemporaryDirectory(), target)
             target = _stand_in(self._staging[0].name, target)
         # The working directory may change before the file is written.
@@ -216,7 +262,7 @@ class Writer:
 
     def __del__(self) -> None:
         if self._owner == os.getpid():
-            errors._warn([f"{self._path}: nothing was written, since the Writer was not closed"])
+            _errors._warn([f"{self._path}: nothing was written, since the Writer was not closed"])
 
     def __enter__(self) -> Self:
         return self

@@ -29,7 +29,7 @@ static tcask_archive* open_bytes(const char* path, const char* options) {
     tcask_archive* file;
     uint64_t size;
     void* bytes = slurp(path, &size);
-    OK(tcask_open_buffer(bytes, size, release, bytes, options, &file));
+    OK(tcask_open_bytes(bytes, size, release, bytes, options, &file));
     return file;
 }
 
@@ -54,9 +54,9 @@ static void listing(void) {
     OK(tcask_tensor_dtype(grid, &text));
     OK(tcask_tensor_shape(grid, &shape, &count));
     EXPECT(SAME(text, "float64") && count == 3 && shape[0] == 2 && shape[1] == 3 && shape[2] == 4);
-    OK(tcask_tensor_size(grid, &bytes));
+    OK(tcask_tensor_byte_len(grid, &bytes));
     EXPECT(bytes == 192);
-    OK(tcask_tensor_unit(grid, &count, &bytes));
+    OK(tcask_tensor_dtype_block(grid, &count, &bytes));
     EXPECT(count == 1 && bytes == 8);
     tcask_tensor_free(grid);
 
@@ -81,11 +81,11 @@ static void reading(void) {
     float few[3];
     const void *data, *shared;
     void* own;
-    OK(tcask_tensor_read(grid, all, sizeof all));
+    OK(tcask_tensor_read_into(grid, all, sizeof all));
     for (int at = 0; at < 24; at++) EXPECT(all[at] == at);
     OK(tcask_tensor_slice(grid, "-1, ::-1, 2", &part));
     OK(tcask_tensor_cast(part, "f32", &cast));
-    OK(tcask_tensor_read(cast, few, sizeof few));
+    OK(tcask_tensor_read_into(cast, few, sizeof few));
     EXPECT(few[0] == 22 && few[1] == 18 && few[2] == 14);
     tcask_tensor_free(part);
     tcask_tensor_free(cast);
@@ -116,53 +116,53 @@ static void* grow(void* context, void* buffer, uint64_t capacity) {
     return capacity <= *(uint64_t*)context ? realloc(buffer, capacity) : NULL;
 }
 
-static void save_through_buffer(tcask_writer* writer, const char* options, const char* path) {
+static void save_through_buffer(tcask_contents* contents, const char* options, const char* path) {
     void* buffer = NULL;
     uint64_t capacity = 0, size, most = UINT64_MAX;
-    OK(tcask_writer_save_buffer(writer, options, grow, &most, &buffer, &capacity, &size));
+    OK(tcask_contents_to_bytes(contents, options, grow, &most, &buffer, &capacity, &size));
     FILE* file = fopen(path, "wb");
     EXPECT(size <= capacity && fwrite(buffer, 1, size, file) == size);
     fclose(file);
     capacity = size;
-    OK(tcask_writer_save_buffer(writer, options, NULL, NULL, &buffer, &capacity, &size));
+    OK(tcask_contents_to_bytes(contents, options, NULL, NULL, &buffer, &capacity, &size));
     most = capacity = size - 1;
     FAILS(LIMIT_EXCEEDED, "does not fit",
-          tcask_writer_save_buffer(writer, options, NULL, NULL, &buffer, &capacity, &size));
+          tcask_contents_to_bytes(contents, options, NULL, NULL, &buffer, &capacity, &size));
     capacity = 0;
-    FAILS(CALLBACK_FAILED, "growing",
-          tcask_writer_save_buffer(writer, options, grow, &most, &buffer, &capacity, &size));
+    FAILS(CANCELLED, "growing",
+          tcask_contents_to_bytes(contents, options, grow, &most, &buffer, &capacity, &size));
     EXPECT(size == 0);
     free(buffer);
-    tcask_writer_free(writer);
+    tcask_contents_free(contents);
 }
 
 static void writing(void) {
     int32_t values[] = {1, 2, 3, 4};
     tcask_tensor *rows, *zeros;
-    tcask_writer *lone, *named;
-    OK(tcask_tensor_wrap("int32", (uint64_t[]){2, 2}, 2, values, sizeof values, NULL, NULL, &rows));
+    tcask_contents *lone, *named;
+    OK(tcask_tensor_from_bytes("int32", (uint64_t[]){2, 2}, 2, values, sizeof values, NULL, NULL, &rows));
     OK(tcask_tensor_zeros("bool", NULL, 0, &zeros));
-    OK(tcask_writer_new(&lone));
-    OK(tcask_writer_add_tensor(lone, NULL, rows));
-    FAILS(INVALID_ARGUMENT, "only thing", tcask_writer_add_tensor(lone, "more", rows));
-    OK(tcask_writer_save(lone, "c_rows.npy", NULL));
+    OK(tcask_contents_new(&lone));
+    OK(tcask_contents_add_tensor(lone, NULL, rows));
+    FAILS(INVALID_ARGUMENT, "only thing", tcask_contents_add_tensor(lone, "more", rows));
+    OK(tcask_contents_save(lone, "c_rows.npy", NULL));
     values[0] = 5;
-    OK(tcask_writer_append(lone, "c_rows.npy", "sync=false"));
-    FAILS(TYPE_MISMATCH, "cannot follow", tcask_writer_append(lone, "grid.npy", NULL));
-    FAILS(INVALID_ARGUMENT, "format", tcask_writer_save(lone, "no_extension", NULL));
+    OK(tcask_contents_append(lone, "c_rows.npy", "sync=false"));
+    FAILS(TYPE_MISMATCH, "cannot follow", tcask_contents_append(lone, "grid.npy", NULL));
+    FAILS(INVALID_ARGUMENT, "format", tcask_contents_save(lone, "no_extension", NULL));
     save_through_buffer(lone, "format=npy", "c_buffer.npy");
 
-    OK(tcask_writer_new(&named));
-    OK(tcask_writer_add_tensor(named, "rows", rows));
-    OK(tcask_writer_add_tensor(named, "flag", zeros));
-    FAILS(INVALID_ARGUMENT, "already", tcask_writer_add_tensor(named, "rows", zeros));
+    OK(tcask_contents_new(&named));
+    OK(tcask_contents_add_tensor(named, "rows", rows));
+    OK(tcask_contents_add_tensor(named, "flag", zeros));
+    FAILS(INVALID_ARGUMENT, "already", tcask_contents_add_tensor(named, "rows", zeros));
     tcask_tensor_free(rows);
     tcask_tensor_free(zeros);
-    OK(tcask_writer_save(named, "c_named.npz", "compression=deflate:1"));
-    OK(tcask_writer_set_metadata(named, "unit", "eV"));
-    FAILS(LOSSY, "metadata", tcask_writer_save(named, "c_named.npz", NULL));
-    OK(tcask_writer_save(named, "c_named.safetensors", NULL));
-    tcask_writer_free(named);
+    OK(tcask_contents_save(named, "c_named.npz", "compression=deflate:1"));
+    OK(tcask_contents_set_metadata(named, "unit", "eV"));
+    FAILS(LOSSY, "metadata", tcask_contents_save(named, "c_named.npz", NULL));
+    OK(tcask_contents_save(named, "c_named.safetensors", NULL));
+    tcask_contents_free(named);
 }
 
 typedef struct {
@@ -197,36 +197,36 @@ static void copy_labelled(int in_memory) {
         tcask_archive* file = in_memory ? open_bytes(sources[kind], "format=mts") : open_path(sources[kind]);
         tcask_labels* labels = NULL;
         tcask_block* block = NULL;
-        tcask_map* map = NULL;
-        tcask_writer* writer;
+        tcask_tensormap* map = NULL;
+        tcask_contents* contents;
         Arrays made = {0, 8, {0}};
         tcask_allocate ours = in_memory ? allocate : NULL;
-        OK(tcask_writer_new(&writer));
+        OK(tcask_contents_new(&contents));
         if (kind == 0) OK(tcask_archive_labels(file, NULL, &labels));
         if (kind == 1) OK(tcask_archive_block(file, NULL, ours, release, &made, &block));
-        if (kind == 2) OK(tcask_archive_map(file, NULL, ours, release, &made, &map));
+        if (kind == 2) OK(tcask_archive_tensormap(file, NULL, ours, release, &made, &map));
         EXPECT(made.count == in_memory * 2 * kind);
-        OK(labels  ? tcask_writer_add_labels(writer, NULL, labels)
-           : block ? tcask_writer_add_block(writer, NULL, block)
-                   : tcask_writer_add_map(writer, NULL, map));
+        OK(labels  ? tcask_contents_add_labels(contents, NULL, labels)
+           : block ? tcask_contents_add_block(contents, NULL, block)
+                   : tcask_contents_add_tensormap(contents, NULL, map));
         tcask_archive_free(file);
         tcask_labels_free(labels);
         tcask_block_free(block);
-        tcask_map_free(map);
+        tcask_tensormap_free(map);
         char target[32];
         snprintf(target, sizeof target, "c_%d_%s", in_memory, sources[kind]);
         if (in_memory) {
-            save_through_buffer(writer, "format=mts", target);
+            save_through_buffer(contents, "format=mts", target);
         } else {
-            OK(tcask_writer_save(writer, target, NULL));
-            tcask_writer_free(writer);
+            OK(tcask_contents_save(contents, target, NULL));
+            tcask_contents_free(contents);
         }
     }
 }
 
 static void callers_arrays(void) {
     tcask_archive* file = open_path("map.mts");
-    tcask_map* map;
+    tcask_tensormap* map;
     tcask_block *block, *gradient;
     tcask_labels* labels;
     const char* const* names;
@@ -235,22 +235,22 @@ static void callers_arrays(void) {
     int64_t position;
     Arrays made = {0, 3, {0}};
     releases = 0;
-    FAILS(CALLBACK_FAILED, "status 77", tcask_archive_map(file, NULL, allocate, release, &made, &map));
+    FAILS(CANCELLED, "status 77", tcask_archive_tensormap(file, NULL, allocate, release, &made, &map));
     EXPECT(!map && releases == 3);
     FAILS(TYPE_MISMATCH, "TensorMap", tcask_archive_block(file, NULL, NULL, NULL, NULL, &block));
-    FAILS(NO_SUCH_NAME, "other", tcask_archive_labels(file, "other", &labels));
+    FAILS(NO_SUCH_TENSOR, "other", tcask_archive_labels(file, "other", &labels));
 
     made = (Arrays){0, 8, {0}};
     releases = 0;
-    OK(tcask_archive_map(file, NULL, allocate, release, &made, &map));
+    OK(tcask_archive_tensormap(file, NULL, allocate, release, &made, &map));
     tcask_archive_free(file);
-    FAILS(OUT_OF_BOUNDS, "block 2", tcask_map_block(map, 2, &block));
-    OK(tcask_map_block(map, 1, &block));
-    tcask_map_free(map);
+    FAILS(OUT_OF_BOUNDS, "block 2", tcask_tensormap_block(map, 2, &block));
+    OK(tcask_tensormap_block(map, 1, &block));
+    tcask_tensormap_free(map);
     EXPECT(releases == 2);
     OK(tcask_block_gradients(block, &names, &count));
     EXPECT(count == 1 && SAME(names[0], "positions"));
-    FAILS(NO_SUCH_NAME, "cell", tcask_block_gradient(block, "cell", &gradient));
+    FAILS(NO_SUCH_TENSOR, "cell", tcask_block_gradient(block, "cell", &gradient));
     OK(tcask_block_gradient(block, names[0], &gradient));
     EXPECT(values_of(block) == made.arrays[2] && values_of(gradient) == made.arrays[3]);
     EXPECT(((double*)made.arrays[2])[5] == 105);
@@ -274,9 +274,9 @@ static void bad_files(void) {
     FAILS(NOT_FOUND, "missing.npy", tcask_open("missing.npy", NULL, &file));
     FAILS(TRUNCATED, "short.npy", tcask_open("short.npy", NULL, &file));
     FAILS(LIMIT_EXCEEDED, "rank", tcask_open("grid.npy", "rank=2", &file));
-    FAILS(UNKNOWN_FORMAT, "format", tcask_open_buffer("no tensor file", 14, NULL, NULL, NULL, &file));
+    FAILS(UNKNOWN_FORMAT, "format", tcask_open_bytes("no tensor file", 14, NULL, NULL, NULL, &file));
     tcask_tensor* grid = take(open_path("flipped.npz"), "grid");
-    FAILS(CHECKSUM, "grid", tcask_tensor_read(grid, all, sizeof all));
+    FAILS(CHECKSUM, "grid", tcask_tensor_read_into(grid, all, sizeof all));
     tcask_tensor_free(grid);
 }
 
@@ -292,14 +292,14 @@ static void wrong_arguments(void) {
     FAILS(INVALID_ARGUMENT, "\"speed\"", tcask_open("grid.npy", "speed=9", &other));
     FAILS(INVALID_ARGUMENT, "whole number", tcask_open("grid.npy", "threads=-1", &other));
     FAILS(INVALID_ARGUMENT, "misaligned", tcask_open("grid.npy", NULL, (void*)((char*)few + 1)));
-    FAILS(NO_SUCH_NAME, "\"grid\"", tcask_archive_tensor(file, "gird", &out));
+    FAILS(NO_SUCH_TENSOR, "\"grid\"", tcask_archive_tensor(file, "gird", &out));
     FAILS(INVALID_ARGUMENT, "2 tensors", tcask_archive_tensor(file, NULL, &out));
     FAILS(INVALID_ARGUMENT, "UTF-8", tcask_archive_tensor(file, "\xff", &out));
     FAILS(INVALID_ARGUMENT, "is no tcask_tensor", tcask_tensor_load((void*)file, &out));
     tcask_tensor_free((void*)file);
     grid = take(file, "grid");
-    FAILS(INVALID_ARGUMENT, "192 bytes", tcask_tensor_read(grid, few, sizeof few));
-    FAILS(INVALID_ARGUMENT, "`data` is NULL", tcask_tensor_read(grid, NULL, 192));
+    FAILS(INVALID_ARGUMENT, "192 bytes", tcask_tensor_read_into(grid, few, sizeof few));
+    FAILS(INVALID_ARGUMENT, "`data` is NULL", tcask_tensor_read_into(grid, NULL, 192));
     FAILS(INVALID_ARGUMENT, "no slice", tcask_tensor_slice(grid, "1..2", &out));
     FAILS(OUT_OF_BOUNDS, "index 2", tcask_tensor_slice(grid, "2", &out));
     FAILS(OUT_OF_BOUNDS, "axis 0", tcask_tensor_part(grid, huge, huge, 1, &out));
@@ -314,9 +314,9 @@ static void wrong_arguments(void) {
 
     // Memory is released also by a call that fails.
     releases = 0;
-    FAILS(INVALID_ARGUMENT, "takes 4 bytes", tcask_tensor_wrap("int32", NULL, 0, few, 3, release, malloc(1), &out));
-    FAILS(INVALID_ARGUMENT, "`out`", tcask_tensor_wrap("int32", NULL, 0, few, 4, release, malloc(1), NULL));
-    FAILS(INVALID_ARGUMENT, "`data`", tcask_open_buffer(NULL, 9, release, malloc(1), NULL, &other));
+    FAILS(INVALID_ARGUMENT, "takes 4 bytes", tcask_tensor_from_bytes("int32", NULL, 0, few, 3, release, malloc(1), &out));
+    FAILS(INVALID_ARGUMENT, "`out`", tcask_tensor_from_bytes("int32", NULL, 0, few, 4, release, malloc(1), NULL));
+    FAILS(INVALID_ARGUMENT, "`data`", tcask_open_bytes(NULL, 9, release, malloc(1), NULL, &other));
     EXPECT(releases == 3);
 }
 
@@ -328,8 +328,8 @@ static void* reader(void* file) {
     EXPECT(SAME(tcask_last_error(), ""));
     OK(tcask_archive_names(file, &names, &count));
     OK(tcask_archive_tensor(file, names[1], &grid));
-    OK(tcask_tensor_read(grid, all, sizeof all));
-    FAILS(INVALID_ARGUMENT, "`out`", tcask_tensor_size(grid, NULL));
+    OK(tcask_tensor_read_into(grid, all, sizeof all));
+    FAILS(INVALID_ARGUMENT, "`out`", tcask_tensor_byte_len(grid, NULL));
     EXPECT(all[23] == 23);
     return grid;
 }

@@ -40,7 +40,7 @@ static void reading() {
     EXPECT(npz_load("map.mts", "blocks/1/values").data<double>()[0] == 100);
 
     THROWS(NOT_FOUND, npy_load("missing.npy"));
-    THROWS(NO_SUCH_NAME, npz_load("stored.npz", "other"));
+    THROWS(NO_SUCH_TENSOR, npz_load("stored.npz", "other"));
     THROWS(TRUNCATED, npy_load("short.npy"));
     THROWS(UNKNOWN_FORMAT, npy_load("bad_magic.npy"));
     THROWS(CHECKSUM, npz_load("flipped.npz", "grid"));

@@ -6,7 +6,7 @@ namespace tc = tensorcask;
 
 static void access() {
     tc::Tensor grid = tc::load("deflated.npz", "grid");
-    EXPECT(grid.shape_text() == "2x3x4" && grid.size() == 24 && grid.item_size() == 8 && grid.byte_size() == 192);
+    EXPECT(grid.shape_text() == "2x3x4" && grid.size() == 24 && grid.item_size() == 8 && grid.byte_len() == 192);
     EXPECT(grid.offset({}) == 0 && grid.offset({1}) == 12 && grid.offset({1, 2, 3}) == 23);
     EXPECT(grid.offset({2}) == 24 && grid.offset({2, 1}) == 28 && grid.offset(std::vector<size_t>{0, 1}) == 4);
     THROWS(OUT_OF_BOUNDS, grid.offset({3}));
@@ -23,25 +23,25 @@ static void access() {
     const tc::Tensor shared = grid.load();
     grid.at<double>({0}) = -1;
     EXPECT(shared.at<double>({0}) == 0 && grid.at<double>({0}) == -1);
-    grid.shrink(5);
+    grid.truncate(5);
     EXPECT(grid.size() == 24);
-    grid.shrink(1);
+    grid.truncate(1);
     EXPECT(grid.shape_text() == "1x3x4" && grid.at<double>({0, 2, 3}) == 11);
-    grid.shrink(0);
+    grid.truncate(0);
     EXPECT(grid.shape_text() == "0x3x4" && grid.data<double>({0}) == grid.data<double>());
     THROWS(OUT_OF_BOUNDS, grid.at<double>({}));
     THROWS(OUT_OF_BOUNDS, tc::Tensor::zeros("int8", {2, 0}).at<int8_t>({1}));
 
     tc::Tensor fortran = tc::Archive("fortran.npy").tensor();
-    fortran.shrink(1);
+    fortran.truncate(1);
     EXPECT(fortran.part({0, 1}, {1, 1}).cast<int>().to_vector<int>() == std::vector<int>{4, 5, 6, 7});
     float two[2];
-    fortran.slice("0, 0, 2:").cast<float>().read(two, 2);
+    fortran.slice("0, 0, 2:").cast<float>().read_into(two, 2);
     EXPECT(two[0] == 2 && two[1] == 3);
-    THROWS(TYPE_MISMATCH, fortran.read(two, 2));
+    THROWS(TYPE_MISMATCH, fortran.read_into(two, 2));
 
     tc::Tensor scalar = tc::load("scalar.npy");
-    scalar.shrink(0);
+    scalar.truncate(0);
     EXPECT(scalar.shape_text() == "scalar" && scalar.offset({}) == 0 && scalar.at<double>({}) == 2.5);
     EXPECT(*tc::load("text.npy").bytes({1}) == std::byte{'d'});
     const tc::Tensor packed = tc::Tensor::zeros("q4_0", {2, 32});
@@ -56,14 +56,14 @@ static void access() {
 static void files() {
     const std::complex<float> numbers[] = {{1, 2}, {3, 4}};
     const tc::Tensor flags(std::vector<bool>{true, false, true}, {3});
-    tc::Writer writer;
-    writer.add("flags", flags).add("numbers", tc::Tensor::borrow(numbers, {1, 2}));
-    writer.save("cpp.npz");
-    writer.append("cpp.npz");
+    tc::Contents contents;
+    contents.add("flags", flags).add("numbers", tc::Tensor::borrow(numbers, {1, 2}));
+    contents.save("cpp.npz");
+    contents.append("cpp.npz");
     tc::save("cpp.npy", flags);
     tc::append("cpp.npy", flags.slice(":1"));
 
-    const auto file = tc::Archive::from_bytes(writer.metadata("by", "me").to_bytes("format=cask compression=zstd"));
+    const auto file = tc::Archive::open_bytes(contents.set_metadata("by", "me").to_bytes("format=cask compression=zstd"));
     EXPECT(file.format() == "cask" && file.names() == std::vector<std::string>{"flags", "numbers"});
     EXPECT(file.metadata().at("by") == "me" && file.warnings().empty());
     EXPECT(file.tensor("flags").to_vector<bool>() == std::vector<bool>{true, false, true});
@@ -81,14 +81,14 @@ static void labelled() {
     const tc::Labels samples({"system", "atom"}, {0, 1, 0, 7}), properties({"n"}, {0});
     EXPECT(samples.size() == 2 && samples.position({0, 7}) == 1u && !samples.position({7, 0}));
     THROWS(INVALID_ARGUMENT, tc::Labels({"a", "b"}, {1, 2, 3}));
-    const tc::Block slope(tc::Tensor(std::vector<double>{9}, {1, 1}), {tc::Labels({"sample"}, {1}), properties});
-    const tc::Block block(tc::Tensor(std::vector<double>{1, 2}, {2, 1}), {samples, properties}, {{"t", slope}});
-    THROWS(INVALID_ARGUMENT, tc::Block(block.values(), {properties, samples}));
+    const tc::TensorBlock slope(tc::Tensor(std::vector<double>{9}, {1, 1}), tc::Labels({"sample"}, {1}), {}, properties);
+    const tc::TensorBlock block(tc::Tensor(std::vector<double>{1, 2}, {2, 1}), samples, {}, properties, {{"t", slope}});
+    THROWS(INVALID_ARGUMENT, tc::TensorBlock(block.values(), properties, {}, samples));
     tc::TensorMap map(tc::Labels({"key"}, {4}), {block});
     map.set_info("unit", "eV");
     tc::save("cpp.mts", map);
 
-    const auto bytes = tc::Writer().add("m", map).add("b", block).add("l", samples).to_bytes("format=cask");
+    const auto bytes = tc::Contents().add("m", map).add("b", block).add("l", samples).to_bytes("format=cask");
     const auto file = tc::Archive::borrow(bytes.data(), bytes.size());
     EXPECT(file.labels("l").values()[3] == 7 && file.block("b").gradient("t").values().at<double>({0}) == 9);
     EXPECT(file.block("b").samples().names() == samples.names() && file.block("b").properties().size() == 1);
@@ -100,7 +100,7 @@ static void labelled() {
         return arrays.emplace_back(malloc(size), free);
     };
     {
-        const tc::TensorMap loaded = file.map("m", allocate);
+        const tc::TensorMap loaded = file.tensor_map("m", allocate);
         const tc::Tensor values = loaded.block(0).values();
         EXPECT(values.data<double>() == arrays[0].get() && values.at<double>({1}) == 2);
         EXPECT(loaded.info().at("unit") == "eV" && arrays[1].use_count() == 2);

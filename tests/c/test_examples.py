@@ -1,5 +1,6 @@
 """The examples build against the installed package, by CMake and by pkg-config, shared and static."""
 
+import os
 import re
 from pathlib import Path
 
@@ -63,3 +64,21 @@ def test_the_programs_in_the_docs_run(package, tmp_path):
         source.write_text(code)
         (program,) = package.build(source, tmp_path, "-std=c99" if suffix == "c" else "-std=c++17")
         assert package.run(program) == re.search("// prints (.*)", code)[1] + "\n"
+
+
+@pytest.mark.parametrize(("source", "standard"), [("tour.c", "c99"), ("tour.cpp", "c++17")])
+def test_a_tour_runs_in_an_odd_folder(package, examples, tmp_path, source, standard):
+    (program,) = package.build(examples / source, tmp_path, f"-std={standard}", "-fsanitize=address,undefined")
+    (folder := tmp_path / os.fsdecode(b"caf\xe9 \xe6\xa8\xa1")).mkdir()
+    assert package.run(program, folder=folder).startswith("tensorcask ")
+
+
+def test_the_examples_call_every_function(package, examples):
+    calls = "".join(source.read_text() for source in examples.glob("*.c*"))
+    include = package.prefix / "include"
+    names = re.findall(r"(?m)^\w.*?(tcask_\w+)\(", (include / "tensorcask.h").read_text())
+    for header in include.rglob("*.hpp"):
+        text = re.sub(r"(?s)namespace detail {.*?}  // namespace detail", "", header.read_text())
+        names += re.findall(r"///.*\n(?: *template.*\n)?(?! *///).*? ([a-z_]+)\(.*\) .*{", text)
+    assert len(names) > 100
+    assert [name for name in names if not re.search(rf"\b{name}[(<]", calls)] == []

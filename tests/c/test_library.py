@@ -42,7 +42,7 @@ def test_every_function_refuses_null(library, functions):
         return getattr(library, name)(*map(argument, parameters))
 
     # These need nothing but a place for their result.
-    optional = {"tcask_open_buffer", "tcask_writer_new", "tcask_labels_new"}
+    optional = {"tcask_open_bytes", "tcask_contents_new", "tcask_labels_new"}
     for name, parameters in functions.items():
         if name.endswith("_free"):
             call(name, parameters, has_results=False)

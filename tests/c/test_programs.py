@@ -32,6 +32,15 @@ def test_the_c_interface(package, tmp_path):
         assert metatensor.load_labels(f"c_{way}_labels.mts") == tensor_map().keys
 
 
+def test_no_byte_of_a_destination_is_read_before_it_is_written(package, tmp_path):
+    flags = np.uint8([0, 1, 7]).view(bool)
+    np.save("flags.npy", flags)
+    names = ["deflated.npz", "big_endian.npy", "fortran.npy", "sparse.npz", "flags.npy"]
+    package.valgrind(*package.build(HERE / "fresh_memory.c", tmp_path, "-std=c99", "-g"), *names)
+    expected = [IDS, GRID, GRID, GRID, np.eye(2), np.uint8([0, 1, 1])]
+    assert Path("fresh.bin").read_bytes() == b"".join(array.tobytes() for array in expected)
+
+
 def test_dlpack(package, tmp_path):
     # metatensor carries DLPack's own header.
     (header,) = Path(metatensor.__file__).parent.rglob("dlpack.h")

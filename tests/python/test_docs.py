@@ -2,10 +2,8 @@
 
 import ast
 import doctest
-import importlib
 import inspect
 import io
-import pkgutil
 import re
 from pathlib import Path
 
@@ -23,6 +21,9 @@ pytestmark = pytest.mark.usefixtures("in_tmp_path")
 ROOT = Path(__file__).parents[2]
 PAGES = [page for page in sorted([ROOT / "README.md", *ROOT.glob("docs/**/*.md")]) if page.exists()]
 GUIDE = (ROOT / "docs/python.md").read_text()
+MODULES = [tc, tc.labelled, tc.dask, tc.torch]
+PUBLIC = {module.__name__: module for module in MODULES}
+PUBLIC |= {f"{m.__name__}.{name}": getattr(m, name) for m in MODULES for name in m.__all__ if name != "__version__"}
 
 
 def run(tests):
@@ -39,12 +40,9 @@ def test_the_examples_of_a_page(page):
     run([doctest.DocTestParser().get_doctest(text, {}, page.name, str(page), 0)])
 
 
-def test_the_examples_in_docstrings():
-    modules = [
-        tc,
-        *(importlib.import_module(f"tensorcask.{found.name}") for found in pkgutil.iter_modules(tc.__path__)),
-    ]
-    run([test for module in modules for test in doctest.DocTestFinder().find(module, extraglobs={"np": np, "tc": tc})])
+@pytest.mark.parametrize("name", [name for name, item in PUBLIC.items() if ">>>" in item.__doc__])
+def test_the_example_in_a_docstring(name):
+    run([doctest.DocTestParser().get_doctest(PUBLIC[name].__doc__, {"np": np, "tc": tc}, name, None, 0)])
 
 
 @pytest.mark.parametrize(("theirs", "ours"), re.findall(r"(?m)^\| `(.*)` \| `(.*tc\..*)` \|$", GUIDE))
@@ -74,13 +72,24 @@ def test_the_table_of_equivalents(theirs, ours):
     assert repr(got) == repr(expected)
 
 
-def test_all_that_is_public_has_a_docstring():
-    for name in set(tc.__all__) - {"__version__"}:
-        item = getattr(tc, name)
-        members = [(f"{name}.{key}", member) for key, member in vars(item).items()] if inspect.isclass(item) else []
-        for label, member in [(name, item), *members]:
-            if "._" not in label and (callable(member) or isinstance(member, property)):
-                assert member.__doc__, label
+def members(item):
+    """The public ones of a class, also those that it inherits from ours."""
+    ours = [base for base in getattr(item, "__mro__", []) if base.__module__.startswith("tensorcask")]
+    names = {name for base in ours for name in [*vars(base), *inspect.get_annotations(base)]}
+    return [name for name in names if not name.startswith("_")]
+
+
+@pytest.mark.parametrize("name", PUBLIC)
+def test_all_that_is_public_has_a_docstring_and_an_example(name):
+    item, (module, _, last) = PUBLIC[name], name.rpartition(".")
+    if inspect.ismodule(item):
+        assert {name for name in vars(item) if not name.startswith("_")} - {"dask", "torch"} <= set(item.__all__)
+        return
+    assert ">>>" in item.__doc__ or f".{last}(" in PUBLIC[module].__doc__
+    for member in members(item):
+        assert re.search(rf"\.{member}\b", item.__doc__), member
+        value = getattr(item, member, None)
+        assert value.__doc__ or not (callable(value) or isinstance(value, property)), member
 
 
 def test_the_stubs_name_all_of_the_extension():

@@ -19,7 +19,6 @@ import pytest
 import zstandard
 from xxhash import xxh3_64_intdigest as checksum
 
-
 MIB, GIB, HUGE = 1 << 20, 1 << 30, 1 << 40
 # The most that one tensor may expand to.
 EXPANDED = 256 * MIB
@@ -312,7 +311,7 @@ def safetensors_metadata_values():
     return repeated(zstd, u64(len(head) + 2 * count + len(tail)) + head, b"0,", count, tail)
 
 
-@claim("safetensors.zst", "rank limit|index_bytes limit")
+@claim("safetensors.zst", OVER_A_LIMIT)
 def safetensors_rank():
     head, count, tail = b'{"x": {"dtype": "U8", "data_offsets": [0, 0], "shape": [', 70_000_000, b"0]}}"
     return repeated(zstd, u64(len(head) + 2 * count + len(tail)) + head, b"0,", count, tail)
@@ -430,7 +429,8 @@ def torch_broadcast():
     return torch(broadcast(HUGE))
 
 
-@claim("pt", "expanded_bytes limit", "hash stats verify")
+# The first few are within the limit, and a debug build would take too long to read them.
+@claim("pt", "expanded_bytes limit", "ls convert")
 def torch_broadcasts_that_add_up():
     return torch(row(*(broadcast(EXPANDED - number) for number in range(1000))))
 
@@ -440,7 +440,7 @@ def torch_names_of_one_broadcast():
     return torch(copies(broadcast(EXPANDED), 1000))
 
 
-@claim("pt", "expanded_bytes limit", "hash stats verify")
+@claim("pt", "expanded_bytes limit", "ls convert")
 def torch_views_that_overlap():
     size = 16 * MIB
     return torch(row(*(tensor([size - number], [1], "Byte", size) for number in range(5000))), bytes(size))
@@ -504,7 +504,6 @@ def pickle_values():
     return torch(row(b"}" * 9_900_000))
 
 
-@claim("pt", OVER_A_LIMIT)
 def pickle_keys_that_collide():
     taken = b"".join(text(f"k#{number}") + b"N" for number in range(15_000, 30_000))
     return torch(copies(b"(" + taken + (text("k") + b"N") * 15_000 + b"d", 4))
@@ -732,6 +731,11 @@ def test_what_takes_no_bytes_takes_no_time(binary, tmp_path, build):
     for command in ["hash", "show", "stats", "verify", "diff"]:
         done = capped(binary, tmp_path, command, "odd.npy.gz")
         assert done.returncode == 0, done.stderr[:1000]
+
+
+def test_keys_that_collide_take_linear_time(binary, tmp_path):
+    (tmp_path / "odd.pt").write_bytes(pickle_keys_that_collide())
+    assert capped(binary, tmp_path, "ls", "odd.pt").returncode == 0
 
 
 def test_showing_huge_items_does_not_abort(binary, tmp_path):

@@ -45,13 +45,13 @@ constexpr Kind kind_of(const char* dtype) {
 }
 
 template <class T>
-struct Element {
-    static constexpr Kind kind = kind_of(tensorcask::DType<T>::name());
+struct Wanted {
+    static constexpr Kind kind = kind_of(tensorcask::Element<T>::dtype());
     static constexpr std::size_t size = sizeof(T);
 };
 
 template <>
-struct Element<void> : Element<char> {};
+struct Wanted<void> : Wanted<char> {};
 
 inline NpyArray load(const tcask_archive* archive, const char* name);
 
@@ -59,8 +59,10 @@ inline NpyArray load(const tcask_archive* archive, const char* name);
 
 /// An array in memory. Copies of it share their bytes.
 struct NpyArray {
+    /// An array without elements.
     NpyArray() : word_size(0), fortran_order(false), num_vals(0) {}
 
+    /// An array whose bytes are all 0.
     NpyArray(const std::vector<size_t>& lengths, size_t element_size, bool is_fortran)
         : data_holder(std::make_shared<std::vector<char>>(detail::product(element_size, lengths))),
           shape(lengths),
@@ -75,6 +77,7 @@ struct NpyArray {
         return static_cast<T*>(checked<T>());
     }
 
+    /// The same, for reading.
     template <class T>
     const T* data() const {
         return static_cast<const T*>(checked<T>());
@@ -88,15 +91,21 @@ struct NpyArray {
         return std::vector<T>(first, first + num_vals);
     }
 
+    /// The size of `data_holder`.
     size_t num_bytes() const { return data_holder ? data_holder->size() : 0; }
 
     /// The name of the dtype in the file, such as "float32" or "<U3"; empty if you made the array. Not in cnpy.
     const std::string& dtype() const { return dtype_; }
 
+    /// The bytes of the elements. Access through it is not checked.
     std::shared_ptr<std::vector<char>> data_holder;
+    /// The length of each axis.
     std::vector<size_t> shape;
+    /// The bytes of one element.
     size_t word_size;
+    /// False for every loaded array.
     bool fortran_order;
+    /// The number of elements.
     size_t num_vals;
 
 private:
@@ -104,7 +113,7 @@ private:
 
     template <class T>
     void* checked() const {
-        typedef detail::Element<typename std::remove_cv<T>::type> Wanted;
+        typedef detail::Wanted<typename std::remove_cv<T>::type> Wanted;
         if (!fits(Wanted::kind, Wanted::size)) refuse(Wanted::size);
         return data_holder ? data_holder->data() : nullptr;
     }
@@ -141,12 +150,12 @@ inline NpyArray load(const tcask_archive* archive, const char* name) {
     const auto tensor = make<tcask_tensor>(tcask_archive_tensor, archive, name);
     const char* dtype = get<const char*>(tcask_tensor_dtype, tensor.get());
     uint64_t elements = 0, bytes = 0;
-    check(tcask_tensor_unit(tensor.get(), &elements, &bytes));
+    check(tcask_tensor_dtype_block(tensor.get(), &elements, &bytes));
     if (elements != 1) {
         throw Error(TCASK_UNSUPPORTED, std::string(dtype) + " has no word size; cast it with tensorcask.hpp");
     }
     NpyArray array(list<size_t>(tcask_tensor_shape, tensor.get()), static_cast<size_t>(bytes), false);
-    check(tcask_tensor_read(tensor.get(), array.data_holder->data(), array.num_bytes()));
+    check(tcask_tensor_read_into(tensor.get(), array.data_holder->data(), array.num_bytes()));
     array.dtype_ = dtype;
     array.kind_ = kind_of(dtype);
     array.loaded_size_ = array.word_size;
@@ -174,26 +183,26 @@ inline bool appends(const std::string& mode) {
 /// A struct is saved as so many plain bytes.
 template <class T>
 Owned<tcask_tensor> borrow(const T* data, const std::vector<size_t>& shape) {
-    const char* known = tensorcask::DType<T>::name();
+    const char* known = tensorcask::Element<T>::dtype();
     const std::string dtype = known ? known : "|V" + std::to_string(sizeof(T));
     const std::vector<uint64_t> lengths(shape.begin(), shape.end());
-    return make<tcask_tensor>(tcask_tensor_wrap, dtype.c_str(), lengths.data(), lengths.size(), data,
+    return make<tcask_tensor>(tcask_tensor_from_bytes, dtype.c_str(), lengths.data(), lengths.size(), data,
                               product(sizeof(T), shape), nullptr, nullptr);
 }
 
-inline void write(const tcask_writer* writer, const std::string& path, const std::string& format, bool append) {
+inline void write(const tcask_contents* contents, const std::string& path, const std::string& format, bool append) {
 #ifdef TENSORCASK_CNPY_NO_SYNC
     const std::string options = "sync=false format=" + format;
 #else
     const std::string options = "format=" + format;
 #endif
-    check((append ? tcask_writer_append : tcask_writer_save)(writer, text(path), options.c_str()));
+    check((append ? tcask_contents_append : tcask_contents_save)(contents, text(path), options.c_str()));
 }
 
-inline Owned<tcask_writer> holding(const char* name, const tcask_tensor* tensor) {
-    auto writer = make<tcask_writer>(tcask_writer_new);
-    check(tcask_writer_add_tensor(writer.get(), name, tensor));
-    return writer;
+inline Owned<tcask_contents> holding(const char* name, const tcask_tensor* tensor) {
+    auto contents = make<tcask_contents>(tcask_contents_new);
+    check(tcask_contents_add_tensor(contents.get(), name, tensor));
+    return contents;
 }
 
 /// Writes the archive anew with `tensor` for the member `name`, if it has one: appending would add rows to that.
@@ -210,12 +219,12 @@ inline bool replace(const std::string& path, const std::string& name, const tcas
     for (const std::string& skipped : list<std::string>(tcask_archive_warnings, opened)) {
         throw Error(TCASK_LOSSY, path + ": replacing an array would lose what is not understood: " + skipped);
     }
-    const auto writer = make<tcask_writer>(tcask_writer_new);
+    const auto contents = make<tcask_contents>(tcask_contents_new);
     for (const std::string& member : members) {
         const auto old = member == name ? nullptr : make<tcask_tensor>(tcask_archive_tensor, opened, member.c_str());
-        check(tcask_writer_add_tensor(writer.get(), member.c_str(), old ? old.get() : tensor));
+        check(tcask_contents_add_tensor(contents.get(), member.c_str(), old ? old.get() : tensor));
     }
-    write(writer.get(), path, "npz", false);
+    write(contents.get(), path, "npz", false);
     return true;
 }
 
@@ -253,6 +262,7 @@ void npy_save(const std::string& fname, const T* data, const std::vector<size_t>
                   detail::appends(mode));
 }
 
+/// The same, for a vector as an array of one axis.
 template <class T>
 void npy_save(const std::string& fname, const std::vector<T>& data, const std::string& mode = "w") {
     npy_save(fname, data.data(), {data.size()}, mode);
@@ -268,6 +278,7 @@ void npz_save(const std::string& zipname, const std::string& fname, const T* dat
     detail::write(detail::holding(detail::text(fname), tensor.get()).get(), zipname, "npz", append);
 }
 
+/// The same, for a vector as an array of one axis.
 template <class T>
 void npz_save(const std::string& zipname, const std::string& fname, const std::vector<T>& data,
               const std::string& mode = "w") {

@@ -13,7 +13,9 @@
  *            except that a tcask_release runs where the last user is freed. Callbacks must not throw or longjmp.
  * Data       Elements are row-major and native-endian. Text is UTF-8; a path is what fopen takes, and UTF-8 on
  *            Windows. A dtype is named as in NumPy: "float32", "bfloat16", "<U5". An array of length 0 may be NULL.
+ *            A bool that is read from a file is 0 or 1, whatever byte the file holds.
  * Options    Words of the form key=value with spaces between them, or NULL for the defaults.
+ * Examples   Each function is called by first_rows.c or tour.c, in examples/c.
  */
 
 #ifndef TENSORCASK_H
@@ -37,14 +39,15 @@ typedef struct tcask_archive tcask_archive;
 typedef struct tcask_block tcask_block;
 
 /**
+ * What a file is to hold: things with names, or one thing without. It shares their memory, and a lazy tensor is read
+ * only while it is saved, a piece at a time.
+ */
+typedef struct tcask_contents tcask_contents;
+
+/**
  * What the entries of an axis mean: named int32 columns, and a row for each entry. No two rows are equal.
  */
 typedef struct tcask_labels tcask_labels;
-
-/**
- * A TensorMap: a block for each row of its keys, and some text about it.
- */
-typedef struct tcask_map tcask_map;
 
 /**
  * An array. A loaded one lies row-major in memory; a lazy one is read, sliced and cast only when it is used.
@@ -52,10 +55,9 @@ typedef struct tcask_map tcask_map;
 typedef struct tcask_tensor tcask_tensor;
 
 /**
- * What a file is to hold: things with names, or one thing without. It shares their memory, and reads a lazy tensor
- * only while it writes it, a piece at a time.
+ * A TensorMap: a block for each row of its keys, and some text about it.
  */
-typedef struct tcask_writer tcask_writer;
+typedef struct tcask_tensormap tcask_tensormap;
 
 /**
  * `TCASK_OK`, or what went wrong. Later versions may add codes.
@@ -137,9 +139,9 @@ typedef void *(*tcask_grow)(void *context, void *buffer, uint64_t capacity);
 #define TCASK_LIMIT_EXCEEDED 9
 
 /**
- * Nothing has that name.
+ * No tensor, Labels, block, gradient or TensorMap has that name.
  */
-#define TCASK_NO_SUCH_NAME 10
+#define TCASK_NO_SUCH_TENSOR 10
 
 /**
  * An index or an axis is out of range.
@@ -157,9 +159,9 @@ typedef void *(*tcask_grow)(void *context, void *buffer, uint64_t capacity);
 #define TCASK_LOSSY 13
 
 /**
- * A callback of yours reported a failure.
+ * A callback of yours stopped the call, by reporting a failure.
  */
-#define TCASK_CALLBACK_FAILED 14
+#define TCASK_CANCELLED 14
 
 /**
  * A fault in the library.
@@ -180,12 +182,12 @@ tcask_status tcask_open(const char *path, const char *options, struct tcask_arch
  * Opens a file that lies in memory, without a copy. Leave the bytes unchanged until they are released.
  * Labels that are a file of their own need the option "format=mts", since they are also a valid .npy file.
  */
-tcask_status tcask_open_buffer(const void *data,
-                               uint64_t size,
-                               tcask_release release,
-                               void *owner,
-                               const char *options,
-                               struct tcask_archive **out);
+tcask_status tcask_open_bytes(const void *data,
+                              uint64_t size,
+                              tcask_release release,
+                              void *owner,
+                              const char *options,
+                              struct tcask_archive **out);
 
 /**
  * Frees an archive. The file stays open for as long as a lazy tensor needs it.
@@ -227,7 +229,7 @@ tcask_status tcask_archive_labels(const struct tcask_archive *archive, const cha
 
 /**
  * Loads the block called `name`, or for NULL the one that the whole file is. The callbacks are those of
- * `tcask_archive_map`.
+ * `tcask_archive_tensormap`.
  */
 tcask_status tcask_archive_block(const struct tcask_archive *archive,
                                  const char *name,
@@ -241,12 +243,12 @@ tcask_status tcask_archive_block(const struct tcask_archive *archive,
  * With `allocate` the arrays are read straight into memory of yours. It is called block by block, for the values
  * and then for the gradients, depth first. With NULL they go into the library's memory.
  */
-tcask_status tcask_archive_map(const struct tcask_archive *archive,
-                               const char *name,
-                               tcask_allocate allocate,
-                               tcask_release release,
-                               void *context,
-                               struct tcask_map **out);
+tcask_status tcask_archive_tensormap(const struct tcask_archive *archive,
+                                     const char *name,
+                                     tcask_allocate allocate,
+                                     tcask_release release,
+                                     void *context,
+                                     struct tcask_tensormap **out);
 
 /**
  * A block with Labels for each of the `rank` axes of `values`: the samples, the components, then the properties.
@@ -284,11 +286,79 @@ tcask_status tcask_block_gradient(const struct tcask_block *block, const char *p
 
 /**
  * Adds a gradient. It has the block's dtype and properties; its first sample column is "sample", a row of the block;
- * its components are its own, then the block's. Maps and writers that were given the block before do not change.
+ * its components are its own, then the block's. Whatever was given the block before does not change.
  */
 tcask_status tcask_block_add_gradient(struct tcask_block *block,
                                       const char *parameter,
                                       const struct tcask_block *gradient);
+
+/**
+ * Contents with nothing in them yet.
+ */
+tcask_status tcask_contents_new(struct tcask_contents **out);
+
+/**
+ * Frees contents. It writes nothing.
+ */
+void tcask_contents_free(struct tcask_contents *contents);
+
+/**
+ * Adds a tensor under a new name, or for NULL as all that the file holds.
+ */
+tcask_status tcask_contents_add_tensor(struct tcask_contents *contents,
+                                       const char *name,
+                                       const struct tcask_tensor *tensor);
+
+/**
+ * Adds Labels under a new name, or for NULL as all that the file holds.
+ */
+tcask_status tcask_contents_add_labels(struct tcask_contents *contents,
+                                       const char *name,
+                                       const struct tcask_labels *labels);
+
+/**
+ * Adds a block under a new name, or for NULL as all that the file holds.
+ */
+tcask_status tcask_contents_add_block(struct tcask_contents *contents,
+                                      const char *name,
+                                      const struct tcask_block *block);
+
+/**
+ * Adds a TensorMap under a new name, or for NULL as all that the file holds.
+ */
+tcask_status tcask_contents_add_tensormap(struct tcask_contents *contents,
+                                          const char *name,
+                                          const struct tcask_tensormap *map);
+
+/**
+ * Adds or replaces an entry of the file's metadata.
+ */
+tcask_status tcask_contents_set_metadata(struct tcask_contents *contents, const char *key, const char *value);
+
+/**
+ * Writes the file, in the format of its extension. Whatever happens, `path` holds the old contents or the new ones.
+ * Options: format, compression, byte_order, threads, sync, direct and max_shard_size.
+ */
+tcask_status tcask_contents_save(const struct tcask_contents *contents, const char *path, const char *options);
+
+/**
+ * Adds to a file, or creates it. A tensor whose name the file has adds its rows to that tensor, and so does one
+ * without a name to the file's only tensor; other names are added. The options are those of saving.
+ */
+tcask_status tcask_contents_append(const struct tcask_contents *contents, const char *path, const char *options);
+
+/**
+ * Writes the file to the start of `*buffer`, which has `*capacity` bytes and may be NULL if that is 0, and sets
+ * `*size` to its length. The option format is needed. `grow` is called when the buffer is full; with NULL that is an
+ * error. `*buffer` and `*capacity` are brought up to date also after a failure, and the buffer stays yours.
+ */
+tcask_status tcask_contents_to_bytes(const struct tcask_contents *contents,
+                                     const char *options,
+                                     tcask_grow grow,
+                                     void *context,
+                                     void **buffer,
+                                     uint64_t *capacity,
+                                     uint64_t *size);
 
 /**
  * Takes over a DLPack tensor in the CPU's memory, without a copy. Its deleter is called once, also if this fails.
@@ -335,42 +405,6 @@ tcask_status tcask_labels_position(const struct tcask_labels *labels,
                                    int64_t *out);
 
 /**
- * A map with a block for each row of `keys`. It shares the memory of the blocks.
- */
-tcask_status tcask_map_new(const struct tcask_labels *keys,
-                           const struct tcask_block *const *blocks,
-                           uint64_t count,
-                           struct tcask_map **out);
-
-/**
- * Frees a map.
- */
-void tcask_map_free(struct tcask_map *map);
-
-/**
- * The keys, which have a row for each block.
- */
-tcask_status tcask_map_keys(const struct tcask_map *map, struct tcask_labels **out);
-
-/**
- * The block of a row of the keys, which shares the map's memory.
- */
-tcask_status tcask_map_block(const struct tcask_map *map, uint64_t row, struct tcask_block **out);
-
-/**
- * The text that is kept with the map, sorted by key.
- */
-tcask_status tcask_map_info(const struct tcask_map *map,
-                            const char *const **keys,
-                            const char *const **values,
-                            uint64_t *count);
-
-/**
- * Adds or replaces an entry of the info.
- */
-tcask_status tcask_map_set_info(struct tcask_map *map, const char *key, const char *value);
-
-/**
  * Why the last failed call on this thread failed. It is never NULL, and is good until another call fails here.
  */
 const char *tcask_last_error(void);
@@ -389,14 +423,14 @@ tcask_status tcask_tensor_zeros(const char *dtype, const uint64_t *shape, uint64
  * A loaded tensor over exactly `size` bytes of yours, which are copied only if they are misaligned. The library
  * never writes to them; you may, between the calls that use them.
  */
-tcask_status tcask_tensor_wrap(const char *dtype,
-                               const uint64_t *shape,
-                               uint64_t rank,
-                               const void *data,
-                               uint64_t size,
-                               tcask_release release,
-                               void *owner,
-                               struct tcask_tensor **out);
+tcask_status tcask_tensor_from_bytes(const char *dtype,
+                                     const uint64_t *shape,
+                                     uint64_t rank,
+                                     const void *data,
+                                     uint64_t size,
+                                     tcask_release release,
+                                     void *owner,
+                                     struct tcask_tensor **out);
 
 /**
  * Frees a tensor.
@@ -416,12 +450,12 @@ tcask_status tcask_tensor_shape(const struct tcask_tensor *tensor, const uint64_
 /**
  * The bytes that all elements take in memory.
  */
-tcask_status tcask_tensor_size(const struct tcask_tensor *tensor, uint64_t *out);
+tcask_status tcask_tensor_byte_len(const struct tcask_tensor *tensor, uint64_t *out);
 
 /**
- * The smallest run of whole bytes: 1 element in 4 bytes for float32, 32 in 18 for q4_0.
+ * The dtype's smallest run of whole bytes: 1 element in 4 bytes for float32, 32 in 18 for q4_0.
  */
-tcask_status tcask_tensor_unit(const struct tcask_tensor *tensor, uint64_t *elements, uint64_t *bytes);
+tcask_status tcask_tensor_dtype_block(const struct tcask_tensor *tensor, uint64_t *elements, uint64_t *bytes);
 
 /**
  * A lazy part, given as between NumPy's brackets: "0:10, ::2", "-1, ...".
@@ -449,9 +483,10 @@ tcask_status tcask_tensor_cast(const struct tcask_tensor *tensor, const char *dt
 tcask_status tcask_tensor_load(const struct tcask_tensor *tensor, struct tcask_tensor **out);
 
 /**
- * Reads the elements into exactly `size` bytes of yours, which must not be memory that the tensor is read from.
+ * Reads the elements into exactly `size` bytes of yours. They need not be initialized, and must not be memory that
+ * the tensor is read from.
  */
-tcask_status tcask_tensor_read(const struct tcask_tensor *tensor, void *data, uint64_t size);
+tcask_status tcask_tensor_read_into(const struct tcask_tensor *tensor, void *data, uint64_t size);
 
 /**
  * The elements of a loaded tensor.
@@ -465,64 +500,40 @@ tcask_status tcask_tensor_data(const struct tcask_tensor *tensor, const void **o
 tcask_status tcask_tensor_data_mut(struct tcask_tensor *tensor, void **out);
 
 /**
- * An empty writer.
+ * A TensorMap with a block for each row of `keys`. It shares the memory of the blocks.
  */
-tcask_status tcask_writer_new(struct tcask_writer **out);
+tcask_status tcask_tensormap_new(const struct tcask_labels *keys,
+                                 const struct tcask_block *const *blocks,
+                                 uint64_t count,
+                                 struct tcask_tensormap **out);
 
 /**
- * Frees a writer. It writes nothing.
+ * Frees a TensorMap.
  */
-void tcask_writer_free(struct tcask_writer *writer);
+void tcask_tensormap_free(struct tcask_tensormap *map);
 
 /**
- * Adds a tensor under a new name, or for NULL as all that the file holds.
+ * The keys, which have a row for each block.
  */
-tcask_status tcask_writer_add_tensor(struct tcask_writer *writer, const char *name, const struct tcask_tensor *tensor);
+tcask_status tcask_tensormap_keys(const struct tcask_tensormap *map, struct tcask_labels **out);
 
 /**
- * Adds Labels under a new name, or for NULL as all that the file holds.
+ * The block of a row of the keys, which shares the map's memory.
  */
-tcask_status tcask_writer_add_labels(struct tcask_writer *writer, const char *name, const struct tcask_labels *labels);
+tcask_status tcask_tensormap_block(const struct tcask_tensormap *map, uint64_t row, struct tcask_block **out);
 
 /**
- * Adds a block under a new name, or for NULL as all that the file holds.
+ * The text that is kept with the map, sorted by key.
  */
-tcask_status tcask_writer_add_block(struct tcask_writer *writer, const char *name, const struct tcask_block *block);
+tcask_status tcask_tensormap_info(const struct tcask_tensormap *map,
+                                  const char *const **keys,
+                                  const char *const **values,
+                                  uint64_t *count);
 
 /**
- * Adds a TensorMap under a new name, or for NULL as all that the file holds.
+ * Adds or replaces an entry of the info.
  */
-tcask_status tcask_writer_add_map(struct tcask_writer *writer, const char *name, const struct tcask_map *map);
-
-/**
- * Adds or replaces an entry of the file's metadata.
- */
-tcask_status tcask_writer_set_metadata(struct tcask_writer *writer, const char *key, const char *value);
-
-/**
- * Writes the file, in the format of its extension. Whatever happens, `path` holds the old contents or the new ones.
- * Options: format, compression, threads, sync, direct and max_shard_size.
- */
-tcask_status tcask_writer_save(const struct tcask_writer *writer, const char *path, const char *options);
-
-/**
- * Adds to a file, or creates it. A tensor whose name the file has adds its rows to that tensor, and so does one
- * without a name to the file's only tensor; other names are added. The options are those of saving.
- */
-tcask_status tcask_writer_append(const struct tcask_writer *writer, const char *path, const char *options);
-
-/**
- * Writes the file to the start of `*buffer`, which has `*capacity` bytes and may be NULL if that is 0, and sets
- * `*size` to its length. The option format is needed. `grow` is called when the buffer is full; with NULL that is an
- * error. `*buffer` and `*capacity` are brought up to date also after a failure, and the buffer stays yours.
- */
-tcask_status tcask_writer_save_buffer(const struct tcask_writer *writer,
-                                      const char *options,
-                                      tcask_grow grow,
-                                      void *context,
-                                      void **buffer,
-                                      uint64_t *capacity,
-                                      uint64_t *size);
+tcask_status tcask_tensormap_set_info(struct tcask_tensormap *map, const char *key, const char *value);
 
 #ifdef __cplusplus
 }  // extern "C"

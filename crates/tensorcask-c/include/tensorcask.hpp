@@ -5,7 +5,13 @@
 #ifndef TENSORCASK_HPP
 #define TENSORCASK_HPP
 
+// MSVC keeps __cplusplus at 1997 unless it is told otherwise.
+#if __cplusplus < 201703L && (!defined(_MSVC_LANG) || _MSVC_LANG < 201703L)
+#error "tensorcask.hpp needs C++17: pass -std=c++17, or set CMAKE_CXX_STANDARD to 17"
+#endif
+
 #include <exception>
+#include <filesystem>
 #include <functional>
 
 #include "tensorcask/labelled.hpp"
@@ -23,6 +29,16 @@ namespace detail {
 
 inline const char* optional_text(const Name& name) { return name ? text(*name) : nullptr; }
 
+/// A path as the C interface takes it.
+inline std::string spelled(const std::filesystem::path& path) {
+#ifdef _WIN32
+    const auto utf8 = path.u8string();
+    return std::string(utf8.begin(), utf8.end());
+#else
+    return path.native();
+#endif
+}
+
 /// An exception must not pass through the library, so it waits here until the call is over.
 struct Allocation {
     const Allocate& allocate;
@@ -38,7 +54,7 @@ struct Allocation {
             return TCASK_OK;
         } catch (...) {
             self.failure = std::current_exception();
-            return TCASK_CALLBACK_FAILED;
+            return TCASK_CANCELLED;
         }
     }
 };
@@ -58,56 +74,60 @@ inline void* grow(void* context, void*, uint64_t capacity) noexcept {
 /// An open file of any format. What comes from it may outlive it.
 class Archive : public detail::Handle<tcask_archive> {
 public:
-    using Handle::Handle;
-
-    explicit Archive(const std::string& path, const std::string& options = "")
-        : Handle(detail::make<tcask_archive>(tcask_open, detail::text(path), detail::text(options))) {}
+    /// Opens a file and reads its index.
+    explicit Archive(const std::filesystem::path& path, const std::string& options = "")
+        : Handle(detail::make<tcask_archive>(tcask_open, detail::text(detail::spelled(path)), detail::text(options))) {}
 
     /// Opens a file in memory, which must outlive the archive and its lazy tensors.
     static Archive borrow(const void* data, std::size_t size, const std::string& options = "") {
         return Archive(
-            detail::make<tcask_archive>(tcask_open_buffer, data, size, nullptr, nullptr, detail::text(options)));
+            detail::make<tcask_archive>(tcask_open_bytes, data, size, nullptr, nullptr, detail::text(options)));
     }
 
     /// Opens a file in memory, and keeps it.
-    static Archive from_bytes(std::vector<std::byte> bytes, const std::string& options = "") {
+    static Archive open_bytes(std::vector<std::byte> bytes, const std::string& options = "") {
         const char* words = detail::text(options);
         auto* owner = new std::vector<std::byte>(std::move(bytes));
         const tcask_release release = detail::destroy<std::vector<std::byte>>;
         return Archive(
-            detail::make<tcask_archive>(tcask_open_buffer, owner->data(), owner->size(), release, owner, words));
+            detail::make<tcask_archive>(tcask_open_bytes, owner->data(), owner->size(), release, owner, words));
     }
 
+    /// The name of the format, such as "npz".
     std::string format() const { return detail::get<const char*>(tcask_archive_format, c_handle()); }
 
     /// The names of all tensors, in the order of the file.
     std::vector<std::string> names() const { return detail::list<std::string>(tcask_archive_names, c_handle()); }
 
+    /// The entries of the file's metadata that are text, numbers or bools, all as text.
     std::map<std::string, std::string> metadata() const { return detail::pairs(tcask_archive_metadata, c_handle()); }
 
     /// A sentence for each part of the file that was skipped.
     std::vector<std::string> warnings() const { return detail::list<std::string>(tcask_archive_warnings, c_handle()); }
 
-    /// A lazy tensor.
+    /// A lazy tensor. A sparse one comes in its dense form.
     Tensor tensor(const Name& name = {}) const {
         return Tensor(detail::make<tcask_tensor>(tcask_archive_tensor, c_handle(), detail::optional_text(name)));
     }
 
+    /// Loads Labels.
     Labels labels(const Name& name = {}) const {
         return Labels(detail::make<tcask_labels>(tcask_archive_labels, c_handle(), detail::optional_text(name)));
     }
 
     /// Loads a block, with `allocate` into memory of yours.
-    Block block(const Name& name = {}, const Allocate& allocate = {}) const {
-        return Block(load<tcask_block>(tcask_archive_block, name, allocate));
+    TensorBlock block(const Name& name = {}, const Allocate& allocate = {}) const {
+        return TensorBlock(load<tcask_block>(tcask_archive_block, name, allocate));
     }
 
     /// Loads a TensorMap, with `allocate` into memory of yours.
-    TensorMap map(const Name& name = {}, const Allocate& allocate = {}) const {
-        return TensorMap(load<tcask_map>(tcask_archive_map, name, allocate));
+    TensorMap tensor_map(const Name& name = {}, const Allocate& allocate = {}) const {
+        return TensorMap(load<tcask_tensormap>(tcask_archive_tensormap, name, allocate));
     }
 
 private:
+    explicit Archive(detail::Owned<tcask_archive> handle) : Handle(std::move(handle)) {}
+
     template <class T, class Function>
     detail::Owned<T> load(Function function, const Name& name, const Allocate& allocate) const {
         detail::Allocation allocation{allocate, nullptr};
@@ -122,28 +142,37 @@ private:
 };
 
 /// What a file is to hold: things with names, or one thing without. It shares their memory.
-class Writer : public detail::Handle<tcask_writer> {
+class Contents : public detail::Handle<tcask_contents> {
 public:
-    Writer() : Handle(detail::make<tcask_writer>(tcask_writer_new)) {}
+    /// Contents with nothing in them yet.
+    Contents() : Handle(detail::make<tcask_contents>(tcask_contents_new)) {}
 
-    Writer& add(const Name& name, const Tensor& tensor) { return add(tcask_writer_add_tensor, name, tensor); }
-    Writer& add(const Name& name, const Labels& labels) { return add(tcask_writer_add_labels, name, labels); }
-    Writer& add(const Name& name, const Block& block) { return add(tcask_writer_add_block, name, block); }
-    Writer& add(const Name& name, const TensorMap& map) { return add(tcask_writer_add_map, name, map); }
+    /// Adds a tensor under a new name, or for `{}` as all that the file holds. A lazy one is read when it is saved.
+    Contents& add(const Name& name, const Tensor& tensor) { return add(tcask_contents_add_tensor, name, tensor); }
 
-    Writer& metadata(const std::string& key, const std::string& value) {
-        check(tcask_writer_set_metadata(c_handle(), detail::text(key), detail::text(value)));
+    /// The same, for Labels.
+    Contents& add(const Name& name, const Labels& labels) { return add(tcask_contents_add_labels, name, labels); }
+
+    /// The same, for a block.
+    Contents& add(const Name& name, const TensorBlock& block) { return add(tcask_contents_add_block, name, block); }
+
+    /// The same, for a TensorMap.
+    Contents& add(const Name& name, const TensorMap& map) { return add(tcask_contents_add_tensormap, name, map); }
+
+    /// Adds or replaces an entry of the file's metadata.
+    Contents& set_metadata(const std::string& key, const std::string& value) {
+        check(tcask_contents_set_metadata(c_handle(), detail::text(key), detail::text(value)));
         return *this;
     }
 
     /// Writes the file atomically, in the format of its extension.
-    void save(const std::string& path, const std::string& options = "") const {
-        check(tcask_writer_save(c_handle(), detail::text(path), detail::text(options)));
+    void save(const std::filesystem::path& path, const std::string& options = "") const {
+        check(tcask_contents_save(c_handle(), detail::text(detail::spelled(path)), detail::text(options)));
     }
 
     /// Adds rows to the tensors whose names the file has, and adds the other names. It creates a missing file.
-    void append(const std::string& path, const std::string& options = "") const {
-        check(tcask_writer_append(c_handle(), detail::text(path), detail::text(options)));
+    void append(const std::filesystem::path& path, const std::string& options = "") const {
+        check(tcask_contents_append(c_handle(), detail::text(detail::spelled(path)), detail::text(options)));
     }
 
     /// The bytes of the file. The options must name the format.
@@ -151,32 +180,34 @@ public:
         std::vector<std::byte> bytes;
         void* buffer = nullptr;
         uint64_t capacity = 0, size = 0;
-        check(tcask_writer_save_buffer(c_handle(), detail::text(options), detail::grow, &bytes, &buffer, &capacity,
-                                       &size));
+        check(tcask_contents_to_bytes(c_handle(), detail::text(options), detail::grow, &bytes, &buffer, &capacity,
+                                      &size));
         bytes.resize(size);
         return bytes;
     }
 
 private:
     template <class Function, class Value>
-    Writer& add(Function function, const Name& name, const Value& value) {
+    Contents& add(Function function, const Name& name, const Value& value) {
         check(function(c_handle(), detail::optional_text(name), value.c_handle()));
         return *this;
     }
 };
 
 /// Loads the tensor called `name`, or the only one of the file.
-inline Tensor load(const std::string& path, const Name& name = {}) { return Archive(path).tensor(name).load(); }
+inline Tensor load(const std::filesystem::path& path, const Name& name = {}, const std::string& options = "") {
+    return Archive(path, options).tensor(name).load();
+}
 
-/// Saves one Tensor, Labels, Block or TensorMap.
+/// Saves one Tensor, Labels, TensorBlock or TensorMap.
 template <class Value>
-void save(const std::string& path, const Value& value, const std::string& options = "") {
-    Writer().add({}, value).save(path, options);
+void save(const std::filesystem::path& path, const Value& value, const std::string& options = "") {
+    Contents().add({}, value).save(path, options);
 }
 
 /// Adds rows to the only tensor of a file, or creates the file.
-inline void append(const std::string& path, const Tensor& rows, const std::string& options = "") {
-    Writer().add({}, rows).append(path, options);
+inline void append(const std::filesystem::path& path, const Tensor& rows, const std::string& options = "") {
+    Contents().add({}, rows).append(path, options);
 }
 
 }  // namespace tensorcask

@@ -11,11 +11,11 @@ use crate::{
     block::tcask_block,
     foreign::{self, Pairs, Texts, create, free, handle, optional_text, put, show},
     labels::tcask_labels,
-    map::tcask_map,
     memory::{Lent, Loan, allocator, tcask_allocate, tcask_release},
     options,
     status::{c_text, guard, tcask_status},
-    tensor::tcask_tensor,
+    tensor::{tcask_tensor, with_valid_bools},
+    tensormap::tcask_tensormap,
 };
 
 /// An open file. Its tensors are read only when asked.
@@ -72,7 +72,7 @@ pub unsafe extern "C" fn tcask_open(
 /// Opens a file that lies in memory, without a copy. Leave the bytes unchanged until they are released.
 /// Labels that are a file of their own need the option "format=mts", since they are also a valid .npy file.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn tcask_open_buffer(
+pub unsafe extern "C" fn tcask_open_bytes(
     data: *const c_void,
     size: u64,
     release: tcask_release,
@@ -179,7 +179,7 @@ pub unsafe extern "C" fn tcask_archive_labels(
 }
 
 /// Loads the block called `name`, or for NULL the one that the whole file is. The callbacks are those of
-/// `tcask_archive_map`.
+/// `tcask_archive_tensormap`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tcask_archive_block(
     archive: *const tcask_archive,
@@ -193,6 +193,7 @@ pub unsafe extern "C" fn tcask_archive_block(
     guard(|| unsafe {
         create(out, || {
             let block = TensorBlock::from_value(handle(archive, "archive")?.value(optional_text(name, "name")?)?)?;
+            let block = block.map_values(with_valid_bools)?;
             Ok(allocator(allocate, release, context)
                 .map_or_else(|| block.load(), |yours| block.load_with(yours))?
                 .into())
@@ -204,18 +205,19 @@ pub unsafe extern "C" fn tcask_archive_block(
 /// With `allocate` the arrays are read straight into memory of yours. It is called block by block, for the values
 /// and then for the gradients, depth first. With NULL they go into the library's memory.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn tcask_archive_map(
+pub unsafe extern "C" fn tcask_archive_tensormap(
     archive: *const tcask_archive,
     name: *const c_char,
     allocate: tcask_allocate,
     release: tcask_release,
     context: *mut c_void,
-    out: *mut *mut tcask_map,
+    out: *mut *mut tcask_tensormap,
 ) -> tcask_status {
     // SAFETY: the header's rules.
     guard(|| unsafe {
         create(out, || {
             let map = TensorMap::from_value(handle(archive, "archive")?.value(optional_text(name, "name")?)?)?;
+            let map = map.map_values(with_valid_bools)?;
             Ok(allocator(allocate, release, context).map_or_else(|| map.load(), |yours| map.load_with(yours))?.into())
         })
     })

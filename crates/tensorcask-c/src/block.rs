@@ -105,7 +105,7 @@ pub unsafe extern "C" fn tcask_block_gradient(
 }
 
 /// Adds a gradient. It has the block's dtype and properties; its first sample column is "sample", a row of the block;
-/// its components are its own, then the block's. Maps and writers that were given the block before do not change.
+/// its components are its own, then the block's. Whatever was given the block before does not change.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tcask_block_add_gradient(
     block: *mut tcask_block,

@@ -11,12 +11,12 @@ compile_error!("the C interface turns a panic into a status, so panics must unwi
 
 pub mod archive;
 pub mod block;
+pub mod contents;
 pub mod dlpack;
 mod foreign;
 pub mod labels;
-pub mod map;
 pub mod memory;
 mod options;
 pub mod status;
 pub mod tensor;
-pub mod writer;
+pub mod tensormap;

@@ -52,6 +52,12 @@ impl Drop for Loan {
 }
 
 /// Bytes of the caller's.
+///
+/// C may never have written them: they come fresh from `malloc`, or are the padding of a struct or a `long double`.
+/// They are shown as `[u8]` all the same, since readers, decoders and checksums take nothing else, and zeroing would
+/// cost a pass with all its page faults on one thread. Rust has not settled whether such a reference is allowed. We
+/// rely on two things: the compiler cannot see across the C ABI that the bytes are unset, and no byte of a destination
+/// is read before it is written, which tests/c/fresh_memory.c checks under valgrind.
 pub(crate) struct Lent {
     data: *mut u8,
     len: usize,
@@ -109,16 +115,19 @@ pub(crate) unsafe fn allocator(
 }
 
 /// A buffer of the caller's that is being written. The caller's own variables follow it, so no failure loses it.
-pub(crate) struct Growing<'a> {
-    buffer: &'a mut *mut c_void,
-    capacity: &'a mut u64,
+pub(crate) struct Growing {
+    buffer: *mut c_void,
+    capacity: u64,
+    /// No references, since the callback may reach the same variables through its context.
+    variables: (*mut *mut c_void, *mut u64),
     pub(crate) size: u64,
     grow: tcask_grow,
     context: *mut c_void,
 }
 
-impl Growing<'_> {
-    /// The pointers must be null or good, `*buffer` must have `*capacity` bytes, and `grow` do as [`tcask_grow`] says.
+impl Growing {
+    /// The pointers must be null or good for as long as this lives, `*buffer` must have `*capacity` bytes, and `grow`
+    /// must do as [`tcask_grow`] says.
     pub(crate) unsafe fn new(
         buffer: *mut *mut c_void,
         capacity: *mut u64,
@@ -127,12 +136,13 @@ impl Growing<'_> {
     ) -> Result<Self> {
         check(buffer, "buffer")?;
         check(capacity, "capacity")?;
+        let variables = (buffer, capacity);
         // SAFETY: they are not null, so our caller vouches for them.
-        let (buffer, capacity) = unsafe { (&mut *buffer, &mut *capacity) };
-        if buffer.is_null() && *capacity > 0 {
+        let (buffer, capacity) = unsafe { (buffer.read(), capacity.read()) };
+        if buffer.is_null() && capacity > 0 {
             return Err(invalid("`*buffer` is NULL, but `*capacity` is not 0"));
         }
-        Ok(Self { buffer, capacity, size: 0, grow, context })
+        Ok(Self { buffer, capacity, variables, size: 0, grow, context })
     }
 
     fn reserve(&mut self, needed: u64) -> Result<()> {
@@ -142,19 +152,21 @@ impl Growing<'_> {
         };
         let capacity = needed.max(self.capacity.saturating_mul(2));
         // SAFETY: the callback is given its own context and the buffer that it made last.
-        let buffer = unsafe { grow(self.context, *self.buffer, capacity) };
+        let buffer = unsafe { grow(self.context, self.buffer, capacity) };
         if buffer.is_null() {
             return Err(callback_failed(format!("growing the buffer to {capacity} bytes gave NULL")));
         }
-        (*self.buffer, *self.capacity) = (buffer, capacity);
+        (self.buffer, self.capacity) = (buffer, capacity);
+        // SAFETY: the promise given to `new`.
+        unsafe { (*self.variables.0, *self.variables.1) = (buffer, capacity) };
         Ok(())
     }
 }
 
-impl Write for Growing<'_> {
+impl Write for Growing {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let end = self.size + bytes.len() as u64;
-        if end > *self.capacity {
+        if end > self.capacity {
             self.reserve(end)?;
         }
         // SAFETY: the buffer has room up to `end`.

@@ -42,10 +42,11 @@ pub(crate) fn for_writing(text: Option<&str>) -> Result<WriteOptions> {
     words(text).try_fold(WriteOptions::new(), |options, (key, value)| match key {
         "format" => Ok(options.format(value.parse()?)),
         "compression" => Ok(options.compression(value.parse()?)),
+        "byte_order" => Ok(options.byte_order(value.parse()?)),
         "threads" => Ok(options.threads(number(key, value)?)),
         "sync" => Ok(options.sync(switch(key, value)?)),
         "direct" => Ok(options.direct(switch(key, value)?)),
         "max_shard_size" => Ok(options.max_shard_size(parse_size(value)?)),
-        _ => Err(unknown(key, "format, compression, threads, sync, direct and max_shard_size")),
+        _ => Err(unknown(key, "format, compression, byte_order, threads, sync, direct and max_shard_size")),
     })
 }

@@ -31,16 +31,16 @@ pub const TCASK_CHECKSUM: tcask_status = 7;
 pub const TCASK_UNSUPPORTED: tcask_status = 8;
 /// A limit was reached, or memory ran out.
 pub const TCASK_LIMIT_EXCEEDED: tcask_status = 9;
-/// Nothing has that name.
-pub const TCASK_NO_SUCH_NAME: tcask_status = 10;
+/// No tensor, Labels, block, gradient or TensorMap has that name.
+pub const TCASK_NO_SUCH_TENSOR: tcask_status = 10;
 /// An index or an axis is out of range.
 pub const TCASK_OUT_OF_BOUNDS: tcask_status = 11;
 /// What is stored has another type than the one asked for.
 pub const TCASK_TYPE_MISMATCH: tcask_status = 12;
 /// The format cannot hold what it was given.
 pub const TCASK_LOSSY: tcask_status = 13;
-/// A callback of yours reported a failure.
-pub const TCASK_CALLBACK_FAILED: tcask_status = 14;
+/// A callback of yours stopped the call, by reporting a failure.
+pub const TCASK_CANCELLED: tcask_status = 14;
 /// A fault in the library.
 pub const TCASK_INTERNAL: tcask_status = 15;
 
@@ -84,11 +84,11 @@ fn status_of(kind: ErrorKind) -> tcask_status {
         ErrorKind::Checksum => TCASK_CHECKSUM,
         ErrorKind::Unsupported => TCASK_UNSUPPORTED,
         ErrorKind::LimitExceeded => TCASK_LIMIT_EXCEEDED,
-        ErrorKind::NoSuchTensor => TCASK_NO_SUCH_NAME,
+        ErrorKind::NoSuchTensor => TCASK_NO_SUCH_TENSOR,
         ErrorKind::OutOfBounds => TCASK_OUT_OF_BOUNDS,
         ErrorKind::TypeMismatch => TCASK_TYPE_MISMATCH,
         ErrorKind::Lossy => TCASK_LOSSY,
-        ErrorKind::Cancelled => TCASK_CALLBACK_FAILED,
+        ErrorKind::Cancelled => TCASK_CANCELLED,
         _ => TCASK_INTERNAL,
     }
 }

@@ -51,20 +51,17 @@ impl tcask_tensor {
 
     pub(crate) fn loaded(&self) -> Result<Tensor> {
         match &self.elements {
-            Elements::Lazy(tensor) => {
-                let mut loaded = tensor.load()?;
-                mend_bools(tensor, loaded.as_bytes_mut()?);
-                Ok(loaded)
-            }
+            Elements::Lazy(tensor) => with_valid_bools(tensor)?.load(),
             Elements::Loaded(tensor) => Ok(tensor.clone()),
         }
     }
 }
 
 /// A file may hold any byte for true, which a C or C++ `bool` may not.
-fn mend_bools(tensor: &LazyTensor, bytes: &mut [u8]) {
-    if *tensor.dtype() == tensorcask::DType::Bool {
-        bytes.iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
+pub(crate) fn with_valid_bools(tensor: &LazyTensor) -> Result<LazyTensor> {
+    match tensor.dtype() {
+        DType::Bool => tensor.reinterpret(DType::UInt8)?.cast(DType::Bool),
+        _ => Ok(tensor.clone()),
     }
 }
 
@@ -102,7 +99,7 @@ pub unsafe extern "C" fn tcask_tensor_zeros(
 /// A loaded tensor over exactly `size` bytes of yours, which are copied only if they are misaligned. The library
 /// never writes to them; you may, between the calls that use them.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn tcask_tensor_wrap(
+pub unsafe extern "C" fn tcask_tensor_from_bytes(
     dtype: *const c_char,
     shape: *const u64,
     rank: u64,
@@ -153,23 +150,23 @@ pub unsafe extern "C" fn tcask_tensor_shape(
 
 /// The bytes that all elements take in memory.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn tcask_tensor_size(tensor: *const tcask_tensor, out: *mut u64) -> tcask_status {
+pub unsafe extern "C" fn tcask_tensor_byte_len(tensor: *const tcask_tensor, out: *mut u64) -> tcask_status {
     // SAFETY: the header's rules.
     guard(|| unsafe { put(out, "out", handle(tensor, "tensor")?.lazy().byte_len()) })
 }
 
-/// The smallest run of whole bytes: 1 element in 4 bytes for float32, 32 in 18 for q4_0.
+/// The dtype's smallest run of whole bytes: 1 element in 4 bytes for float32, 32 in 18 for q4_0.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn tcask_tensor_unit(
+pub unsafe extern "C" fn tcask_tensor_dtype_block(
     tensor: *const tcask_tensor,
     elements: *mut u64,
     bytes: *mut u64,
 ) -> tcask_status {
     // SAFETY: the header's rules.
     guard(|| unsafe {
-        let unit = handle(tensor, "tensor")?.lazy().dtype().block();
-        put(elements, "elements", unit.0 as u64)?;
-        put(bytes, "bytes", unit.1 as u64)
+        let block = handle(tensor, "tensor")?.lazy().dtype().block();
+        put(elements, "elements", block.0 as u64)?;
+        put(bytes, "bytes", block.1 as u64)
     })
 }
 
@@ -225,14 +222,18 @@ pub unsafe extern "C" fn tcask_tensor_load(tensor: *const tcask_tensor, out: *mu
     guard(|| unsafe { create(out, || Ok(handle(tensor, "tensor")?.loaded()?.into())) })
 }
 
-/// Reads the elements into exactly `size` bytes of yours, which must not be memory that the tensor is read from.
+/// Reads the elements into exactly `size` bytes of yours. They need not be initialized, and must not be memory that
+/// the tensor is read from.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn tcask_tensor_read(tensor: *const tcask_tensor, data: *mut c_void, size: u64) -> tcask_status {
+pub unsafe extern "C" fn tcask_tensor_read_into(
+    tensor: *const tcask_tensor,
+    data: *mut c_void,
+    size: u64,
+) -> tcask_status {
     // SAFETY: the header's rules.
     guard(|| unsafe {
         let mut destination = Lent::new(data, size, Loan { release: None, owner: ptr::null_mut() })?;
-        let tensor = handle(tensor, "tensor")?.lazy();
-        tensor.read_into(destination.as_mut()).map(|()| mend_bools(&tensor, destination.as_mut()))
+        with_valid_bools(&handle(tensor, "tensor")?.lazy())?.read_into(destination.as_mut())
     })
 }
 

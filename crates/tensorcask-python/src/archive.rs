@@ -16,6 +16,7 @@ use crate::{
 };
 
 pub(crate) fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add_function(wrap_pyfunction!(parse_size, module)?)?;
     module.add_class::<OpenOptions>()?;
     module.add_class::<Archive>()?;
     module.add_class::<Conversion>()
@@ -24,8 +25,16 @@ pub(crate) fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
 #[pyclass(frozen, module = "tensorcask._native")]
 pub(crate) struct OpenOptions(pub(crate) tensorcask::OpenOptions);
 
-fn to_limits(values: HashMap<String, u64>) -> PyResult<Limits> {
-    values.into_iter().try_fold(Limits::new(), |limits, (name, value)| limits.named(&name, value)).map_err(exception)
+/// The argument called `name`, which is a number or text such as "2GB".
+#[pyfunction]
+pub(crate) fn parse_size(name: &str, size: &Bound<'_, PyAny>) -> PyResult<u64> {
+    tensorcask::parse_size(size.str()?.to_str()?).map_err(|error| raise(error.kind(), format!("{name}: {error}")))
+}
+
+fn to_limits(values: HashMap<String, Bound<'_, PyAny>>) -> PyResult<Limits> {
+    values
+        .iter()
+        .try_fold(Limits::new(), |limits, (name, value)| limits.named(name, parse_size(name, value)?).or_raise())
 }
 
 #[allow(unsafe_code)]
@@ -44,7 +53,7 @@ impl OpenOptions {
         verify: bool,
         threads: Option<usize>,
         void_as: Option<&Bound<'_, PyAny>>,
-        limits: Option<HashMap<String, u64>>,
+        limits: Option<HashMap<String, Bound<'_, PyAny>>>,
     ) -> PyResult<Self> {
         let mut options = tensorcask::OpenOptions::new().verify(verify).threads(threads.unwrap_or(0));
         options = options.progress(check_signals).limits(to_limits(limits.unwrap_or_default())?);
@@ -80,12 +89,9 @@ impl OpenOptions {
 pub(crate) struct Archive(pub(crate) tensorcask::Archive);
 
 impl Archive {
-    /// Runs a look-up, without the GIL if it may have to fetch the headers of a remote .npz.
-    fn look_up<'a, T: Send>(&'a self, find: impl FnOnce(&'a tensorcask::Archive) -> T + Send) -> T {
-        match self.0.format() {
-            tensorcask::Format::Npz => Python::attach(|py| py.detach(|| find(&self.0))),
-            _ => find(&self.0),
-        }
+    /// Runs a look-up without the GIL, since it may have to fetch a part of the index.
+    pub(crate) fn look_up<'a, T: Send>(&'a self, find: impl FnOnce(&'a tensorcask::Archive) -> T + Send) -> T {
+        Python::attach(|py| py.detach(|| find(&self.0)))
     }
 
     /// The value called `name`, or the root.
@@ -105,7 +111,7 @@ impl Archive {
     }
 
     #[getter]
-    fn version(&self) -> Option<&str> {
+    fn fingerprint(&self) -> Option<&str> {
         self.0.fingerprint()
     }
 

@@ -60,9 +60,12 @@ struct ArrowData {
 impl ArrowData {
     #[new]
     fn new(object: &Bound<'_, PyAny>, views: bool) -> PyResult<Self> {
-        let value = match object.cast::<Archive>().map(|archive| &archive.get().0) {
-            Ok(archive) if archive.root().as_tensor().is_some() => Map::from_iter(archive.tensors().or_raise()?).into(),
-            Ok(archive) => archive.root().clone(),
+        let columns = |archive: &tensorcask::Archive| match archive.root() {
+            Value::Tensor(_) => archive.tensors().map(|tensors| Map::from_iter(tensors).into()),
+            root => Ok(root.clone()),
+        };
+        let value = match object.cast::<Archive>() {
+            Ok(archive) => archive.get().look_up(columns).or_raise()?,
             Err(_) => to_value(object)?,
         };
         let value = if views { viewed(&value) } else { value };
@@ -138,8 +141,9 @@ fn drain(mut stream: FFI_ArrowArrayStream) -> Result<(Field, Vec<ArrayRef>)> {
     }
 }
 
-/// A map for a table, which comes as a plain struct, and else what the column holds.
-fn tree(field: Field, arrays: Vec<ArrayRef>) -> Result<Value> {
+/// A map and the metadata for a table, which comes as a plain struct, and else what the column holds.
+fn tree(field: Field, arrays: Vec<ArrayRef>) -> Result<(Value, Map)> {
+    let metadata = field.metadata().iter().map(|(key, value)| (key.as_str(), value.as_str())).collect();
     let (is_table, schema) = match field.data_type() {
         DataType::Struct(fields) if field.extension_type_name().is_none() => (true, Schema::new(fields.clone())),
         _ => (false, Schema::new([Arc::new(field.with_name("").with_nullable(true))])),
@@ -151,14 +155,15 @@ fn tree(field: Field, arrays: Vec<ArrayRef>) -> Result<Value> {
         false => RecordBatch::try_new(schema.clone(), vec![array]).map_err(refused),
     };
     let table = arrow_60::from_batches(&schema, &arrays.into_iter().map(batch).collect::<Result<Vec<_>>>()?)?;
-    Ok(if is_table { table } else { table.get("").cloned().unwrap_or_default() })
+    Ok(if is_table { (table, metadata) } else { (table.get("").cloned().unwrap_or_default(), Map::new()) })
 }
 
 /// The arrays in `object`, as read-only views where that can be done; or with `lazily`, as lazy tensors to save.
+/// A table's metadata comes with them.
 #[pyfunction]
-fn from_arrow<'py>(object: &Bound<'py, PyAny>, lazily: bool) -> PyResult<Bound<'py, PyAny>> {
+fn from_arrow<'py>(object: &Bound<'py, PyAny>, lazily: bool) -> PyResult<(Bound<'py, PyAny>, Bound<'py, PyAny>)> {
     let py = object.py();
-    let value = if object.hasattr("__arrow_c_array__")? {
+    let (value, metadata) = if object.hasattr("__arrow_c_array__")? {
         let capsules: (Bound<'py, PyCapsule>, Bound<'py, PyCapsule>) =
             object.call_method0("__arrow_c_array__")?.extract()?;
         let (schema, array) = (capsules.0.pointer_checked(Some(SCHEMA))?, capsules.1.pointer_checked(Some(ARRAY))?);
@@ -176,5 +181,7 @@ fn from_arrow<'py>(object: &Bound<'py, PyAny>, lazily: bool) -> PyResult<Bound<'
         let stream = unsafe { FFI_ArrowArrayStream::from_raw(stream.cast().as_ptr()) };
         detached(py, || drain(stream).and_then(|(field, arrays)| tree(field, arrays)))?
     };
-    if lazily { outline(py, &value) } else { load(py, &value, &Delivery { views: true, ..Delivery::default() }) }
+    let arrays =
+        if lazily { outline(py, &value) } else { load(py, &value, &Delivery { views: true, ..Delivery::default() }) };
+    Ok((arrays?, outline(py, &metadata.into())?))
 }

@@ -92,7 +92,7 @@ fn report(error: &Error) {
 
 /// A warning may be set to raise.
 fn warn(sentence: &str) {
-    Python::attach(|py| py.import("tensorcask.errors")?.call_method1("_warn", ([sentence],)).map(drop))
+    Python::attach(|py| py.import("tensorcask._errors")?.call_method1("_warn", ([sentence],)).map(drop))
         .unwrap_or_else(interrupt);
 }
 
@@ -140,7 +140,7 @@ impl Item {
 
 #[derive(FromPyObject)]
 enum Source {
-    Patterns(Vec<String>),
+    Patterns(Vec<PathBuf>),
     File(Py<PyAny>),
 }
 
@@ -275,17 +275,17 @@ fn entries(dict: &Bound<'_, PyDict>) -> PyResult<Vec<(String, Value)>> {
 impl ShardWriter {
     #[new]
     fn new(
-        pattern: &str,
+        pattern: PathBuf,
         options: &WriteOptions,
         max_samples: Option<u64>,
-        max_size: Option<&str>,
+        max_shard_size: Option<&Bound<'_, PyAny>>,
         first_shard: u64,
         index: Option<PathBuf>,
     ) -> PyResult<Self> {
         type Writer = dataset::ShardWriter;
         let mut writer = Writer::new(pattern).or_raise()?.options(options.0.clone()).first_shard(first_shard);
         writer = max_samples.into_iter().fold(writer, Writer::max_samples);
-        writer = shard_bytes(max_size)?.into_iter().fold(writer, Writer::max_shard_size);
+        writer = shard_bytes(max_shard_size)?.into_iter().fold(writer, Writer::max_shard_size);
         Ok(Self(Mutex::new(Some(index.into_iter().fold(writer, Writer::index)))))
     }
 

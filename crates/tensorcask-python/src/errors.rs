@@ -1,4 +1,4 @@
-//! The library's errors as Python exceptions, which `errors.py` defines.
+//! The library's errors as Python exceptions, which `_errors.py` defines.
 
 use std::{fmt::Display, io, str::FromStr};
 
@@ -17,7 +17,7 @@ pub(crate) fn exception(error: Error) -> PyErr {
         }
         let (kind, code) = (format!("{:?}", error.kind()), io.and_then(io::Error::raw_os_error));
         let arguments = (kind, error.to_string(), code, error.file(), error.tensor());
-        match py.import("tensorcask.errors").and_then(|errors| errors.call_method1("_from_native", arguments)) {
+        match py.import("tensorcask._errors").and_then(|errors| errors.call_method1("_from_native", arguments)) {
             Ok(exception) => PyErr::from_value(exception),
             Err(failure) => failure,
         }
@@ -37,7 +37,7 @@ pub(crate) fn about(name: Option<String>, cause: impl Display) -> String {
 /// Makes an exception that is about what an entry holds one of ours, with the name of the entry.
 pub(crate) fn blame(py: Python<'_>, error: PyErr, name: Option<String>) -> PyErr {
     let cause = error.value(py);
-    let is_ours = || py.import("tensorcask.errors").and_then(|errors| cause.is_instance(&errors.getattr("Error")?));
+    let is_ours = || py.import("tensorcask._errors").and_then(|errors| cause.is_instance(&errors.getattr("Error")?));
     if is_ours().unwrap_or(false) {
         let named = cause.setattr("args", (about(name.clone(), cause),)).and_then(|()| cause.setattr("tensor", name));
         named.err().unwrap_or(error)

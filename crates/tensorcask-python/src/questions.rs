@@ -118,7 +118,7 @@ impl Subject {
     #[staticmethod]
     fn of_archive(archive: &Archive, name: Option<&str>, index: Option<&Bound<'_, PyAny>>) -> PyResult<Self> {
         let indices = index.map(to_indices).transpose()?.unwrap_or_default();
-        let (name, tensor) = archive.0.tensor_slice(name, &indices).or_raise()?;
+        let (name, tensor) = archive.look_up(|archive| archive.tensor_slice(name, &indices)).or_raise()?;
         Ok(Self { name, tensor })
     }
 

@@ -13,7 +13,7 @@ use pyo3::{
 use tensorcask::{Error, ErrorKind, Format, Value};
 
 use crate::{
-    archive::{Archive, Conversion},
+    archive::{Archive, Conversion, parse_size},
     errors::{parse, raise},
     from_python::to_value,
     streams::Stream,
@@ -46,9 +46,8 @@ fn copy_stream(py: Python<'_>, source: Py<PyAny>, target: Py<PyAny>) -> PyResult
 }
 
 /// A `max_shard_size=` argument.
-pub(crate) fn shard_bytes(size: Option<&str>) -> PyResult<Option<u64>> {
-    let size = size.map(tensorcask::parse_size).transpose();
-    size.map_err(|mend| raise(ErrorKind::InvalidArgument, format!("max_shard_size: {mend}")))
+pub(crate) fn shard_bytes(size: Option<&Bound<'_, PyAny>>) -> PyResult<Option<u64>> {
+    size.map(|size| parse_size("max_shard_size", size)).transpose()
 }
 
 #[derive(FromPyObject)]
@@ -70,7 +69,7 @@ impl WriteOptions {
         compression: Option<&str>,
         byte_order: Option<&str>,
         metadata: &Bound<'_, PyDict>,
-        max_shard_size: Option<&str>,
+        max_shard_size: Option<&Bound<'_, PyAny>>,
         sync: Option<bool>,
         direct: bool,
         threads: Option<usize>,
@@ -128,6 +127,10 @@ impl WriteOptions {
 
     fn save_index(&self, py: Python<'_>, path: PathBuf, files: Vec<String>) -> PyResult<()> {
         detached(py, || self.0.save_index(path, &files))
+    }
+
+    fn discard_shards(&self, py: Python<'_>, path: PathBuf, files: Vec<String>) {
+        py.detach(|| self.0.discard_shards(path, &files));
     }
 
     fn create(&self, py: Python<'_>, path: PathBuf) -> PyResult<Writer> {

@@ -42,8 +42,14 @@ pub enum ErrorKind {
 /// An error that names the file, the tensor and the cause. It is one word wide and cheap to clone.
 ///
 /// ```
-/// let error = "float33".parse::<tensorcask::DType>().unwrap_err();
-/// assert_eq!(error.kind(), tensorcask::ErrorKind::InvalidArgument);
+/// use tensorcask::{Error, ErrorKind};
+///
+/// let error = tensorcask::open("missing.npz").unwrap_err();
+/// assert_eq!((error.kind(), error.file(), error.tensor()), (ErrorKind::NotFound, Some("missing.npz"), None));
+/// assert_eq!(error.io_error().unwrap().kind(), std::io::ErrorKind::NotFound);
+///
+/// let own: tensorcask::Result<()> = Err(Error::new(ErrorKind::Corrupt, "this is no JPEG"));
+/// assert_eq!(own.unwrap_err().reason(), "this is no JPEG");
 /// ```
 #[derive(Clone)]
 pub struct Error(Arc<Details>);

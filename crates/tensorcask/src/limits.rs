@@ -12,8 +12,15 @@ const REPEATED_PER_BYTE: u64 = 256;
 /// [`LimitExceeded`](crate::ErrorKind::LimitExceeded).
 ///
 /// ```
-/// let roomy = tensorcask::Limits::new().index_bytes(1 << 30).nodes(50_000_000);
-/// assert_ne!(roomy, tensorcask::Limits::default());
+/// use tensorcask::{ErrorKind, Format, Limits, OpenOptions, Tensor, WriteOptions};
+///
+/// let roomy = Limits::new().index_bytes(1 << 30).nodes(50_000_000).expanded_bytes(8 << 30);
+/// assert_eq!(roomy.named("rank", 1)?, roomy.rank(1));
+///
+/// let matrix = WriteOptions::new().format(Format::Npy).to_bytes(&Tensor::from_vec(vec![1], &[1, 1])?)?;
+/// let refusal = OpenOptions::new().limits(Limits::new().rank(1).nesting(8)).open_bytes(matrix).unwrap_err();
+/// assert_eq!(refusal.kind(), ErrorKind::LimitExceeded);
+/// # Ok::<(), tensorcask::Error>(())
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Limits {
@@ -154,7 +161,11 @@ impl Limits {
 
     /// Looks at JSON before it is parsed, since a value takes 40 times the room of its text.
     pub(crate) fn check_json(&self, text: &[u8]) -> Result<()> {
-        self.check_unpacked_nodes(text.len() as u64).or_else(|_| self.check_unpacked_nodes(most_json_values(text)))
+        let add = |count: u64, part| {
+            let count = count + most_json_values(part);
+            self.check_unpacked_nodes(count).map(|()| count)
+        };
+        self.check_unpacked_nodes(text.len() as u64).or_else(|_| text.chunks(1 << 20).try_fold(0, add).map(drop))
     }
 
     pub(crate) fn check_expanded(&self, bytes: u64) -> Result<()> {

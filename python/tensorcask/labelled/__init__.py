@@ -1,4 +1,28 @@
-"""Labelled block-sparse tensors and the operations on their layout, under metatensor's names and arguments."""
+"""Labelled block-sparse tensors and the operations on their layout, under metatensor's names and arguments.
+
+>>> from tensorcask import labelled
+>>> block = tc.TensorBlock(np.ones((2, 3)), tc.Labels.range("atom", 2), [], tc.Labels.range("n", 3))
+>>> tensor = tc.TensorMap(tc.Labels("z", [[1], [8]]), [block, block])
+>>> halves = labelled.split(tensor, "samples", [{"atom": 1}, {"atom": 0}])
+>>> labelled.equal(halves[0], labelled.slice(tensor, "samples", {"atom": 1}))
+True
+>>> joined = labelled.join(halves, "samples")
+>>> labelled.allclose(joined, tensor)
+False
+>>> labelled.equal_raise(labelled.sort(joined), tensor)
+>>> labelled.allclose_raise(tensor.to(np.float32), tensor, rtol=1e-6)
+>>> len(labelled.filter_blocks(tensor, {"z": 8})), len(labelled.drop_blocks(tensor, {"z": 8}))
+(1, 1)
+>>> len(labelled.drop_empty_blocks(labelled.slice(tensor, "samples", {"atom": 5})))
+0
+>>> parts = labelled.split_block(block, "properties", [{"n": 2}, {"n": [0, 1]}])
+>>> labelled.equal_block(parts[0], labelled.slice_block(block, "properties", {"n": 2}))
+True
+>>> labelled.allclose_block(*parts)
+False
+>>> labelled.equal_block_raise(labelled.sort_block(labelled.join_blocks(parts, "properties")), block)
+>>> labelled.allclose_block_raise(block.to(np.float32), block, rtol=1e-6)
+"""
 
 from ._block import TensorBlock
 from ._labels import Labels, LabelsEntry
@@ -12,8 +36,8 @@ from ._operations import (
     equal,
     equal_raise,
     filter_blocks,
-    from_metatensor,
     join,
+    join_blocks,
     slice,
     sort,
     split,
@@ -23,12 +47,6 @@ from ._operations import (
 allclose_block, allclose_block_raise = allclose, allclose_raise
 equal_block, equal_block_raise = equal, equal_raise
 slice_block, sort_block, split_block = slice, sort, split
-
-
-def join_blocks(blocks: list[TensorBlock], axis: str, add_dimension: str | None = None) -> TensorBlock:
-    """`join` for blocks, which have no keys that could differ."""
-    return join(blocks, axis, add_dimension=add_dimension)
-
 
 __all__ = [
     "Labels",
@@ -47,7 +65,6 @@ __all__ = [
     "equal_block_raise",
     "equal_raise",
     "filter_blocks",
-    "from_metatensor",
     "join",
     "join_blocks",
     "slice",

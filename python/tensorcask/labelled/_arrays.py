@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .. import errors
+from .. import _errors
 from .._foreign import is_instance
 from .._objects import Wrap
 
@@ -22,7 +22,7 @@ def as_numpy(values: Any) -> NDArray[Any]:
 
         return to_numpy(values)
     if not isinstance(values, np.ndarray) or is_instance(values, "numpy.ma", "MaskedArray"):
-        raise errors.TypeError(f"values are a NumPy array or a torch tensor, not {type(values).__name__}")
+        raise _errors.TypeError(f"values are a NumPy array or a torch tensor, not {type(values).__name__}")
     return np.asarray(values)
 
 
@@ -47,7 +47,7 @@ def place_of(wrap: Wrap | None) -> str:
 
 def check_same_place(ours: Wrap | None, theirs: Wrap | None) -> None:
     if place_of(ours) != place_of(theirs):
-        raise errors.TypeError(f"{place_of(ours)} and {place_of(theirs)} cannot be mixed")
+        raise _errors.TypeError(f"{place_of(ours)} and {place_of(theirs)} cannot be mixed")
 
 
 def copied(values: Any) -> Any:
@@ -56,7 +56,7 @@ def copied(values: Any) -> Any:
 
 def converted(values: Any, dtype: Any, device: Any, arrays: str | None) -> Any:
     if arrays not in (None, "numpy", "torch"):
-        raise errors.ValueError(f'arrays is "numpy" or "torch", not {arrays!r}')
+        raise _errors.ValueError(f'arrays is "numpy" or "torch", not {arrays!r}')
     if arrays == "torch" and not is_torch(values):
         from .._torch_bridge import from_numpy
 
@@ -64,23 +64,36 @@ def converted(values: Any, dtype: Any, device: Any, arrays: str | None) -> Any:
     if arrays != "numpy" and is_torch(values):
         return values.to(dtype=dtype, device=device)
     if device is not None and str(device) != "cpu":
-        raise errors.ValueError(f'NumPy arrays cannot be on the device {device!r}; pass arrays="torch"')
+        raise _errors.ValueError(f'NumPy arrays cannot be on the device {device!r}; pass arrays="torch"')
     return as_numpy(values) if dtype is None else as_numpy(values).astype(dtype, copy=False)
 
 
 class Recorder:
-    """Checks the arrays that a user's `create_array` gives, and keeps them."""
+    """Checks the arrays that a user's `create_array` gives, and keeps them.
 
-    def __init__(self, create: Callable[[tuple[int, ...], Any], Any]) -> None:
-        self.create = create
-        self.arrays: list[Any] = []
+    Rust must not be lent memory that it also reads from, so a mapped file is read into new arrays, and copied.
+    """
+
+    def __init__(self, create: Callable[[tuple[int, ...], Any], Any], is_mapped: bool) -> None:
+        self.create, self._is_mapped = create, is_mapped
+        self._arrays: list[Any] = []
+        self._copies: list[tuple[NDArray[Any], NDArray[Any]]] = []
 
     def __call__(self, shape: tuple[int, ...], dtype: Any) -> NDArray[Any]:
         made = self.create(shape, dtype)
         if is_torch(made) and (made.device.type != "cpu" or made.is_conj() or made.is_neg()):
-            raise errors.TypeError("create_array must give plain memory of the CPU; pass device= for other devices")
+            raise _errors.TypeError("create_array must give plain memory of the CPU; pass device= for other devices")
         array = as_numpy(made)
         if (array.shape, array.dtype) != (shape, dtype):
-            raise errors.TypeError(f"create_array was asked for {dtype} {shape}, but gave {array.dtype} {array.shape}")
-        self.arrays.append(made)
-        return array
+            raise _errors.TypeError(f"create_array was asked for {dtype} {shape}, but gave {array.dtype} {array.shape}")
+        self._arrays.append(made)
+        if not (self._is_mapped and array.flags.writeable and array.flags.c_contiguous):
+            return array
+        self._copies.append((array, np.empty_like(array)))
+        return self._copies[-1][1]
+
+    def filled(self) -> list[Any]:
+        """The user's arrays, once the read is over."""
+        for array, values in self._copies:
+            array[...] = values
+        return self._arrays

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Self
 
-from .. import _native, errors
+from .. import _errors, _native
 from .._objects import Wrap
 from . import _arrays
 from ._labels import Labels, native_of
@@ -19,6 +19,23 @@ class TensorBlock(Stored):
 
     `values` is a NumPy array or a torch tensor, which is not copied and may be changed in place later. Each component
     has one column, with a name of its own, and at least one row.
+
+    >>> atoms, xyz, n = tc.Labels.range("atom", 2), tc.Labels.range("xyz", 3), tc.Labels.range("n", 4)
+    >>> block = tc.TensorBlock(np.ones((2, 3, 4)), atoms, [xyz], n)
+    >>> block.shape, block.dtype, block.device, block.values.ndim
+    ((2, 3, 4), dtype('float64'), 'cpu', 3)
+    >>> (block.samples, block.components, block.properties) == (atoms, [xyz], n)
+    True
+    >>> block.add_gradient("strain", tc.TensorBlock(np.ones((1, 3, 4)), tc.Labels("sample", [[1]]), [xyz], n))
+    >>> block.has_gradient("strain"), block.gradients_list()
+    (True, ['strain'])
+    >>> block.gradient("strain") == dict(block.gradients())["strain"]
+    True
+    >>> block.copy().to(np.float32).dtype, block.to_metatensor().values.shape
+    (dtype('float32'), (2, 3, 4))
+    >>> block.save("block.mts")
+    >>> tc.TensorBlock.load("block.mts") == tc.TensorBlock.load_buffer(block.save_buffer()) == block
+    True
     """
 
     # The native block has the labels. Once Python has seen the values or the gradients, its objects count instead.
@@ -112,7 +129,7 @@ class TensorBlock(Stored):
         block. Its components are its own, then this block's.
         """
         if self._is_part:
-            raise errors.ValueError("this block is part of a map or of another block; add the gradient to a copy()")
+            raise _errors.ValueError("this block is part of a map or of another block; add the gradient to a copy()")
         part = expect_block(gradient)._as_part()
         _arrays.check_same_place(self._wrap, part._wrap)
         gradients = [*self.gradients(), (parameter, part)]
@@ -122,7 +139,7 @@ class TensorBlock(Stored):
     def gradient(self, parameter: str) -> TensorBlock:
         """The gradient with respect to `parameter`."""
         if not self.has_gradient(parameter):
-            raise errors.ValueError(f"there is no gradient {parameter!r} among {self.gradients_list()}")
+            raise _errors.ValueError(f"there is no gradient {parameter!r} among {self.gradients_list()}")
         return self._all_gradients()[parameter]
 
     def has_gradient(self, parameter: str) -> bool:
@@ -150,11 +167,11 @@ class TensorBlock(Stored):
         return self._map_values(lambda values: _arrays.converted(values, dtype, device, arrays))
 
     @classmethod
-    def from_metatensor(cls, block: Any) -> TensorBlock:
+    def _from_metatensor(cls, block: Any) -> TensorBlock:
         """A block with the labels of metatensor's, and the same arrays."""
-        samples, properties = Labels.from_metatensor(block.samples), Labels.from_metatensor(block.properties)
-        components = [Labels.from_metatensor(component) for component in block.components]
-        gradients = [(name, cls.from_metatensor(block.gradient(name))) for name in sorted(block.gradients_list())]
+        samples, properties = Labels._from_metatensor(block.samples), Labels._from_metatensor(block.properties)
+        components = [Labels._from_metatensor(component) for component in block.components]
+        gradients = [(name, cls._from_metatensor(block.gradient(name))) for name in sorted(block.gradients_list())]
         return _with_gradients(block.values, samples, components, properties, gradients)
 
     def to_metatensor(self) -> Any:
@@ -202,5 +219,5 @@ def _with_gradients(
 def expect_block(block: object) -> TensorBlock:
     if not isinstance(block, TensorBlock):
         kind = type(block)
-        raise errors.TypeError(f"tensorcask's TensorBlock is needed, not {kind.__module__}.{kind.__qualname__}")
+        raise _errors.TypeError(f"tensorcask's TensorBlock is needed, not {kind.__module__}.{kind.__qualname__}")
     return block

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from .. import errors
+from .. import _errors
 from ._block import TensorBlock
 from ._labels import Labels, LabelsEntry, Selection
 
@@ -39,7 +39,7 @@ class Keyed(abc.ABC):
         """The block with this number."""
         at, count = operator.index(index), len(self)
         if not -count <= at < count:
-            raise errors.IndexError(f"there is no block {at} in a map of {count}")
+            raise _errors.IndexError(f"there is no block {at} in a map of {count}")
         return self._block(at % count)
 
     def blocks_by_id(self, indices: Iterable[int]) -> list[TensorBlock]:
@@ -48,20 +48,20 @@ class Keyed(abc.ABC):
 
     def _matches(self, selection: Any, by_name: dict[str, Any]) -> list[int]:
         if selection is not None and by_name:
-            raise errors.TypeError("give a selection or keyword arguments, not both")
+            raise _errors.TypeError("give a selection or keyword arguments, not both")
         if isinstance(selection, int | np.integer | Sequence | np.ndarray):
             return list(np.atleast_1d(selection).tolist())
         wanted = by_name if selection is None else selection
         found: list[int] = self.keys.select(wanted).tolist()
         if not found and len(self):
-            raise errors.ValueError(f"no block matches {wanted!r}")
+            raise _errors.ValueError(f"no block matches {wanted!r}")
         return found
 
     def block(self, selection: int | Selection | None = None, **kwargs: int) -> TensorBlock:
         """The one block with this number, or whose key matches: `block(o3_lambda=1)`, Labels, an entry or a dict."""
         found = self._matches(selection, kwargs)
         if len(found) != 1:
-            raise errors.ValueError(f"{len(found)} blocks match, not one; `blocks` gives them all")
+            raise _errors.ValueError(f"{len(found)} blocks match, not one; `blocks` gives them all")
         return self.block_by_id(found[0])
 
     def blocks(self, selection: int | Sequence[int] | Selection | None = None, **kwargs: int) -> list[TensorBlock]:

@@ -11,7 +11,7 @@ from typing import Any, Self, overload
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from .. import _native, errors
+from .. import _errors, _native
 from ._arrays import as_numpy, is_torch
 from ._stored import Stored
 
@@ -22,30 +22,39 @@ Numbers = NDArray[np.int64]
 def as_names(names: Names) -> list[str]:
     listed = [names] if isinstance(names, str) else list(names)
     if not all(isinstance(name, str) for name in listed):
-        raise errors.TypeError(f"names are strings, not {listed!r}")
+        raise _errors.TypeError(f"names are strings, not {listed!r}")
     return listed
 
 
 def as_int32(values: ArrayLike) -> NDArray[np.int32]:
     array = as_numpy(values) if is_torch(values) else np.asarray(values)
     if array.size and array.dtype.kind not in "iub":
-        raise errors.TypeError(f"labels are integers, not {array.dtype}")
+        raise _errors.TypeError(f"labels are integers, not {array.dtype}")
     narrow = array.astype(np.int32, copy=False)
     if narrow is not array and not np.array_equal(narrow, array):
-        raise errors.ValueError("labels must fit in int32")
+        raise _errors.ValueError("labels must fit in int32")
     return narrow
 
 
 def column_number(names: list[str], name: str) -> int:
     if name not in names:
-        raise errors.ValueError(f"there is no column {name!r} among {names}")
+        raise _errors.ValueError(f"there is no column {name!r} among {names}")
     return names.index(name)
 
 
 class LabelsEntry:
-    """One row of `Labels`. It is indexed by name or by position."""
+    """One row of `Labels`. It is indexed by name or by position.
+
+    >>> entry = tc.Labels(["system", "atom"], [[0, 3]])[0]
+    >>> entry.names, entry.values.tolist(), entry["atom"], entry.print()
+    (['system', 'atom'], [0, 3], 3, '(system=0, atom=3)')
+    """
 
     __slots__ = ("names", "values")
+    names: list[str]
+    """The names of the columns."""
+    values: NDArray[np.int32]
+    """The row's integers."""
 
     def __init__(self, names: list[str], values: NDArray[np.int32]) -> None:
         self.names, self.values = names, values
@@ -75,6 +84,25 @@ class LabelsEntry:
 
 class Labels(Stored):
     """What the entries of an axis mean: named int32 columns, and a row for each entry. Labels never change.
+
+    >>> atoms = tc.Labels(["system", "atom"], [[0, 0], [0, 1], [1, 0]])
+    >>> atoms.names, atoms.values.shape, atoms.column("atom").tolist(), atoms.entry(2)
+    (['system', 'atom'], (3, 2), [0, 1, 0], LabelsEntry(system=1, atom=0))
+    >>> atoms.position([0, 1]), atoms.select({"atom": 0}).tolist()
+    (1, [0, 2])
+    >>> wider = atoms.append("kind", [8, 1, 8]).insert(0, "set", [0, 0, 0])
+    >>> wider.remove("set").rename("kind", "z").permute([2, 0, 1]).names
+    ['z', 'system', 'atom']
+    >>> a, b = tc.Labels.range("n", 3), tc.Labels("n", [[2], [5]])
+    >>> len(a.union(b)), len(a.intersection(b)), len(a.difference(b))
+    (4, 1, 2)
+    >>> a.union_and_mapping(b)[2], a.intersection_and_mapping(b)[1], a.difference_and_mapping(b)[1]
+    (array([2, 3]), array([-1, -1,  0]), array([ 0,  1, -1]))
+    >>> len(tc.Labels.single()), len(tc.Labels.empty("n")), a.to_metatensor().names
+    (1, 0, ['n'])
+    >>> a.save("a.mts")
+    >>> tc.Labels.load("a.mts") == tc.Labels.load_buffer(a.save_buffer()) == a
+    True
 
     Args:
         names: The names of the columns: ASCII letters, digits and `_`.
@@ -114,7 +142,7 @@ class Labels(Stored):
         return cls([name], np.arange(end).reshape(-1, 1))
 
     @classmethod
-    def from_metatensor(cls, labels: Any) -> Self:
+    def _from_metatensor(cls, labels: Any) -> Self:
         """A copy of metatensor's Labels."""
         return cls(labels.names, labels.values)
 
@@ -188,13 +216,13 @@ class Labels(Stored):
         """These labels with one more column before column `index`."""
         names, column = self.names, as_int32(values)
         if column.shape != (len(self),):
-            raise errors.ValueError(f"a column of {len(self)} rows cannot have the shape {column.shape}")
+            raise _errors.ValueError(f"a column of {len(self)} rows cannot have the shape {column.shape}")
         return Labels([*names[:index], name, *names[index:]], np.insert(self.values, index, column, axis=1))
 
     def permute(self, dimensions_indexes: Sequence[int]) -> Labels:
         """These labels with their columns in another order."""
         if len(dimensions_indexes) != len(self.names):
-            raise errors.ValueError(f"{list(dimensions_indexes)} is no order of the columns {self.names}")
+            raise _errors.ValueError(f"{list(dimensions_indexes)} is no order of the columns {self.names}")
         return self._columns(dimensions_indexes)
 
     def remove(self, name: str) -> Labels:
@@ -248,7 +276,7 @@ Selection = Labels | LabelsEntry | Mapping[str, int | Iterable[int]]
 def native_of(labels: object) -> _native.Labels:
     if not isinstance(labels, Labels):
         kind = type(labels)
-        raise errors.TypeError(f"tensorcask's Labels are needed, not {kind.__module__}.{kind.__qualname__}")
+        raise _errors.TypeError(f"tensorcask's Labels are needed, not {kind.__module__}.{kind.__qualname__}")
     return labels._native
 
 

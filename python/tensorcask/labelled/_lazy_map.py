@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from .._file import Origin
+from .._archive import Origin
 from ._block import TensorBlock
 from ._keyed import Keyed
 from ._labels import Labels, Selection
@@ -11,7 +11,19 @@ from ._stored import CreateArray
 
 
 class LazyTensorMap(Keyed):
-    """A map in a file, from `TensorMap.open`. It has read its keys; a block is read each time that it is asked for."""
+    """A map in a file, from `TensorMap.open`. It has read its keys; a block is read each time that it is asked for.
+
+    >>> block = tc.TensorBlock(np.ones((2, 3)), tc.Labels.range("atom", 2), [], tc.Labels.range("n", 3))
+    >>> tensor = tc.TensorMap(tc.Labels("z", [[1], [8]]), [block, block])
+    >>> tensor.save("map.mts")
+    >>> lazy = tc.TensorMap.open("map.mts")
+    >>> [key["z"] for key, block in lazy.items()], lazy.keys.names, lazy.info(), lazy.get_info("unit")
+    ([1, 8], ['z'], {}, None)
+    >>> lazy.block(z=8) == lazy.block_by_id(1), lazy.blocks(z=1) == lazy.blocks_by_id([0])
+    (True, True)
+    >>> lazy.load(keys={"z": 8}, samples={"atom": 0})[0].shape
+    (1, 3)
+    """
 
     __slots__ = ("_info", "_keys", "_name", "_origin", "_prefix")
 

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any, Self, Unpack
 
 import numpy as np
 
-from .. import _native, errors
-from .._file import File
+from .. import _errors, _native
+from .._archive import Archive
 from .._frameworks import Framework
 from .._objects import Wrap
 from .._read import ReadOptions
@@ -28,6 +28,27 @@ class TensorMap(Keyed, Stored):
 
     All blocks have one dtype, the same column names and the same gradients; their rows may differ. Their arrays are
     not copied. Operations give a new map, and keep the info.
+
+    >>> atoms, xyz, n = tc.Labels.range("atom", 2), tc.Labels.range("xyz", 3), tc.Labels.range("n", 4)
+    >>> tensor = tc.TensorMap(tc.Labels("z", [[1], [8]]), [tc.TensorBlock(np.ones((2, 3, 4)), atoms, [xyz], n)] * 2)
+    >>> tensor.keys.names, tensor.sample_names, tensor.component_names, tensor.property_names, tensor.device
+    (['z'], ['atom'], ['xyz'], ['n'], 'cpu')
+    >>> tensor.block(z=8) is tensor.block_by_id(1), tensor.blocks(z=1) == tensor.blocks_by_id([0])
+    (True, True)
+    >>> [key["z"] for key, block in tensor.items()]
+    [1, 8]
+    >>> tensor.keys_to_samples("z")[0].shape, tensor.keys_to_properties("z")[0].shape
+    ((4, 3, 4), (2, 3, 8))
+    >>> tensor.components_to_properties("xyz")[0].shape, tensor.copy().to(np.float32).dtype
+    ((2, 12), dtype('float32'))
+    >>> tensor.set_info("unit", "eV")
+    >>> tensor.get_info("unit"), tensor.to_metatensor().info()
+    ('eV', {'unit': 'eV'})
+    >>> tensor.save("map.mts")
+    >>> len(tc.TensorMap.load("map.mts", keys={"z": 8})), len(tc.TensorMap.open("map.mts"))
+    (1, 2)
+    >>> tc.TensorMap.load_buffer(tensor.save_buffer()) == tensor
+    True
     """
 
     # A block gets its Python object when it is first asked for, and from then on that object counts.
@@ -73,7 +94,7 @@ class TensorMap(Keyed, Stored):
 
     @staticmethod
     def open(
-        file: Source | File,
+        file: Source | Archive,
         name: str | None = None,
         *,
         framework: Framework = "numpy",
@@ -134,7 +155,7 @@ class TensorMap(Keyed, Stored):
     def _move_keys(self, keys: Names | Labels, to_samples: bool, fill_value: Any, sort_samples: bool) -> TensorMap:
         moved = keys if isinstance(keys, Labels) else Labels.empty(keys)
         if to_samples and len(moved):
-            raise errors.ValueError("rows can be given only for keys that move to the properties")
+            raise _errors.ValueError("rows can be given only for keys that move to the properties")
         fill = _arrays.as_numpy(fill_value) if _arrays.is_torch(fill_value) else np.asarray(fill_value)
         return TensorMap._of(self._current().move_keys(moved._native, to_samples, fill, sort_samples), self._wrap)
 
@@ -173,10 +194,10 @@ class TensorMap(Keyed, Stored):
         return self._with_blocks([block.to(dtype, device, arrays=arrays) for block in self])
 
     @classmethod
-    def from_metatensor(cls, tensor: Any) -> TensorMap:
+    def _from_metatensor(cls, tensor: Any) -> TensorMap:
         """A map with the labels and the info of metatensor's, and the same arrays."""
-        blocks = [TensorBlock.from_metatensor(tensor.block_by_id(at)) for at in range(len(tensor.keys))]
-        return _with_info(Labels.from_metatensor(tensor.keys), blocks, getattr(tensor, "info", dict)())
+        blocks = [TensorBlock._from_metatensor(tensor.block_by_id(at)) for at in range(len(tensor.keys))]
+        return _with_info(Labels._from_metatensor(tensor.keys), blocks, getattr(tensor, "info", dict)())
 
     def to_metatensor(self) -> Any:
         """metatensor's TensorMap with these labels and info, and the same arrays. That package must be installed."""

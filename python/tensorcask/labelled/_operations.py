@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from .. import _native, errors
+from .. import _errors, _native
 from . import _arrays
 from ._block import EXACT, TensorBlock
 from ._labels import Labels, Names, Selection, as_labels, as_names
@@ -21,7 +21,7 @@ def _current(tensor: object, *others: object) -> Any:
     kinds = {type(each) for each in (tensor, *others)}
     if not isinstance(tensor, TensorMap | TensorBlock) or len(kinds) > 1:
         names = " and ".join(sorted(f"{kind.__module__}.{kind.__qualname__}" for kind in kinds))
-        raise errors.TypeError(f"this takes tensorcask's TensorMaps or its TensorBlocks, not {names}")
+        raise _errors.TypeError(f"this takes tensorcask's TensorMaps or its TensorBlocks, not {names}")
     return tensor._current()
 
 
@@ -63,7 +63,7 @@ def join(
         add_dimension: The name of a new last column with the number of the input, which tells equal rows apart.
     """
     if not tensors:
-        raise errors.ValueError("there is nothing to join")
+        raise _errors.ValueError("there is nothing to join")
     first, natives = tensors[0], [_current(tensor, tensors[0]) for tensor in tensors]
     if isinstance(first, TensorMap):
         joined: Any = _native.BlockMap.join(natives, axis, different_keys, add_dimension)
@@ -71,6 +71,11 @@ def join(
         joined = _native.Block.join(natives, axis, add_dimension)
     wrap = next((tensor._wrap for tensor in tensors if len(tensor)), first._wrap)
     return first if len(tensors) == 1 else first._of(joined, wrap)
+
+
+def join_blocks(blocks: Sequence[TensorBlock], axis: str, add_dimension: str | None = None) -> TensorBlock:
+    """`join` for blocks, which have no keys that could differ."""
+    return join(blocks, axis, add_dimension=add_dimension)
 
 
 def _kept(tensor: TensorMap, native: Any, copy: bool) -> TensorMap:
@@ -110,7 +115,7 @@ def allclose_raise(
 ) -> None:
     """Raises a ValueError that says where the two first differ, unless they are `allclose`."""
     if difference := _difference(tensor_1, tensor_2, (rtol, atol, equal_nan)):
-        raise errors.ValueError(difference)
+        raise _errors.ValueError(difference)
 
 
 def equal(tensor_1: Tensor, tensor_2: Tensor) -> bool:
@@ -124,11 +129,16 @@ def equal_raise(tensor_1: Tensor, tensor_2: Tensor) -> None:
 
 
 def from_metatensor(obj: Any) -> Any:
-    """metatensor's TensorMap, TensorBlock or Labels as ours. The arrays are shared."""
+    """metatensor's TensorMap, TensorBlock or Labels as ours. The arrays are shared.
+
+    >>> import metatensor
+    >>> tc.from_metatensor(metatensor.Labels.range("n", 3)) == tc.Labels.range("n", 3)
+    True
+    """
     if hasattr(obj, "block_by_id"):
-        return TensorMap.from_metatensor(obj)
+        return TensorMap._from_metatensor(obj)
     if hasattr(obj, "gradients_list"):
-        return TensorBlock.from_metatensor(obj)
+        return TensorBlock._from_metatensor(obj)
     if hasattr(obj, "names"):
-        return Labels.from_metatensor(obj)
-    raise errors.TypeError(f"{type(obj).__name__} is none of metatensor's TensorMap, TensorBlock and Labels")
+        return Labels._from_metatensor(obj)
+    raise _errors.TypeError(f"{type(obj).__name__} is none of metatensor's TensorMap, TensorBlock and Labels")

@@ -7,8 +7,8 @@ import io
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, Unpack
 
-from .. import _native, _streams, _write, errors
-from .._file import File, Origin
+from .. import _errors, _native, _streams, _write
+from .._archive import Archive, Origin
 from .._frameworks import Framework
 from .._objects import Wrap
 from .._read import ReadOptions, open
@@ -42,10 +42,10 @@ def from_native(native: object, wrap: Wrap | None) -> Stored:
 
 
 def origin_of(
-    file: _streams.Source | File, framework: Framework, device: Any, mmap: bool, options: ReadOptions
+    file: _streams.Source | Archive, framework: Framework, device: Any, mmap: bool, options: ReadOptions
 ) -> Origin:
     """An open file brings its own options. For others, an .npy of records is taken as Labels."""
-    opened = file if isinstance(file, File) else open(file, framework, mmap, "mts", device=device, **options)
+    opened = file if isinstance(file, Archive) else open(file, framework, mmap, "mts", device=device, **options)
     return opened._origin
 
 
@@ -73,14 +73,14 @@ class Stored(abc.ABC):
         from ._labels import as_labels
 
         keys, samples, properties = (None if given is None else as_labels(given)._native for given in selections)
-        recorder = None if create_array is None else Recorder(create_array)
+        recorder = None if create_array is None else Recorder(create_array, origin.mmap)
         choice = Choice(keys, samples, properties, recorder)
         native = _native.load_labelled(origin.archive, name, choice, origin.delivery.views)
         loaded = from_native(native, origin.delivery.wrap)
         if not isinstance(loaded, cls):
-            raise errors.TypeError(f"{origin.name}: it holds {type(loaded).__name__}, not {cls.__name__}")
+            raise _errors.TypeError(f"{origin.name}: it holds {type(loaded).__name__}, not {cls.__name__}")
         if recorder is not None:
-            loaded._adopt(recorder.arrays)
+            loaded._adopt(recorder.filled())
         return loaded
 
     def _adopt(self, arrays: list[Any]) -> None:
@@ -91,7 +91,7 @@ class Stored(abc.ABC):
     @classmethod
     def load(
         cls,
-        file: _streams.Source | File,
+        file: _streams.Source | Archive,
         use_numpy: bool = False,
         *,
         name: str | None = None,
@@ -107,14 +107,14 @@ class Stored(abc.ABC):
         """Reads and checks a file of this kind, or only a part of it.
 
         Args:
-            file: A path, a binary file object, or an open `File`, which brings its own framework and options.
+            file: A path, a binary file object, or an open `Archive`, which brings its own framework and options.
             use_numpy: Has no effect: the files of both of metatensor's writers are read.
             name: The entry of a .cask file to read, if it holds more.
             keys: Reads only the blocks that match: Labels, or a dict of an integer or a list for each name.
             samples: Reads only the samples that match, as `labelled.slice` picks them.
             properties: Reads only the properties that match.
             create_array: Is called with a shape and a NumPy dtype, and gives the row-major NumPy array or CPU torch
-                tensor that the values are read into.
+                tensor that the values are read into; with `mmap`, by way of a copy.
             framework: As in `tensorcask.load`, as are `device`, `mmap` and `options`.
         """
         origin = origin_of(file, framework, device, mmap, options)
@@ -125,12 +125,21 @@ class Stored(abc.ABC):
         """As `load`, for a file that lies in memory."""
         return cls.load(io.BytesIO(buffer), **options)
 
-    def save(self, file: _streams.Target, use_numpy: bool = False, **options: Any) -> None:
+    def save(
+        self,
+        file: _streams.Target,
+        use_numpy: bool = False,
+        *,
+        compression: _write.Compression = None,
+        metadata: _write.Metadata = None,
+        sync: bool | None = None,
+        **options: Unpack[_write.WriteOptions],
+    ) -> None:
         """As `tensorcask.save`, but in metatensor's format unless the extension names another."""
         path = _streams.as_path(file, "write")
         if path is None or _native.format_of_path(path) in (None, "npy"):
             options.setdefault("format", "mts")
-        _write.save(file, self, **options)
+        _write.save(file, self, compression, metadata, sync, **options)
 
     def save_buffer(self, use_numpy: bool = False) -> memoryview:
         """The bytes of an .mts file."""

@@ -18,6 +18,7 @@ namespace tensorcask {
 /// What a failed call throws.
 class Error : public std::runtime_error {
 public:
+    /// An error of your own, such as one that a callback throws.
     Error(tcask_status status, const std::string& text) : std::runtime_error(text), status_(status) {}
 
     /// One of the TCASK_ codes.
@@ -32,10 +33,11 @@ inline void check(tcask_status status) {
     if (status != TCASK_OK) throw Error(status, tcask_last_error());
 }
 
-/// The dtype of a C++ type, by `name()`; NULL where it has none. Specialize it for a type of your own, such as a half.
+/// A C++ type as the element of a tensor. Specialize it for a type of your own, such as a half.
 template <class T, class = void>
-struct DType {
-    static constexpr const char* name() { return nullptr; }
+struct Element {
+    /// The name of its dtype; NULL where it has none.
+    static constexpr const char* dtype() { return nullptr; }
 };
 
 namespace detail {
@@ -47,9 +49,9 @@ constexpr const char* by_size(std::size_t size, const char* one, const char* two
 }  // namespace detail
 
 template <class T>
-struct DType<T, typename std::enable_if<std::is_integral<T>::value>::type> {
+struct Element<T, typename std::enable_if<std::is_integral<T>::value>::type> {
     // A plain char is int8 on every machine, so that one program writes one file.
-    static constexpr const char* name() {
+    static constexpr const char* dtype() {
         return std::is_same<T, bool>::value ? "bool"
                : std::is_signed<T>::value || std::is_same<T, char>::value
                    ? detail::by_size(sizeof(T), "int8", "int16", "int32", "int64")
@@ -58,22 +60,22 @@ struct DType<T, typename std::enable_if<std::is_integral<T>::value>::type> {
 };
 
 template <class T>
-struct DType<T, typename std::enable_if<std::is_floating_point<T>::value>::type> {
-    static constexpr const char* name() {
+struct Element<T, typename std::enable_if<std::is_floating_point<T>::value>::type> {
+    static constexpr const char* dtype() {
         return sizeof(T) == 16 ? "float128" : detail::by_size(sizeof(T), nullptr, nullptr, "float32", "float64");
     }
 };
 
 template <class T>
-struct DType<std::complex<T>, typename std::enable_if<std::is_floating_point<T>::value>::type> {
-    static constexpr const char* name() {
+struct Element<std::complex<T>, typename std::enable_if<std::is_floating_point<T>::value>::type> {
+    static constexpr const char* dtype() {
         return sizeof(T) == 16 ? "complex256" : detail::by_size(sizeof(T), nullptr, nullptr, "complex64", "complex128");
     }
 };
 
 template <class T>
-struct DType<T, typename std::enable_if<std::is_enum<T>::value>::type> : DType<typename std::underlying_type<T>::type> {
-};
+struct Element<T, typename std::enable_if<std::is_enum<T>::value>::type>
+    : Element<typename std::underlying_type<T>::type> {};
 
 namespace detail {
 
@@ -82,8 +84,8 @@ struct Free {
     void operator()(tcask_tensor* handle) const noexcept { tcask_tensor_free(handle); }
     void operator()(tcask_labels* handle) const noexcept { tcask_labels_free(handle); }
     void operator()(tcask_block* handle) const noexcept { tcask_block_free(handle); }
-    void operator()(tcask_map* handle) const noexcept { tcask_map_free(handle); }
-    void operator()(tcask_writer* handle) const noexcept { tcask_writer_free(handle); }
+    void operator()(tcask_tensormap* handle) const noexcept { tcask_tensormap_free(handle); }
+    void operator()(tcask_contents* handle) const noexcept { tcask_contents_free(handle); }
 };
 
 template <class T>

@@ -17,15 +17,22 @@ using Shape = std::vector<uint64_t>;
 /// It does not copy them, so it serves only as an argument.
 class Index {
 public:
+    /// The first element.
     Index() = default;
+
+    /// From a list in braces.
     Index(const std::initializer_list<std::size_t>& positions) : Index(positions.begin(), positions.size()) {}
+
+    /// From a vector.
     Index(const std::vector<std::size_t>& positions) : Index(positions.data(), positions.size()) {}
+
+private:
+    friend class Tensor;
+
+    Index(const std::size_t* first, std::size_t size) : first_(first), size_(size) {}
 
     std::size_t size() const noexcept { return size_; }
     std::size_t operator[](std::size_t axis) const noexcept { return axis < size_ ? first_[axis] : 0; }
-
-private:
-    Index(const std::size_t* first, std::size_t size) : first_(first), size_(size) {}
 
     const std::size_t* first_ = nullptr;
     std::size_t size_ = 0;
@@ -37,12 +44,14 @@ namespace detail {
 template <class T>
 class Handle {
 public:
-    /// Takes over a handle.
-    explicit Handle(Owned<T> handle) noexcept : handle_(std::move(handle)) {}
-
     /// The handle, for calls of the C interface. It stays ours.
     const T* c_handle() const noexcept { return handle_.get(); }
+
+    /// The same, for calls that change it.
     T* c_handle() noexcept { return handle_.get(); }
+
+protected:
+    explicit Handle(Owned<T> handle) noexcept : handle_(std::move(handle)) {}
 
 private:
     Owned<T> handle_;
@@ -50,8 +59,8 @@ private:
 
 template <class T>
 constexpr const char* dtype_of() {
-    constexpr const char* name = DType<std::remove_cv_t<T>>::name();
-    static_assert(name != nullptr, "this type has no dtype; specialize tensorcask::DType for it");
+    constexpr const char* name = Element<std::remove_cv_t<T>>::dtype();
+    static_assert(name != nullptr, "this type has no dtype; specialize tensorcask::Element for it");
     return name;
 }
 
@@ -81,28 +90,22 @@ void destroy(void* owner) noexcept {
 /// tensor to read without that. Pointers and references are good until the tensor is shared, changed or destroyed.
 class Tensor : public detail::Handle<tcask_tensor> {
 public:
-    /// Takes over a handle.
-    explicit Tensor(detail::Owned<tcask_tensor> handle)
-        : Handle(std::move(handle)),
-          dtype_(detail::get<const char*>(tcask_tensor_dtype, c_handle())),
-          shape_(detail::list<uint64_t>(tcask_tensor_shape, c_handle())),
-          size_(detail::product(1, shape_)) {
-        check(tcask_tensor_unit(c_handle(), &unit_elements_, &unit_bytes_));
-    }
-
-    /// Takes over `elements`. They are copied only by the first access that could write, so keep the tensor const to read.
+    /// Takes over `elements`. The first access that could write copies them, so keep the tensor const to read.
     template <class T>
     Tensor(std::vector<T> elements, const Shape& shape) : Tensor(adopt(std::move(elements), shape)) {}
 
+    /// A loaded tensor whose bytes are all 0.
     static Tensor zeros(const std::string& dtype, const Shape& shape) {
         return made(tcask_tensor_zeros, detail::text(dtype), shape.data(), shape.size());
     }
 
     /// Borrows `size` bytes, which must outlive the tensor and all that is made from it.
     static Tensor borrow(const std::string& dtype, const void* data, std::size_t size, const Shape& shape) {
-        return made(tcask_tensor_wrap, detail::text(dtype), shape.data(), shape.size(), data, size, nullptr, nullptr);
+        return made(tcask_tensor_from_bytes, detail::text(dtype), shape.data(), shape.size(), data, size, nullptr,
+                    nullptr);
     }
 
+    /// The same, for as many elements as the shape has.
     template <class T>
     static Tensor borrow(const T* data, const Shape& shape) {
         return borrow(detail::dtype_of<T>(), data, detail::product(sizeof(T), shape), shape);
@@ -116,18 +119,23 @@ public:
         return detail::get<DLManagedTensorVersioned*>(tcask_tensor_to_dlpack, c_handle());
     }
 
+    /// The name of the dtype, such as "float32".
     const std::string& dtype() const noexcept { return dtype_; }
+
+    /// The length of each axis.
     const Shape& shape() const noexcept { return shape_; }
+
+    /// The number of axes.
     std::size_t rank() const noexcept { return shape_.size(); }
 
     /// The number of elements.
     std::size_t size() const noexcept { return size_; }
 
     /// The bytes that the elements take in memory.
-    std::size_t byte_size() const { return detail::get<uint64_t>(tcask_tensor_size, c_handle()); }
+    std::size_t byte_len() const { return detail::get<uint64_t>(tcask_tensor_byte_len, c_handle()); }
 
     /// The bytes of one element; 0 where elements share bytes, as those of q4_0 do.
-    std::size_t item_size() const noexcept { return unit_elements_ == 1 ? unit_bytes_ : 0; }
+    std::size_t item_size() const noexcept { return block_elements_ == 1 ? block_bytes_ : 0; }
 
     /// The shape in few characters: "2x3x4", "5", or "scalar" for rank 0.
     std::string shape_text() const {
@@ -152,6 +160,7 @@ public:
         return made(tcask_tensor_cast, c_handle(), detail::text(dtype));
     }
 
+    /// The same, to the dtype of T.
     template <class T>
     [[nodiscard]] Tensor cast() const {
         return cast(detail::dtype_of<T>());
@@ -161,20 +170,21 @@ public:
     [[nodiscard]] Tensor load() const { return made(tcask_tensor_load, c_handle()); }
 
     /// Reads the elements into exactly `size` bytes of yours.
-    void read_bytes(void* data, std::size_t size) const { check(tcask_tensor_read(c_handle(), data, size)); }
+    void read_bytes_into(void* data, std::size_t size) const { check(tcask_tensor_read_into(c_handle(), data, size)); }
 
-    /// Reads the elements into exactly `count` of yours.
+    /// Reads the elements into exactly `count` of yours. T must be the dtype.
     template <class T>
-    void read(T* data, std::size_t count) const {
+    void read_into(T* data, std::size_t count) const {
         expect<T>();
-        read_bytes(data, detail::product(sizeof(T), Shape{count}));
+        read_bytes_into(data, detail::product(sizeof(T), Shape{count}));
     }
 
+    /// Reads the elements into a new vector. T must be the dtype.
     template <class T>
     std::vector<T> to_vector() const {
         expect<T>();
         detail::Storage<T> elements(size());
-        read_bytes(elements.data(), elements.size() * sizeof(T));
+        read_bytes_into(elements.data(), elements.size() * sizeof(T));
         return detail::converted<std::vector<T>>(std::move(elements));
     }
 
@@ -197,6 +207,7 @@ public:
         return data<T>()[element(index)];
     }
 
+    /// The same, for writing.
     template <class T>
     T& at(Index index) {
         return data<T>()[element(index)];
@@ -209,6 +220,7 @@ public:
         return reinterpret_cast<const T*>(bytes(index));
     }
 
+    /// The same, for writing.
     template <class T>
     T* data(Index index = {}) {
         expect<T>();
@@ -221,12 +233,14 @@ public:
                byte_offset(index);
     }
 
+    /// The same, for writing.
     std::byte* bytes(Index index = {}) {
         return static_cast<std::byte*>(detail::get<void*>(tcask_tensor_data_mut, c_handle())) + byte_offset(index);
     }
 
     /// Keeps at most `rows` entries of the first axis. A loaded tensor lets go of the rest; a lazy one stays lazy.
-    void shrink(std::size_t rows) {
+    /// A scalar stays as it is.
+    void truncate(std::size_t rows) {
         if (rank() == 0 || rows >= shape_[0]) return;
         const void* memory = nullptr;
         Tensor kept = part({0}, {rows});
@@ -234,6 +248,17 @@ public:
     }
 
 private:
+    friend class Archive;
+    friend class TensorBlock;
+
+    explicit Tensor(detail::Owned<tcask_tensor> handle)
+        : Handle(std::move(handle)),
+          dtype_(detail::get<const char*>(tcask_tensor_dtype, c_handle())),
+          shape_(detail::list<uint64_t>(tcask_tensor_shape, c_handle())),
+          size_(detail::product(1, shape_)) {
+        check(tcask_tensor_dtype_block(c_handle(), &block_elements_, &block_bytes_));
+    }
+
     template <class Function, class... Arguments>
     static Tensor made(Function function, Arguments... arguments) {
         return Tensor(detail::make<tcask_tensor>(function, arguments...));
@@ -243,7 +268,7 @@ private:
     static Tensor adopt(std::vector<T> elements, const Shape& shape) {
         using Stored = detail::Storage<T>;
         auto* owner = new Stored(detail::converted<Stored>(std::move(elements)));
-        return made(tcask_tensor_wrap, detail::dtype_of<T>(), shape.data(), shape.size(), owner->data(),
+        return made(tcask_tensor_from_bytes, detail::dtype_of<T>(), shape.data(), shape.size(), owner->data(),
                     owner->size() * sizeof(T), detail::destroy<Stored>, owner);
     }
 
@@ -264,11 +289,11 @@ private:
     std::size_t byte_offset(Index index) const {
         const std::size_t position = offset(index);
         if (position > size_) throw outside(index);
-        if (unit_elements_ == 1) return position * unit_bytes_;
-        if (position % unit_elements_ != 0) {
+        if (block_elements_ == 1) return position * block_bytes_;
+        if (position % block_elements_ != 0) {
             throw Error(TCASK_INVALID_ARGUMENT, "this element of " + dtype_ + " has no bytes of its own");
         }
-        return position / unit_elements_ * unit_bytes_;
+        return position / block_elements_ * block_bytes_;
     }
 
     Error outside(Index index) const {
@@ -281,8 +306,8 @@ private:
     std::string dtype_;
     Shape shape_;
     std::size_t size_;
-    uint64_t unit_elements_ = 1;
-    uint64_t unit_bytes_ = 0;
+    uint64_t block_elements_ = 1;
+    uint64_t block_bytes_ = 0;
 };
 
 }  // namespace tensorcask

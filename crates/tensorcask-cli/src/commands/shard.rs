@@ -31,7 +31,7 @@ pub(crate) struct Shard {
 
     /// The shards' names, with %d or %06d for the number; .gz or .zst at the end compresses
     #[arg(value_name = "PATTERN")]
-    pattern: String,
+    pattern: PathBuf,
 
     /// The most samples in a shard; without any limit, a shard ends at 100,000 samples or 3GB
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
@@ -72,7 +72,8 @@ impl Shard {
 
     fn writer(&self) -> Outcome<ShardWriter> {
         // A forgotten pattern would leave the last input in its place.
-        if !self.pattern.contains('%') && !self.pattern.contains(".tar") && !self.pattern.ends_with(".tgz") {
+        let name = self.pattern.to_string_lossy();
+        if !name.contains('%') && !name.contains(".tar") && !name.ends_with(".tgz") {
             let mend = "end with a name such as train-%06d.tar";
             return Err(Failure::Usage(format!("{:?} is no name for shards; {mend}", self.pattern)));
         }

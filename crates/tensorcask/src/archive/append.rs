@@ -199,7 +199,7 @@ impl WriteOptions {
             if self.durability.direct {
                 bail!(Unsupported, "appending would write the file anew, which cannot be done directly over it");
             }
-            options.save_file(path, &whole, plan)
+            options.save_file(path, &whole, plan, Some(&input))
         })
     }
 }

@@ -26,14 +26,23 @@ use crate::{
 /// [`dense`](Self::dense), [`slice`](Self::slice), [`dtype`](Self::dtype), [`rename`](Self::rename), and then the
 /// files are merged.
 ///
-/// ```no_run
-/// use tensorcask::{Conversion, DType, WriteOptions};
+/// ```
+/// use tensorcask::{Conversion, DType, Format, Map, Tensor, Value, WriteOptions, s};
 ///
-/// let model = tensorcask::open("model.npz")?;
-/// let conversion = Conversion::new().exclude("optimizer").dtype(DType::BFloat16);
-/// for warning in conversion.save(&[model], "half.safetensors", &WriteOptions::new())? {
-///     eprintln!("{warning}");
-/// }
+/// # let folder = tempfile::tempdir()?; std::env::set_current_dir(&folder)?;
+/// let ones = Tensor::from_vec(vec![1f32; 8], &[4, 2])?;
+/// let model = Map::from_iter([("layer.weight", ones.clone()), ("layer.moment", ones)]);
+/// tensorcask::save("run.cask", &Value::from(Map::from_iter([("model", model)])))?;
+/// let (inputs, options) = ([tensorcask::open("run.cask")?], WriteOptions::new());
+///
+/// let chosen = Conversion::new().root("model").only("layer.*").exclude("*.moment");
+/// let conversion = chosen.slice(s![..3]).dtype(DType::BFloat16).rename("^layer.", "")?.strict(true);
+/// assert_eq!(conversion.apply(&inputs)?.tensor("weight")?.shape(), [3, 2]);
+///
+/// conversion.save(&inputs, "half.safetensors", &options)?;
+/// conversion.append(&inputs, "half.safetensors", &options)?;
+/// assert_eq!(tensorcask::open("half.safetensors")?.tensor("weight")?.shape(), [6, 2]);
+/// conversion.write(&inputs, std::io::sink(), &options.format(Format::Safetensors))?;
 /// # Ok::<(), tensorcask::Error>(())
 /// ```
 #[derive(Clone, Debug, Default)]
@@ -65,6 +74,20 @@ impl Conversion {
 
     /// Keeps, in every [`TensorMap`](crate::TensorMap), the blocks, samples or properties that match `selection` and
     /// all earlier ones. Nothing else of a map is read. It is an error if no key matches.
+    ///
+    /// ```
+    /// use tensorcask::{Conversion, DType, LabelAxis, Labels, Tensor, TensorBlock, TensorMap};
+    ///
+    /// # let folder = tempfile::tempdir()?; std::env::set_current_dir(&folder)?;
+    /// let values = Tensor::zeros(DType::Int8, &[9, 1])?;
+    /// let block = TensorBlock::new(values, Labels::range("n", 9)?, vec![], Labels::single())?;
+    /// tensorcask::save("map.mts", &TensorMap::new(Labels::single(), vec![block])?)?;
+    ///
+    /// let first_two = Conversion::new().select(LabelAxis::Samples, Labels::range("n", 2)?);
+    /// let map: TensorMap = first_two.apply(&[tensorcask::open("map.mts")?])?.load()?;
+    /// assert_eq!(map.blocks()[0].values().shape(), [2, 1]);
+    /// # Ok::<(), tensorcask::Error>(())
+    /// ```
     pub fn select(mut self, axis: LabelAxis, selection: Labels) -> Self {
         self.selections.push((axis, selection));
         self
@@ -84,6 +107,17 @@ impl Conversion {
     }
 
     /// Fills in the zeros of sparse tensors, within [`Limits::expanded_bytes`](crate::Limits::expanded_bytes).
+    ///
+    /// ```
+    /// use tensorcask::{Conversion, SparseTensor, Tensor, Value, WriteOptions};
+    ///
+    /// # let folder = tempfile::tempdir()?; std::env::set_current_dir(&folder)?;
+    /// let sparse = SparseTensor::from_dense(&Tensor::from_vec(vec![0u8, 7, 0, 0], &[2, 2])?)?;
+    /// tensorcask::save("sparse.cask", &Value::from(sparse))?;
+    /// Conversion::new().dense(true).save(&[tensorcask::open("sparse.cask")?], "dense.npy", &WriteOptions::new())?;
+    /// assert_eq!(tensorcask::load::<Tensor>("dense.npy")?.to_vec::<u8>()?, [0, 7, 0, 0]);
+    /// # Ok::<(), tensorcask::Error>(())
+    /// ```
     pub fn dense(mut self, dense: bool) -> Self {
         self.dense = dense;
         self

@@ -2,6 +2,14 @@
 
 use crate::{engine::LazyTensor, error::Result, sparse::SparseTensor, tree::Value};
 
+/// ```
+/// use tensorcask::{Labels, Value};
+///
+/// let atoms = Value::from(&Labels::from_rows(["system", "atom"], [[0, 7]])?);
+/// assert_eq!(atoms.to_dense().unwrap()?.shape(), [1, 2]);
+/// assert_eq!(atoms.columns(), Some(vec!["system", "atom"]));
+/// # Ok::<(), tensorcask::Error>(())
+/// ```
 impl Value {
     /// The tensor that this value is or stands for, as listings, statistics and comparisons see it: Labels give their
     /// int32 `[count, size]` matrix, and a sparse tensor its [dense form](SparseTensor::to_dense). Nothing is read.

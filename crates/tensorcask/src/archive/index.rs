@@ -12,6 +12,19 @@ use crate::{
     storage::{Destination, remove_if_there},
 };
 
+/// ```
+/// use tensorcask::{Map, Tensor, Value, WriteOptions};
+///
+/// # let folder = tempfile::tempdir()?; std::env::set_current_dir(&folder)?;
+/// let (options, files) = (WriteOptions::new(), ["x-1-of-2.npz", "x-2-of-2.npz"]);
+/// let rows = Value::from(Map::from_iter([("x", Tensor::from_vec(vec![1, 2, 3], &[3])?)]));
+/// match files.iter().try_for_each(|file| options.save(file, &rows)) {
+///     Ok(()) => options.save_index("x.npz", &files)?,
+///     Err(_) => options.discard_shards("x.npz", &files),
+/// }
+/// assert_eq!(tensorcask::open("x.npz")?.tensor("x")?.shape(), [6]);
+/// # Ok::<(), tensorcask::Error>(())
+/// ```
 impl WriteOptions {
     /// Writes the index of the set `path` over `files`, which lie in its folder and may have any format.
     /// A name that several of them have is one tensor: their rows, in this order.
@@ -22,6 +35,14 @@ impl WriteOptions {
         let path = shards::without_index_suffix(path.as_ref());
         let files: Vec<&str> = files.iter().map(AsRef::as_ref).collect();
         self.index_over(path, &files).map_err(|error| error.in_file(path.display()))
+    }
+
+    /// Removes `files` that were written for the set `path`, when [`save_index`](Self::save_index) is not to follow.
+    /// Those that the set's index names stay, as do those that are not named like its shards or cannot be removed.
+    pub fn discard_shards(&self, path: impl AsRef<Path>, files: &[impl AsRef<str>]) {
+        let path = shards::without_index_suffix(path.as_ref());
+        let in_use = shards::files_named_by(&shards::index_path(path));
+        remove_shards(path, files.iter().map(|file| file.as_ref().to_owned()).filter(|file| !in_use.contains(file)));
     }
 
     fn index_over(&self, path: &Path, files: &[&str]) -> Result<()> {

@@ -35,15 +35,24 @@ const MOST_SUGGESTED: usize = 5;
 /// An open file: a tree of values whose tensors are read only when asked.
 ///
 /// ```
-/// use tensorcask::{Map, Tensor, Value, s};
+/// use tensorcask::{Format, Map, Tensor, Value, WriteOptions, s};
 ///
-/// # let folder = tempfile::tempdir()?;
-/// # let path = folder.path().join("model.safetensors");
-/// let weight = Tensor::from_vec((0..12).map(|n| n as f32).collect(), &[4, 3])?;
-/// tensorcask::save(&path, &Value::from(Map::from_iter([("weight", weight)])))?;
+/// # let folder = tempfile::tempdir()?; std::env::set_current_dir(&folder)?;
+/// let grid = Tensor::from_vec(vec![0f32, 1.0, 2.0, 3.0, 4.0, 5.0], &[2, 3])?;
+/// let run = Map::from_iter([("weight", Value::from(grid)), ("step", 7.into())]);
+/// WriteOptions::new().metadata("by", "me").save("run.cask", &Value::from(run))?;
 ///
-/// let rows = tensorcask::open(&path)?.tensor("weight")?.slice(s![2.., 0])?.load()?;
-/// assert_eq!(rows.to_vec::<f32>()?, [6.0, 9.0]);
+/// let archive = tensorcask::open("run.cask")?;
+/// assert_eq!((archive.format(), archive.metadata().len()), (Format::Cask, 1));
+/// assert_eq!((archive.entries()?.len(), archive.tensors()?.len()), (2, 1));
+/// assert_eq!(archive.get("step"), archive.root().get("step"));
+/// assert_eq!(archive.tensor("weight")?.slice(s![.., 0])?.load()?.to_vec::<f32>()?, [0.0, 3.0]);
+/// assert_eq!(archive.only_tensor()?.0, archive.tensor_slice(None, s![1])?.0);
+///
+/// assert!(archive.has_checksums() && archive.warnings().is_empty());
+/// archive.check()?;
+/// archive.verify()?;
+/// assert_eq!(archive.fingerprint(), tensorcask::open("run.cask")?.fingerprint());
 /// # Ok::<(), tensorcask::Error>(())
 /// ```
 #[derive(Clone, Debug)]

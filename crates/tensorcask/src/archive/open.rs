@@ -18,6 +18,15 @@ use crate::{
 const MOST_REOPENINGS: usize = 8;
 
 /// Opens a file of any format and reads its index. See [`OpenOptions::open`].
+///
+/// ```
+/// use tensorcask::Tensor;
+///
+/// # let folder = tempfile::tempdir()?; std::env::set_current_dir(&folder)?;
+/// tensorcask::save("ids.npy", &Tensor::from_vec(vec![7, 8], &[2])?)?;
+/// assert_eq!(tensorcask::open("ids.npy")?.tensor("ids")?.shape(), [2]);
+/// # Ok::<(), tensorcask::Error>(())
+/// ```
 pub fn open(path: impl AsRef<Path>) -> Result<Archive> {
     OpenOptions::new().open(path)
 }
@@ -49,10 +58,23 @@ pub fn load<T: DeserializeOwned>(path: impl AsRef<Path>) -> Result<T> {
 
 /// How to open a file, and how to read its tensors later.
 ///
-/// ```no_run
-/// use tensorcask::{DType, OpenOptions};
+/// ```
+/// use std::ops::ControlFlow;
+/// use tensorcask::{DType, Format, Limits, OpenOptions, Tensor};
 ///
-/// let archive = OpenOptions::new().threads(4).void_as(DType::BFloat16).open("weights.npz")?;
+/// # let folder = tempfile::tempdir()?; std::env::set_current_dir(&folder)?;
+/// let grid = Tensor::from_vec(vec![0f32, 1.0, 2.0, 3.0, 4.0, 5.0], &[2, 3])?;
+/// tensorcask::save("grid.npy", &grid)?;
+///
+/// let options = OpenOptions::new().format(Format::Npy).limits(Limits::new().rank(4)).void_as(DType::BFloat16);
+/// let options = options.verify(true).threads(2).progress(|_| ControlFlow::Continue(()));
+/// assert_eq!(options.open("grid.npy")?.load::<Tensor>()?, grid);
+/// assert_eq!(options.open_bytes(std::fs::read("grid.npy")?)?.load::<Tensor>()?, grid);
+/// assert_eq!(options.open_reader(std::fs::File::open("grid.npy")?)?.load::<Tensor>()?, grid);
+///
+/// // SAFETY: nothing changes the file in place.
+/// let mapped = unsafe { options.mmap() }.open("grid.npy")?;
+/// assert_eq!(mapped.tensor("grid")?.view()?, grid);
 /// # Ok::<(), tensorcask::Error>(())
 /// ```
 #[derive(Clone, Debug, Default)]

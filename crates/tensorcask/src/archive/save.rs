@@ -8,14 +8,24 @@ use super::Writer;
 use crate::{
     codec::Compression,
     error::{Result, bail, err},
-    formats::{ByteOrder, Format, Plan, Request, shards, stem_of},
+    formats::{ByteOrder, Format, Input, Plan, Request, shards, stem_of},
     parallel::{Job, Progress, Workers},
-    storage::{Destination, Durability, Output},
+    storage::{Destination, Durability, Output, Uninterrupted},
     tree::{Key, Map, Value, serde::to_tree},
 };
 
 /// Saves a tensor, a [`Value`] or a type of your own to the format that the extension of `path` names.
 /// See [`WriteOptions::save`].
+///
+/// ```
+/// use tensorcask::Tensor;
+///
+/// # let folder = tempfile::tempdir()?; std::env::set_current_dir(&folder)?;
+/// let ids = Tensor::from_vec(vec![7, 8], &[2])?;
+/// tensorcask::save("ids.npy", &ids)?;
+/// assert_eq!(tensorcask::load::<Tensor>("ids.npy")?, ids);
+/// # Ok::<(), tensorcask::Error>(())
+/// ```
 pub fn save<T: Serialize + ?Sized>(path: impl AsRef<Path>, value: &T) -> Result<()> {
     WriteOptions::new().save(path, value)
 }
@@ -23,11 +33,23 @@ pub fn save<T: Serialize + ?Sized>(path: impl AsRef<Path>, value: &T) -> Result<
 /// How to write a file.
 ///
 /// ```
-/// use tensorcask::{Compression, Format, Tensor, Value, WriteOptions};
+/// use std::ops::ControlFlow;
+/// use tensorcask::{ByteOrder, Compression, Format, Tensor, WriteOptions};
 ///
-/// let mask = Value::from(Tensor::from_vec(vec![false; 100_000], &[100, 1000])?);
-/// let bytes = WriteOptions::new().format(Format::Npz).compression(Compression::Auto).to_bytes(&mask)?;
-/// assert!(bytes.len() < 1000);
+/// # let folder = tempfile::tempdir()?; std::env::set_current_dir(&folder)?;
+/// let mask = Tensor::from_vec(vec![false; 100_000], &[100, 1000])?;
+/// let npz = WriteOptions::new().format(Format::Npz).compression(Compression::Auto).threads(2);
+/// assert!(npz.to_bytes(&mask)?.len() < 1000);
+/// npz.write(std::io::sink(), &mask)?;
+///
+/// let log = WriteOptions::new().metadata("by", "me").sync(false).progress(|_| ControlFlow::Continue(()));
+/// log.save("log.cask", &mask)?;
+/// log.append("log.cask", &mask)?;
+/// assert_eq!(tensorcask::open("log.cask")?.only_tensor()?.1.shape(), [200, 1000]);
+///
+/// WriteOptions::new().max_shard_size(100_000).save("set.safetensors", &[&mask, &mask])?;
+/// assert!(std::fs::exists("set-00002-of-00002.safetensors")?);
+/// WriteOptions::new().byte_order(ByteOrder::Big).direct(true).save("mask.hpt", &mask)?;
 /// # Ok::<(), tensorcask::Error>(())
 /// ```
 #[derive(Clone, Debug, Default)]
@@ -231,15 +253,26 @@ impl WriteOptions {
         let path = shards::without_index_suffix(path);
         self.with_request(path, document, |format, request| match self.max_shard_size {
             Some(bytes) => self.save_shards(path, document, format, request, bytes),
-            None => self.save_file(path, document, format.handler().plan(request)?),
+            None => self.save_file(path, document, format.handler().plan(request)?, None),
         })
     }
 
-    pub(super) fn save_file(&self, path: &Path, document: &Document, plan: Plan<'_>) -> Result<Vec<String>> {
+    /// `base` is the file at `path`, if the document builds on it.
+    pub(super) fn save_file(
+        &self,
+        path: &Path,
+        document: &Document,
+        plan: Plan<'_>,
+        base: Option<&Input<'_>>,
+    ) -> Result<Vec<String>> {
         let losses = document.accept(plan.losses)?;
         let (mut pending, job) = (Destination::create(path, self.durability)?, self.job(&document.root));
         pending.fill(|output| (plan.write)(output, &job))?;
         job.finish()?;
+        if base.is_some_and(Input::is_replaced) {
+            bail!(Io, "another writer has replaced the file meanwhile, so nothing was appended");
+        }
+        let _uninterrupted = matches!(pending, Destination::File(_)).then(Uninterrupted::begin);
         pending.commit()?;
         super::shard::remove_set(path);
         Ok(losses)

@@ -2,9 +2,8 @@
 
 use std::{
     collections::HashSet,
-    fs,
     hash::{BuildHasher, RandomState},
-    path::{Path, PathBuf},
+    path::Path,
 };
 
 use super::{WriteOptions, save::Document};
@@ -13,8 +12,8 @@ use crate::{
     formats::{Flat, Format, Plan, Request, shards},
     parallel::Job,
     storage::{
-        Destination, Durability, Pending, Staged, as_url, is_hidden_name, is_there, lock_folder, remove_if_there,
-        sync_folder,
+        Destination, Durability, Exchange, Pending, Staged, as_url, is_hidden_name, is_there, lock_folder,
+        remove_if_there, sync_folder,
     },
     tree::{Map, Value},
 };
@@ -90,7 +89,7 @@ impl WriteOptions {
         }
         let roots: Vec<Value> = partition(&Flat::of(request)?, most).into_iter().map(Value::Map).collect();
         if roots.len() == 1 {
-            return self.save_file(path, document, format.handler().plan(request)?);
+            return self.save_file(path, document, format.handler().plan(request)?, None);
         }
         let (stem, extension) =
             split_name(path).ok_or_else(|| err!(InvalidArgument, "the name of a set must be UTF-8"))?;
@@ -140,37 +139,36 @@ impl WriteOptions {
             staged.push(pending)?;
         }
         job.finish()?;
-        let _swapping = lock_folder(path);
-        let hidden: Vec<_> = staged.into_hidden()?.into_iter().map(|(hidden, _)| hidden).collect();
-        let old_files = shards::files_named_by(&index);
-
-        let write_index = |files: &[String]| {
-            let pending = Pending::create_replacing_link(&index, durability)?;
+        let write_index = |exchange: &mut Exchange, files: &[String]| -> Result<()> {
+            let (pending, mut staged) = (Pending::create_replacing_link(&index, durability)?, Staged::default());
             pending.fill(|output| output.write(index_text(files).as_bytes()))?;
-            pending.commit()
-        };
-        if hidden.len() == names.len() {
-            // While the final names change one by one, an index of the hidden ones keeps the new set whole.
-            let file_name = |path: &Path| path.file_name().unwrap_or_default().to_string_lossy().into_owned();
-            write_index(&hidden.iter().map(|path| file_name(path)).collect::<Vec<_>>())?;
-            let hidden: Vec<PathBuf> =
-                hidden.into_iter().map(|path| path.keep().map_err(|e| e.error)).collect::<Result<_, _>>()?;
-            for (hidden, name) in hidden.iter().zip(names) {
-                let target = path.with_file_name(name);
-                let _ = fs::remove_file(&target);
-                fs::hard_link(hidden, &target).or_else(|_| fs::rename(hidden, &target))?;
-            }
+            staged.push(pending)?;
+            exchange.take(staged)?.iter().try_for_each(|(hidden, target)| exchange.replace(hidden, target))?;
             if sync {
                 sync_folder(path);
             }
-            write_index(names)?;
-            remove_shards(path, hidden.iter().map(|path| file_name(path)));
-        } else {
-            write_index(names)?;
+            Ok(())
+        };
+        let mut exchange = Exchange::begin(path);
+        let files = exchange.take(staged)?;
+        let old_files = shards::files_named_by(&index);
+        if files.len() == names.len() {
+            // While the final names change one by one, an index of the hidden ones keeps the new set whole.
+            let file_name = |path: &Path| path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+            write_index(&mut exchange, &files.iter().map(|(hidden, _)| file_name(hidden)).collect::<Vec<_>>())?;
         }
-        remove_shards(path, old_files.into_iter().filter(|file| !names.contains(file)));
+        files.iter().try_for_each(|(hidden, target)| exchange.link(hidden, target))?;
+        if sync {
+            sync_folder(path);
+        }
+        write_index(&mut exchange, names)?;
         // The set replaces a single file of its name, as any save would.
-        remove_if_there(path)
+        if path.is_file() {
+            exchange.vacate(path)?;
+        }
+        let _locked = exchange.keep();
+        remove_shards(path, old_files.into_iter().filter(|file| !names.contains(file)));
+        Ok(())
     }
 }
 

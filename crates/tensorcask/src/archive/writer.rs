@@ -30,14 +30,14 @@ use crate::{
 /// ```
 /// use tensorcask::{Tensor, WriteOptions};
 ///
-/// # let folder = tempfile::tempdir()?;
-/// # let path = folder.path().join("features.npz");
-/// let mut writer = WriteOptions::new().create(&path)?;
+/// # let folder = tempfile::tempdir()?; std::env::set_current_dir(&folder)?;
+/// let mut writer = WriteOptions::new().create("features.npz")?;
+/// writer.add("mean", Tensor::from_vec(vec![0.5; 4], &[4])?)?;
 /// for batch in 0..3 {
 ///     writer.append("features", Tensor::from_vec(vec![batch; 8], &[2, 4])?)?;
 /// }
 /// writer.finish()?;
-/// assert_eq!(tensorcask::open(&path)?.tensor("features")?.shape(), [6, 4]);
+/// assert_eq!(tensorcask::open("features.npz")?.tensor("features")?.shape(), [6, 4]);
 /// # Ok::<(), tensorcask::Error>(())
 /// ```
 #[must_use = "nothing is written until `finish` is called"]

@@ -12,6 +12,17 @@ use crate::{
 
 /// Samples side by side. Tensors are stacked along a new first axis, also those within a field such as `npz`.
 /// Numbers become an int64 or float64 tensor. Text, bytes and JSON become lists.
+///
+/// ```
+/// use tensorcask::dataset::{Batch, Sample};
+///
+/// let batch = Batch::stack(vec![Sample::new("a").with("cls", 3), Sample::new("b").with("cls", 1)])?;
+/// assert_eq!(batch.keys(), ["a", "b"]);
+/// assert_eq!(batch.tensor("cls")?.to_vec::<i64>()?, [3, 1]);
+/// assert!(batch.get("txt").is_none());
+/// assert_eq!(batch.into_fields().len(), 1);
+/// # Ok::<(), tensorcask::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct Batch {
     keys: Vec<String>,

@@ -20,11 +20,17 @@ const MOST_OPEN: usize = 64;
 /// compressed. It takes 8 bytes a sample, from reading each shard's headers: at once, or if an index states the
 /// numbers of samples, when the shard is first used.
 ///
-/// ```no_run
-/// use tensorcask::dataset::{Dataset, Shards};
+/// ```
+/// use tensorcask::dataset::{Dataset, Sample, ShardWriter, Shards};
 ///
-/// let dataset = Dataset::new(Shards::new(["train-{000..099}.tar"])?)?;
-/// let last = dataset.get(dataset.len() - 1)?.tensor("x.npy")?;
+/// # let folder = tempfile::tempdir()?; std::env::set_current_dir(&folder)?;
+/// let mut writer = ShardWriter::new("train.tar")?;
+/// (0..10).try_for_each(|n| writer.write(&Sample::new(n.to_string()).with("cls", n)))?;
+/// writer.finish()?;
+///
+/// let dataset = Dataset::new(Shards::new(["train.tar"])?)?;
+/// assert_eq!((dataset.len(), dataset.is_empty()), (10, false));
+/// assert_eq!(dataset.get(7)?.get("cls"), Some(&7.into()));
 /// # Ok::<(), tensorcask::Error>(())
 /// ```
 #[derive(Debug)]

@@ -1,25 +1,54 @@
 //! Patterns that stand for many shards: braces for reading, and `%d` for writing.
 
+use std::path::{Path, PathBuf};
+
 use crate::error::{Result, bail, err};
 
 const MOST_NAMES: usize = 10_000_000;
 const MOST_DEPTH: usize = 32;
 
-/// The names in `a-{00..99}.tar::b-{x,y}.tar`, where `${X}` is the variable `WDS_X`.
-/// The name of a file that exists is no pattern.
-pub(super) fn expand(pattern: &str) -> Result<Vec<String>> {
-    if std::path::Path::new(pattern).exists() {
+/// A pattern as text, and what turns a name that was made from it into a path.
+type Spelled = (String, fn(&str) -> PathBuf);
+
+/// Where it is not UTF-8, its bytes beyond ASCII stand in the text as characters of a private plane.
+fn spelled(pattern: &Path) -> Result<Spelled> {
+    match pattern.to_str() {
+        Some(text) => Ok((text.into(), |name| name.into())),
+        #[cfg(unix)]
+        None => {
+            use std::{ffi::OsString, os::unix::ffi::OsStringExt};
+            const FIRST: u32 = 0x10_FE00;
+            let letter =
+                |&byte: &u8| if byte.is_ascii() { Some(byte.into()) } else { char::from_u32(FIRST + u32::from(byte)) };
+            fn bytes(c: char) -> Vec<u8> {
+                u32::from(c).checked_sub(FIRST).map_or_else(|| c.to_string().into_bytes(), |byte| vec![byte as u8])
+            }
+            let text = pattern.as_os_str().as_encoded_bytes().iter().filter_map(letter).collect();
+            Ok((text, |name| OsString::from_vec(name.chars().flat_map(bytes).collect()).into()))
+        }
+        #[cfg(not(unix))]
+        None => bail!(InvalidArgument, "the pattern {} is not Unicode", pattern.display()),
+    }
+}
+
+/// The paths that a pattern stands for. The name of a file that exists is no pattern.
+pub(super) fn paths(pattern: &Path) -> Result<Vec<PathBuf>> {
+    if pattern.exists() {
         return Ok(vec![pattern.into()]);
     }
-    let expand = || {
-        let mut names = Vec::new();
-        for part in with_variables(pattern)?.split("::") {
-            names.extend(braces(part, 0)?);
-            check_count(names.len())?;
-        }
-        Ok(names)
-    };
-    expand().map_err(|error: crate::Error| error.in_file(pattern))
+    let (text, path_of) = spelled(pattern)?;
+    let names = expand(&text).map_err(|error| error.in_file(pattern.display()))?;
+    Ok(names.iter().map(|name| path_of(name)).collect())
+}
+
+/// The names in `a-{00..99}.tar::b-{x,y}.tar`, where `${X}` is the variable `WDS_X`.
+fn expand(pattern: &str) -> Result<Vec<String>> {
+    let mut names = Vec::new();
+    for part in with_variables(pattern)?.split("::") {
+        names.extend(braces(part, 0)?);
+        check_count(names.len())?;
+    }
+    Ok(names)
 }
 
 fn with_variables(mut pattern: &str) -> Result<String> {
@@ -139,11 +168,14 @@ pub(super) struct Numbering {
     before: String,
     /// The least number of digits, and what follows them. `None` for the name of one file.
     rest: Option<(usize, String)>,
+    path_of: fn(&str) -> PathBuf,
 }
 
 impl Numbering {
-    pub(super) fn new(pattern: &str) -> Result<Self> {
-        let (mut numbering, mut text) = (Self { before: String::new(), rest: None }, pattern);
+    pub(super) fn new(pattern: impl AsRef<Path>) -> Result<Self> {
+        let pattern = pattern.as_ref();
+        let (text, path_of) = spelled(pattern)?;
+        let (mut numbering, mut text) = (Self { before: String::new(), rest: None, path_of }, &*text);
         loop {
             let has_number = numbering.rest.is_some();
             let part = numbering.rest.as_mut().map_or(&mut numbering.before, |(_, after)| after);
@@ -172,10 +204,10 @@ impl Numbering {
         self.rest.is_some()
     }
 
-    pub(super) fn name(&self, number: u64) -> String {
+    pub(super) fn path(&self, number: u64) -> PathBuf {
         match &self.rest {
-            Some((width, after)) => format!("{}{number:0width$}{after}", self.before),
-            None => self.before.clone(),
+            Some((width, after)) => (self.path_of)(&format!("{}{number:0width$}{after}", self.before)),
+            None => (self.path_of)(&self.before),
         }
     }
 }
@@ -207,8 +239,8 @@ mod tests {
 
     #[test]
     fn numbers_as_printf_does() {
-        assert_eq!(Numbering::new("5%%-%03d.%%tar").unwrap().name(7), "5%-007.%tar");
-        assert_eq!(Numbering::new("%d").unwrap().name(12), "12");
+        assert_eq!(Numbering::new("5%%-%03d.%%tar").unwrap().path(7), Path::new("5%-007.%tar"));
+        assert_eq!(Numbering::new("%d").unwrap().path(12), Path::new("12"));
         assert!(["%s", "%d%d", "%3d", "a%"].iter().all(|bad| Numbering::new(bad).is_err()));
     }
 }

@@ -25,6 +25,16 @@ impl ShardWriter {
     /// Writes a sample for each row of arrays that share their first axis, in bounded memory. Its key is its number
     /// among all that this writer has written, in nine digits. The array `x` gives the field `x.npy`, and integers
     /// named `cls` or `….cls` are stored as text. The arrays' checksums are checked after the last row.
+    ///
+    /// ```
+    /// use tensorcask::{Tensor, dataset::ShardWriter};
+    ///
+    /// # let folder = tempfile::tempdir()?; std::env::set_current_dir(&folder)?;
+    /// let mut writer = ShardWriter::new("train.tar")?;
+    /// writer.write_rows(&[("x".into(), Tensor::from_vec(vec![0f32; 15], &[5, 3])?.into())])?;
+    /// assert_eq!(writer.finish()?, [("train.tar".into(), 5)]);
+    /// # Ok::<(), tensorcask::Error>(())
+    /// ```
     pub fn write_rows(&mut self, arrays: &[(String, LazyTensor)]) -> Result<()> {
         let Some((first_name, first)) = arrays.first() else { bail!(InvalidArgument, "there are no arrays to cut") };
         let rows = first.shape().first().copied().unwrap_or(0);

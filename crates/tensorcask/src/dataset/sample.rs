@@ -11,6 +11,16 @@ use crate::{
 pub(super) type Fields = Vec<(String, Value)>;
 
 /// The members of a shard that share a key. The tensors of a sample that was read are in memory.
+///
+/// ```
+/// use tensorcask::{Tensor, dataset::Sample};
+///
+/// let sample = Sample::new("0007").with("x.npy", Tensor::from_vec(vec![1u8, 2], &[2])?).with("txt", "a cat");
+/// assert_eq!((sample.key(), sample.shard()), ("0007", ""));
+/// assert_eq!((sample.tensor("x.npy")?.len(), sample.get("txt")), (2, Some(&"a cat".into())));
+/// assert_eq!(sample.into_fields().map(|(field, _)| field).collect::<Vec<_>>(), ["x.npy", "txt"]);
+/// # Ok::<(), tensorcask::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct Sample {
     pub(super) key: String,

@@ -18,6 +18,21 @@ pub(super) type Stream = Box<dyn Iterator<Item = Result<Stored>> + Send>;
 /// The samples of an epoch, in memory that does not grow with their number.
 ///
 /// Damage is an error that names the shard and the member. Iteration can go on after it.
+///
+/// ```
+/// use tensorcask::dataset::{Sample, ShardWriter, Shards};
+///
+/// # let folder = tempfile::tempdir()?; std::env::set_current_dir(&folder)?;
+/// let mut writer = ShardWriter::new("train.tar")?;
+/// (0..10).try_for_each(|n| writer.write(&Sample::new(n.to_string()).with("cls", n)))?;
+/// writer.finish()?;
+///
+/// let mut samples = Shards::new(["missing.tar", "train.tar"])?.skip_damaged(|error| eprintln!("{error}")).samples();
+/// assert_eq!(samples.next().unwrap()?.key(), "0");
+/// assert_eq!(samples.next_batch(2)?.unwrap().keys(), ["1", "2"]);
+/// assert_eq!(samples.skipped(), 1);
+/// # Ok::<(), tensorcask::Error>(())
+/// ```
 pub struct Samples {
     shards: Shards,
     stream: Stream,

@@ -28,6 +28,8 @@ pub(super) struct Shard {
     /// Of the shard, or of the index that lists it.
     path: Arc<Path>,
     listed: Option<wids::Listed>,
+    /// That of the index, when it was read.
+    version: Option<String>,
     /// A stream that stands in for the path, until it is taken.
     reader: Option<Mutex<Option<Pipe>>>,
 }
@@ -61,7 +63,13 @@ impl Shard {
                     let folder = path.parent().unwrap_or(Path::new(""));
                     let shard = |listed: wids::Listed| {
                         let name = display_name(folder.join(&listed.url)).into();
-                        Self { name, path: path.clone(), listed: Some(listed), reader: None }
+                        Self {
+                            name,
+                            path: path.clone(),
+                            listed: Some(listed),
+                            version: index.version.clone(),
+                            reader: None,
+                        }
                     };
                     return Ok(wids::list(&index)?.into_iter().map(shard).collect());
                 }
@@ -69,11 +77,17 @@ impl Shard {
                 _ => {}
             }
         }
-        Ok(vec![Self { name: name.into(), path, listed: None, reader: None }])
+        Ok(vec![Self { name: name.into(), path, listed: None, version: None, reader: None }])
     }
 
     pub(super) fn of_reader(reader: Pipe) -> Self {
-        Self { name: "".into(), path: Path::new("-").into(), listed: None, reader: Some(Mutex::new(Some(reader))) }
+        Self {
+            name: "".into(),
+            path: Path::new("-").into(),
+            listed: None,
+            version: None,
+            reader: Some(Mutex::new(Some(reader))),
+        }
     }
 
     /// The number of samples, if an index states it.
@@ -102,7 +116,12 @@ impl Shard {
         }
         let mut input = Input::of_path(&self.path, settings)?;
         if let Some(listed) = &self.listed {
-            input = listed.open(&input)?;
+            let shard = listed.open(&input);
+            // A writer takes the index away first, so under an index that is still there, the shard is its own.
+            if !settings.skips_checksums && (input.version != self.version || input.is_replaced()) {
+                bail!(Io, "its index has been written to since it was opened; open it again");
+            }
+            input = shard?;
         }
         Ok(Opened::File { wrapper: Wrapper::of(&input.head), file: input.file })
     }

@@ -24,6 +24,25 @@ type Report = dyn Fn(&Error) + Send + Sync;
 ///
 /// Fields are decoded by their extension: `npy` to a tensor; `npz`, `safetensors` and `pth` to a tree; `ten` to a
 /// list; `cls` to an integer; `txt` to text; `json` to its value. A last `.gz` is inflated, and the rest stay bytes.
+///
+/// ```
+/// use tensorcask::{OpenOptions, dataset::{Sample, ShardWriter, Shards}};
+///
+/// # let folder = tempfile::tempdir()?; std::env::set_current_dir(&folder)?;
+/// let mut writer = ShardWriter::new("train.tar")?;
+/// (0..10).try_for_each(|n| writer.write(&Sample::new(n.to_string()).with("cls", n)))?;
+/// writer.finish()?;
+///
+/// let shards = Shards::from_paths(["train.tar"])?.options(OpenOptions::new()).warnings(|text| eprintln!("{text}"));
+/// assert_eq!((shards.names().len(), shards.counts()?), (1, vec![10]));
+/// assert_eq!(shards.clone().shuffle(1000).seed(7).epoch(2).samples().count(), 10);
+///
+/// let as_text = shards.decoder(|_, bytes| Ok(Some(String::from_utf8_lossy(bytes).into_owned().into())));
+/// assert_eq!(as_text.samples().next().unwrap()?.get("cls"), Some(&"0".into()));
+/// let raw = Shards::from_reader(std::fs::File::open("train.tar")?).decode(false);
+/// assert_eq!(raw.samples().next().unwrap()?.get("cls").unwrap().as_bytes(), Some(&b"0"[..]));
+/// # Ok::<(), tensorcask::Error>(())
+/// ```
 #[derive(Clone)]
 #[must_use]
 pub struct Shards {
@@ -39,9 +58,9 @@ pub struct Shards {
 impl Shards {
     /// The shards that these patterns name. A pattern has braces as in bash (`train-{000..099}.tar`), `::` between
     /// parts, and `${X}` for the variable `WDS_X`. Each name is taken as by [`from_paths`](Self::from_paths).
-    pub fn new(patterns: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Self> {
+    pub fn new(patterns: impl IntoIterator<Item = impl AsRef<Path>>) -> Result<Self> {
         let names: Vec<_> =
-            patterns.into_iter().map(|pattern| pattern::expand(pattern.as_ref())).collect::<Result<_>>()?;
+            patterns.into_iter().map(|pattern| pattern::paths(pattern.as_ref())).collect::<Result<_>>()?;
         Self::from_paths(names.into_iter().flatten())
     }
 

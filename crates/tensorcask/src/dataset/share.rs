@@ -15,13 +15,18 @@ use crate::error::{Error, Result, bail, err};
 /// Which part of an epoch one reader takes. Every rank gets the same number of whole batches, and no sample comes
 /// twice. Fewer samples than one batch for each rank are left over; with shuffling, each epoch leaves others.
 ///
-/// ```no_run
-/// use tensorcask::dataset::{Shards, Share};
+/// ```
+/// use tensorcask::dataset::{Sample, ShardWriter, Shards, Share};
 ///
-/// let shards = Shards::new(["train-{000..099}.tar"])?.shuffle(1000);
-/// let counts = shards.counts()?;
-/// let mut samples = shards.epoch(3).share(&counts, Share::new().rank(1, 8).batch_size(64))?;
-/// while let Some(batch) = samples.next_batch(64)? {}
+/// # let folder = tempfile::tempdir()?; std::env::set_current_dir(&folder)?;
+/// let mut writer = ShardWriter::new("train.tar")?;
+/// (0..10).try_for_each(|n| writer.write(&Sample::new(n.to_string()).with("cls", n)))?;
+/// writer.finish()?;
+///
+/// let shards = Shards::new(["train.tar"])?;
+/// let (counts, share) = (shards.counts()?, Share::new().rank(1, 2).worker(0, 1).batch_size(2));
+/// assert_eq!(shards.share(&counts, share)?.count(), 4);
+/// assert_eq!(shards.share(&counts, share.resume(1))?.count(), 2);
 /// # Ok::<(), tensorcask::Error>(())
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -23,6 +23,19 @@ const BUFFER: usize = 256 << 10;
 /// all wait for `finish`, so that an old dataset is never mixed with a new one.
 ///
 /// Bytes and text are stored as they are, and other values as the extension of their field says.
+///
+/// ```
+/// use tensorcask::{WriteOptions, dataset::{Sample, ShardWriter}};
+///
+/// # let folder = tempfile::tempdir()?; std::env::set_current_dir(&folder)?;
+/// let writer = ShardWriter::new("train-%03d.tar")?.first_shard(1).index("train.json");
+/// let mut writer = writer.max_samples(2).max_shard_size(1 << 30).options(WriteOptions::new().sync(true));
+/// for n in 0..3 {
+///     writer.write(&Sample::new(n.to_string()).with("cls", n))?;
+/// }
+/// assert_eq!(writer.finish()?, [("train-001.tar".into(), 2), ("train-002.tar".into(), 1)]);
+/// # Ok::<(), tensorcask::Error>(())
+/// ```
 #[must_use]
 pub struct ShardWriter {
     names: Numbering,
@@ -54,7 +67,7 @@ struct Open {
 impl ShardWriter {
     /// `pattern` has the shard's number as `%d` or `%06d`; without one, all goes to one file. An ending of `.gz`,
     /// `.tgz` or `.zst` compresses. A numbered shard ends at 100,000 samples or 3 GB, unless a limit is set.
-    pub fn new(pattern: &str) -> Result<Self> {
+    pub fn new(pattern: impl AsRef<Path>) -> Result<Self> {
         Ok(Self {
             names: Numbering::new(pattern)?,
             folder: std::env::current_dir().unwrap_or_default(),
@@ -133,8 +146,13 @@ impl ShardWriter {
         if self.current.insert(open).samples >= max_samples { self.close() } else { Ok(()) }
     }
 
+    fn path(&self, shard: usize) -> PathBuf {
+        self.names.path(self.first.saturating_add(shard as u64))
+    }
+
     fn open(&self) -> Result<Open> {
-        let name = self.names.name(self.first.saturating_add(self.written.len() as u64));
+        let path = self.path(self.written.len());
+        let (name, path) = (path.to_string_lossy().into_owned(), anchored(&self.folder, path));
         let open = || {
             if !self.names.is_numbered() && (self.max_samples.is_some() || self.max_shard_size.is_some()) {
                 bail!(InvalidArgument, "for shards of a limited size, the name needs a number, as in train-%06d.tar");
@@ -142,8 +160,8 @@ impl ShardWriter {
                 bail!(InvalidArgument, "a shard must be allowed at least one sample");
             }
             let compression = compression_for(&name, self.options.compression)?;
-            let pending = Destination::create(&anchored(&self.folder, &name), self.options.durability)?;
-            self.index.iter().try_for_each(|index| name_in_index(&anchored(&self.folder, &name), index).map(drop))?;
+            let pending = Destination::create(&path, self.options.durability)?;
+            self.index.iter().try_for_each(|index| name_in_index(&path, index).map(drop))?;
             Wrapping::new(BufWriter::with_capacity(BUFFER, pending), compression)
         };
         Ok(Open { sink: open().map_err(|error| error.in_file(&name))?, name, samples: 0, bytes: 0 })
@@ -178,9 +196,10 @@ impl ShardWriter {
         self.close()?;
         let shards = self.written.iter().map(|shard| (shard.url.clone(), shard.nsamples)).collect();
         if let Some(index) = &self.index {
+            let paths: Vec<_> = (0..self.written.len()).map(|shard| anchored(&self.folder, self.path(shard))).collect();
             let mut write = || {
-                for shard in &mut self.written {
-                    shard.url = name_in_index(&anchored(&self.folder, &shard.url), index)?;
+                for (shard, path) in self.written.iter_mut().zip(&paths) {
+                    shard.url = name_in_index(path, index)?;
                 }
                 let mut pending = Destination::create(index, self.options.durability)?;
                 pending.fill(|output| output.write(wids::index_text(&self.written).as_bytes()))?;
@@ -191,7 +210,7 @@ impl ShardWriter {
             };
             write().map_err(|error: Error| error.in_file(index.display()))?;
         }
-        self.staged.swap_in().map_err(|error| error.in_file(self.names.name(self.first)))?;
+        self.staged.swap_in().map_err(|error| error.in_file(self.names.path(self.first).display()))?;
         Ok(shards)
     }
 }
@@ -253,5 +272,6 @@ fn name_in_index(shard: &Path, index: &Path) -> Result<String> {
     let relative = whole.strip_prefix(folder(index)?);
     let relative =
         relative.map_err(|_| err!(InvalidArgument, "an index can only name shards in or below its folder"))?;
-    Ok(relative.iter().map(|part| part.to_string_lossy()).collect::<Vec<_>>().join("/"))
+    let parts: Option<Vec<_>> = relative.iter().map(|part| part.to_str()).collect();
+    Ok(parts.ok_or_else(|| err!(InvalidArgument, "an index can only hold names that are UTF-8"))?.join("/"))
 }

@@ -18,7 +18,7 @@ use crate::error::{Result, bail, err};
 ///
 /// let dtype: DType = "bf16".parse()?;
 /// assert_eq!((dtype.to_string(), dtype.kind(), dtype.item_size()), ("bfloat16".into(), DTypeKind::Float, Some(2)));
-/// assert_eq!(DType::Float4E2M1Fn.block(), (2, 1));
+/// assert_eq!((DType::Float4E2M1Fn.block(), DType::Float4E2M1Fn.size_of(10)?), ((2, 1), 5));
 /// # Ok::<(), tensorcask::Error>(())
 /// ```
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

@@ -3,6 +3,13 @@
 macro_rules! quantizations {
     ($($variant:ident $name:literal $elements:literal / $bytes:literal,)*) => {
         /// A block format of quantized floats, as ggml and GGUF define it.
+        ///
+        /// ```
+        /// use tensorcask::{DType, Quantization};
+        ///
+        /// assert_eq!("q4_0".parse::<DType>()?, DType::Quantized(Quantization::Q4_0));
+        /// # Ok::<(), tensorcask::Error>(())
+        /// ```
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
         #[non_exhaustive]
         pub enum Quantization {

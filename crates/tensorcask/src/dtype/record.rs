@@ -10,9 +10,12 @@ use crate::error::{Result, bail, err};
 /// ```
 /// use tensorcask::{DType, Field, Record};
 ///
-/// let fields = vec![Field::new("id", DType::Int32, 0), Field::new("xyz", DType::Float32, 4).with_shape(&[3])];
-/// let record = Record::new(fields, 16)?;
-/// assert_eq!(record.field("xyz").unwrap().shape(), [3]);
+/// let position = Field::new("xyz", DType::Float32, 4).with_shape(&[3]).with_title("position");
+/// let record = Record::new(vec![Field::new("id", DType::Int32, 0), position], 16)?;
+/// assert_eq!((record.size(), record.fields()[0].name()), (16, "id"));
+///
+/// let xyz = record.field("xyz").unwrap();
+/// assert_eq!((xyz.dtype(), xyz.shape(), xyz.offset(), xyz.title()), (&DType::Float32, &[3][..], 4, Some("position")));
 /// # Ok::<(), tensorcask::Error>(())
 /// ```
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

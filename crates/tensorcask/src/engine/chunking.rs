@@ -11,6 +11,14 @@ impl LazyTensor {
     ///
     /// Only the axis that varies slowest in the file is cut. Slabs end on the edges of the file's chunks where the
     /// rows allow it. A tensor that can only be decoded from its start is one slab.
+    ///
+    /// ```
+    /// use tensorcask::{LazyTensor, Tensor};
+    ///
+    /// let lazy = LazyTensor::from(Tensor::from_vec(vec![0f32; 12], &[4, 3])?);
+    /// assert_eq!(lazy.chunk_shape(), [1, 3]);
+    /// # Ok::<(), tensorcask::Error>(())
+    /// ```
     pub fn chunk_shape(&self) -> Vec<usize> {
         let mut shape = self.shape().to_vec();
         let strides = self.spec().layout.strides();

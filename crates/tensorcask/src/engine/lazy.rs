@@ -52,11 +52,19 @@ impl Hash for ByIdentity {
 /// Slicing, permuting and casting do no I/O.
 ///
 /// ```
-/// use tensorcask::{DType, LazyTensor, Tensor, s};
+/// use tensorcask::{Compression, DType, LazyTensor, Tensor, s};
 ///
-/// let lazy = LazyTensor::from(Tensor::from_vec(vec![1.0f32, 2.0, 3.0, 4.0], &[2, 2])?);
-/// let row = lazy.slice(s![1])?.cast(DType::Float64)?.load()?;
-/// assert_eq!(row.as_slice::<f64>()?, [3.0, 4.0]);
+/// let grid = Tensor::from_vec(vec![0f32, 1.0, 2.0, 3.0, 4.0, 5.0], &[2, 3])?;
+/// let lazy = LazyTensor::from(grid).with_dim_names(["y", "x"])?.with_compression(Compression::None);
+/// assert_eq!((lazy.dtype(), lazy.shape(), lazy.shape_text()), (&DType::Float32, &[2, 3][..], "2x3".into()));
+/// assert_eq!((lazy.rank(), lazy.len(), lazy.byte_len(), lazy.is_empty()), (2, 6, 24, false));
+/// assert_eq!(lazy.permute(&[1, 0])?.dim_names().unwrap(), ["x", "y"]);
+///
+/// let row = lazy.slice(s![1])?.cast(DType::Float64)?;
+/// assert_eq!(row.load()?.as_slice::<f64>()?, [3.0, 4.0, 5.0]);
+/// let picked = lazy.reshape(&[6])?.take(&[-1, 0])?;
+/// assert_eq!(LazyTensor::concat(&[picked.clone(), picked])?.load()?.to_vec::<f32>()?, [5.0, 0.0, 5.0, 0.0]);
+/// assert_eq!(lazy.reinterpret(DType::UInt32)?.view()?.get::<u32>(&[0, 1])?, 1f32.to_bits());
 /// # Ok::<(), tensorcask::Error>(())
 /// ```
 #[derive(Clone)]

@@ -134,6 +134,20 @@ fn in_storage_order(tensors: &mut Vec<&LazyTensor>, numbers: Vec<usize>) -> Vec<
     numbers.into_iter().map(|old| renumbered[old]).collect()
 }
 
+/// ```
+/// use tensorcask::{LazyTensor, Tensor};
+///
+/// let lazy = LazyTensor::from(Tensor::from_vec(vec![1u8, 2, 3], &[3])?);
+/// assert_eq!(LazyTensor::load_all([&lazy, &lazy])?[1], lazy.load()?);
+///
+/// let (mut first, mut second, mut written) = ([0; 3], [0; 3], Vec::new());
+/// lazy.read_into(&mut first)?;
+/// LazyTensor::read_all_into([(&lazy, &mut second[..])])?;
+/// lazy.write_to(&mut written)?;
+/// assert!(first == [1, 2, 3] && second == first && written == first);
+/// assert_eq!(lazy.preview()?, "[1 2 3]");
+/// # Ok::<(), tensorcask::Error>(())
+/// ```
 impl LazyTensor {
     /// Reads the tensor into row-major memory of its own. If it is not a slice, checksums are checked.
     pub fn load(&self) -> Result<Tensor> {

@@ -5,6 +5,13 @@ use std::str::FromStr;
 use crate::error::{Error, Result, bail};
 
 /// The order of the bytes within each element of a file. It parses from its name in lower case.
+///
+/// ```
+/// use tensorcask::ByteOrder;
+///
+/// assert_eq!("big".parse::<ByteOrder>()?, ByteOrder::Big);
+/// # Ok::<(), tensorcask::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum ByteOrder {

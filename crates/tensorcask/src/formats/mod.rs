@@ -285,6 +285,13 @@ pub(crate) trait Handler: Sync {
 
 impl Format {
     /// The format that the extension of `path` stands for. A last `.gz` or `.index.json` is looked past.
+    ///
+    /// ```
+    /// use tensorcask::Format;
+    ///
+    /// assert_eq!(Format::from_path("rows.npy.gz"), Some("npy".parse()?));
+    /// # Ok::<(), tensorcask::Error>(())
+    /// ```
     pub fn from_path(path: impl AsRef<Path>) -> Option<Self> {
         let name = path.as_ref().file_name()?.to_string_lossy().to_ascii_lowercase();
         let name = [".gz", shards::INDEX_SUFFIX].iter().find_map(|outer| name.strip_suffix(outer)).unwrap_or(&name);

@@ -17,11 +17,13 @@ use crate::{
 /// let energy = Labels::range("energy", 1)?;
 /// let values = Tensor::from_vec(vec![-1.5, -2.5], &[2, 1])?;
 /// let mut block = TensorBlock::new(values, Labels::range("system", 2)?, vec![], energy.clone())?;
+/// assert_eq!((block.samples().len(), block.components().len(), block.properties()), (2, 0, &energy));
 ///
 /// let atoms = Labels::from_rows(["sample", "atom"], [[1, 0]])?;
 /// let slopes = Tensor::from_vec(vec![0.1, 0.2, 0.3], &[1, 3, 1])?;
 /// block.add_gradient("positions", TensorBlock::new(slopes, atoms, vec![Labels::range("xyz", 3)?], energy)?)?;
 /// assert_eq!(block.gradient("positions").unwrap().values().shape(), [1, 3, 1]);
+/// assert_eq!(block.gradients().len(), 1);
 /// # Ok::<(), tensorcask::Error>(())
 /// ```
 #[derive(Clone, Debug)]

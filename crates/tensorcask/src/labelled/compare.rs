@@ -12,6 +12,20 @@ use crate::{
 const PIECE: usize = 16 << 10;
 
 /// When two values count as the same: `|a - b| <= atol + rtol * |b|`.
+///
+/// ```
+/// use tensorcask::{Closeness, DType, LabelAxis, Labels, Tensor, TensorBlock, TensorMap};
+///
+/// let values = Tensor::from_vec(vec![1.0, 2.0, 3.0, 4.0], &[2, 2])?;
+/// let block = TensorBlock::new(values, Labels::range("atom", 2)?, vec![], Labels::range("n", 2)?)?;
+/// let map = TensorMap::new(Labels::from_rows(["z"], [[1], [8]])?, vec![block.clone(), block.clone()])?;
+///
+/// let narrow = map.map_values(|values| values.cast(DType::Float16))?;
+/// assert!(narrow.equal(&map)? && narrow.allclose(&map, Closeness::new().rtol(1e-3).atol(0.0).equal_nan(true))?);
+/// let reversed = block.sort(&[LabelAxis::Samples], true)?;
+/// assert!(reversed.first_difference(&block, Closeness::EXACT)?.unwrap().contains("samples"));
+/// # Ok::<(), tensorcask::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[must_use]
 pub struct Closeness {

@@ -21,6 +21,20 @@ pub enum DifferentKeys {
 }
 
 /// How to join maps or blocks.
+///
+/// ```
+/// use tensorcask::{DifferentKeys, JoinOptions, LabelAxis, Labels, Tensor, TensorBlock, TensorMap};
+///
+/// let values = Tensor::from_vec(vec![1.0, 2.0, 3.0, 4.0], &[2, 2])?;
+/// let block = TensorBlock::new(values, Labels::range("atom", 2)?, vec![], Labels::range("n", 2)?)?;
+/// let map = TensorMap::new(Labels::from_rows(["z"], [[1], [8]])?, vec![block.clone(), block.clone()])?;
+///
+/// let options = JoinOptions::new().add_dimension("run").different_keys(DifferentKeys::Union);
+/// let joined = TensorMap::join(&[&map, &map], LabelAxis::Samples, &options)?;
+/// assert_eq!(joined.blocks()[0].samples().names(), ["atom", "run"]);
+/// assert_eq!(TensorBlock::join(&[&block, &block], LabelAxis::Properties, &options)?.values().shape(), [2, 4]);
+/// # Ok::<(), tensorcask::Error>(())
+/// ```
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct JoinOptions {

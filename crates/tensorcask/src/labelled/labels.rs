@@ -23,8 +23,12 @@ const EDGE_ROWS: usize = 10;
 /// use tensorcask::Labels;
 ///
 /// let atoms = Labels::from_rows(["system", "atom"], [[0, 0], [0, 1], [1, 0]])?;
-/// assert_eq!(atoms.position(&[1, 0])?, Some(2));
-/// assert_eq!(atoms.select(&Labels::from_rows(["atom"], [[0]])?)?, [0, 2]);
+/// assert_eq!((atoms.len(), atoms.is_empty(), atoms.position(&[1, 0])?), (3, false, Some(2)));
+/// assert_eq!((atoms.row(0), atoms.column("atom")?), (atoms.rows().next(), vec![0, 1, 0]));
+///
+/// assert_eq!(Labels::new(atoms.names(), atoms.values().to_vec())?, atoms);
+/// assert_eq!(Labels::from_tensor(atoms.names(), atoms.as_tensor())?, atoms);
+/// assert_eq!(Labels::single(), Labels::range("_", 1)?);
 /// # Ok::<(), tensorcask::Error>(())
 /// ```
 #[derive(Clone)]

@@ -16,15 +16,19 @@ use crate::{
 /// Operations give a new map, and keep the info.
 ///
 /// ```
-/// use tensorcask::{Labels, MergeOptions, Tensor, TensorBlock, TensorMap};
+/// use tensorcask::{Labels, Tensor, TensorBlock, TensorMap};
 ///
-/// let block = |atom: i32, value: f64| {
-///     let samples = Labels::from_rows(["atom"], [[atom]])?;
-///     TensorBlock::new(Tensor::from_vec(vec![value], &[1, 1])?, samples, vec![], Labels::range("n", 1)?)
-/// };
-/// let map = TensorMap::new(Labels::from_rows(["element"], [[8], [1]])?, vec![block(0, 0.5)?, block(1, 2.0)?])?;
-/// let dense = map.keys_to_properties(&["element"], &MergeOptions::new())?;
-/// assert_eq!(dense.blocks()[0].values().as_slice::<f64>()?, [0.5, 0.0, 0.0, 2.0]);
+/// let values = Tensor::from_vec(vec![1.0, 2.0, 3.0, 4.0], &[2, 2])?;
+/// let block = TensorBlock::new(values, Labels::range("atom", 2)?, vec![], Labels::range("n", 2)?)?;
+/// let mut map = TensorMap::new(Labels::from_rows(["z"], [[1], [8]])?, vec![block.clone(), block.clone()])?;
+///
+/// map.set_info("unit", "eV")?;
+/// assert_eq!((map.len(), map.keys().len(), map.info()["unit"].as_str()), (2, map.blocks().len(), "eV"));
+///
+/// let oxygen = Labels::from_rows(["z"], [[8]])?;
+/// assert!(map.block(&oxygen)?.equal(&block)?);
+/// assert!(map.filter_blocks(&oxygen)?.drop_blocks(&oxygen)?.is_empty());
+/// assert_eq!(map.drop_empty_blocks()?.into_blocks().len(), 2);
 /// # Ok::<(), tensorcask::Error>(())
 /// ```
 #[derive(Clone, Debug)]

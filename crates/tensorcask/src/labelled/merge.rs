@@ -12,6 +12,23 @@ use crate::{
 };
 
 /// How [`TensorMap::keys_to_samples`] and [`TensorMap::keys_to_properties`] merge blocks.
+///
+/// ```
+/// use tensorcask::{Labels, MergeOptions, Tensor, TensorBlock, TensorMap, s};
+///
+/// let values = Tensor::from_vec(vec![1.0, 2.0, 3.0, 4.0], &[2, 2])?;
+/// let block = TensorBlock::new(values, Labels::range("atom", 2)?, vec![], Labels::range("n", 2)?)?;
+/// let map = TensorMap::new(Labels::from_rows(["z"], [[1], [8]])?, vec![block.clone(), block.clone()])?;
+///
+/// let options = MergeOptions::new().sort_samples(false).fill_value(-1.0);
+/// assert_eq!(map.keys_to_samples(&["z"], &options)?.blocks()[0].values().shape(), [4, 2]);
+/// assert_eq!(map.keys_to_properties(&["z"], &options)?.blocks()[0].values().shape(), [2, 4]);
+///
+/// let options = options.fill_with(Tensor::from_vec(vec![9u8], &[])?);
+/// let listed = map.keys_to_listed_properties(&Labels::from_rows(["z"], [[1], [6]])?, &options)?;
+/// assert_eq!(listed.blocks()[0].values().slice(s![0])?.to_vec::<f64>()?, [1.0, 2.0, 9.0, 9.0]);
+/// # Ok::<(), tensorcask::Error>(())
+/// ```
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct MergeOptions {

@@ -28,6 +28,13 @@ pub use values::BlockValues;
 use crate::error::{Error, Result, bail, err};
 
 /// What a [`TensorMap`] has labels for. It parses from, and prints as, its name in lower case.
+///
+/// ```
+/// use tensorcask::LabelAxis;
+///
+/// assert_eq!("keys".parse::<LabelAxis>()?, LabelAxis::ALL[0]);
+/// # Ok::<(), tensorcask::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum LabelAxis {

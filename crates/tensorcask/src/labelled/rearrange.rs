@@ -157,6 +157,20 @@ impl Labels {
     }
 }
 
+/// ```
+/// use tensorcask::{LabelAxis, Labels, Tensor, TensorBlock};
+///
+/// let (atoms, xyz) = (Labels::range("atom", 2)?, Labels::range("xyz", 3)?);
+/// let values = Tensor::from_vec((0..6).collect::<Vec<i32>>(), &[2, 3, 1])?;
+/// let block = TensorBlock::new(values, atoms.clone(), vec![xyz], Labels::range("n", 1)?)?;
+///
+/// let second = Labels::from_rows(["atom"], [[1]])?;
+/// assert_eq!(block.slice(LabelAxis::Samples, &second)?.values().to_vec::<i32>()?, [3, 4, 5]);
+/// assert_eq!(block.split(LabelAxis::Samples, &[second, atoms])?.len(), 2);
+/// assert_eq!(block.sort(LabelAxis::ALL, true)?.values().to_vec::<i32>()?, [5, 4, 3, 2, 1, 0]);
+/// assert_eq!(block.components_to_properties(&["xyz"])?.values().shape(), [2, 3]);
+/// # Ok::<(), tensorcask::Error>(())
+/// ```
 impl<V: BlockValues> TensorBlock<V> {
     /// The samples or the properties that match `selection`, and the matching parts of all gradients.
     /// Samples come in the order of [`Labels::select`]; properties keep their order.

@@ -12,6 +12,20 @@ fn mapping_of(kept: impl Iterator<Item = usize>, len: usize) -> Mapping {
     mapping
 }
 
+/// ```
+/// use tensorcask::Labels;
+///
+/// let (a, b) = (Labels::range("n", 3)?, Labels::from_rows(["n"], [[2], [5]])?);
+/// assert_eq!(a.select(&b)?, [2]);
+/// assert_eq!(a.union(&b)?.values(), [0, 1, 2, 5]);
+/// assert_eq!(a.intersection(&b)?.values(), [2]);
+/// assert_eq!(a.difference(&b)?.values(), [0, 1]);
+///
+/// assert_eq!(a.union_and_mapping(&b)?.2, [2, 3]);
+/// assert_eq!(a.intersection_and_mapping(&b)?.1, [None, None, Some(0)]);
+/// assert_eq!(a.difference_and_mapping(&b)?.1, [Some(0), Some(1), None]);
+/// # Ok::<(), tensorcask::Error>(())
+/// ```
 impl Labels {
     /// The numbers of the rows that match a row of `selection`, whose columns must be among these.
     ///

@@ -277,8 +277,23 @@ impl TensorMap<LazyTensor> {
         outline.open(&Vec::from_iter(0..outline.blocks.len()))
     }
 
-    /// As [`from_value`](Self::from_value) and then [`filter_blocks`](Self::filter_blocks), but nothing of the other blocks is
-    /// read.
+    /// As [`from_value`](Self::from_value) and then [`filter_blocks`](Self::filter_blocks), but nothing of the other
+    /// blocks is read.
+    ///
+    /// ```
+    /// use tensorcask::{Labels, Tensor, TensorBlock, TensorMap, Value};
+    ///
+    /// let values = Tensor::from_vec(vec![1.0, 2.0, 3.0, 4.0], &[2, 2])?;
+    /// let block = TensorBlock::new(values, Labels::range("atom", 2)?, vec![], Labels::range("n", 2)?)?;
+    /// let map = TensorMap::new(Labels::from_rows(["z"], [[1], [8]])?, vec![block.clone(), block.clone()])?;
+    ///
+    /// let value = Value::from(&map);
+    /// assert!(value.is_tensor_map() && value.get("keys").unwrap().is_labels());
+    /// assert!(Value::from(&block).is_tensor_block());
+    /// let oxygen = TensorMap::from_value_filtered(&value, &Labels::from_rows(["z"], [[8]])?)?;
+    /// assert_eq!(oxygen.len(), 1);
+    /// # Ok::<(), tensorcask::Error>(())
+    /// ```
     pub fn from_value_filtered(value: &Value, selection: &Labels) -> Result<Self> {
         let outline = Outline::of(value)?;
         outline.open(&outline.head.keys.select(selection)?)

@@ -22,6 +22,23 @@ mod sealed {
 }
 
 /// What the values of a [`TensorBlock`] can be: a [`Tensor`] or a [`LazyTensor`].
+///
+/// ```
+/// use tensorcask::{BlockValues, DType, Labels, LazyTensor, Tensor, TensorBlock};
+///
+/// let values = Tensor::from_vec(vec![1.0, 2.0, 3.0, 4.0], &[2, 2])?;
+/// let block = TensorBlock::new(values, Labels::range("atom", 2)?, vec![], Labels::range("n", 2)?)?;
+///
+/// fn rows<V: BlockValues>(block: &TensorBlock<V>) -> usize {
+///     block.samples().len()
+/// }
+/// let lazy = block.map_values(|values| LazyTensor::from(values.clone()).cast(DType::Float32))?;
+/// assert_eq!(rows(&lazy), rows(&lazy.load()?));
+///
+/// let in_vectors = lazy.load_with(|dtype, shape| Tensor::zeros(dtype.clone(), shape)?.as_bytes().map(Vec::from))?;
+/// assert!(in_vectors.equal(&block)?);
+/// # Ok::<(), tensorcask::Error>(())
+/// ```
 pub trait BlockValues: sealed::Sealed {}
 
 macro_rules! values {

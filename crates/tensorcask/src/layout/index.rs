@@ -6,6 +6,14 @@ use super::{Dims, Layout};
 use crate::error::{Result, bail, err};
 
 /// What a slice does with one axis. The [`s!`](crate::s) macro and [`Index::parse`] make lists of them.
+///
+/// ```
+/// use tensorcask::Index;
+///
+/// let every_other = Index::from(0..10).step_by(2);
+/// assert_eq!(Index::parse("0:10:2, -1")?, [every_other, Index::At(-1)]);
+/// # Ok::<(), tensorcask::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Index {

@@ -38,6 +38,6 @@ pub(crate) fn current() -> Option<Job> {
 
 /// Fails if the current job should stop.
 #[cfg(feature = "remote")]
-pub(crate) fn poll() -> crate::Result<()> {
+pub(crate) fn poll() -> crate::error::Result<()> {
     current().map_or(Ok(()), |job| job.advance(0))
 }

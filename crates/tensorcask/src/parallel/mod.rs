@@ -27,6 +27,20 @@ const WORK_PER_THREAD: u64 = 1 << 20;
 pub(crate) const TICK: Duration = Duration::from_millis(40);
 
 /// How far a long call has come, in bytes of tensor data.
+///
+/// ```
+/// use std::ops::ControlFlow;
+/// use tensorcask::{ErrorKind, Progress, Tensor, WriteOptions};
+///
+/// # let folder = tempfile::tempdir()?; std::env::set_current_dir(&folder)?;
+/// let halfway = |at: Progress| match at.done() > at.total() / 2 {
+///     true => ControlFlow::Break(()),
+///     false => ControlFlow::Continue(()),
+/// };
+/// let saved = WriteOptions::new().progress(halfway).save("x.npy", &Tensor::from_vec(vec![1], &[1])?);
+/// assert_eq!(saved.unwrap_err().kind(), ErrorKind::Cancelled);
+/// # Ok::<(), tensorcask::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Progress {
     done: u64,

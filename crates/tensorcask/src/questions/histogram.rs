@@ -5,6 +5,14 @@
 use crate::kernels::reduce::{Float, count_bins};
 
 /// The counts of a tensor's finite values in bins of equal width. Each bin has its lower edge, but not its upper.
+///
+/// ```
+/// use tensorcask::{LazyTensor, Tensor};
+///
+/// let stats = LazyTensor::from(Tensor::from_vec(vec![true, true, false], &[3])?).stats()?;
+/// assert_eq!((stats.histogram().counts(), stats.histogram().edges()), (&[1, 2][..], vec![0.0, 1.0, 2.0]));
+/// # Ok::<(), tensorcask::Error>(())
+/// ```
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Histogram {
     /// A bin is 2 to this power wide.

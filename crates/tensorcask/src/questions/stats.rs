@@ -21,6 +21,16 @@ const MOST_BINS: usize = 32;
 const BLOCK: usize = 16 << 10;
 
 /// The statistics of every tensor of a file. See [`Archive::stats`].
+///
+/// ```
+/// use tensorcask::Tensor;
+///
+/// # let folder = tempfile::tempdir()?; std::env::set_current_dir(&folder)?;
+/// tensorcask::save("x.npy", &Tensor::from_vec(vec![1, 3], &[2])?)?;
+/// let (name, stats) = tensorcask::stats("x.npy")?.remove(0);
+/// assert_eq!((name.as_str(), stats?.mean()), ("x", Some(2.0)));
+/// # Ok::<(), tensorcask::Error>(())
+/// ```
 pub fn stats(path: impl AsRef<Path>) -> Result<Vec<(String, Result<Stats>)>> {
     open(path)?.stats()
 }
@@ -29,10 +39,13 @@ pub fn stats(path: impl AsRef<Path>) -> Result<Vec<(String, Result<Stats>)>> {
 /// their magnitude, and booleans as 0 and 1.
 ///
 /// ```
-/// use tensorcask::{LazyTensor, Tensor};
+/// use tensorcask::{DType, LazyTensor, Tensor};
 ///
-/// let stats = LazyTensor::from(Tensor::from_vec(vec![1.0, 3.0, f32::NAN], &[3])?).stats()?;
-/// assert_eq!((stats.mean(), stats.std(), stats.nans()), (Some(2.0), Some(1.0), 1));
+/// let stats = LazyTensor::from(Tensor::from_vec(vec![0.0, 4.0, f32::NAN], &[3])?).stats()?;
+/// assert_eq!((stats.dtype(), stats.shape()), (&DType::Float32, &[3][..]));
+/// assert_eq!((stats.min(), stats.max()), (Some(0.0.into()), Some(4.0.into())));
+/// assert_eq!((stats.mean(), stats.std()), (Some(2.0), Some(2.0)));
+/// assert_eq!((stats.nans(), stats.infinities(), stats.zeros(), stats.is_finite()), (1, 0, 1, false));
 /// # Ok::<(), tensorcask::Error>(())
 /// ```
 #[derive(Clone, Debug, PartialEq)]

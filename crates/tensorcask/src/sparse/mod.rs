@@ -22,12 +22,21 @@ use crate::{
 /// It turns into a [`Value`](crate::Value) to be saved, and [`from_value`](Self::from_value) gets it back.
 ///
 /// ```
-/// use tensorcask::{SparseLayout, SparseTensor, Tensor};
+/// use tensorcask::{DType, Limits, SparseLayout, SparseTensor, Tensor, Value, s};
 ///
 /// let coordinates = Tensor::from_vec(vec![1, 0, 1, /* columns */ 2, 0, 2], &[2, 3])?;
 /// let matrix = SparseTensor::coo(&[2, 3], coordinates, Tensor::from_vec(vec![1f32, 2.0, 3.0], &[3])?)?;
+/// let matrix = matrix.with_dim_names(["y", "x"])?.with_matrix(true).with_limits(Limits::new());
+/// assert_eq!((matrix.layout(), matrix.shape(), matrix.dtype()), (SparseLayout::Coo, &[2, 3][..], &DType::Float32));
+/// assert!(matrix.is_matrix() && matrix.dim_names().is_some() && matrix.byte_len() == 36);
+///
+/// matrix.check()?;
 /// assert_eq!(matrix.to_dense()?.load()?.to_vec::<f32>()?, [2.0, 0.0, 0.0, 0.0, 0.0, 4.0]);
+/// assert_eq!(matrix.cast(DType::Int8)?.load()?.dense_slice(s![1])?.load()?.to_vec::<i8>()?, [0, 0, 4]);
 /// assert_eq!(matrix.to_layout(SparseLayout::Csr)?.indptr()[0].load()?.to_vec::<i32>()?, [0, 1, 2]);
+///
+/// let value = Value::from(matrix);
+/// assert!(value.is_sparse() && SparseTensor::from_value(&value)?.values().len() == 3);
 /// # Ok::<(), tensorcask::Error>(())
 /// ```
 #[derive(Clone, Debug)]
@@ -58,6 +67,15 @@ impl SparseTensor {
 
     /// A CSR, CSC, BSR or BSC matrix. `values` has the shape `[count]`, or `[count, rows, columns]` for blocks.
     /// As in PyTorch, all three parts may have batch axes in front, and `values` dense axes at the end.
+    ///
+    /// ```
+    /// use tensorcask::{SparseLayout, SparseTensor, Tensor};
+    ///
+    /// let list = |items: &[i32]| Tensor::from_vec(items.to_vec(), &[items.len()]);
+    /// let csr = SparseTensor::compressed(SparseLayout::Csr, &[2, 2], list(&[0, 0, 1])?, list(&[0])?, list(&[7])?)?;
+    /// assert_eq!(csr.to_dense()?.load()?.to_vec::<i32>()?, [0, 0, 7, 0]);
+    /// # Ok::<(), tensorcask::Error>(())
+    /// ```
     pub fn compressed(
         layout: SparseLayout,
         shape: &[usize],
@@ -70,6 +88,17 @@ impl SparseTensor {
 
     /// From a tree. `indices[k]` holds the positions of the nodes of level `k` on the axis `axis_order[k]`, and
     /// `indptr[k]` where their children start. The last level has no `indptr`, and a node for each value.
+    ///
+    /// ```
+    /// use tensorcask::{LazyTensor, SparseTensor, Tensor};
+    ///
+    /// let list = |items: &[i32]| Tensor::from_vec(items.to_vec(), &[items.len()]).map(LazyTensor::from);
+    /// let levels = vec![list(&[1])?, list(&[0])?];
+    /// let csf = SparseTensor::csf(&[2, 2], &[0, 1], vec![list(&[0, 1])?], levels, list(&[7])?)?;
+    /// assert_eq!((csf.axis_order(), csf.indices().len()), (&[0, 1][..], 2));
+    /// assert_eq!(csf.to_scipy()?.to_dense()?.load()?.to_vec::<i32>()?, [0, 0, 7, 0]);
+    /// # Ok::<(), tensorcask::Error>(())
+    /// ```
     pub fn csf(
         shape: &[usize],
         axis_order: &[usize],
@@ -82,6 +111,15 @@ impl SparseTensor {
     }
 
     /// From diagonals, as in SciPy: `values[k, j]` lies in column `j` and row `j - offsets[k]`, if there is one.
+    ///
+    /// ```
+    /// use tensorcask::{SparseTensor, Tensor};
+    ///
+    /// let offsets = Tensor::from_vec(vec![0], &[1])?;
+    /// let main = SparseTensor::dia(&[2, 2], offsets, Tensor::from_vec(vec![7, 8], &[1, 2])?)?;
+    /// assert_eq!(main.to_dense()?.load()?.to_vec::<i32>()?, [7, 0, 0, 8]);
+    /// # Ok::<(), tensorcask::Error>(())
+    /// ```
     pub fn dia(shape: &[usize], offsets: impl Into<LazyTensor>, values: impl Into<LazyTensor>) -> Result<Self> {
         Self::of(SparseLayout::Dia, shape, vec![offsets.into()], values.into()).checked()
     }

@@ -8,7 +8,7 @@ use std::{
 
 use tempfile::TempPath;
 
-use super::Output;
+use super::{Output, Uninterrupted};
 use crate::error::{Error, Result, bail};
 
 /// How a file gets to its place.
@@ -63,7 +63,7 @@ pub(crate) fn is_hidden_name(name: &str) -> bool {
     random.is_some_and(|random| random.bytes().all(|byte| byte.is_ascii_alphanumeric()))
 }
 
-fn hidden_beside<T>(target: &Path, make: impl FnMut(&Path) -> io::Result<T>) -> io::Result<(T, TempPath)> {
+pub(super) fn hidden_beside<T>(target: &Path, make: impl FnMut(&Path) -> io::Result<T>) -> io::Result<(T, TempPath)> {
     Ok(tempfile::Builder::new().prefix(HIDDEN.0).suffix(HIDDEN.1).make_in(folder_of(target), make)?.into_parts())
 }
 
@@ -227,6 +227,7 @@ impl Pending {
     /// Puts the file in the target's place.
     pub(crate) fn commit(self) -> Result<()> {
         let (target, sync) = (self.target.clone(), self.sync);
+        let _uninterrupted = Uninterrupted::begin();
         let is_placed = match self.place {
             #[cfg(target_os = "linux")]
             Place::Nameless => give_name(&self.file, &target).is_ok(),
@@ -273,5 +274,11 @@ pub(crate) fn lock_for_update(path: &Path) -> Result<Option<File>> {
 
 /// Waits for, and then shuts out, others who create a file to append to, or swap a set, in the folder of `path`.
 pub(crate) fn lock_folder(path: &Path) -> Option<File> {
-    File::open(folder_of(path)).ok().filter(|folder| folder.lock().is_ok())
+    let folder = File::open(folder_of(path)).ok()?;
+    loop {
+        match folder.lock() {
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            locked => return locked.ok().map(|()| folder),
+        }
+    }
 }

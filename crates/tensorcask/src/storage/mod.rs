@@ -6,6 +6,7 @@ mod output;
 mod payload;
 #[cfg_attr(not(feature = "remote"), path = "no_remote.rs")]
 pub(crate) mod remote;
+mod signals;
 mod source;
 mod spool;
 mod staged;
@@ -17,9 +18,10 @@ pub(crate) use atomic::{
 pub(crate) use destination::{Destination, is_absence, is_there, remove_if_there};
 pub(crate) use output::Output;
 pub(crate) use payload::{Access, Chunks, Partials, Pass, Payload, Reader, Region, Swap};
+pub(crate) use signals::Uninterrupted;
 pub use source::Source;
 pub(crate) use source::{FileSource, write_at};
 pub(crate) use spool::{Spool, temporary_file};
-pub(crate) use staged::Staged;
+pub(crate) use staged::{Exchange, Staged};
 pub(crate) use url::as_url;
 pub use url::display_name;

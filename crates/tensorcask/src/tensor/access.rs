@@ -10,6 +10,22 @@ use crate::{
     layout::Layout,
 };
 
+/// ```
+/// use tensorcask::Tensor;
+///
+/// let mut grid = Tensor::from_vec(vec![0f32, 1.0, 2.0, 3.0, 4.0, 5.0], &[2, 3])?;
+/// assert_eq!((grid.get::<f32>(&[1, 2])?, grid.get_flat::<f32>(5)?, grid.offset(&[1])?), (5.0, 5.0, 3));
+/// assert_eq!((grid.get_f32(&[1])?, grid.get_f64(&[1])?), (3.0, 3.0));
+/// assert_eq!((grid.to_vec_f32()?, grid.to_vec_f64()?[5]), (grid.to_vec::<f32>()?, 5.0));
+/// assert_eq!(grid.as_bytes()?.as_ptr(), grid.as_ptr());
+/// assert_eq!(grid.permute(&[1, 0])?.as_bytes_in_memory_order()?, grid.as_bytes()?);
+///
+/// grid.as_bytes_mut()?.fill(0);
+/// grid.as_mut_slice::<f32>()?[0] = 7.0;
+/// grid.set(&[0, 1], 8f32)?;
+/// assert_eq!(grid.as_slice::<f32>()?[..3], [7.0, 8.0, 0.0]);
+/// # Ok::<(), tensorcask::Error>(())
+/// ```
 impl Tensor {
     /// The distance, in elements, from the first element to the one at `index`. Missing positions count as 0.
     pub fn offset(&self, index: &[usize]) -> Result<isize> {
@@ -144,6 +160,15 @@ impl Tensor {
     }
 
     /// One field of a tensor of records; the field's own axes come last. Memory is shared if the field is aligned.
+    ///
+    /// ```
+    /// use tensorcask::{DType, Field, Record, Tensor};
+    ///
+    /// let pair = Record::new(vec![Field::new("id", DType::UInt8, 0), Field::new("age", DType::UInt8, 1)], 2)?;
+    /// let people = Tensor::from_bytes([1, 30, 2, 40], DType::Record(pair), &[2])?;
+    /// assert_eq!(people.field("age")?.to_vec::<u8>()?, [30, 40]);
+    /// # Ok::<(), tensorcask::Error>(())
+    /// ```
     pub fn field(&self, name: &str) -> Result<Self> {
         let DType::Record(record) = self.dtype() else {
             bail!(TypeMismatch, "the tensor holds {}, which has no fields", self.dtype());

@@ -12,6 +12,14 @@ use crate::{
 /// With fewer rows than this to a task, a transpose would use only part of each cache line.
 const FEWEST_ROWS: usize = 64;
 
+/// ```
+/// use tensorcask::{DType, Tensor};
+///
+/// let columns = Tensor::from_vec_column_major(vec![1.5, 3.5, 2.5, 4.5], &[2, 2])?;
+/// assert_eq!(columns.to_contiguous()?.as_slice::<f64>()?, [1.5, 2.5, 3.5, 4.5]);
+/// assert_eq!(columns.cast(DType::UInt8)?.to_vec::<u8>()?, [1, 2, 3, 4]);
+/// # Ok::<(), tensorcask::Error>(())
+/// ```
 impl Tensor {
     /// The tensor in row-major order: itself if it already is, else a copy.
     pub fn to_contiguous(&self) -> Result<Self> {

@@ -14,6 +14,16 @@ mod sealed {
 
 /// A Rust type that is the element of a dtype: `bool`, the integers up to 64 bits, `f32` and `f64`; with the
 /// feature `half-2` also `f16` and `bf16`, and with `num-complex-0_4` `Complex<f32>` and `Complex<f64>`.
+///
+/// ```
+/// use tensorcask::{DType, Element, Tensor};
+///
+/// fn vector<T: Element>(elements: &[T]) -> tensorcask::Result<Tensor> {
+///     Tensor::from_vec(elements.to_vec(), &[elements.len()])
+/// }
+/// assert_eq!(vector(&[1u16, 2])?.dtype(), &DType::UInt16);
+/// # Ok::<(), tensorcask::Error>(())
+/// ```
 pub trait Element: sealed::Sealed {
     /// The dtype of a tensor of such elements.
     const DTYPE: DType;

@@ -27,12 +27,23 @@ use crate::{
 /// Slices, permutations and clones share memory. Writing to a shared tensor copies it first.
 ///
 /// ```
-/// use tensorcask::{Tensor, s};
+/// use tensorcask::{DType, Tensor, s};
 ///
-/// let tensor = Tensor::from_vec((0..6).collect::<Vec<i32>>(), &[2, 3])?;
-/// let column = tensor.slice(s![.., -1])?;
-/// assert_eq!(column.to_vec::<i32>()?, [2, 5]);
+/// let mut tensor = Tensor::from_vec((0..6).collect::<Vec<i32>>(), &[2, 3])?.with_dim_names(["y", "x"])?;
 /// assert_eq!(tensor.to_string(), "[[0 1 2]\n [3 4 5]]");
+/// assert_eq!((tensor.dtype(), tensor.shape(), tensor.strides()), (&DType::Int32, &[2, 3][..], &[3, 1][..]));
+/// assert_eq!((tensor.rank(), tensor.len(), tensor.byte_len(), tensor.is_empty()), (2, 6, 24, false));
+///
+/// assert_eq!(tensor.slice(s![.., -1])?.to_vec::<i32>()?, [2, 5]);
+/// assert_eq!(tensor.as_strided(&[2], &[4], 0)?.to_vec::<i32>()?, [0, 4]);
+/// assert_eq!(tensor.reshape(&[3, 2])?.reinterpret(DType::UInt32)?.shape_text(), "3x2");
+/// let turned = tensor.permute(&[1, 0])?;
+/// assert!(turned.is_contiguous() && turned.is_column_major() && !turned.is_row_major());
+/// assert_eq!(turned.dim_names().unwrap(), ["x", "y"]);
+///
+/// tensor.truncate(1)?;
+/// tensor.shrink_to_fit()?;
+/// assert_eq!(tensor.shape(), [1, 3]);
 /// # Ok::<(), tensorcask::Error>(())
 /// ```
 #[derive(Clone)]

@@ -19,8 +19,10 @@ impl Tensor {
     /// ```
     /// use tensorcask::{Tensor, s};
     ///
-    /// let tensor = Tensor::try_from(ndarray::array![[1.0f32, 2.0], [3.0, 4.0]])?.slice(s![..;-1])?;
+    /// let mut tensor = Tensor::try_from(ndarray::array![[1.0f32, 2.0], [3.0, 4.0]])?.slice(s![..;-1])?;
     /// assert_eq!(tensor.as_ndarray::<f32>()?[[0, 1]], 4.0);
+    /// tensor.as_ndarray_mut::<f32>()?.fill(1.0);
+    /// assert_eq!(tensor.to_ndarray::<f32>()?.sum(), 4.0);
     /// # Ok::<(), tensorcask::Error>(())
     /// ```
     pub fn as_ndarray<T: Element>(&self) -> Result<ArrayViewD<'_, T>> {

@@ -66,6 +66,17 @@ impl From<i64> for Key {
 }
 
 /// Values by key, in the order in which they were inserted. Order does not count for equality.
+///
+/// ```
+/// use tensorcask::{Key, Map};
+///
+/// let mut map = Map::new();
+/// map.insert("step", 7);
+/// map.insert(0, "first");
+/// assert_eq!((map.len(), map.is_empty(), map.get("0")), (2, false, Some(&"first".into())));
+/// assert_eq!(map.remove("step"), Some(7.into()));
+/// assert_eq!(map.iter().next().unwrap().0, &Key::from(0));
+/// ```
 #[derive(Clone, Default, PartialEq)]
 pub struct Map(pub(super) Box<IndexMap<Key, Value>>);
 

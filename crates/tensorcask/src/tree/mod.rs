@@ -18,11 +18,16 @@ use crate::{engine::LazyTensor, error::Error, tensor::Tensor};
 /// Anything that a file can hold.
 ///
 /// ```
-/// use tensorcask::{Map, Tensor, Value};
+/// use tensorcask::{Map, Number, Tensor, Value};
 ///
 /// let weights = Map::from_iter([("bias", Tensor::from_vec(vec![0f32; 4], &[4])?)]);
 /// let checkpoint = Value::from(Map::from_iter([("model", Value::from(weights)), ("step", 7.into())]));
-/// assert_eq!(checkpoint.get("model/bias").and_then(Value::as_tensor).unwrap().shape(), [4]);
+/// assert_eq!(checkpoint.get("model/bias").unwrap().as_tensor().unwrap().shape(), [4]);
+/// assert_eq!(checkpoint.as_map().unwrap().get("step").unwrap().as_number(), Some(Number::from(7)));
+///
+/// let notes = Value::List(vec![true.into(), "text".into()]);
+/// let [flag, text] = notes.as_list().unwrap() else { unreachable!() };
+/// assert_eq!((flag.as_bool(), text.as_str(), text.as_bytes()), (Some(true), Some("text"), None));
 /// # Ok::<(), tensorcask::Error>(())
 /// ```
 #[derive(Clone, Debug, Default)]

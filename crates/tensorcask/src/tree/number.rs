@@ -22,8 +22,11 @@ impl Number {
     /// The integer as any Rust integer type that it fits in; `None` for a float.
     ///
     /// ```
-    /// let number = tensorcask::Number::from(300);
+    /// use tensorcask::Number;
+    ///
+    /// let number = Number::from(300);
     /// assert_eq!((number.as_int::<u16>(), number.as_int::<u8>()), (Some(300), None));
+    /// assert_eq!((number.is_float(), number.as_f64()), (false, 300.0));
     /// ```
     pub fn as_int<T: TryFrom<i128> + TryFrom<u128>>(&self) -> Option<T> {
         match self.0 {

@@ -10,6 +10,9 @@
 //! let (field, column) = arrow_60::to_array("image", &images)?;
 //! assert_eq!((field.extension_type_name(), column.len()), (Some("arrow.fixed_shape_tensor"), 10));
 //! assert_eq!(arrow_60::from_array(&field, &column)?.as_ptr(), images.as_ptr());
+//!
+//! let table = arrow_60::to_batch(&images.into())?;
+//! assert!(arrow_60::from_batches(&table.schema(), &[table])?.get("array").is_some());
 //! # Ok::<(), tensorcask::Error>(())
 //! ```
 

@@ -164,6 +164,7 @@ pub(super) fn append(medium: &dyn Medium, growth: &Growth<'_>, whole: Request<'_
             let _ = medium.write_at(ANCHOR_AT, &[0; ANCHOR_LEN as usize]);
         }
     })?;
-    medium.write_at(ANCHOR_AT, &anchor.to_bytes())?;
-    Ok(sync()?)
+    // After an error the caller will append again, so the rows must not count. Readers may have seen them, though.
+    let take_back = |_: &io::Error| drop(medium.write_at(ANCHOR_AT, &old.anchor.to_bytes()));
+    Ok(medium.write_at(ANCHOR_AT, &anchor.to_bytes()).and_then(|()| sync()).inspect_err(take_back)?)
 }

@@ -177,8 +177,7 @@ fn a_failure_at_any_step_is_reported_and_keeps_the_old_contents() {
             let recorder = Recorder { failing: Some(failing), ..Recorder::default() };
             assert!(add_five(file, &recorder).is_err());
             let left = after(file, &*recorder.steps.borrow());
-            // Only the last sync comes after the new anchor.
-            assert_eq!(count_of(&left), count_of(file) + if failing + 1 == steps.len() { 5 } else { 0 });
+            assert_eq!(count_of(&left), count_of(file));
             assert!(failing + 2 >= steps.len() || left.len() == file.len());
         }
     });

@@ -113,7 +113,8 @@ impl Handler for Npy {
             return Ok(false);
         }
         let end = old.len + old.tensor(&growth.input.file, 0, growth.input.settings)?.byte_len();
-        if new_header == growth.input.head.get(..new_header.len()).unwrap_or_default() {
+        let old_header = growth.input.file.read(0, new_header.len())?;
+        if new_header == old_header {
             return Ok(true);
         }
         let items: Vec<_> = growth.rows.iter().map(|rows| Item::new(rows.added.clone())).collect();
@@ -134,8 +135,9 @@ impl Handler for Npy {
             let _ = growth.file.set_len(end);
             return Err(error);
         }
-        write_at(growth.file, 0, &new_header)?;
-        sync()?;
+        // After an error the caller will append again, so the rows must not count. Readers may have mapped them, though.
+        let take_back = |_: &std::io::Error| drop(write_at(growth.file, 0, &old_header));
+        write_at(growth.file, 0, &new_header).and_then(|()| sync()).inspect_err(take_back)?;
         Ok(true)
     }
 }

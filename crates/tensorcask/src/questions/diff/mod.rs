@@ -21,6 +21,17 @@ use crate::{
 };
 
 /// Compares two files of any formats exactly. See [`Comparison`].
+///
+/// ```
+/// use tensorcask::Tensor;
+///
+/// # let folder = tempfile::tempdir()?; std::env::set_current_dir(&folder)?;
+/// let ids = Tensor::from_vec(vec![7, 8], &[2])?;
+/// tensorcask::save("ids.npy", &ids)?;
+/// tensorcask::save("ids.cask", &ids)?;
+/// assert!(tensorcask::diff("ids.npy", "ids.cask")?.is_equal());
+/// # Ok::<(), tensorcask::Error>(())
+/// ```
 pub fn diff(a: impl AsRef<Path>, b: impl AsRef<Path>) -> Result<Diff> {
     Comparison::new().diff(&open(a)?, &open(b)?)
 }

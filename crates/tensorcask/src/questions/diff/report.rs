@@ -3,6 +3,21 @@
 use crate::{dtype::DType, tree::Value};
 
 /// How two files differ. Metadata and the names of axes take no part.
+///
+/// ```
+/// use tensorcask::{Comparison, Format, Map, OpenOptions, Tensor, Value, WriteOptions};
+///
+/// let run = |step: i32, other: &str| {
+///     let weight = Value::from(Tensor::from_vec(vec![0.5], &[1])?);
+///     let run = Map::from_iter([("weight", weight), ("step", step.into()), (other, Value::Null)]);
+///     OpenOptions::new().open_bytes(WriteOptions::new().format(Format::Cask).to_bytes(&Value::from(run))?)
+/// };
+/// let found = Comparison::new().diff(&run(1, "old")?, &run(2, "new")?)?;
+/// assert!(!found.is_equal() && found.tensors()[0].1.is_equal());
+/// assert!(found.missing() == ["old"] && found.extra() == ["new"]);
+/// assert_eq!(found.values(), [("step".into(), [1.into(), 2.into()])]);
+/// # Ok::<(), tensorcask::Error>(())
+/// ```
 #[derive(Clone, Debug, Default)]
 pub struct Diff {
     pub(super) missing: Vec<String>,
@@ -40,6 +55,17 @@ impl Diff {
 }
 
 /// How a tensor differs from another, its reference.
+///
+/// ```
+/// use tensorcask::{Comparison, DType, Tensor};
+///
+/// let (a, b) = (Tensor::from_vec(vec![1f32, 2.5], &[2])?, Tensor::from_vec(vec![1f64, 2.0], &[2])?);
+/// let found = Comparison::new().atol(0.1).diff_tensors(&a.into(), &b.into())?;
+/// assert_eq!((found.dtypes(), found.dtypes_agree()), (&[DType::Float32, DType::Float64], true));
+/// assert_eq!((found.shapes()[0], found.out_of_tolerance()), (&[2][..], Some(1)));
+/// assert_eq!((found.max_absolute().unwrap().index(), found.max_relative().unwrap().error()), (&[1][..], 0.25));
+/// # Ok::<(), tensorcask::Error>(())
+/// ```
 #[derive(Clone, Debug, PartialEq)]
 pub struct TensorDiff {
     pub(super) dtypes: [DType; 2],

@@ -56,12 +56,16 @@ impl FromStr for PlotKind {
 /// infinity leaves a mark.
 ///
 /// ```
-/// use tensorcask::{LazyTensor, Plot, Tensor};
+/// use tensorcask::{LazyTensor, Plot, PlotColors, PlotKind, Tensor};
 ///
+/// # let folder = tempfile::tempdir()?; std::env::set_current_dir(&folder)?;
 /// let ramp = LazyTensor::from(Tensor::from_vec((0..600).collect::<Vec<i32>>(), &[20, 30])?);
-/// let plot = Plot::new().title("ramp");
-/// assert!(plot.to_text(&ramp)?.starts_with("ramp  int32  [20, 30]"));
-/// assert!(plot.size(640, 480).to_png(&ramp)?.starts_with(b"\x89PNG"));
+/// let plot = Plot::new().title("ramp").kind(PlotKind::Heatmap);
+/// assert!(plot.clone().colors(PlotColors::from_env()).to_text(&ramp)?.contains("ramp int32 [20, 30]"));
+///
+/// let plot = plot.size(640, 480);
+/// plot.save(&ramp, "ramp.png")?;
+/// assert_eq!(std::fs::read("ramp.png")?, plot.to_png(&ramp)?);
 /// # Ok::<(), tensorcask::Error>(())
 /// ```
 #[derive(Clone, Debug, Default)]

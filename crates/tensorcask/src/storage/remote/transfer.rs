@@ -89,7 +89,7 @@ impl Endpoint {
             Location::Stored(stored) => stored.get(range.clone(), self.patience).await,
         };
         let Reply { version, start, mut body } = reply.map_err(|fault| match fault {
-            Fault::Final(error) if !is_first && error.kind() == crate::ErrorKind::NotFound => changed().into(),
+            Fault::Final(error) if !is_first && error.kind() == crate::error::ErrorKind::NotFound => changed().into(),
             other => other,
         })?;
         if *self.version.get_or_init(|| version.clone()) != version {

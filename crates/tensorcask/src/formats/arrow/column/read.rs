@@ -80,7 +80,7 @@ pub(crate) fn holds_tensors(field: &Field) -> bool {
     matches!(field.extension_type_name(), Some(FIXED | VARIABLE)) || nesting(field.data_type()).is_some()
 }
 
-fn unsupported(field: &Field) -> crate::Error {
+fn unsupported(field: &Field) -> crate::error::Error {
     err!(Unsupported, "a column of {} is no tensor of numbers", field.data_type())
 }
 
@@ -159,7 +159,7 @@ fn variable(field: &Field, batches: &[Array], limits: &Limits) -> Result<Value> 
 /// One tensor with the rows as its first axis, or a list of tensors if their shapes vary.
 pub(crate) fn value(field: &Field, batches: &[Array], limits: &Limits) -> Result<Value> {
     let read = if field.extension_type_name() == Some(VARIABLE) { variable } else { fixed };
-    read(field, batches, limits).map_err(crate::Error::into_corrupt)
+    read(field, batches, limits).map_err(crate::error::Error::into_corrupt)
 }
 
 /// `columns` has the batches of each field that [`holds_tensors`].

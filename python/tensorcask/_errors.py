@@ -11,8 +11,17 @@ from contextvars import ContextVar
 
 
 class Error(Exception):
-    """The base of all that tensorcask raises."""
+    """The base of all that tensorcask raises. Each error is also the built-in exception that fits, such as KeyError.
 
+    >>> np.savez("data.npz", x=np.ones(2))
+    >>> try:
+    ...     tc.load("data.npz", limits={"rank": 0})
+    ... except tc.Error as error:
+    ...     error.kind, error.file, error.tensor
+    ('limit_exceeded', 'data.npz', 'x')
+    """
+
+    __module__ = "tensorcask"
     kind: str = "invalid_argument"
     """The category: not_found, io, unknown_format, truncated, corrupt, checksum, unsupported, limit_exceeded,
     no_such_tensor, out_of_bounds, type_mismatch, invalid_argument or lossy."""
@@ -23,7 +32,17 @@ class Error(Exception):
 
 
 class LossWarning(UserWarning):
-    """A part of a file was skipped, or was left out because the target format has no place for it."""
+    """A part of a file was skipped, or was left out because the target format has no place for it.
+
+    >>> import warnings
+    >>> tc.save("run.cask", {"weight": np.ones(2), "note": None})
+    >>> with warnings.catch_warnings(action="ignore", category=tc.LossWarning):
+    ...     tc.convert("run.cask", "run.npz")
+    >>> list(tc.open("run.npz"))
+    ['weight']
+    """
+
+    __module__ = "tensorcask"
 
 
 class ValueError(Error, builtins.ValueError):
@@ -78,6 +97,11 @@ class BrokenPipeError(OSError, builtins.BrokenPipeError):
     """The reader of a pipe has gone."""
 
 
+def lossy(message: str) -> Error:
+    """The refusal to leave something out."""
+    return _from_native("Lossy", message, None, None, None)
+
+
 _BY_KIND: dict[str, type[Error]] = {
     "not_found": FileNotFoundError,
     **{error.kind: error for error in (OSError, KeyError, IndexError, TypeError)},
@@ -120,6 +144,6 @@ def _warn(sentences: Iterable[str]) -> None:
         return collected.extend(sentences)
     for sentence in sentences:
         frame, level = sys._getframe(), 1
-        while frame.f_back and os.path.dirname(frame.f_code.co_filename) == os.path.dirname(__file__):
+        while frame.f_back and frame.f_code.co_filename.startswith(os.path.dirname(__file__) + os.sep):
             frame, level = frame.f_back, level + 1
         warnings.warn(sentence, LossWarning, stacklevel=level)

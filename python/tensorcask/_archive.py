@@ -6,7 +6,7 @@ import html
 from collections.abc import Iterator, Mapping
 from typing import Any, Self
 
-from . import _native, _streams, errors
+from . import _errors, _native, _streams
 from ._frameworks import delivery
 from ._lazy import LazyTensor
 from ._objects import TAG
@@ -21,7 +21,7 @@ class Origin:
     def __init__(self, source: _streams.Source, framework: str, device: Any, options: dict[str, Any]) -> None:
         self._arguments = (framework, device, options)
         self.mmap: bool = options["mmap"]
-        self.delivery = delivery(framework, device, self.mmap, source)
+        self.delivery = delivery(framework, device, self.mmap, _streams.is_path(source))
         self.archive = _streams.open_archive(source, _native.OpenOptions(**options))
         path = _streams.as_path(source, "read")
         self.name = _streams.name_of(source) if path is None else _native.display_name(path)
@@ -29,18 +29,34 @@ class Origin:
 
     def __reduce__(self) -> tuple[Any, ...]:
         if self.path is None:
-            raise errors.TypeError("what was opened from a file object cannot be pickled; open it by its path")
+            raise _errors.TypeError("what was opened from a file object cannot be pickled; open it by its path")
         return Origin, (self.path, *self._arguments)
 
 
-class File(Mapping[str, Any]):
+class Archive(Mapping[str, Any]):
     """An open file, from `tensorcask.open`: a mapping from names to lazy tensors and scalars, in the file's order.
 
     A name is the keys on the way to a value, joined with "/". The name of a container gives a dict or a list of lazy
     tensors. The file can be shared by threads, inherited over a fork, and pickled as a reference.
+
+    A save that replaces the file does not disturb it. If the file is written to in place, so that its size or its time
+    changes (`touch` is enough), later reads raise an `Error` that is an `OSError`. They do not with `verify=False`, nor
+    for .cask, where each chunk has a checksum.
+
+    >>> tc.save("run.cask", {"model": {"weight": np.eye(2)}, "step": 7}, metadata={"by": "me"})
+    >>> archive = tc.open("run.cask")
+    >>> archive.format, archive.metadata, archive.has_checksums, archive.warnings
+    ('cask', {'by': 'me'}, True, [])
+    >>> list(archive), archive["step"], archive["model"]
+    (['model/weight', 'step'], 7, {'weight': <LazyTensor 'model/weight': float64 (2, 2)>})
+    >>> archive.load("model")["weight"].tolist()
+    [[1.0, 0.0], [0.0, 1.0]]
+    >>> archive.close()
     """
 
     def __init__(self, origin: Origin) -> None:
+        if not isinstance(origin, Origin):
+            raise _errors.TypeError("an Archive comes from tensorcask.open")
         self._held: Origin | None = origin
         self._name = origin.name
         self._names: list[str] | None = None
@@ -48,7 +64,7 @@ class File(Mapping[str, Any]):
     @property
     def _origin(self) -> Origin:
         if self._held is None:
-            raise errors.ValueError("the file is closed")
+            raise _errors.ValueError("the file is closed")
         return self._held
 
     @property
@@ -60,6 +76,16 @@ class File(Mapping[str, Any]):
     def metadata(self) -> dict[Any, Any]:
         """What the file says about itself, as a new dict."""
         return self._origin.archive.metadata()
+
+    @property
+    def warnings(self) -> list[str]:
+        """What was skipped in the file, and what else `open` has warned of, each as a sentence."""
+        return self._origin.archive.warnings
+
+    @property
+    def has_checksums(self) -> bool:
+        """Whether the file has checksums, so that `tensorcask.verify` notices a changed value."""
+        return self._origin.archive.has_checksums
 
     def load(self, name: str | None = None) -> Any:
         """Reads the value called `name`, or the whole file, as `tensorcask.load` would give it."""
@@ -116,11 +142,11 @@ class File(Mapping[str, Any]):
         self.close()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return File, (self._origin,)
+        return Archive, (self._origin,)
 
     def _title(self) -> str:
         state = "closed" if self._held is None else f"{self.format}, {len(self)} entr{'y' if len(self) == 1 else 'ies'}"
-        return f"tensorcask.File {self._name!r}: {state}"
+        return f"tensorcask.Archive {self._name!r}: {state}"
 
     def _rows(self, most: int) -> list[tuple[str, str, str]]:
         """Name, type, and shape or value, of the first entries. No tensor is read."""
@@ -131,7 +157,7 @@ class File(Mapping[str, Any]):
     def _describe(self, name: str) -> tuple[str, str]:
         try:
             value = self._origin.archive.outline(name)
-        except errors.Error as error:
+        except _errors.Error as error:
             return "unreadable", repr(str(error))
         if isinstance(value, _native.Lazy):
             return value.dtype_name, str(value.shape)

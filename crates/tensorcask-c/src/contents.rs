@@ -1,4 +1,4 @@
-//! Saving and appending.
+//! What a file is to hold, and saving or appending it.
 
 use std::ffi::{c_char, c_void};
 
@@ -8,23 +8,23 @@ use crate::{
     block::tcask_block,
     foreign::{self, create, free, handle, handle_mut, optional_text, put, text},
     labels::tcask_labels,
-    map::tcask_map,
     memory::{Growing, tcask_grow},
     options,
     status::{guard, invalid, tcask_status},
     tensor::tcask_tensor,
+    tensormap::tcask_tensormap,
 };
 
-/// What a file is to hold: things with names, or one thing without. It shares their memory, and reads a lazy tensor
-/// only while it writes it, a piece at a time.
+/// What a file is to hold: things with names, or one thing without. It shares their memory, and a lazy tensor is read
+/// only while it is saved, a piece at a time.
 #[derive(Default)]
-pub struct tcask_writer {
+pub struct tcask_contents {
     named: Map,
     lone: Option<Value>,
     metadata: Map,
 }
 
-impl tcask_writer {
+impl tcask_contents {
     fn add(&mut self, name: Option<&str>, value: Value) -> Result<()> {
         match (name, &self.lone) {
             (Some(name), None) if self.named.get(name).is_some() => {
@@ -44,97 +44,97 @@ impl tcask_writer {
     }
 }
 
-/// An empty writer.
+/// Contents with nothing in them yet.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn tcask_writer_new(out: *mut *mut tcask_writer) -> tcask_status {
+pub unsafe extern "C" fn tcask_contents_new(out: *mut *mut tcask_contents) -> tcask_status {
     // SAFETY: the header's rules.
-    guard(|| unsafe { create(out, || Ok(tcask_writer::default())) })
+    guard(|| unsafe { create(out, || Ok(tcask_contents::default())) })
 }
 
-/// Frees a writer. It writes nothing.
+/// Frees contents. It writes nothing.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn tcask_writer_free(writer: *mut tcask_writer) {
+pub unsafe extern "C" fn tcask_contents_free(contents: *mut tcask_contents) {
     // SAFETY: the header's rules.
-    unsafe { free(writer) }
+    unsafe { free(contents) }
 }
 
 /// Adds a tensor under a new name, or for NULL as all that the file holds.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn tcask_writer_add_tensor(
-    writer: *mut tcask_writer,
+pub unsafe extern "C" fn tcask_contents_add_tensor(
+    contents: *mut tcask_contents,
     name: *const c_char,
     tensor: *const tcask_tensor,
 ) -> tcask_status {
     // SAFETY: the header's rules.
     guard(|| unsafe {
-        handle_mut(writer, "writer")?.add(optional_text(name, "name")?, handle(tensor, "tensor")?.lazy().into())
+        handle_mut(contents, "contents")?.add(optional_text(name, "name")?, handle(tensor, "tensor")?.lazy().into())
     })
 }
 
 /// Adds Labels under a new name, or for NULL as all that the file holds.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn tcask_writer_add_labels(
-    writer: *mut tcask_writer,
+pub unsafe extern "C" fn tcask_contents_add_labels(
+    contents: *mut tcask_contents,
     name: *const c_char,
     labels: *const tcask_labels,
 ) -> tcask_status {
     // SAFETY: the header's rules.
     guard(|| unsafe {
-        handle_mut(writer, "writer")?.add(optional_text(name, "name")?, (&handle(labels, "labels")?.labels).into())
+        handle_mut(contents, "contents")?.add(optional_text(name, "name")?, (&handle(labels, "labels")?.labels).into())
     })
 }
 
 /// Adds a block under a new name, or for NULL as all that the file holds.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn tcask_writer_add_block(
-    writer: *mut tcask_writer,
+pub unsafe extern "C" fn tcask_contents_add_block(
+    contents: *mut tcask_contents,
     name: *const c_char,
     block: *const tcask_block,
 ) -> tcask_status {
     // SAFETY: the header's rules.
     guard(|| unsafe {
-        handle_mut(writer, "writer")?.add(optional_text(name, "name")?, (&handle(block, "block")?.block).into())
+        handle_mut(contents, "contents")?.add(optional_text(name, "name")?, (&handle(block, "block")?.block).into())
     })
 }
 
 /// Adds a TensorMap under a new name, or for NULL as all that the file holds.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn tcask_writer_add_map(
-    writer: *mut tcask_writer,
+pub unsafe extern "C" fn tcask_contents_add_tensormap(
+    contents: *mut tcask_contents,
     name: *const c_char,
-    map: *const tcask_map,
+    map: *const tcask_tensormap,
 ) -> tcask_status {
     // SAFETY: the header's rules.
     guard(|| unsafe {
-        handle_mut(writer, "writer")?.add(optional_text(name, "name")?, (&handle(map, "map")?.map).into())
+        handle_mut(contents, "contents")?.add(optional_text(name, "name")?, (&handle(map, "map")?.map).into())
     })
 }
 
 /// Adds or replaces an entry of the file's metadata.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn tcask_writer_set_metadata(
-    writer: *mut tcask_writer,
+pub unsafe extern "C" fn tcask_contents_set_metadata(
+    contents: *mut tcask_contents,
     key: *const c_char,
     value: *const c_char,
 ) -> tcask_status {
     // SAFETY: the header's rules.
     guard(|| unsafe {
-        handle_mut(writer, "writer")?.metadata.insert(text(key, "key")?, text(value, "value")?);
+        handle_mut(contents, "contents")?.metadata.insert(text(key, "key")?, text(value, "value")?);
         Ok(())
     })
 }
 
 /// Writes the file, in the format of its extension. Whatever happens, `path` holds the old contents or the new ones.
-/// Options: format, compression, threads, sync, direct and max_shard_size.
+/// Options: format, compression, byte_order, threads, sync, direct and max_shard_size.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn tcask_writer_save(
-    writer: *const tcask_writer,
+pub unsafe extern "C" fn tcask_contents_save(
+    contents: *const tcask_contents,
     path: *const c_char,
     options: *const c_char,
 ) -> tcask_status {
     // SAFETY: the header's rules.
     guard(|| unsafe {
-        let (options, root) = handle(writer, "writer")?.request(optional_text(options, "options")?)?;
+        let (options, root) = handle(contents, "contents")?.request(optional_text(options, "options")?)?;
         options.save(foreign::path(path)?, &root)
     })
 }
@@ -142,14 +142,14 @@ pub unsafe extern "C" fn tcask_writer_save(
 /// Adds to a file, or creates it. A tensor whose name the file has adds its rows to that tensor, and so does one
 /// without a name to the file's only tensor; other names are added. The options are those of saving.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn tcask_writer_append(
-    writer: *const tcask_writer,
+pub unsafe extern "C" fn tcask_contents_append(
+    contents: *const tcask_contents,
     path: *const c_char,
     options: *const c_char,
 ) -> tcask_status {
     // SAFETY: the header's rules.
     guard(|| unsafe {
-        let (options, root) = handle(writer, "writer")?.request(optional_text(options, "options")?)?;
+        let (options, root) = handle(contents, "contents")?.request(optional_text(options, "options")?)?;
         options.append(foreign::path(path)?, &root)
     })
 }
@@ -158,8 +158,8 @@ pub unsafe extern "C" fn tcask_writer_append(
 /// `*size` to its length. The option format is needed. `grow` is called when the buffer is full; with NULL that is an
 /// error. `*buffer` and `*capacity` are brought up to date also after a failure, and the buffer stays yours.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn tcask_writer_save_buffer(
-    writer: *const tcask_writer,
+pub unsafe extern "C" fn tcask_contents_to_bytes(
+    contents: *const tcask_contents,
     options: *const c_char,
     grow: tcask_grow,
     context: *mut c_void,
@@ -171,7 +171,7 @@ pub unsafe extern "C" fn tcask_writer_save_buffer(
     guard(|| unsafe {
         put(size, "size", 0)?;
         let mut output = Growing::new(buffer, capacity, grow, context)?;
-        let (options, root) = handle(writer, "writer")?.request(optional_text(options, "options")?)?;
+        let (options, root) = handle(contents, "contents")?.request(optional_text(options, "options")?)?;
         options.write(&mut output, &root)?;
         put(size, "size", output.size)
     })

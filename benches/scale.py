@@ -1,0 +1,96 @@
+"""Time and peak memory at the usual size and at ten times that. It needs 12 GB of memory and 21 GB of disk."""
+
+import argparse
+import multiprocessing
+import re
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+sys.path.insert(1, str(Path(__file__).resolve().parent.parent / "python"))
+
+import tensorcask as tc
+
+Step = tuple[str, Callable[[], Callable[[], object]]]
+
+
+def small_tensors(count: int) -> dict[str, Any]:
+    rows = np.arange(count * 16, dtype=np.float32).reshape(count, 4, 4)
+    return {f"layers.{number}.weight": row for number, row in enumerate(rows)}
+
+
+def small_blocks(count: int) -> tc.TensorMap:
+    axes = tc.Labels.range("atom", 10), [tc.Labels.range("m", 5)], tc.Labels.range("n", 4)
+    blocks = [tc.TensorBlock(values, *axes) for values in np.ones((count, 10, 5, 4))]
+    return tc.TensorMap(tc.Labels.range("key", count), blocks)
+
+
+def large_array(gigabytes: int) -> Any:
+    """One row over and over, so that only the file is large."""
+    row = np.random.default_rng(0).standard_normal(250_000, np.float32)
+    return np.broadcast_to(row, (1000 * gigabytes, len(row)))
+
+
+def saving(path: Path, make: Callable[[int], Any], size: int) -> Callable[[], object]:
+    return partial(tc.save, path, make(size))
+
+
+def ready(call: Callable[..., object], *arguments: Any, **options: Any) -> Callable[[], object]:
+    return partial(call, *arguments, **options)
+
+
+def steps(folder: Path, factor: int) -> Iterator[Step]:
+    for suffix in ("safetensors", "npz", "cask"):
+        path = folder / f"tensors.{suffix}"
+        yield f"100,000 tensors: save .{suffix}", partial(saving, path, small_tensors, 100_000 * factor)
+        yield f"100,000 tensors: load .{suffix}", partial(ready, tc.load, path)
+    for suffix in ("mts", "cask"):
+        path = folder / f"blocks.{suffix}"
+        yield f"10,000 blocks: save .{suffix}", partial(saving, path, small_blocks, 10_000 * factor)
+        yield f"10,000 blocks: load .{suffix}", partial(ready, tc.load, path)
+    plain, packed = folder / "array.npy", folder / "array.cask"
+    yield "1 GB: save .npy", partial(saving, plain, large_array, factor)
+    yield "1 GB: convert to a compressed .cask", partial(ready, tc.convert, plain, packed, compression="auto")
+    yield "1 GB: load that", partial(ready, tc.load, packed)
+
+
+def megabytes(field: str) -> float:
+    found = re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())
+    return int(found[1]) * 1024 / 1e6 if found else float("nan")
+
+
+def measure(prepare: Callable[[], Callable[[], object]]) -> tuple[float, float]:
+    """Seconds, and the megabytes that the call adds at its peak."""
+    call = prepare()
+    Path("/proc/self/clear_refs").write_text("5")
+    before, start = megabytes("VmRSS"), time.perf_counter()
+    _kept = call()
+    return time.perf_counter() - start, megabytes("VmHWM") - before
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("words", nargs="?", default="", help="run only the steps whose title has these words")
+    words = parser.parse_args().words
+    cells: dict[str, list[str]] = {}
+    for factor in (1, 10):
+        with tempfile.TemporaryDirectory() as folder:
+            for title, prepare in steps(Path(folder), factor):
+                if words in title:
+                    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
+                        seconds, peak = fresh.submit(measure, prepare).result()
+                    cells.setdefault(title, []).extend([f"{seconds:.2f}", f"{peak:.0f}"])
+    print("| job | s | MB | at ten times the size, s | MB |\n|---|--:|--:|--:|--:|")
+    for title, row in cells.items():
+        print(f"| {title} | {' | '.join(row)} |")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,194 @@
+"""Writers that are killed, interrupted or out of space, and files that change under a reader, in every format."""
+
+import itertools
+import os
+import resource
+import signal
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import tensorcask as tc
+from written import KINDS, files_in, one, read, restore
+
+every_kind = pytest.mark.parametrize("kind", KINDS.values(), ids=KINDS)
+every_accident = pytest.mark.parametrize("accident", ["kill", "interrupt", "full"])
+WRITES = {f"save {name}": (kind, []) for name, kind in KINDS.items()}
+WRITES |= {f"append {name}": (kind, ["--append"]) for name, kind in KINDS.items() if kind.can_append}
+every_write = pytest.mark.parametrize(("kind", "flags"), WRITES.values(), ids=WRITES)
+NO_SUCH_STEP = 99
+
+
+@pytest.fixture(autouse=True)
+def in_a_folder_below_the_inputs(tmp_path, monkeypatch):
+    (tmp_path / "out").mkdir()
+    monkeypatch.chdir(tmp_path / "out")
+
+
+@pytest.fixture(scope="session")
+def interfere(tmp_path_factory):
+    program = tmp_path_factory.mktemp("interfere") / "interfere"
+    subprocess.run(["cc", "-Wall", "-Werror", Path(__file__).with_name("interfere.c"), "-o", program], check=True)
+    return program
+
+
+def run(*command, **options):
+    return subprocess.run(list(map(str, command)), capture_output=True, text=True, timeout=60, **options)
+
+
+def at_every_step(interfere, accident, command, before):
+    """Runs the command over the files `before`, with the accident at one step after the other."""
+    for step in itertools.count():
+        restore(before)
+        done = run(interfere, accident, step, *command)
+        if done.returncode == NO_SUCH_STEP:
+            assert step > 1
+            return
+        assert done.returncode in {"kill": [137], "interrupt": [0, 130], "full": [0, 1]}[accident], done.stderr
+        yield done
+
+
+def prepare(binary, kind, flags):
+    """The command that changes the file, the files before it, and the contents before and after."""
+    tc.save("../x.cask", kind.make(2))
+    kind.save(1)
+    command = [binary, "convert", "../x.cask", kind.path, *kind.flags, *flags]
+    before, old = files_in(), read(kind.path)
+    assert run(*command).returncode == 0
+    assert read(kind.path) != old
+    return command, before, old, read(kind.path)
+
+
+@every_accident
+@every_write
+def test_an_accident_at_any_step_leaves_the_old_contents_or_the_new(binary, interfere, kind, flags, accident):
+    command, before, old, new = prepare(binary, kind, flags)
+    for done in at_every_step(interfere, accident, command, before):
+        found = read(kind.path)
+        if done.returncode == 0:
+            assert found == new
+        elif accident == "full":
+            assert found == old
+            assert "No space left" in done.stderr
+        else:
+            assert found in (old, new)
+        if accident == "interrupt" or done.returncode == 1:
+            assert sorted(os.listdir()) == sorted(before)
+        if flags and found == old:
+            # What a broken append has left behind does not get into the next one.
+            assert run(*command).returncode == 0
+            assert read(kind.path) == new
+
+
+@every_write
+def test_a_disk_that_fills_on_the_last_bytes(binary, kind, flags):
+    command, before, old, _ = prepare(binary, kind, flags)
+    largest = max(map(len, files_in().values()))
+    for room in (largest // 2, largest - 9, largest - 1):
+
+        def limit(room=room):
+            signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+            resource.setrlimit(resource.RLIMIT_FSIZE, (room, room))
+
+        restore(before)
+        done = run(*command, preexec_fn=limit)
+        assert (done.returncode, "File too large" in done.stderr) == (1, True), done.stderr
+        assert (read(kind.path), sorted(os.listdir())) == (old, sorted(before))
+
+
+@every_accident
+@pytest.mark.parametrize("sizes", [(None, 48), (48, None), (48, 80), (80, 48)], ids=str)
+def test_a_set_that_changes_its_number_of_files_is_never_a_mixture(binary, interfere, sizes, accident):
+    old_kind, kind = (KINDS[".safetensors"]._replace(options={"max_shard_size": n} if n else {}) for n in sizes)
+    command, _, _, new = prepare(binary, kind, [])
+    old_kind.save(1)
+    before, old = files_in(), read(kind.path)
+    for done in at_every_step(interfere, accident, command, before):
+        for path in (kind.path, "."):
+            assert read(path) in {0: [new], 1: [old]}.get(done.returncode, [old, new])
+
+
+@every_accident
+@pytest.mark.parametrize("source", ["s-{0..2}.tar", "index.json"])
+def test_shards_of_samples_are_never_a_mixture(binary, interfere, source, accident):
+    def rows():
+        return [sample["x.npy"].tolist() for sample in tc.samples(source)]
+
+    command = [binary, "shard", "../x.npz", "s-%d.tar", "--max-samples", 2, "--index", "index.json"]
+    old, new = np.arange(12).reshape(6, 2), -np.arange(12).reshape(6, 2)
+    tc.save("../x.npz", {"x": old})
+    assert run(*command).returncode == 0
+    tc.save("../x.npz", {"x": new})
+    for done in at_every_step(interfere, accident, command, files_in()):
+        try:
+            assert rows() in [each.tolist() for each in {0: [new], 1: [old]}.get(done.returncode, [old, new])]
+        except FileNotFoundError:
+            assert accident == "kill"
+
+
+def open_an_old_file(kind):
+    kind.save(1)
+    for name in os.listdir():
+        # The clock of files ticks only every few milliseconds.
+        os.utime(name, (0, 0))
+    return tc.open(kind.path), read(kind.path)
+
+
+@every_kind
+def test_a_reader_keeps_the_file_that_a_save_replaces(kind):
+    archive, old = open_an_old_file(kind)
+    kind.save(2)
+    assert tc.dumps(archive.load()) == old != read(kind.path)
+
+
+@every_kind
+@pytest.mark.parametrize("change", ["cut", "emptied", "overwritten", "half overwritten"])
+def test_a_file_that_changes_under_a_reader_gives_an_error_or_the_old_contents(kind, change, tmp_path_factory):
+    kind.save(2, other := tmp_path_factory.mktemp("other"))
+    archive, old = open_an_old_file(kind)
+    for name, data in files_in(other).items():
+        with open(name, "r+b") as file:
+            match change:
+                case "cut" | "emptied":
+                    file.truncate(len(data) // 2 if change == "cut" else 0)
+                case _:
+                    file.write(data if change == "overwritten" else data[: len(data) // 2])
+    try:
+        assert tc.dumps(archive.load()) == old
+    except tc.Error as error:
+        assert error.kind in ("truncated", "io", "checksum", "corrupt")
+
+
+@every_kind
+def test_two_writers_and_a_reader_at_once(kind):
+    whole = [kind.save(seed) or read(kind.path) for seed in (1, 2)]
+
+    def write(seed):
+        for _ in range(12):
+            tc.save(kind.path, kind.make(seed), sync=False, **kind.options)
+
+    with ThreadPoolExecutor() as pool:
+        writers = [pool.submit(write, seed) for seed in (1, 2)]
+        while not all(writer.done() for writer in writers):
+            try:
+                assert tc.dumps(tc.load(kind.path)) in whole
+            except OSError:
+                assert kind.is_set
+    assert [writer.result() for writer in writers] == [None, None]
+    assert read(kind.path) in whole
+    assert not [name for name in os.listdir() if name.startswith(".")]
+
+
+@pytest.mark.parametrize("kind", [kind for kind in KINDS.values() if kind.can_append], ids=lambda kind: kind.path)
+def test_two_appenders_lose_no_rows(kind):
+    def append(seed):
+        for _ in range(6):
+            tc.append(kind.path, kind.make(seed), sync=False, **kind.options)
+
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(append, (1, 2)))
+    first = next(iter(tc.open(kind.path).values()))[...]
+    assert sorted(first.reshape(12, -1).tolist()) == [one(seed).ravel().tolist() for seed in (1, 2) for _ in range(6)]

@@ -1,0 +1,64 @@
+"""Every kind of file that we write, cut at every place and with every bit flipped. docs/accidents.md has the outcome."""
+
+import os
+import re
+from pathlib import Path
+
+import pytest
+
+import tensorcask as tc
+from written import KINDS, files_in, read
+
+pytestmark = [pytest.mark.usefixtures("in_tmp_path"), pytest.mark.parametrize("name", KINDS)]
+PAGE = (Path(__file__).parents[2] / "docs/accidents.md").read_text()
+TABLE = {name: cells for name, *cells in re.findall(r"(?m)^\| (\..*?) \| (.*?) \| (.*?) \|", PAGE)}
+# So few bytes may be too few to tell the format from.
+SHORTEST = 12
+
+
+def test_a_cut_at_any_place(name):
+    kind = KINDS[name]
+    kind.save(1)
+    whole, unnoticed = read(kind.path), []
+    for path, data in files_in().items():
+        for length in reversed(range(len(data))):
+            os.truncate(path, length)
+            try:
+                if read(kind.path) != whole:
+                    unnoticed.append(length)
+            except tc.Error as error:
+                assert error.kind == "truncated" or length < SHORTEST, (length, str(error))
+        Path(path).write_bytes(data)
+    if TABLE[name][0] == "an error":
+        assert unnoticed == []
+    else:
+        # The format has no end mark, so the start of a file may be a whole one.
+        assert 1 <= len(unnoticed) <= 3
+
+
+def bits_of(data):
+    """All bits, but only one of each byte deep within padding."""
+    for at in range(len(data)):
+        is_padding = data[max(at - 8, 0) : at + 9] == bytes(17)
+        yield from ((at, bit) for bit in ([at % 8] if is_padding else range(8)))
+
+
+def test_any_flipped_bit(name):
+    kind = KINDS[name]
+    kind.save(1)
+    whole, unnoticed = read(kind.path), []
+    assert tc.open(kind.path).has_checksums == (TABLE[name][1] != "unnoticed")
+    for path, data in files_in().items():
+        if path.endswith(".json"):
+            # An index has no values, and no checksum.
+            continue
+        with open(path, "r+b", buffering=0) as file:
+            for at, bit in bits_of(data):
+                os.pwrite(file.fileno(), bytes([data[at] ^ 1 << bit]), at)
+                try:
+                    if read(kind.path) != whole:
+                        unnoticed.append((at, bit))
+                except (tc.Error, tc.LossWarning):
+                    pass
+                os.pwrite(file.fileno(), data[at : at + 1], at)
+    assert bool(unnoticed) == (TABLE[name][1] != "an error"), unnoticed[:20]
