@@ -75,9 +75,10 @@ def write_page(results: Sequence[Result], repeats: int, folder: Path) -> None:
     method = [
         f"`scripts/bench --write` wrote this page on {_machine()}, Python {platform.python_version()}, with "
         f"{_versions()}.",
-        f"All runs in one Python process with a warm page cache unless the row says otherwise, and with {THREADS} threads for each library that "
-        f"takes any. Contenders take turns, each timed call follows an untimed one, and the median of {repeats} "
-        "counts. Outputs go to new paths and are not synced. Results are checked against each peer's before timing.",
+        f"All runs in one Python process with a warm page cache unless the row says otherwise, and with "
+        f"{THREADS} threads for each library that takes any. Contenders take turns, each timed call follows an "
+        f"untimed one, and the median of {repeats} counts."
+        " Outputs go to new paths and are not synced. Results are checked against each peer's before timing.",
         "The **ratio** is the fastest peer's time over ours, and the **need** is the least that we aim for. The "
         "**floor** of a load is `pread` from those threads into huge pages; of a save, a plain `write`; of a map, the "
         "page faults alone. Times drift "

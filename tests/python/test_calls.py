@@ -199,7 +199,7 @@ def holding_itself():
         (lambda: tc.loads(b""), ValueError, "empty"),
         (lambda: tc.loads(tc.dumps(X, "npy")[:-1]), ValueError, "truncated"),
         (lambda: tc.loads("a.npy"), TypeError, "go to load"),
-        (lambda: tc.load(b"a.npy"), TypeError, "go to loads"),
+        (lambda: tc.load(tc.dumps(X, "npy")), TypeError, "go to loads"),
         (lambda: tc.load(io.StringIO()), TypeError, '"rb"'),
         (lambda: tc.load("a.npy", framework="jax"), ValueError, "unknown framework"),
         (lambda: tc.load("a.npy", device="cuda"), ValueError, "torch"),

@@ -1,4 +1,4 @@
-"""Every kind of file that we write, cut at every place and with every bit flipped. docs/accidents.md has the outcome."""
+"""Every kind of file that we write, cut at every place and with every bit flipped, against docs/accidents.md."""
 
 import os
 import re
@@ -7,9 +7,22 @@ from pathlib import Path
 import pytest
 
 import tensorcask as tc
-from written import KINDS, files_in, read
+import written
+from written import files_in, read
 
-pytestmark = [pytest.mark.usefixtures("in_tmp_path"), pytest.mark.parametrize("name", KINDS)]
+
+class Shard(written.Kind):
+    def save(self, seed):
+        with tc.ShardWriter(self.path) as writer:
+            writer.write_rows({"x": self.make(seed)})
+
+
+KINDS = {**written.KINDS, ".tar.zst": Shard("x.tar.zst", written.one)}
+pytestmark = [
+    pytest.mark.usefixtures("in_tmp_path"),
+    pytest.mark.parametrize("name", KINDS),
+    pytest.mark.filterwarnings("error::tensorcask.LossWarning"),
+]
 PAGE = (Path(__file__).parents[2] / "docs/accidents.md").read_text()
 TABLE = {name: cells for name, *cells in re.findall(r"(?m)^\| (\..*?) \| (.*?) \| (.*?) \|", PAGE)}
 # So few bytes may be too few to tell the format from.
@@ -19,7 +32,7 @@ SHORTEST = 12
 def test_a_cut_at_any_place(name):
     kind = KINDS[name]
     kind.save(1)
-    whole, unnoticed = read(kind.path), []
+    whole, unnoticed, warned = read(kind.path), [], False
     for path, data in files_in().items():
         for length in reversed(range(len(data))):
             os.truncate(path, length)
@@ -28,12 +41,12 @@ def test_a_cut_at_any_place(name):
                     unnoticed.append(length)
             except tc.Error as error:
                 assert error.kind == "truncated" or length < SHORTEST, (length, str(error))
+            except tc.LossWarning as warning:
+                warned = "may be truncated" in str(warning)
+                assert warned
         Path(path).write_bytes(data)
-    if TABLE[name][0] == "an error":
-        assert unnoticed == []
-    else:
-        # The format has no end mark, so the start of a file may be a whole one.
-        assert 1 <= len(unnoticed) <= 3
+    assert (warned, bool(unnoticed)) == ("warning" in TABLE[name][0], "unnoticed" in TABLE[name][0])
+    assert len(unnoticed) < 3
 
 
 def bits_of(data):
@@ -43,10 +56,16 @@ def bits_of(data):
         yield from ((at, bit) for bit in ([at % 8] if is_padding else range(8)))
 
 
+def stored_bytes(path):
+    return [array.tobytes() for array in tc.load(path).values()]
+
+
 def test_any_flipped_bit(name):
     kind = KINDS[name]
     kind.save(1)
-    whole, unnoticed = read(kind.path), []
+    # Where only the values have a checksum, only they are compared.
+    look = read if TABLE[name][1] != "an error; not a flipped name or dtype" else stored_bytes
+    whole, unnoticed = look(kind.path), []
     assert tc.open(kind.path).has_checksums == (TABLE[name][1] != "unnoticed")
     for path, data in files_in().items():
         if path.endswith(".json"):
@@ -56,9 +75,9 @@ def test_any_flipped_bit(name):
             for at, bit in bits_of(data):
                 os.pwrite(file.fileno(), bytes([data[at] ^ 1 << bit]), at)
                 try:
-                    if read(kind.path) != whole:
+                    if look(kind.path) != whole:
                         unnoticed.append((at, bit))
                 except (tc.Error, tc.LossWarning):
                     pass
                 os.pwrite(file.fileno(), data[at : at + 1], at)
-    assert bool(unnoticed) == (TABLE[name][1] != "an error"), unnoticed[:20]
+    assert bool(unnoticed) == (TABLE[name][1] == "unnoticed"), unnoticed[:20]

@@ -430,7 +430,7 @@ def torch_broadcast():
 
 
 # The first few are within the limit, and a debug build would take too long to read them.
-@claim("pt", "expanded_bytes limit", "ls convert")
+@claim("pt", "expanded_bytes limit", "convert")
 def torch_broadcasts_that_add_up():
     return torch(row(*(broadcast(EXPANDED - number) for number in range(1000))))
 
@@ -440,7 +440,7 @@ def torch_names_of_one_broadcast():
     return torch(copies(broadcast(EXPANDED), 1000))
 
 
-@claim("pt", "expanded_bytes limit", "ls convert")
+@claim("pt", "expanded_bytes limit", "convert")
 def torch_views_that_overlap():
     size = 16 * MIB
     return torch(row(*(tensor([size - number], [1], "Byte", size) for number in range(5000))), bytes(size))

@@ -274,7 +274,7 @@ impl WriteOptions {
         }
         let _uninterrupted = matches!(pending, Destination::File(_)).then(Uninterrupted::begin);
         pending.commit()?;
-        super::shard::remove_set(path);
+        super::shard::remove_set(path)?;
         Ok(losses)
     }
 

@@ -41,21 +41,23 @@ pub(super) fn remove_shards(path: &Path, files: impl Iterator<Item = String>) {
 }
 
 /// Removes the set that the single file at `path` has replaced, which readers of the folder would otherwise prefer.
-pub(super) fn remove_set(path: &Path) {
+pub(super) fn remove_set(path: &Path) -> Result<()> {
     let index = shards::index_path(path);
     // In a store, looking costs a request.
     let may_be_a_set =
         as_url(path).is_none() || Format::from_path(path).is_some_and(|format| format.handler().can_shard());
     if as_url(path).is_none() && !index.is_file() {
-        return;
+        return Ok(());
     }
     let _swapping = as_url(path).is_none().then(|| lock_folder(path));
     // Another writer's set may have replaced the file meanwhile.
     let may_be_a_set = may_be_a_set && (as_url(path).is_some() || path.exists());
     let files = if may_be_a_set { shards::files_named_by(&index) } else { Vec::new() };
-    if !files.is_empty() && remove_if_there(&index).is_ok() {
+    if !files.is_empty() {
+        remove_if_there(&index).map_err(|error| error.context("the change was made, but the old set's index stays"))?;
         remove_shards(path, files.into_iter());
     }
+    Ok(())
 }
 
 /// Fills shards in order, starting a new one where the next tensor would not fit. Scalars go in the first.

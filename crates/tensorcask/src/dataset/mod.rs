@@ -7,7 +7,7 @@
 //!
 //! # let folder = tempfile::tempdir()?;
 //! # let at = |name: &str| folder.path().join(name).display().to_string();
-//! let mut writer = ShardWriter::new(&at("train-%03d.tar"))?.max_samples(50);
+//! let mut writer = ShardWriter::new(at("train-%03d.tar"))?.max_samples(50);
 //! for n in 0..100 {
 //!     let x = Tensor::from_vec(vec![n as f32; 3], &[3])?;
 //!     writer.write(&Sample::new(format!("{n:04}")).with("x.npy", x).with("cls", n % 10))?;

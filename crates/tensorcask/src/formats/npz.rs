@@ -84,8 +84,11 @@ impl Handler for Npz {
                 Err(error) if matches!(error.kind(), ErrorKind::Io | ErrorKind::Cancelled) => return Err(error),
                 Err(error) => Value::Unreadable(error),
             };
-            let name = stripped.filter(|name| !bare.contains(name));
-            arrays.insert(name.unwrap_or(&entry.name), value);
+            let name = stripped.filter(|name| !bare.contains(name)).unwrap_or(&entry.name);
+            // Of two members with one name the later counts, but the earlier may have got that name by damage.
+            if !matches!(arrays.get(name), Some(Value::Unreadable(error)) if error.kind() == ErrorKind::Corrupt) {
+                arrays.insert(name, value);
+            }
         }
         if arrays.is_empty() && !warnings.is_empty() {
             bail!(UnknownFormat, "unknown format: this is a zip file, but none of its members is an array");

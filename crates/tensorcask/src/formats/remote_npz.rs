@@ -52,14 +52,17 @@ impl Attempts {
     }
 }
 
-/// `None` unless this is a remote zip file of plain arrays and nothing else.
+/// `None` unless this is a remote zip file of plain arrays with distinct names, and nothing else.
 pub(super) fn open(input: &Input<'_>) -> Option<(Contents, Arc<dyn OnDemand>)> {
     let zip = input.file.is_remote().then(|| input.zip().ok()).flatten()?.clone();
     let array = |(number, entry): (usize, &Entry)| {
         let name = entry.name.strip_suffix(".npy").filter(|name| *name != "format" && !name.contains("._"))?;
         Some((name.to_owned(), (number, Attempts::default())))
     };
-    let arrays = zip.entries.iter().enumerate().map(array).collect::<Option<_>>()?;
+    let arrays: IndexMap<_, _> = zip.entries.iter().enumerate().map(array).collect::<Option<_>>()?;
+    if arrays.len() < zip.entries.len() {
+        return None;
+    }
     let (file, name, settings) = (input.file.clone(), input.name.clone(), input.settings.clone());
     let members = Members { file, name, settings, zip, arrays, root: Attempts::default() };
     Some((Contents { has_checksums: true, ..Contents::default() }, Arc::new(members)))

@@ -115,7 +115,9 @@ impl Handler for Ten {
             arrays.push(array(input, &header, &data)?);
             input.limits().check_nodes(arrays.len() as u64)?;
         }
-        Ok(Contents::of_labelled(arrays))
+        // WebDataset reads such a file too, though it never writes one.
+        let cut = (offset > input.file.len()).then(|| "the last array lacks padding, so it may be truncated".into());
+        Ok(Contents { warnings: cut.into_iter().collect(), ..Contents::of_labelled(arrays) })
     }
 
     fn plan<'a>(&self, request: Request<'a>) -> Result<Plan<'a>> {

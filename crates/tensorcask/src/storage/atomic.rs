@@ -243,6 +243,21 @@ impl Pending {
     }
 }
 
+/// The last step of an append in place. After an error the caller will append again, so the old header comes back.
+/// The rows stay behind it, since a reader may have seen them.
+pub(crate) fn switch_header(
+    write: impl Fn(&[u8]) -> io::Result<()>,
+    sync: impl Fn() -> io::Result<()>,
+    old: &[u8],
+    new: &[u8],
+) -> Result<()> {
+    write(new)?;
+    sync().map_err(|error| match write(old) {
+        Ok(()) => error.into(),
+        Err(_) => Error::from(error).context("the change was made, but may not be on the disk"),
+    })
+}
+
 /// Opens a file for a change that builds on its contents, after waiting for others that do so.
 /// `None` if there is no such file.
 pub(crate) fn lock_for_update(path: &Path) -> Result<Option<File>> {

@@ -13,7 +13,7 @@ mod staged;
 mod url;
 
 pub(crate) use atomic::{
-    Durability, Pending, folder_of, is_hidden_name, leads_to, lock_folder, lock_for_update, sync_folder,
+    Durability, Pending, folder_of, is_hidden_name, leads_to, lock_folder, lock_for_update, switch_header, sync_folder,
 };
 pub(crate) use destination::{Destination, is_absence, is_there, remove_if_there};
 pub(crate) use output::Output;

@@ -158,14 +158,14 @@ fn a_tree_of_samples_converts_to_tar_and_other_trees_do_not() {
 #[test]
 fn shards_keep_their_limits_and_appear_only_whole() {
     let folder = TempDir::new().unwrap();
-    let mut writer = ShardWriter::new(&at(&folder, "a%d.tar")).unwrap().max_shard_size(3 * 2048 + 1024).first_shard(1);
+    let mut writer = ShardWriter::new(at(&folder, "a%d.tar")).unwrap().max_shard_size(3 * 2048 + 1024).first_shard(1);
     (0..7).for_each(|n| writer.write(&numbered(n)).unwrap());
     assert_eq!(fs::metadata(at(&folder, "a2.tar")).unwrap().len(), 3 * 2048 + 1024);
     assert!(!fs::exists(at(&folder, "a3.tar")).unwrap());
     drop(writer);
     assert_eq!(fs::read_dir(&folder).unwrap().count(), 2);
 
-    let mut writer = ShardWriter::new(&at(&folder, "b%02d.tar")).unwrap().max_samples(4).index(at(&folder, "b.json"));
+    let mut writer = ShardWriter::new(at(&folder, "b%02d.tar")).unwrap().max_samples(4).index(at(&folder, "b.json"));
     (0..9).for_each(|n| writer.write(&numbered(n)).unwrap());
     let bad_keys = ["8", "clip.01", "", "a/", "/a", "../a", "__meta__/a"].map(|key| Sample::new(key).with("cls", 1));
     let bad_fields = [("a/b", 1.into()), ("jpg", 1.into()), ("cls", 1.5.into()), ("json", Value::from(counting(&[1])))];
@@ -187,7 +187,7 @@ fn shards_keep_their_limits_and_appear_only_whole() {
 fn rows_become_samples() {
     let (folder, x) = (TempDir::new().unwrap(), counting(&[3, 5]).permute(&[1, 0]).unwrap());
     let labels = Tensor::from_vec(vec![4u8, 3, 2, 1, 0], &[5]).unwrap();
-    let mut writer = ShardWriter::new(&at(&folder, "a.tar")).unwrap();
+    let mut writer = ShardWriter::new(at(&folder, "a.tar")).unwrap();
     let arrays = |other: Tensor| [("in/X".to_owned(), LazyTensor::from(&x)), ("cls".to_owned(), other.into())];
     assert!(writer.write_rows(&arrays(counting(&[4]))).unwrap_err().reason().contains("4 rows"));
     writer.write_rows(&arrays(labels.clone())).unwrap();

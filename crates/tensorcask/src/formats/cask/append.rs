@@ -16,7 +16,7 @@ use crate::{
     error::{Result, bail},
     formats::{Growth, Request, Rows},
     parallel::Job,
-    storage::{Output, write_at},
+    storage::{Output, switch_header, write_at},
 };
 
 /// What an append does to a file. Tests record it, to try a kill after each byte.
@@ -164,7 +164,5 @@ pub(super) fn append(medium: &dyn Medium, growth: &Growth<'_>, whole: Request<'_
             let _ = medium.write_at(ANCHOR_AT, &[0; ANCHOR_LEN as usize]);
         }
     })?;
-    // After an error the caller will append again, so the rows must not count. Readers may have seen them, though.
-    let take_back = |_: &io::Error| drop(medium.write_at(ANCHOR_AT, &old.anchor.to_bytes()));
-    Ok(medium.write_at(ANCHOR_AT, &anchor.to_bytes()).and_then(|()| sync()).inspect_err(take_back)?)
+    switch_header(|anchor| medium.write_at(ANCHOR_AT, anchor), sync, &old.anchor.to_bytes(), &anchor.to_bytes())
 }

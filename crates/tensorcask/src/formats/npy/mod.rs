@@ -13,7 +13,7 @@ use crate::{
     engine::{Item, LazyTensor, write_items},
     error::{Result, bail},
     parallel::Job,
-    storage::{Output, write_at},
+    storage::{Output, switch_header, write_at},
     tree::Value,
 };
 
@@ -135,9 +135,7 @@ impl Handler for Npy {
             let _ = growth.file.set_len(end);
             return Err(error);
         }
-        // After an error the caller will append again, so the rows must not count. Readers may have mapped them, though.
-        let take_back = |_: &std::io::Error| drop(write_at(growth.file, 0, &old_header));
-        write_at(growth.file, 0, &new_header).and_then(|()| sync()).inspect_err(take_back)?;
+        switch_header(|header| write_at(growth.file, 0, header), sync, &old_header, &new_header)?;
         Ok(true)
     }
 }

@@ -35,12 +35,12 @@ use crate::{
 /// Serializes `value` with a compression for all tensors in it, for a `serialize_with` function of your own.
 ///
 /// ```
-/// fn fastest<S: serde::Serializer>(mask: &tensorcask::Tensor, serializer: S) -> Result<S::Ok, S::Error> {
-///     tensorcask::with::compression(tensorcask::Compression::Deflate(Some(1)), mask, serializer)
+/// fn smallest<S: serde::Serializer>(mask: &tensorcask::Tensor, serializer: S) -> Result<S::Ok, S::Error> {
+///     tensorcask::with::compression(tensorcask::Compression::Deflate(Some(9)), mask, serializer)
 /// }
 ///
 /// #[derive(serde::Serialize)]
-/// struct Frame(#[serde(serialize_with = "fastest")] tensorcask::Tensor);
+/// struct Frame(#[serde(serialize_with = "smallest")] tensorcask::Tensor);
 ///
 /// let frame = Frame(tensorcask::Tensor::from_vec(vec![false; 100_000], &[100_000])?);
 /// assert!(tensorcask::WriteOptions::new().format(tensorcask::Format::Cask).to_bytes(&frame)?.len() < 1000);
