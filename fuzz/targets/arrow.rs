@@ -5,4 +5,6 @@
 use libfuzzer_sys::{Corpus, fuzz_target};
 use tensorcask::Format;
 
-fuzz_target!(|file: &[u8]| -> Corpus { tensorcask_fuzz::file(file, &[Format::Arrow, Format::ArrowStream, Format::ArrowTensor]) });
+fuzz_target!(|file: &[u8]| -> Corpus {
+    tensorcask_fuzz::file(file, &[Format::Arrow, Format::ArrowStream, Format::ArrowTensor])
+});
