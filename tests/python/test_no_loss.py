@@ -163,3 +163,12 @@ def test_a_forgotten_writer_warns():
     with pytest.warns(tc.LossWarning, match="not closed"):
         tc.Writer("a.npz").add("x", ROWS)
     assert os.listdir() == []
+
+
+def test_an_append_by_the_name_of_an_index_keeps_the_file_that_it_stands_for():
+    tc.save("m.safetensors", {"old": ROWS})
+    tc.append("m.safetensors.index.json", {"new": ROWS})
+    assert set(tc.open("m.safetensors")) == {"old", "new"}
+    tc.save("m.safetensors", {"a": ROWS, "b": ROWS}, max_shard_size=1)
+    with pytest.raises(tc.Error, match="sharded set cannot be appended to"):
+        tc.append("m.safetensors.index.json", {"new": ROWS})

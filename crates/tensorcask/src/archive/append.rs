@@ -127,6 +127,7 @@ impl WriteOptions {
         if as_url(path).is_some() {
             bail!(Unsupported, "a remote file cannot be appended to; convert it together with the new tensors");
         }
+        let path = shards::without_index_suffix(path);
         let sharded =
             || err!(Unsupported, "a sharded set cannot be appended to; convert it together with the new tensors");
         if self.max_shard_size.is_some() {

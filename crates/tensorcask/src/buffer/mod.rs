@@ -7,7 +7,7 @@ mod scratch;
 use std::{alloc, any::Any, ops::Range, ptr::NonNull, sync::Arc};
 
 use bytemuck::NoUninit;
-pub(crate) use pages::{HUGE_PAGE, MayMap, map_file};
+pub(crate) use pages::{HUGE_PAGE, MayMap, map_file, prefault};
 pub(crate) use scratch::{Scratch, with_scratch};
 
 use crate::error::{Error, Result, err};
@@ -64,10 +64,13 @@ impl Buffer {
         if len >= HUGE_PAGE {
             return pages::carve(&[len]).and_then(|mut one| one.pop()).ok_or_else(|| out_of_memory(len as u64));
         }
-        let layout = alloc::Layout::from_size_align(len.max(1), ALIGNMENT).map_err(|_| out_of_memory(len as u64))?;
+        // Aligned by hand: only an ordinary allocation is spared the clearing of pages that are fresh from the system.
+        let layout = alloc::Layout::array::<u8>(len + ALIGNMENT).map_err(|_| out_of_memory(len as u64))?;
         // SAFETY: the layout's size is not zero.
-        let start = NonNull::new(unsafe { alloc::alloc_zeroed(layout) }).ok_or_else(|| out_of_memory(len as u64))?;
-        Ok(Self { owner: Arc::new(Heap(start, layout)), start, len, writable: true })
+        let first = NonNull::new(unsafe { alloc::alloc_zeroed(layout) }).ok_or_else(|| out_of_memory(len as u64))?;
+        // SAFETY: the step is shorter than the room that was added for it.
+        let start = unsafe { first.add(first.addr().get().wrapping_neg() % ALIGNMENT) };
+        Ok(Self { owner: Arc::new(Heap(first, layout)), start, len, writable: true })
     }
 
     /// Buffers that share huge pages, yet each give their memory back when dropped.

@@ -72,6 +72,21 @@ pub(super) fn carve(lens: &[usize]) -> Option<Vec<Buffer>> {
     lens.iter().map(share).collect()
 }
 
+/// Has the small pages under `bytes` made ready for writing in one call, which costs a quarter less than their faults.
+pub(crate) fn prefault(bytes: &mut [u8]) {
+    #[cfg(target_os = "linux")]
+    if bytes.len() >= 16 * page_size() {
+        let skipped = bytes.as_ptr().addr().wrapping_neg() % page_size();
+        let pages = &mut bytes[skipped..];
+        // SAFETY: we may write to each page that the range touches, and this advice changes no byte.
+        let _ = unsafe {
+            rustix::mm::madvise(pages.as_mut_ptr().cast(), pages.len(), rustix::mm::Advice::LinuxPopulateWrite)
+        };
+    }
+    #[cfg(not(target_os = "linux"))]
+    let _ = bytes;
+}
+
 /// The promise that mapped files will be neither changed nor cut while they are in use.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct MayMap(());

@@ -37,6 +37,17 @@ impl Wrapper {
         }
     }
 
+    /// Whether the first stream of a file that starts with `head` has a checksum. Only gzip must.
+    pub(crate) fn has_checksum(self, head: &[u8]) -> bool {
+        let (at, flags) = match self {
+            Self::Gzip => return true,
+            Self::Xz => (7, 0x0F),
+            // pzstd's skippable frame takes 12 bytes.
+            Self::Zstd => (if head.starts_with(&[0x50]) { 16 } else { 4 }, 0x04),
+        };
+        head.get(at).is_some_and(|byte| byte & flags != 0)
+    }
+
     pub(crate) fn name(self) -> &'static str {
         match self {
             Self::Gzip => "gzip",

@@ -12,7 +12,7 @@ use std::{
 
 use super::{Item, LazyTensor, stream, view::View, write_items};
 use crate::{
-    buffer::{Buffer, HUGE_PAGE, memory_size, try_vec},
+    buffer::{Buffer, HUGE_PAGE, memory_size, prefault, try_vec},
     dtype::DType,
     error::{Result, bail},
     kernels::Cast,
@@ -49,6 +49,7 @@ impl Part<'_> {
                 let view = View::open(tensor, tensor.pass(job))?;
                 let window = view.window(HUGE_PAGE as u64) as usize;
                 for (number, piece) in dst.chunks_mut(window).enumerate() {
+                    prefault(piece);
                     view.read((number * window) as u64, piece)?;
                     job.advance(piece.len() as u64)?;
                 }
@@ -56,6 +57,7 @@ impl Part<'_> {
             }
             Self::Range(shared, offset, dst) => {
                 let (view, unfinished) = &*shared;
+                prefault(dst);
                 view.read(offset, dst)?;
                 job.advance(dst.len() as u64)?;
                 if unfinished.fetch_sub(1, AcqRel) == 1 { view.finish(job) } else { Ok(()) }

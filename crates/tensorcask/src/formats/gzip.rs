@@ -14,11 +14,9 @@ use crate::{
 pub(super) fn read(input: &Input<'_>, wrapper: Wrapper) -> Result<(Format, Contents)> {
     let inner = Spool::drain(input.unpack(wrapper, &input.file)?, &input.settings.workers.job(0))?;
     let (format, contents) = input.member(input.name.clone(), inner)?.read()?;
-    Ok(match wrapper {
-        Wrapper::Gzip => (format, Contents { compression: Compression::Gzip(None), has_checksums: true, ..contents }),
-        // Their checksums are optional.
-        Wrapper::Xz | Wrapper::Zstd => (format, Contents { compression: Compression::Zstd(None), ..contents }),
-    })
+    let compression = if wrapper == Wrapper::Gzip { Compression::Gzip(None) } else { Compression::Zstd(None) };
+    let has_checksums = contents.has_checksums || wrapper.has_checksum(&input.head);
+    Ok((format, Contents { compression, has_checksums, ..contents }))
 }
 
 /// Writes the items as one gzip member, compressed on all threads.

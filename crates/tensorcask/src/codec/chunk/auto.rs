@@ -3,9 +3,10 @@
 use super::{
     estimate::{self, BIT, Histogram},
     format::{Codec, Smallest, Transform},
-    scratch, zstd,
+    zstd,
 };
 use crate::{
+    buffer::with_scratch,
     dtype::{DType, DTypeKind},
     error::Result,
     kernels::planes::{self, bits, differences},
@@ -37,7 +38,7 @@ pub(super) fn offer(smallest: &mut Smallest, dtype: &DType, raw: &[u8], effort: 
         _ => Transform::None,
     };
     let thorough = effort == Effort::Thorough;
-    let differences = if *dtype == DType::Bool { None } else { best_differences(raw, width, plain) };
+    let differences = if *dtype == DType::Bool { None } else { best_differences(raw, width, plain)? };
     if let Some(transform) = differences {
         offer_planes(smallest, raw, width, transform, effort)?;
     }
@@ -65,28 +66,28 @@ fn word_bytes(dtype: &DType, raw: &[u8]) -> usize {
 }
 
 /// The order of differences that leaves the least entropy, if that is clearly less than `plain` leaves.
-fn best_differences(raw: &[u8], width: usize, plain: Transform) -> Option<Transform> {
+fn best_differences(raw: &[u8], width: usize, plain: Transform) -> Result<Option<Transform>> {
     if !differences::supports(width) || raw.len() / width < MIN_WORDS {
-        return None;
+        return Ok(None);
     }
-    let (mut best, mut least) = (None, sampled_entropy(raw, width, plain));
+    let (mut best, mut least) = (None, sampled_entropy(raw, width, plain)?);
     for transform in (1..=Transform::MAX_ORDER).map(Transform::Differences) {
-        let entropy = sampled_entropy(raw, width, transform);
+        let entropy = sampled_entropy(raw, width, transform)?;
         if entropy + least / 32 >= least {
             break;
         }
         (best, least) = (Some(transform), entropy);
     }
-    best
+    Ok(best)
 }
 
 /// The entropy of a word after `transform`, summed over the planes. Words have at most eight bytes.
-fn sampled_entropy(raw: &[u8], width: usize, transform: Transform) -> u32 {
+fn sampled_entropy(raw: &[u8], width: usize, transform: Transform) -> Result<u32> {
     let order = transform.order();
     // Each run brings `order` more words, whose differences reach into the run before and are not counted.
     let runs = || estimate::sample(raw.len() / width - order).map(|run| run.start..run.end + order);
     let count: usize = runs().map(|run| run.len()).sum();
-    scratch::with(2 * count * width, |room| {
+    with_scratch(2 * count * width, |room| {
         let (words, planes) = room.split_at_mut(count * width);
         let mut end = 0;
         for run in runs() {
@@ -105,7 +106,7 @@ fn sampled_entropy(raw: &[u8], width: usize, transform: Transform) -> u32 {
             }
             histogram.entropy()
         };
-        planes.chunks_exact(count).map(entropy).sum()
+        Ok(planes.chunks_exact(count).map(entropy).sum())
     })
 }
 
@@ -114,7 +115,7 @@ fn offer_planes(smallest: &mut Smallest, raw: &[u8], width: usize, transform: Tr
         let (head, rest) = words.split_at(transform.order() * width);
         out.extend([transform.id(), width as u8]);
         out.extend_from_slice(head);
-        scratch::with(rest.len(), |planes| {
+        with_scratch(rest.len(), |planes| {
             planes::split(rest, width, transform == Transform::Rotate, planes);
             planes.chunks_exact(rest.len() / width).try_for_each(|plane| {
                 let mut smallest = Smallest::new(plane, out);
@@ -124,7 +125,7 @@ fn offer_planes(smallest: &mut Smallest, raw: &[u8], width: usize, transform: Tr
     };
     smallest.offer(Codec::Planes, |out| match transform.order() {
         0 => write(raw, out),
-        order => scratch::with(raw.len(), |words| {
+        order => with_scratch(raw.len(), |words| {
             words.copy_from_slice(raw);
             differences::take(words, width, order);
             write(words, out)
@@ -162,7 +163,7 @@ fn two_values(bytes: &[u8]) -> Option<[u8; 2]> {
 
 fn write_bits(plane: &[u8], values: [u8; 2], effort: Effort, out: &mut Vec<u8>) -> Result<()> {
     out.extend(values);
-    scratch::with(plane.len().div_ceil(8), |packed| {
+    with_scratch(plane.len().div_ceil(8), |packed| {
         bits::pack(plane, values[1], packed);
         let mut smallest = Smallest::new(packed, out);
         offer_zstd(&mut smallest, packed, Histogram::of_sample(packed).entropy(), effort).map(|()| smallest.finish())

@@ -2,9 +2,10 @@
 
 use super::{
     format::{Codec, Transform},
-    lz4, pco, scratch, zstd,
+    lz4, pco, zstd,
 };
 use crate::{
+    buffer::with_scratch,
     codec::deflate,
     error::{Result, bail, err},
     kernels::planes::{self, bits, differences},
@@ -67,7 +68,7 @@ impl<'a> Input<'a> {
 
     fn bits(&mut self, raw: &mut [u8]) -> Result<()> {
         let values = [self.byte()?, self.byte()?];
-        scratch::with(raw.len().div_ceil(8), |room| {
+        with_scratch(raw.len().div_ceil(8), |room| {
             bits::unpack(self.inner(Codec::Bits, room)?, values, raw);
             Ok(())
         })
@@ -92,7 +93,7 @@ impl<'a> Input<'a> {
         }
         let (head, rest) = raw.split_at_mut(order * width);
         head.copy_from_slice(self.take(head.len())?);
-        scratch::with(rest.len(), |room| {
+        with_scratch(rest.len(), |room| {
             let planes = room.chunks_exact_mut(rest.len() / width).map(|room| self.inner(Codec::Planes, room));
             let planes = planes.collect::<Result<Vec<_>>>();
             planes.map(|planes| planes::merge(&planes, transform == Transform::Rotate, rest))

@@ -7,13 +7,13 @@ mod imp {
     use lz4_flex::block;
 
     use crate::{
-        codec::chunk::scratch,
+        buffer::with_scratch,
         error::{Result, bail, err},
     };
 
     /// Appends one block.
     pub(crate) fn compress(raw: &[u8], out: &mut Vec<u8>) -> Result<()> {
-        scratch::with(block::get_maximum_output_size(raw.len()), |room| {
+        with_scratch(block::get_maximum_output_size(raw.len()), |room| {
             let size = block::compress_into(raw, room)
                 .map_err(|error| err!(LimitExceeded, "lz4 cannot compress a chunk: {error}"))?;
             out.extend_from_slice(&room[..size]);

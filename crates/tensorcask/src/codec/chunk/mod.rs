@@ -6,7 +6,6 @@ mod estimate;
 mod format;
 pub(crate) mod lz4;
 mod pco;
-mod scratch;
 #[cfg(test)]
 mod tests;
 pub(crate) mod zstd;
