@@ -444,3 +444,9 @@ def test_a_training_checkpoint_becomes_sharded_bfloat16_in_one_command(cli):
     assert_same(
         back, {name.removeprefix("module."): t.bfloat16() if t.is_floating_point() else t for name, t in state.items()}
     )
+
+
+def test_a_dict_that_occurs_twice_is_loaded_twice():
+    state = {"w": torch.arange(3.0), "b": torch.ones(2)}
+    torch.save({"model": state, "average": state}, "a.pt")
+    assert_same(tc.load("a.pt", "torch"), {"model": state, "average": state})

@@ -55,12 +55,8 @@ pub(crate) fn outline<'py>(py: Python<'py>, value: &Value) -> PyResult<Bound<'py
     Builder { py, root: value, tensors: None, delivery: Delivery::default(), made: HashMap::new() }.object(value)
 }
 
-/// Tensors that have been read, by the address of the lazy tensor in the tree.
-type Tensors = HashMap<usize, (Tensor, Access)>;
-
-fn place(tensor: &LazyTensor) -> usize {
-    ptr::from_ref(tensor).addr()
-}
+/// Tensors that have been read, in the order in which both [`collect`] and [`Builder`] meet them.
+type Tensors = std::vec::IntoIter<(Tensor, Access)>;
 
 fn collect<'a>(value: &'a Value, tensors: &mut Vec<&'a LazyTensor>) -> tensorcask::Result<()> {
     match value {
@@ -113,19 +109,15 @@ fn view(tensor: &LazyTensor, access: Access) -> Option<Tensor> {
 fn read_tensors(value: &Value, views: Option<Access>) -> tensorcask::Result<Tensors> {
     let mut all = Vec::new();
     collect(value, &mut all)?;
-    let (mut tensors, mut places, mut to_load) = (Tensors::with_capacity(all.len()), Vec::new(), Vec::new());
+    let (mut viewed, mut to_load) = (Vec::with_capacity(all.len()), Vec::new());
     for stored in all {
         let tensor = unpacked(value, stored)?;
-        if let Some(view) = views.and_then(|access| Some((view(&tensor, access)?, access))) {
-            tensors.insert(place(stored), view);
-        } else {
-            places.push(place(stored));
-            to_load.push(tensor);
-        }
+        let view = views.and_then(|access| Some((view(&tensor, access)?, access)));
+        to_load.extend(view.is_none().then_some(tensor));
+        viewed.push(view);
     }
-    let loaded = LazyTensor::load_all(&to_load)?.into_iter().map(|tensor| (tensor, Access::Writable));
-    tensors.extend(places.into_iter().zip(loaded));
-    Ok(tensors)
+    let mut loaded = LazyTensor::load_all(&to_load)?.into_iter().map(|tensor| (tensor, Access::Writable));
+    Ok(Vec::from_iter(viewed.into_iter().filter_map(|view| view.or_else(|| loaded.next()))).into_iter())
 }
 
 struct Builder<'a, 'py> {
@@ -184,7 +176,7 @@ impl<'py> Builder<'_, 'py> {
 
     fn tensor(&mut self, stored: &LazyTensor) -> PyResult<Bound<'py, PyAny>> {
         let py = self.py;
-        let Some((tensor, access)) = self.tensors.as_mut().and_then(|tensors| tensors.remove(&place(stored))) else {
+        let Some((tensor, access)) = self.tensors.as_mut().and_then(Iterator::next) else {
             return Lazy(stored.clone()).into_bound_py_any(py);
         };
         let array = |tensor: Tensor| {

@@ -153,7 +153,9 @@ fn in_storage_order(tensors: &mut Vec<&LazyTensor>, numbers: Vec<usize>) -> Vec<
 impl LazyTensor {
     /// Reads the tensor into row-major memory of its own. If it is not a slice, checksums are checked.
     pub fn load(&self) -> Result<Tensor> {
-        Ok(Self::load_all([self])?.remove(0))
+        let mut buffer = Buffer::zeroed(memory_size(self.byte_len())?).map_err(|error| self.blame(error))?;
+        fill(vec![(self, buffer.fresh_mut())])?;
+        Tensor::from_parts(self.spec().packed()?, buffer)
     }
 
     /// Row-major, and without a copy if it is so in the user's own memory.

@@ -311,12 +311,31 @@ impl<'a> Input<'a> {
 
 /// Tells each tensor, readable or not, its file and its name.
 pub(super) fn label(root: &mut Value, origin: &Arc<Origin>, stem: &str) {
+    /// Gives whether all are readable.
+    fn label_readable(value: &Value, origin: &Arc<Origin>, name: &str) -> bool {
+        let and = |all: bool, part: &Value| label_readable(part, origin, name) && all;
+        match value {
+            Value::Tensor(tensor) => {
+                tensor.label(origin, name);
+                true
+            }
+            Value::Map(map) => map.iter().map(|(_, part)| part).fold(true, and),
+            Value::List(items) => items.iter().fold(true, and),
+            other => !matches!(other, Value::Unreadable(_)),
+        }
+    }
+    // A walk that may change the tree copies the maps that are shared, so it is made only for errors.
+    let mut are_readable = true;
+    root.for_each_leaf(stem, '/', &mut |name, value| are_readable &= label_readable(value, origin, name));
+    if are_readable {
+        return;
+    }
     // This fails only if the visit does.
     let _ = root.retain_leaves(stem, &mut |name, value| {
-        value.for_each_stored_tensor(&mut |stored| match stored {
-            Value::Tensor(tensor) => tensor.label(origin, name),
-            Value::Unreadable(error) => *error = error.clone().in_tensor(name).in_file(&origin.file),
-            _ => {}
+        value.for_each_stored_tensor(&mut |stored| {
+            if let Value::Unreadable(error) = stored {
+                *error = error.clone().in_tensor(name).in_file(&origin.file);
+            }
         });
         Ok(true)
     });

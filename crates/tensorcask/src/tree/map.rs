@@ -3,6 +3,8 @@
 use std::{
     fmt,
     hash::{Hash, Hasher},
+    ops::{Deref, DerefMut},
+    sync::Arc,
 };
 
 use indexmap::{Equivalent, IndexMap};
@@ -78,7 +80,28 @@ impl From<i64> for Key {
 /// assert_eq!(map.iter().next().unwrap().0, &Key::from(0));
 /// ```
 #[derive(Clone, Default, PartialEq)]
-pub struct Map(pub(super) Box<IndexMap<Key, Value>>);
+pub struct Map(pub(super) Entries);
+
+/// Shared among clones until one is changed: thousands of blocks may have the same labels.
+#[derive(Clone, Default, PartialEq)]
+pub(super) struct Entries(Arc<IndexMap<Key, Value>>);
+
+impl Deref for Entries {
+    type Target = IndexMap<Key, Value>;
+
+    fn deref(&self) -> &Self::Target {
+        &self.0
+    }
+}
+
+impl DerefMut for Entries {
+    fn deref_mut(&mut self) -> &mut Self::Target {
+        Arc::make_mut(&mut self.0)
+    }
+}
+
+/// Up to this many keys, comparing them all is quicker than hashing one.
+const FEW: usize = 8;
 
 impl Map {
     /// An empty map.
@@ -87,7 +110,7 @@ impl Map {
     }
 
     pub(crate) fn with_capacity(entries: usize) -> Self {
-        Self(Box::new(IndexMap::with_capacity(entries)))
+        Self(Entries(Arc::new(IndexMap::with_capacity(entries))))
     }
 
     /// The number of entries.
@@ -106,7 +129,12 @@ impl Map {
     }
 
     pub(super) fn position(&self, key: &str) -> Option<usize> {
-        self.0.get_index_of(&Text(key)).or_else(|| self.0.get_index_of(&Key::Int(super::paths::integer(key)?)))
+        let text = Text(key);
+        let found = match self.len() {
+            ..=FEW => self.0.keys().position(|known| text.equivalent(known)),
+            _ => self.0.get_index_of(&text),
+        };
+        found.or_else(|| self.0.get_index_of(&Key::Int(super::paths::integer(key)?)))
     }
 
     /// The value under the text `key`, or else under the integer that it spells.
@@ -116,7 +144,8 @@ impl Map {
 
     /// Takes out what [`get`](Self::get) would find, and keeps the order of the rest.
     pub fn remove(&mut self, key: &str) -> Option<Value> {
-        Some(self.0.shift_remove_index(self.position(key)?)?.1)
+        let at = self.position(key)?;
+        Some(self.0.shift_remove_index(at)?.1)
     }
 
     /// The entries, in order.
@@ -125,7 +154,7 @@ impl Map {
     }
 
     pub(crate) fn into_entries(self) -> impl ExactSizeIterator<Item = (Key, Value)> {
-        self.0.into_iter()
+        Arc::unwrap_or_clone(self.0.0).into_iter()
     }
 }
 

@@ -107,24 +107,26 @@ impl Value {
 
     /// As [`leaves`](Self::leaves), with another separator between the keys.
     pub(crate) fn leaves_joined(&self, stem: &str, separator: char) -> Vec<(String, &Value)> {
-        fn walk<'a>(value: &'a Value, path: &mut Path, stem: &str, leaves: &mut Vec<(String, &'a Value)>) {
+        let mut leaves = Vec::new();
+        self.for_each_leaf(stem, separator, &mut |name, value| leaves.push((name.into(), value)));
+        leaves
+    }
+
+    pub(crate) fn for_each_leaf<'a>(&'a self, stem: &str, separator: char, visit: &mut dyn FnMut(&str, &'a Value)) {
+        fn walk<'a>(value: &'a Value, path: &mut Path, stem: &str, visit: &mut dyn FnMut(&str, &'a Value)) {
             match value {
-                _ if value.is_leaf() && (path.depth > 0 || !value.is_container()) => {
-                    leaves.push((path.name(stem).into(), value));
-                }
+                _ if value.is_leaf() && (path.depth > 0 || !value.is_container()) => visit(path.name(stem), value),
                 Value::Map(map) => {
                     let named = map.iter().filter(|(key, child)| !is_hidden(key, child));
-                    named.for_each(|(key, child)| path.within(key, |at| walk(child, at, stem, leaves)))
+                    named.for_each(|(key, child)| path.within(key, |at| walk(child, at, stem, visit)))
                 }
                 Value::List(items) => (0..)
                     .zip(items)
-                    .for_each(|(number, child)| path.within(&Key::Int(number), |at| walk(child, at, stem, leaves))),
+                    .for_each(|(number, child)| path.within(&Key::Int(number), |at| walk(child, at, stem, visit))),
                 _ => {}
             }
         }
-        let mut leaves = Vec::new();
-        walk(self, &mut Path { separator, ..Path::root() }, stem, &mut leaves);
-        leaves
+        walk(self, &mut Path { separator, ..Path::root() }, stem, visit);
     }
 
     /// Lets `change` see and change each of the [`leaves`](Self::leaves), and say whether to keep it.

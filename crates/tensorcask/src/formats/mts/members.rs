@@ -60,8 +60,11 @@ pub(super) fn labels(header: &Header, file: &Region, input: &Input<'_>) -> Resul
 pub(super) struct Members<'a> {
     input: &'a Input<'a>,
     zip: Gathered<'a>,
-    /// Those that have not been asked for.
-    unused: HashMap<&'a str, &'a Entry>,
+    numbers: HashMap<&'a str, usize>,
+    /// `None` for those that have been asked for.
+    unused: Vec<Option<&'a Entry>>,
+    /// The number of the one that was asked for last.
+    last: usize,
     headers: HashMap<Box<[u8]>, Rc<Header>>,
     /// Labels that lie in memory, by the CRC and the size of their member.
     labels: HashMap<(u32, u64), (Buffer, Value)>,
@@ -70,22 +73,35 @@ pub(super) struct Members<'a> {
 impl<'a> Members<'a> {
     pub(super) fn of(input: &'a Input<'a>) -> Result<Self> {
         let zip = input.zip()?;
-        let mut unused = HashMap::with_capacity(zip.entries.len());
+        let (mut numbers, mut unused) = (HashMap::with_capacity(zip.entries.len()), Vec::new());
         for entry in zip.entries.iter().filter(|entry| !entry.is_folder()) {
-            if unused.insert(entry.name.as_str(), entry).is_some() {
+            unused.push(Some(entry));
+            if numbers.insert(entry.name.as_str(), unused.len() - 1).is_some() {
                 bail!(Corrupt, "the zip file has two members called {:?}", entry.name);
             }
         }
-        Ok(Self { input, zip: zip.gathered(input.limits())?, unused, headers: HashMap::new(), labels: HashMap::new() })
+        let zip = zip.gathered(input.limits())?;
+        Ok(Self { input, zip, numbers, unused, last: 0, headers: HashMap::new(), labels: HashMap::new() })
     }
 
     pub(super) fn has(&self, name: &str) -> bool {
-        self.unused.contains_key(name)
+        self.numbers.get(name).is_some_and(|&at| self.unused[at].is_some())
+    }
+
+    pub(super) fn unused(&self) -> impl Iterator<Item = &'a Entry> {
+        self.unused.iter().flatten().copied()
+    }
+
+    fn remove(&mut self, name: &str) -> Option<&'a Entry> {
+        // Members are mostly asked for in the order of the file, and a large table is slow to reach into.
+        let is_next = self.unused.get(self.last + 1).copied().flatten().is_some_and(|next| next.name == name);
+        self.last = if is_next { self.last + 1 } else { *self.numbers.get(name)? };
+        self.unused[self.last].take()
     }
 
     /// Reads the member called `name`, and names it in an error.
     fn take<T>(&mut self, name: &str, read: impl FnOnce(&mut Self, &Entry, Member) -> Result<T>) -> Result<T> {
-        let entry = self.unused.remove(name).ok_or_else(|| err!(Corrupt, "the member {name:?} is missing"))?;
+        let entry = self.remove(name).ok_or_else(|| err!(Corrupt, "the member {name:?} is missing"))?;
         self.zip.member(entry).and_then(|member| read(self, entry, member)).map_err(|error| error.in_tensor(name))
     }
 

@@ -114,7 +114,7 @@ pub(super) fn read(input: &Input<'_>) -> Result<Contents> {
             (map_value(keys, blocks, &info), Map::from_iter(info))
         }
     };
-    let strays = entries.iter().filter(|entry| reader.members.has(&entry.name));
+    let strays = reader.members.unused();
     let warnings =
         strays.map(|entry| format!("skipped the member {:?}, which belongs to no block", entry.name)).collect();
     let compression = if entries.iter().any(Entry::is_compressed) { Compression::Auto } else { Compression::None };
