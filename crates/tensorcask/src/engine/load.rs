@@ -2,13 +2,14 @@
 
 use std::{
     cmp::Reverse,
-    collections::HashMap,
     io::Write,
     sync::{
         Arc,
         atomic::{AtomicUsize, Ordering::AcqRel},
     },
 };
+
+use hashbrown::HashMap;
 
 use super::{Item, LazyTensor, stream, view::View, write_items};
 use crate::{
@@ -166,14 +167,15 @@ impl LazyTensor {
     /// Loads many tensors at once, which is faster than one by one: small ones share threads and huge pages.
     /// Each still frees its own memory when dropped. Tied tensors are read once, and share their memory.
     pub fn load_all<'a>(tensors: impl IntoIterator<Item = &'a Self>) -> Result<Vec<Tensor>> {
-        let (mut distinct, mut known) = (Vec::new(), HashMap::new());
+        let tensors = tensors.into_iter();
+        let (mut distinct, mut known) = (Vec::new(), HashMap::with_capacity(tensors.size_hint().0));
         let number = |tensor: &'a Self| {
             *known.entry(tensor.identity()).or_insert_with(|| {
                 distinct.push(tensor);
                 distinct.len() - 1
             })
         };
-        let numbers: Vec<usize> = tensors.into_iter().map(number).collect();
+        let numbers: Vec<usize> = tensors.map(number).collect();
         let numbers = in_storage_order(&mut distinct, numbers);
         let lens: Vec<usize> = distinct.iter().map(|tensor| memory_size(tensor.byte_len())).collect::<Result<_>>()?;
         let mut buffers = Buffer::zeroed_batch(&lens).map_err(|error| match distinct[..] {

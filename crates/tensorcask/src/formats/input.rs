@@ -9,7 +9,10 @@ use std::{
     sync::Arc,
 };
 
-use super::{Contents, Format, Match, OnDemand, detect, shards, tally::Tally};
+use super::{
+    Contents, Format, Match, OnDemand, detect, shards,
+    tally::{Sizes, Tally},
+};
 use crate::{
     buffer::{MayMap, map_file},
     codec::Wrapper,
@@ -274,13 +277,13 @@ impl<'a> Input<'a> {
             zip.expect_headers();
         }
         let (format, mut contents) = detect::read(self).map_err(|error| error.in_file(&self.name))?;
-        let limits = &self.settings.limits;
-        self.tally.check_names(&contents.root, limits).map_err(|error| error.in_file(&self.name))?;
+        let (limits, sizes) = (&self.settings.limits, Sizes::of(&contents.root));
+        self.tally.check_names(sizes, limits).map_err(|error| error.in_file(&self.name))?;
         if format.handler().accounts_for_tensors() && self.is_bare(format) {
-            self.tally.add_accounted(&mut contents.root, &self.limits);
+            self.tally.add_accounted(&mut contents.root, sizes, &self.limits);
         }
         if self.depth == 0 {
-            contents.vouched = Some(self.tally.bound_tensors(&mut contents.root, limits));
+            contents.vouched = Some(self.tally.bound_tensors(&mut contents.root, sizes, limits));
         }
         label(&mut contents.root, &self.origin(), &stem_of(&self.name));
         Ok((format, contents))

@@ -35,9 +35,9 @@ impl Tally {
         add(&self.stored, len);
     }
 
-    pub(super) fn add_accounted(&self, root: &mut Value, limits: &Limits) {
+    pub(super) fn add_accounted(&self, root: &mut Value, sizes: Sizes, limits: &Limits) {
         // Telling ties apart takes time, and makes no difference to most files.
-        if root.tensor_bytes() <= limits.vouched() - limits.expanded_bytes {
+        if sizes.tensors <= limits.vouched() - limits.expanded_bytes {
             return;
         }
         for_each_distinct(root, |value, bytes| {
@@ -56,15 +56,15 @@ impl Tally {
     }
 
     /// Every name repeats the keys above it, so a long key over many values takes more room than the file.
-    pub(super) fn check_names(&self, root: &Value, limits: &Limits) -> Result<()> {
-        add(&self.names, name_bytes(root, 0));
+    pub(super) fn check_names(&self, sizes: Sizes, limits: &Limits) -> Result<()> {
+        add(&self.names, sizes.names);
         self.so_far(limits).check_repeated(self.names.load(Relaxed))
     }
 
     /// Makes the tensors unreadable that take their sum past what the files vouch for, and gives that bound.
-    pub(super) fn bound_tensors(&self, root: &mut Value, limits: &Limits) -> u64 {
+    pub(super) fn bound_tensors(&self, root: &mut Value, sizes: Sizes, limits: &Limits) -> u64 {
         let (most, mut total) = (self.so_far(limits).vouched().saturating_add(self.accounted.load(Relaxed)), 0u64);
-        if root.tensor_bytes() > most {
+        if sizes.tensors > most {
             for_each_distinct(root, |value, bytes| match check_vouched(total.saturating_add(bytes), most) {
                 Ok(()) => {
                     total += bytes;
@@ -89,14 +89,31 @@ fn for_each_distinct(root: &mut Value, mut change: impl FnMut(Value, u64) -> Val
     });
 }
 
-fn name_bytes(value: &Value, name: u64) -> u64 {
-    let key_len = |key: &Key| if let Key::Str(text) = key { text.len() as u64 + 1 } else { 2 };
-    match value {
-        Value::Map(map) => {
-            map.iter().map(|(key, child)| name_bytes(child, name + key_len(key))).fold(name, u64::saturating_add)
+/// The bytes that the names and the tensors of a tree take. Tied tensors count once for each name.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Sizes {
+    names: u64,
+    tensors: u64,
+}
+
+impl Sizes {
+    pub(super) fn of(root: &Value) -> Self {
+        let mut sizes = Self::default();
+        sizes.add(root, 0);
+        sizes
+    }
+
+    fn add(&mut self, value: &Value, name: u64) {
+        let key_len = |key: &Key| if let Key::Str(text) = key { text.len() as u64 + 1 } else { 2 };
+        self.names = self.names.saturating_add(name);
+        match value {
+            Value::Map(map) => map.iter().for_each(|(key, child)| self.add(child, name + key_len(key))),
+            Value::List(items) => items.iter().for_each(|item| self.add(item, name + 2)),
+            leaf => {
+                self.names = self.names.saturating_add(size_of::<String>() as u64);
+                self.tensors = self.tensors.saturating_add(leaf.tensor_bytes());
+            }
         }
-        Value::List(items) => items.iter().map(|item| name_bytes(item, name + 2)).fold(name, u64::saturating_add),
-        _ => name + size_of::<String>() as u64,
     }
 }
 

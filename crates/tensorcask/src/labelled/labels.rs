@@ -47,10 +47,11 @@ fn check_names(names: &[String]) -> Result<()> {
         name.starts_with(|c: char| !c.is_ascii_digit()) && name.bytes().all(|c| c.is_ascii_alphanumeric() || c == b'_')
     };
     let mut seen = HashSet::new();
-    for name in names {
+    for (at, name) in names.iter().enumerate() {
+        let is_repeated = if names.len() > 8 { !seen.insert(name) } else { names[..at].contains(name) };
         if !is_identifier(name) {
             bail!(InvalidArgument, "{name:?} is no valid column name: use ASCII letters, digits and _, no digit first");
-        } else if names.len() > 1 && !seen.insert(name) {
+        } else if is_repeated {
             bail!(InvalidArgument, "the column name {name:?} occurs twice");
         }
     }

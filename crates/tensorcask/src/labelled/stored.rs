@@ -141,14 +141,21 @@ fn damage(error: Error, tensor: &LazyTensor) -> Error {
 #[derive(Default)]
 struct Reader<'a> {
     known: HashMap<Identity<'a>, (&'a [Value], Labels)>,
+    /// The maps that have occurred more than once, by the address that their clones share.
+    repeated: HashMap<usize, Labels>,
 }
 
 impl<'a> Reader<'a> {
     fn labels(&mut self, value: &'a Value) -> Result<Labels> {
+        let address = value.as_map().map_or(0, Map::address);
+        if let Some(labels) = self.repeated.get(&address) {
+            return Ok(labels.clone());
+        }
         expect(value, Value::is_labels, "Labels")?;
         let [columns, rows] = entries(value, ["columns", "values"])?;
         let (columns, rows) = (list_in(columns, "columns")?, tensor_in(rows)?);
         if let Some((_, labels)) = self.known.get(&rows.identity()).filter(|(known, _)| *known == columns) {
+            self.repeated.insert(address, labels.clone());
             return Ok(labels.clone());
         }
         let read = || {
@@ -228,6 +235,7 @@ impl<'a> Outline<'a> {
 
     fn open(&self, chosen: &[usize]) -> Result<TensorMap<LazyTensor>> {
         let (mut reader, mut blocks) = (Reader::default(), Vec::with_capacity(chosen.len()));
+        reader.known.reserve(chosen.len());
         for &at in chosen {
             blocks.push(self.block(at, blocks.first(), &mut reader)?);
         }

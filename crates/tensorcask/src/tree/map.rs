@@ -7,6 +7,7 @@ use std::{
     sync::Arc,
 };
 
+use hashbrown::DefaultHashBuilder;
 use indexmap::{Equivalent, IndexMap};
 
 use super::Value;
@@ -84,10 +85,10 @@ pub struct Map(pub(super) Entries);
 
 /// Shared among clones until one is changed: thousands of blocks may have the same labels.
 #[derive(Clone, Default, PartialEq)]
-pub(super) struct Entries(Arc<IndexMap<Key, Value>>);
+pub(super) struct Entries(Arc<IndexMap<Key, Value, DefaultHashBuilder>>);
 
 impl Deref for Entries {
-    type Target = IndexMap<Key, Value>;
+    type Target = IndexMap<Key, Value, DefaultHashBuilder>;
 
     fn deref(&self) -> &Self::Target {
         &self.0
@@ -110,7 +111,7 @@ impl Map {
     }
 
     pub(crate) fn with_capacity(entries: usize) -> Self {
-        Self(Entries(Arc::new(IndexMap::with_capacity(entries))))
+        Self(Entries(Arc::new(IndexMap::with_capacity_and_hasher(entries, Default::default()))))
     }
 
     /// The number of entries.
@@ -151,6 +152,11 @@ impl Map {
     /// The entries, in order.
     pub fn iter(&self) -> impl ExactSizeIterator<Item = (&Key, &Value)> + DoubleEndedIterator + Clone {
         self.0.iter()
+    }
+
+    /// The same for clones that have not been changed.
+    pub(crate) fn address(&self) -> usize {
+        Arc::as_ptr(&self.0.0).addr()
     }
 
     pub(crate) fn into_entries(self) -> impl ExactSizeIterator<Item = (Key, Value)> {

@@ -80,8 +80,16 @@ impl<'a> Members<'a> {
                 bail!(Corrupt, "the zip file has two members called {:?}", entry.name);
             }
         }
-        let zip = zip.gathered(input.limits())?;
-        Ok(Self { input, zip, numbers, unused, last: 0, headers: HashMap::new(), labels: HashMap::new() })
+        let (zip, count) = (zip.gathered(input.limits())?, unused.len());
+        Ok(Self {
+            input,
+            zip,
+            numbers,
+            unused,
+            last: 0,
+            headers: HashMap::new(),
+            labels: HashMap::with_capacity(count / 4),
+        })
     }
 
     pub(super) fn has(&self, name: &str) -> bool {
