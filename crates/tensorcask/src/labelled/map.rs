@@ -12,7 +12,8 @@ use crate::{
 /// A block-sparse tensor: a [`TensorBlock`] for each row of its keys, and some text about it.
 ///
 /// All blocks have one dtype, the same column names and the same gradients; their rows may differ. The values are
-/// [`Tensor`]s, or [`LazyTensor`](crate::LazyTensor)s while they are still in their file: see [`open`](Self::open).
+/// [`Tensor`]s, or [`LazyTensor`](crate::LazyTensor)s while they are still in their file: see
+/// [`from_value`](TensorMap::from_value).
 /// Operations give a new map, and keep the info.
 ///
 /// ```
