@@ -117,7 +117,9 @@ impl Handler for Ten {
         }
         // WebDataset reads such a file too, though it never writes one.
         let cut = (offset > input.file.len()).then(|| "the last array lacks padding, so it may be truncated".into());
-        Ok(Contents { warnings: cut.into_iter().collect(), ..Contents::of_labelled(arrays) })
+        let mut contents = Contents::of_labelled(arrays);
+        contents.warnings.extend(cut);
+        Ok(contents)
     }
 
     fn plan<'a>(&self, request: Request<'a>) -> Result<Plan<'a>> {
