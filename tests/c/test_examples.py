@@ -79,6 +79,6 @@ def test_the_examples_call_every_function(package, examples):
     names = re.findall(r"(?m)^\w.*?(tcask_\w+)\(", (include / "tensorcask.h").read_text())
     for header in include.rglob("*.hpp"):
         text = re.sub(r"(?s)namespace detail {.*?}  // namespace detail", "", header.read_text())
-        names += re.findall(r"///.*\n(?: *template.*\n)?(?! *///).*? ([a-z_]+)\(.*\) .*{", text)
+        names += re.findall(r"///.*\n(?: *template.*\n)?(?! *///).*? ([a-z_]*[a-z])\(.*\) .*{", text)
     assert len(names) > 100
     assert [name for name in names if not re.search(rf"\b{name}[(<]", calls)] == []
