@@ -61,7 +61,7 @@ impl FromStr for PlotKind {
 /// # let folder = tempfile::tempdir()?; std::env::set_current_dir(&folder)?;
 /// let ramp = LazyTensor::from(Tensor::from_vec((0..600).collect::<Vec<i32>>(), &[20, 30])?);
 /// let plot = Plot::new().title("ramp").kind(PlotKind::HeatMap);
-/// assert!(plot.clone().colors(PlotColors::from_env()).to_text(&ramp)?.contains("ramp int32 [20, 30]"));
+/// assert!(plot.clone().colors(PlotColors::from_env()).to_text(&ramp)?.contains("max 599"));
 ///
 /// let plot = plot.size(640, 480);
 /// plot.save(&ramp, "ramp.png")?;
