@@ -106,7 +106,7 @@ fn main() -> Result<ExitCode> {
         ("the same, in order from a .tar.gz", "small.tar.gz", 20_000, 768, 0),
         ("300 samples of a 600 KB .npy and a .cls", "large.tar", 300, 150_528, 0),
     ] {
-        let mut writer = ShardWriter::new(&at(name))?;
+        let mut writer = ShardWriter::new(at(name))?;
         for number in 0..count {
             writer.write(&sample(number, floats)?)?;
         }
