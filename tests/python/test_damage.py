@@ -1,13 +1,10 @@
 """Every kind of file that we write, cut at every place and with every bit flipped, against docs/accidents.md."""
 
-import lzma
 import os
 import re
 from pathlib import Path
 
-import numpy as np
 import pytest
-import zstandard
 
 import tensorcask as tc
 import written
@@ -84,11 +81,3 @@ def test_any_flipped_bit(name):
                     pass
                 os.pwrite(file.fileno(), data[at : at + 1], at)
     assert bool(unnoticed) == (TABLE[name][1] == "unnoticed"), unnoticed[:20]
-
-
-@pytest.mark.parametrize("has_checksum", [False, True])
-def test_a_wrapper_tells_whether_it_has_its_optional_checksum(has_checksum):
-    plain = tc.dumps(np.arange(5), "npy")
-    Path("x.npy.zst").write_bytes(zstandard.ZstdCompressor(write_checksum=has_checksum).compress(plain))
-    Path("x.npy.xz").write_bytes(lzma.compress(plain, check=lzma.CHECK_CRC64 if has_checksum else lzma.CHECK_NONE))
-    assert tc.open("x.npy.zst").has_checksums == tc.open("x.npy.xz").has_checksums == has_checksum

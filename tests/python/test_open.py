@@ -1,13 +1,16 @@
 """Open files and lazy tensors."""
 
 import io
+import lzma
 import os
 import pickle
 from collections.abc import Mapping
+from pathlib import Path
 
 import gguf
 import numpy as np
 import pytest
+import zstandard
 
 import tensorcask as tc
 from arrays import assert_same
@@ -144,3 +147,11 @@ def test_quantized_tensors_are_dequantized_on_request():
     assert_same(tc.load("a.gguf", dtype="float32")["w"], values)
     with pytest.raises(TypeError, match=r'"w": arrays cannot hold q4_0; dequantize'):
         tc.load("a.gguf")
+
+
+@pytest.mark.parametrize("has_checksum", [False, True])
+def test_a_wrapper_tells_whether_it_has_its_optional_checksum(has_checksum):
+    plain = tc.dumps(np.arange(5), "npy")
+    Path("x.npy.zst").write_bytes(zstandard.ZstdCompressor(write_checksum=has_checksum).compress(plain))
+    Path("x.npy.xz").write_bytes(lzma.compress(plain, check=lzma.CHECK_CRC64 if has_checksum else lzma.CHECK_NONE))
+    assert tc.open("x.npy.zst").has_checksums == tc.open("x.npy.xz").has_checksums == has_checksum
