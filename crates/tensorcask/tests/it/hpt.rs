@@ -166,6 +166,8 @@ fn a_bad_record_is_listed_and_blocks_no_other() {
         (&stored, "shape", json!([2, -3]), "shape cannot hold"),
         (&stored, "shape", json!([1u64 << 40, 1u64 << 40]), "overflows"),
         (&stored, "size", json!(7), "size of 7"),
+        (&stored, "begin", json!(null), "lacks a valid \"begin\""),
+        (&stored, "shape", json!(6), "lacks a valid \"shape\""),
         (&stored, "strides", json!([1, 2]), "strides"),
         (&stored, "dtype", json!("f8"), "unknown dtype"),
         (&stored, "dtype", json!("f64"), "hold 24 bytes"),

@@ -109,19 +109,26 @@ fn integer<T: TryFrom<i128> + TryFrom<u128>>(value: &Value, key: &str) -> Result
 
 impl<'a> Record<'a> {
     /// Users' fields may have any of these names, so only all of them, with the right types, make a record.
-    pub(super) fn of(map: &'a Map) -> Option<Self> {
-        map.get("begin")?.as_number()?;
-        let of_a_struct = map.get("phantom").and(map.get("compression_algo"));
-        Some(Self {
-            shape: map.get("shape")?.as_list()?,
-            strides: map.get("strides")?.as_list()?,
-            size: map.get("size").filter(|size| size.as_number().is_some())?,
-            dtype: map.get("dtype")?.as_str()?,
-            algorithm: of_a_struct.or(map.get("name").and(map.get("compress_algo")))?.as_str()?,
-            endian: map.get("endian")?.as_str()?,
-            indices: map.get("indices")?.as_list()?,
-            dim_names: map.get(DIM_NAMES).and_then(Value::as_list),
-        })
+    /// All but one make a damaged record, which must not pass for a map of plain values.
+    pub(super) fn of(map: &'a Map) -> Option<Result<Self>> {
+        let list = |key: &'static str| map.get(key).and_then(Value::as_list).ok_or(key);
+        let text = |key: &'static str| map.get(key).and_then(Value::as_str).ok_or(key);
+        let number = |key: &'static str| map.get(key).filter(|value| value.as_number().is_some()).ok_or(key);
+        let beside = |mark: &'static str, key| map.get(mark).ok_or(mark).and(text(key));
+        let algorithm =
+            beside("phantom", "compression_algo").or_else(|key| beside("name", "compress_algo").or(Err(key)));
+        let (numbers, lists) = (["begin", "size"].map(number), ["shape", "strides", "indices"].map(list));
+        let texts = [text("dtype"), text("endian"), algorithm];
+        if let ([Ok(_), Ok(size)], [Ok(shape), Ok(strides), Ok(indices)], [Ok(dtype), Ok(endian), Ok(algorithm)]) =
+            (numbers, lists, texts)
+        {
+            let dim_names = list(DIM_NAMES).ok();
+            return Some(Ok(Self { shape, strides, size, dtype, algorithm, endian, indices, dim_names }));
+        }
+        let lacks = numbers.map(Result::err).into_iter().chain(lists.map(Result::err)).chain(texts.map(Result::err));
+        let mut lacks = lacks.flatten();
+        let (key, None) = (lacks.next()?, lacks.next()) else { return None };
+        Some(Err(err!(Corrupt, "its record lacks a valid {key:?}")))
     }
 
     fn layout(&self) -> Result<Layout> {
@@ -194,7 +201,7 @@ impl<'a> Reader<'a> {
 
     /// `None` if `map` is no record.
     pub(super) fn tensor(&mut self, map: &Map) -> Option<Value> {
-        Some(self.read(&Record::of(map)?).map_or_else(Value::Unreadable, Value::Tensor))
+        Some(Record::of(map)?.and_then(|record| self.read(&record)).map_or_else(Value::Unreadable, Value::Tensor))
     }
 
     fn read(&mut self, record: &Record<'_>) -> Result<LazyTensor> {
