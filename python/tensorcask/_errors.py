@@ -112,6 +112,8 @@ _BY_NAME = {error.__name__: error for error in OSError.__subclasses__()}
 def _from_native(variant: str, message: str, code: int | None, file: str | None, tensor: str | None) -> Error:
     """The exception for an error of the Rust library, whose kind has the name `variant`."""
     kind = re.sub("(?<!^)(?=[A-Z])", "_", variant).lower()
+    if kind == "limit_exceeded" and " limit " in message:
+        message += "; if you trust the file, raise it with limits={NAME: VALUE}"
     error: Error
     if code is None:
         error = _BY_KIND.get(kind, ValueError)(message)

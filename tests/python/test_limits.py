@@ -19,6 +19,8 @@ import pytest
 import zstandard
 from xxhash import xxh3_64_intdigest as checksum
 
+import tensorcask as tc
+
 MIB, GIB, HUGE = 1 << 20, 1 << 30, 1 << 40
 # The most that one tensor may expand to.
 EXPANDED = 256 * MIB
@@ -758,3 +760,12 @@ def test_an_honest_mask_loads(binary, cli, tmp_path, name):
     done = capped(binary, tmp_path, "hash", name)
     assert done.returncode == 0, done.stderr
     assert hashlib.sha256(mask).hexdigest() in done.stdout
+
+
+def test_a_bound_on_small_files_says_how_to_get_past_it(tmp_path, cli):
+    path = tmp_path / "zeros.npy.zst"
+    path.write_bytes(zstandard.compress(tc.dumps(np.zeros(1 << 22, np.uint8), "npy")))
+    with pytest.raises(tc.Error, match=r"expanded_bytes limit allow; .* limits="):
+        tc.load(path, limits={"expanded_bytes": 1000})
+    assert "raise it with --limit" in cli("ls", path, "--limit", "expanded_bytes=1000", status=1).stderr
+    assert not tc.load(path).any()

@@ -42,7 +42,7 @@ impl Failure {
 
 /// Tells the user of an error, and of the flag that gets past it.
 pub(crate) fn report(error: &Error) {
-    let is_adjustable = error.kind() == ErrorKind::LimitExceeded && error.reason().contains(" limit of ");
+    let is_adjustable = error.kind() == ErrorKind::LimitExceeded && error.reason().contains(" limit ");
     let mend = if is_adjustable { "; if you trust the file, raise it with --limit NAME=VALUE" } else { "" };
     terminal::error(&format!("{error}{mend}"));
 }

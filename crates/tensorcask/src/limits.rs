@@ -153,8 +153,12 @@ impl Limits {
 
     /// For values that are not nodes of the tree, and matter only if compression has made them out of nothing.
     pub(crate) fn check_unpacked_nodes(&self, count: u64) -> Result<()> {
-        if count > self.file_len.saturating_mul(NODES_PER_BYTE).saturating_add(self.nodes / 32) {
-            bail!(LimitExceeded, "it unpacks to more values than the nodes limit allows so small a file");
+        let most = self.file_len.saturating_mul(NODES_PER_BYTE).saturating_add(self.nodes / 32);
+        if count > most {
+            bail!(
+                LimitExceeded,
+                "it unpacks to more than the {most} values that the nodes limit allows so small a file"
+            );
         }
         Ok(())
     }

@@ -49,7 +49,7 @@ pub(crate) struct Convert {
     #[arg(long, allow_hyphen_values = true)]
     slice: Option<Slice>,
 
-    /// Cast floating and quantized tensors; all others stay as they are
+    /// Cast floating and quantized tensors, and no others. An integer type truncates; it does not quantize
     #[arg(long)]
     dtype: Option<DType>,
 

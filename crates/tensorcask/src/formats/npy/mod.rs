@@ -73,7 +73,9 @@ impl Handler for Npy {
         let flat = Flat::of(request)?;
         let is_chain = request.root.as_list().is_some_and(|items| items.iter().all(Value::is_leaf));
         match flat.tensors.len() {
-            0 => bail!(Lossy, "an .npy file holds an array, and there is none to write"),
+            0 => {
+                bail!(Lossy, "an .npy file holds an array, and there is none to write; lists and numbers are no arrays")
+            }
             count @ 2.. if !is_chain => {
                 bail!(
                     Lossy,
