@@ -93,7 +93,7 @@ fn fill(targets: Vec<(&LazyTensor, &mut [u8])>) -> Result<()> {
     // A short tensor on its own shares no page, and a cut would make its reads depend on where its memory lies.
     let longest_whole = if targets.len() == 1 { HUGE_PAGE / 2 } else { HUGE_PAGE / 16 };
     let _current = job.enter();
-    targets.iter().for_each(|(tensor, _)| _ = tensor.announce());
+    let is_remote = targets.iter().filter(|(tensor, _)| tensor.announce()).count() > 0;
     let (mut indivisible, mut parts) = (Vec::new(), Vec::new());
     for (tensor, dst) in targets {
         match tensor.storage().access() {
@@ -105,7 +105,7 @@ fn fill(targets: Vec<(&LazyTensor, &mut [u8])>) -> Result<()> {
     // The longest first, so that no thread is left with one at the end.
     indivisible.sort_by_key(|task| Reverse(task[0].dst().len()));
     // One thread fills each huge page: two that fault it in together would both zero it.
-    let mut tasks = indivisible;
+    let mut tasks: Vec<Vec<Part<'_>>> = Vec::new();
     let (mut page, mut small) = (None, usize::MAX);
     for part in parts {
         let here = (part.dst().len() >= 16 << 10).then(|| part.dst().as_ptr().addr() / HUGE_PAGE);
@@ -116,7 +116,15 @@ fn fill(targets: Vec<(&LazyTensor, &mut [u8])>) -> Result<()> {
             _ => tasks.push(vec![part]),
         }
     }
-    job.for_each(tasks, work, |task| task.into_iter().try_for_each(|part| part.run(&job)))
+    indivisible.extend(if is_remote || job.threads_for(work) == 1 { tasks } else { from_both_halves(tasks) });
+    job.for_each(indivisible, work, |task| task.into_iter().try_for_each(|part| part.run(&job)))
+}
+
+/// Takes turns between the two halves. Threads that read neighbouring pieces of a file that is not in the page cache
+/// wait for the same read-ahead; far apart, each has its own.
+fn from_both_halves<T>(mut first: Vec<T>) -> Vec<T> {
+    let mut second = first.split_off(first.len().div_ceil(2)).into_iter();
+    first.into_iter().flat_map(|item| [Some(item), second.next()]).flatten().collect()
 }
 
 /// Sorts remote tensors of one file by their place in it, so that neighbours share requests, and renumbers them.

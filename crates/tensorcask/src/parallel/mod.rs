@@ -188,7 +188,7 @@ impl Job {
     }
 
     /// The threads that `work` bytes are worth.
-    fn threads_for(&self, work: u64) -> usize {
+    pub(crate) fn threads_for(&self, work: u64) -> usize {
         (work / WORK_PER_THREAD).clamp(1, self.threads as u64) as usize
     }
 
