@@ -95,7 +95,9 @@ impl View {
         });
         // A read from memory has no fixed price, but a short one wastes most of each cache line.
         let discount = if self.reader.direct().is_some() { 8.0 } else { 1.0 };
-        1.0 + (cost / window as f64 / (self.block.clone().cost() as f64 / self.len() as f64) - 1.0) / discount
+        // A broadcast reads next to nothing at once, but each of its bytes still has to be copied.
+        let at_once = self.block.clone().cost().max(self.len());
+        1.0 + (cost / window as f64 / (at_once as f64 / self.len() as f64) - 1.0) / discount
     }
 
     fn in_whole_rows(&self, window: u64) -> u64 {
@@ -208,5 +210,22 @@ impl Payload for RowMajor {
         let own = self.0.pass(outer.job);
         let pass = Pass { whole: own.whole && outer.whole, verify: own.verify && outer.verify, ..own };
         Ok(Arc::new(View::open(&self.0, pass)?))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::tensor::Tensor;
+
+    #[test]
+    fn a_huge_broadcast_is_read_in_the_smallest_windows() -> Result<()> {
+        let row = Tensor::from_vec(vec![0u8; 4096], &[4096])?;
+        for strides in [[0, 0, 1], [0, 1, 0], [1, 0, 0], [0, 0, 0]] {
+            let tensor = LazyTensor::from(row.as_strided(&[4096; 3], &strides, 0)?);
+            let view = View::open(&tensor, tensor.pass(&tensor.job(0)))?;
+            assert_eq!(view.window(1 << 20), 1 << 20, "{strides:?}");
+        }
+        Ok(())
     }
 }
