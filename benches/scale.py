@@ -38,6 +38,11 @@ def large_array(gigabytes: int) -> Any:
     return np.broadcast_to(row, (1000 * gigabytes, len(row)))
 
 
+def write_plainly(path: Path, gigabytes: int) -> None:
+    with path.open("wb") as file:
+        file.writelines(large_array(gigabytes))
+
+
 def saving(path: Path, make: Callable[[int], Any], size: int) -> Callable[[], object]:
     return partial(tc.save, path, make(size))
 
@@ -56,6 +61,8 @@ def steps(folder: Path, factor: int) -> Iterator[Step]:
         yield f"10,000 blocks: save .{suffix}", partial(saving, path, small_blocks, 10_000 * factor)
         yield f"10,000 blocks: load .{suffix}", partial(ready, tc.load, path)
     plain, packed = folder / "array.npy", folder / "array.cask"
+    yield "1 GB: a plain write, for comparison", partial(ready, write_plainly, plain, factor)
+    plain.unlink(missing_ok=True)
     yield "1 GB: save .npy", partial(saving, plain, large_array, factor)
     yield "1 GB: convert to a compressed .cask", partial(ready, tc.convert, plain, packed, compression="auto")
     yield "1 GB: load that", partial(ready, tc.load, packed)
