@@ -60,8 +60,9 @@ impl Handler for Safetensors {
 
     fn probe(&self, input: &Input<'_>) -> Match {
         match split_length(&input.head).map(|(len, rest)| (len, rest.trim_ascii_start().first())) {
-            Some((len, Some(b'{'))) if len <= input.file.len() - 8 => Match::Yes,
-            Some((len, Some(b'{'))) if len < 1 << 32 => Match::Maybe,
+            // The magic of another format reads as a length of over 4 GiB, which a large file does have.
+            Some((len, Some(b'{'))) if len < 1 << 32 && len <= input.file.len() - 8 => Match::Yes,
+            Some((len, Some(b'{'))) if len < 1 << 32 || len <= input.file.len() - 8 => Match::Maybe,
             Some((_, Some(b'{') | None)) | None if input.hint == Some(super::Format::Safetensors) => Match::Maybe,
             _ => Match::No,
         }

@@ -73,7 +73,8 @@ impl Header<'_> {
         let signed = || self.sum().wrapping_sub(256 * self.0.iter().filter(|&&byte| byte > 127).count() as u64);
         // Without the magic, the checksum is all that tells a header from a file of another format.
         let agrees = |stated| if self.has_magic() { sums_agree(self.sum(), stated) } else { self.sum() == stated };
-        number(&self.0[CHECKSUM]).is_some_and(|stated| agrees(stated) || stated == signed())
+        // A blank field reads as 0, which is what the signed bytes of random data are likeliest to add up to.
+        number(&self.0[CHECKSUM]).is_some_and(|stated| stated > 0 && (agrees(stated) || stated == signed()))
     }
 
     pub(super) fn size(self) -> Result<u64> {

@@ -31,6 +31,12 @@ impl Handler for Tar {
     }
 
     fn probe(&self, input: &Input<'_>) -> Match {
+        // The signs of a tar lie where other formats have a tensor's bytes, so the name of the file has a say.
+        let is_sure = |header: header::Header<'_>| match input.hint {
+            Some(Format::Tar) => true,
+            Some(other) if other.handler().probe(input) == Match::Yes => false,
+            _ => header.has_magic(),
+        };
         match input.head.first_chunk().map(header::Header) {
             _ if wids::is_index(&input.head) => Match::Yes,
             _ if super::torch::is_tarball(input) => Match::No,
@@ -39,8 +45,8 @@ impl Handler for Tar {
                 (Some(Format::Tar), _) | (None, 1024 | 10240) => Match::Maybe,
                 _ => Match::No,
             },
-            Some(header) if header.is_intact() => Match::Yes,
-            Some(header) if header.has_magic() => Match::Maybe,
+            Some(header) if header.is_intact() && is_sure(header) => Match::Yes,
+            Some(header) if header.is_intact() || header.has_magic() => Match::Maybe,
             None if input.hint == Some(Format::Tar) => Match::Maybe,
             _ => Match::No,
         }
