@@ -30,6 +30,7 @@ def convert(
     slice: Any = None,
     metadata: Metadata = None,
     append: bool = False,
+    lossy: bool = False,
     strict: bool = False,
     input_format: str | None = None,
     verify: bool = True,
@@ -50,14 +51,16 @@ def convert(
     Args:
         src: A path, a file object, an open `Archive` (which brings its read options), or a list of them to merge.
         dst: As in `save`, as are `compression`, `sync`, `metadata`, `format` and the other options of writing.
-        dtype: Casts floating and quantized tensors. All others stay as they are.
+        dtype: Casts floating and quantized tensors, as in `load`.
+        lossy: Allows a cast that overflows, saturates, truncates or flushes most of a tensor to zero.
         only: Names or globs to keep.
         exclude: Names or globs to leave out.
         root: Takes only what lies under this name, and removes it from the names.
         keys: Keeps the blocks of each TensorMap that match: Labels, or a dict of an integer or a list for each name.
         samples: Keeps the samples of each TensorMap that match.
         properties: Keeps the properties of each TensorMap that match.
-        rename: Regular expressions and their replacements, applied to each name in turn.
+        rename: Regular expressions and their replacements, applied to each name in turn. Groups are written as for
+            `re.sub`, or as `$1` and `${name}`.
         dense: Fills in the zeros of sparse tensors.
         slice: Slices every tensor: text such as "0:10,::2", or `np.s_[0:10, ::2]`.
         append: Adds to `dst`, as `tensorcask.append` does.
@@ -68,7 +71,15 @@ def convert(
     only, exclude = selection(only, exclude)
     rules = list(rename.items() if isinstance(rename, Mapping) else rename or ())
     steps = _native.Conversion(
-        only=only, exclude=exclude, dtype=dtype, root=root, slice=slice, rename=rules, strict=strict, dense=dense
+        only=only,
+        exclude=exclude,
+        dtype=dtype,
+        lossy=lossy,
+        root=root,
+        slice=slice,
+        rename=rules,
+        strict=strict,
+        dense=dense,
     )
     for axis, chosen in (("keys", keys), ("samples", samples), ("properties", properties)):
         if chosen is not None:

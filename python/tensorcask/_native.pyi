@@ -61,6 +61,7 @@ class Conversion:
         only: list[str],
         exclude: list[str],
         dtype: Any,
+        lossy: bool = False,
         root: str | None = None,
         slice: Any = None,
         rename: list[tuple[str, str]] = ...,

@@ -62,6 +62,7 @@ def load(
     *,
     exclude: Globs = None,
     dtype: Any = None,
+    lossy: bool = False,
     device: Any = None,
     **options: Unpack[ReadOptions],
 ) -> Any:
@@ -83,7 +84,9 @@ def load(
         only: Names or globs to read. A container's name stands for all in it.
         format: The format to prefer where the contents fit more than one.
         exclude: Names or globs to leave out.
-        dtype: Casts floating and quantized tensors on the way. All others stay as they are.
+        dtype: Casts floating and quantized tensors on the way, and with a complex type complex ones too. Integers,
+            counters and scales keep their type, and a float8 or int8 weight has its scale applied (docs/casts.md).
+        lossy: Allows a cast that overflows, saturates, truncates or flushes most of a tensor to zero.
         device: Where torch tensors go.
         verify: False skips checksums, to rescue what is left in a damaged file.
         threads: The most threads to use; by default one a core.
@@ -93,7 +96,7 @@ def load(
     """
     how = delivery(framework, device, mmap, is_path(path))
     archive = open_archive(path, _native.OpenOptions(**read_options(format, mmap, **options)))
-    return _load_chosen(archive, how, only, exclude, dtype)
+    return _load_chosen(archive, how, only, exclude, dtype, lossy)
 
 
 def loads(
@@ -105,6 +108,7 @@ def loads(
     *,
     exclude: Globs = None,
     dtype: Any = None,
+    lossy: bool = False,
     device: Any = None,
     **options: Unpack[ReadOptions],
 ) -> Any:
@@ -120,7 +124,7 @@ def loads(
         raise _errors.TypeError(f"loads takes bytes, not {type(data).__name__}; paths and files go to load") from None
     flat = view.cast("B") if view.c_contiguous and view.nbytes else view.tobytes()
     archive = _native.OpenOptions(**read_options(format, False, **options)).open_bytes(flat)
-    return _load_chosen(archive, how, only, exclude, dtype)
+    return _load_chosen(archive, how, only, exclude, dtype, lossy)
 
 
 def verify(path: Source | Archive, format: str | None = None, **options: Unpack[ReadOptions]) -> None:
@@ -151,9 +155,11 @@ def selection(only: Globs, exclude: Globs) -> tuple[list[str], list[str]]:
     return kept, globs(exclude) if kept or only is None else ["*"]
 
 
-def _load_chosen(archive: _native.Archive, how: Delivery, only: Globs, exclude: Globs, dtype: Any) -> Any:
+def _load_chosen(archive: _native.Archive, how: Delivery, only: Globs, exclude: Globs, dtype: Any, lossy: bool) -> Any:
     _errors._warn(archive.warnings)
     if only is not None or exclude is not None or dtype is not None:
         only, exclude = selection(only, exclude)
-        archive = _native.Conversion(only=only, exclude=exclude, dtype=dtype).apply(archive)
+        known = len(archive.warnings)
+        archive = _native.Conversion(only=only, exclude=exclude, dtype=dtype, lossy=lossy).apply(archive)
+        _errors._warn(archive.warnings[known:])
     return archive.load(None, how)

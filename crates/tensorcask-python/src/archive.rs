@@ -156,19 +156,22 @@ pub(crate) struct Conversion(pub(crate) Steps);
 #[pymethods]
 impl Conversion {
     #[new]
-    #[pyo3(signature = (*, only, exclude, dtype, root=None, slice=None, rename=Vec::new(), strict=false, dense=false))]
+    #[pyo3(signature = (
+        *, only, exclude, dtype, lossy=false, root=None, slice=None, rename=Vec::new(), strict=false, dense=false
+    ))]
     #[allow(clippy::too_many_arguments, reason = "they are keywords")]
     fn new(
         only: Vec<String>,
         exclude: Vec<String>,
         dtype: Option<&Bound<'_, PyAny>>,
+        lossy: bool,
         root: Option<String>,
         slice: Option<&Bound<'_, PyAny>>,
         rename: Vec<(String, String)>,
         strict: bool,
         dense: bool,
     ) -> PyResult<Self> {
-        let mut steps = root.into_iter().fold(Steps::new().strict(strict).dense(dense), Steps::root);
+        let mut steps = root.into_iter().fold(Steps::new().strict(strict).dense(dense).lossy(lossy), Steps::root);
         steps = only.into_iter().fold(steps, Steps::only);
         steps = exclude.into_iter().fold(steps, Steps::exclude);
         steps =

@@ -106,10 +106,8 @@ fn record_from_numpy(descr: &Descr<'_>) -> PyResult<DType> {
 pub(crate) fn from_argument(dtype: &Bound<'_, PyAny>) -> PyResult<DType> {
     if let Ok(name) = dtype.cast::<PyString>() {
         return match name.to_str()? {
-            code @ ("i8" | "u8") => {
-                let cause = format!("{code:?} has 8 bits on the command line and 64 in NumPy; write its full name");
-                Err(raise(ErrorKind::InvalidArgument, cause))
-            }
+            // These are refused as ambiguous, so NumPy must not be asked.
+            code @ ("i8" | "u8") => parse(code),
             name => parse(name).or_else(|error| from_numpy(&PyArrayDescr::new(dtype.py(), name).map_err(|_| error)?)),
         };
     }

@@ -49,9 +49,13 @@ pub(crate) struct Convert {
     #[arg(long, allow_hyphen_values = true)]
     slice: Option<Slice>,
 
-    /// Cast floating and quantized tensors, and no others. An integer type truncates; it does not quantize
+    /// Cast floating and quantized tensors; integers, counters and scales keep their type. It does not quantize
     #[arg(long)]
     dtype: Option<DType>,
+
+    /// Allow a cast that overflows, saturates, truncates or flushes most of a tensor to zero
+    #[arg(long)]
+    lossy: bool,
 
     /// Replace each match in the names, with $1 or \1 for a group; may be repeated
     #[arg(long, value_name = "REGEX=NEW", value_parser = parse_rename)]
@@ -126,7 +130,7 @@ impl Convert {
         let conversion =
             with(self.filter.conversion().strict(self.strict).dense(self.dense), &self.root, Conversion::root);
         let conversion = with(conversion, &self.slice, |conversion, slice| conversion.slice(&slice.0));
-        let conversion = with(conversion, self.dtype.clone(), Conversion::dtype);
+        let conversion = with(conversion, self.dtype.clone(), Conversion::dtype).lossy(self.lossy);
         self.rename.iter().try_fold(conversion, |conversion, (regex, new)| conversion.rename(regex, new))
     }
 

@@ -48,9 +48,13 @@ pub(crate) struct Shard {
     #[command(flatten)]
     filter: NameFilter,
 
-    /// Cast floating and quantized arrays; all others stay as they are
+    /// Cast floating and quantized arrays; integers, counters and scales keep their type
     #[arg(long)]
     dtype: Option<DType>,
+
+    /// Allow a cast that overflows, saturates, truncates or flushes most of an array to zero
+    #[arg(long)]
+    lossy: bool,
 
     /// Replace each match in the names, with $1 or \1 for a group; may be repeated
     #[arg(long, value_name = "REGEX=NEW", value_parser = parse_rename)]
@@ -66,7 +70,7 @@ pub(crate) struct Shard {
 
 impl Shard {
     fn conversion(&self) -> Result<Conversion> {
-        let conversion = with(self.filter.conversion(), self.dtype.clone(), Conversion::dtype);
+        let conversion = with(self.filter.conversion(), self.dtype.clone(), Conversion::dtype).lossy(self.lossy);
         self.rename.iter().try_fold(conversion, |conversion, (regex, new)| conversion.rename(regex, new))
     }
 
@@ -85,15 +89,18 @@ impl Shard {
 
     pub(crate) fn run(&self, out: &mut Stdout) -> Outcome {
         let writer = self.writer()?;
-        let inputs = self.inputs.iter().map(|path| self.reading.open(path, None)).collect::<Result<Vec<_>>>()?;
+        let inputs =
+            self.inputs.iter().map(|path| self.reading.open_quietly(path, None)).collect::<Result<Vec<_>>>()?;
         let archive = self.conversion()?.apply(&inputs)?;
+        archive.warnings().iter().for_each(|warning| terminal::warning(warning));
         let arrays = archive.tensors()?;
         let others = archive.entries()?.len() - arrays.len();
         if others > 0 {
             terminal::warning(&format!("left out {} that are no arrays", text::counted(others as u64, "value")));
         }
-        // Otherwise damage would show only when most shards are in place, and they would look clean.
-        if !self.reading.no_verify && inputs.iter().any(|input| input.has_checksums()) {
+        // Otherwise damage or a lossy cast would show only when most shards are in place, and they would look clean.
+        let checks_casts = self.dtype.is_some() && !self.lossy;
+        if checks_casts || (!self.reading.no_verify && inputs.iter().any(|input| input.has_checksums())) {
             archive.verify()?;
         }
         let bar = Bar::new("sharding");

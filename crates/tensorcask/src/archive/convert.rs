@@ -1,17 +1,15 @@
 //! Converting: choose, rename, slice and cast the tree of some files, and save it.
 
-#![allow(clippy::mutable_key_type, reason = "only a tensor's label can change, and that is no part of its identity")]
-
-use std::{collections::HashMap, io::Write, path::Path};
+use std::{io::Write, path::Path};
 
 use super::{
     Archive, WriteOptions,
+    cast::Casts,
     patterns::{Glob, Rename},
     save::Document,
 };
 use crate::{
-    dtype::{DType, DTypeKind},
-    engine::{ByIdentity, LazyTensor},
+    dtype::DType,
     error::{Result, bail, err},
     formats::{Format, shards},
     labelled::{LabelAxis, Labels, check_tree, select_in_tree, untag_broken},
@@ -55,6 +53,7 @@ pub struct Conversion {
     dense: bool,
     slice: Vec<Index>,
     dtype: Option<DType>,
+    lossy: bool,
     renames: Vec<Rename>,
     strict: bool,
 }
@@ -129,14 +128,38 @@ impl Conversion {
         self
     }
 
-    /// Casts floating and quantized tensors. Integers and all others stay as they are.
+    /// Casts floating and quantized tensors, and with a complex `dtype` complex ones too. Integers, counters and scales
+    /// stay as they are. A float8 or int8 weight whose scale is another tensor is dequantized, and the scale left out.
+    ///
+    /// A cast may round. If it does more, such as overflow, reading the tensor fails with
+    /// [`Lossy`](crate::ErrorKind::Lossy), and a target keeps its old contents. docs/casts.md has the rules.
     pub fn dtype(mut self, dtype: DType) -> Self {
         self.dtype = Some(dtype);
         self
     }
 
-    /// Replaces every match of a regular expression in the names; `$1` or `\1` stands for a group.
-    /// The result is flat.
+    /// Allows a [`dtype`](Self::dtype) to lose values: to overflow, saturate, truncate or flush them to zero.
+    ///
+    /// ```
+    /// use tensorcask::{Conversion, DType, ErrorKind, Tensor};
+    ///
+    /// # let folder = tempfile::tempdir()?; std::env::set_current_dir(&folder)?;
+    /// tensorcask::save("x.npy", &Tensor::from_vec(vec![2.0, 0.75], &[2])?)?;
+    /// let (inputs, to_int8) = ([tensorcask::open("x.npy")?], Conversion::new().dtype(DType::Int8));
+    /// assert_eq!(to_int8.apply(&inputs)?.load::<Tensor>().unwrap_err().kind(), ErrorKind::Lossy);
+    /// assert_eq!(to_int8.lossy(true).apply(&inputs)?.load::<Tensor>()?.to_vec::<i8>()?, [2, 0]);
+    /// # Ok::<(), tensorcask::Error>(())
+    /// ```
+    pub fn lossy(mut self, lossy: bool) -> Self {
+        self.lossy = lossy;
+        self
+    }
+
+    /// Replaces every match of a regular expression in the names. `$1` or `\1` stands for a group, `${name}` or
+    /// `\g<name>` for a named one, and `$$` for a dollar sign. The result is flat.
+    ///
+    /// # Errors
+    /// If `regex` is malformed, or lacks a group that `replacement` refers to.
     pub fn rename(mut self, regex: &str, replacement: &str) -> Result<Self> {
         self.renames.push(Rename::new(regex, replacement)?);
         Ok(self)
@@ -162,6 +185,18 @@ impl Conversion {
         if map.is_empty() { Err(input.missing(path)) } else { Ok((map.into(), input.stem.clone())) }
     }
 
+    /// The name that the leaf called `name` has in the [`subtree`](Self::subtree) of its input, if it lies there.
+    fn name_in_subtree<'a>(&'a self, inputs: &[Archive], name: &'a str) -> Option<&'a str> {
+        let Some(path) = self.root.as_deref().map(|path| path.trim_end_matches(['/', '.'])) else { return Some(name) };
+        let Some(input) = inputs.iter().find(|input| input.get(path).is_some()) else {
+            return name.strip_prefix(path)?.strip_prefix(['/', '.']);
+        };
+        if name == path || input.format.handler().alias(path) == Some(name) {
+            return path.rsplit('/').next();
+        }
+        name.strip_prefix(path)?.strip_prefix('/')
+    }
+
     fn select_in(&self, root: &mut Value) -> Result<()> {
         if !self.selections.is_empty() && select_in_tree(root, &self.selections)? == 0 {
             bail!(TypeMismatch, "there is no TensorMap to select from");
@@ -169,31 +204,26 @@ impl Conversion {
         Ok(())
     }
 
-    /// What comes out dense is sliced, but not yet cast.
-    fn transform_sparse(&self, sparse: SparseTensor) -> Result<Value> {
-        Ok(match (&self.dtype, sparse.dtype().kind()) {
-            _ if self.dense => sparse.dense_slice(&self.slice)?.into(),
-            _ if !self.slice.is_empty() => bail!(Unsupported, "it is sparse, so it is sliced only as dense (--dense)"),
-            (Some(dtype), DTypeKind::Float) => sparse.cast(dtype.clone())?.into(),
-            _ => sparse.into(),
-        })
-    }
-
-    /// `casts` holds the casts made so far, so that tied tensors stay tied.
-    fn transform(&self, name: &str, value: &mut Value, casts: &mut HashMap<ByIdentity, LazyTensor>) -> Result<()> {
-        let is_sparse = value.is_sparse();
-        if let Some(sparse) = SparseTensor::if_sparse(value) {
-            *value = sparse.and_then(|sparse| self.transform_sparse(sparse)).map_err(|error| error.in_tensor(name))?;
+    /// Slices and casts a leaf. Returns `false` if it is a scale that has been applied to its weight.
+    fn transform(&self, name: &str, value: &mut Value, casts: Option<&mut Casts>) -> Result<bool> {
+        if let Some(casts) = &casts
+            && !casts.dequantize(name, value)?
+        {
+            return Ok(false);
         }
-        let Value::Tensor(tensor) = value else { return Ok(()) };
-        if !self.slice.is_empty() && !is_sparse {
-            *tensor = tensor.slice(&self.slice).map_err(|error| error.in_tensor(name))?;
-        }
-        if let (Some(dtype), DTypeKind::Float | DTypeKind::Quantized) = (&self.dtype, tensor.dtype().kind()) {
-            let cast = tensor.cast(dtype.clone()).map_err(|error| error.in_tensor(name))?;
-            *tensor = casts.entry(ByIdentity(tensor.clone())).or_insert(cast).clone();
-        }
-        Ok(())
+        let cast = |tensor| match casts {
+            Some(casts) => casts.cast(name, &tensor),
+            None => Ok(tensor),
+        };
+        *value = match (SparseTensor::if_sparse(value).transpose()?, value.as_tensor()) {
+            (Some(sparse), _) if self.dense => cast(sparse.dense_slice(&self.slice)?)?.into(),
+            (Some(sparse), _) if self.slice.is_empty() => sparse.with_values(cast(sparse.values().clone())?)?.into(),
+            (Some(_), _) => bail!(Unsupported, "it is sparse, so it is sliced only as dense (--dense)"),
+            (None, Some(tensor)) if self.slice.is_empty() => cast(tensor.clone())?.into(),
+            (None, Some(tensor)) => cast(tensor.slice(&self.slice)?)?.into(),
+            (None, None) => return Ok(true),
+        };
+        Ok(true)
     }
 
     fn renamed(&self, root: Value, stem: String) -> Result<(Value, String)> {
@@ -210,22 +240,32 @@ impl Conversion {
         Ok((flat.into(), stem))
     }
 
-    /// The converted contents of the inputs as one archive. Nothing is written yet, and nothing but labels is read.
+    /// The converted contents of the inputs as one archive. Nothing is written yet, and no values are read, so a cast
+    /// that loses some is refused only when its tensor is read.
     pub fn apply(&self, inputs: &[Archive]) -> Result<Archive> {
+        Ok(self.apply_with_casts(inputs)?.0)
+    }
+
+    fn apply_with_casts(&self, inputs: &[Archive]) -> Result<(Archive, Option<Casts>)> {
         let mut only: Vec<_> = self.only.iter().map(|glob| (Glob::new(glob), false)).collect();
         let exclude: Vec<_> = self.exclude.iter().map(|glob| Glob::new(glob)).collect();
+        let chosen = |name: &str| {
+            let name = self.name_in_subtree(inputs, name)?;
+            let is_chosen = only.is_empty() || only.iter().any(|(glob, _)| glob.matches(name));
+            (is_chosen && !exclude.iter().any(|glob| glob.matches(name))).then(|| name.to_owned())
+        };
+        let mut casts = self.dtype.as_ref().map(|dtype| Casts::plan(dtype, self.lossy, inputs, chosen)).transpose()?;
         let mut result: Option<Archive> = None;
         for input in inputs {
             let (mut root, stem) = self.subtree(input)?;
             self.select_in(&mut root).map_err(|error| error.in_file(&input.name))?;
-            let mut casts = HashMap::new();
             root.retain_leaves(&stem, &mut |name, value| {
                 let mut is_chosen = only.is_empty();
                 for (_, has_matched) in only.iter_mut().filter(|(glob, _)| glob.matches(name)) {
                     (is_chosen, *has_matched) = (true, true);
                 }
                 let is_kept = is_chosen && !exclude.iter().any(|glob| glob.matches(name));
-                if is_kept { self.transform(name, value, &mut casts).map(|()| true) } else { Ok(false) }
+                Ok(is_kept && self.transform(name, value, casts.as_mut()).map_err(|error| error.in_tensor(name))?)
             })?;
             if !(self.only.is_empty() && self.exclude.is_empty() && self.slice.is_empty()) {
                 untag_broken(&mut root).map_err(|error| error.in_file(&input.name))?;
@@ -251,10 +291,15 @@ impl Conversion {
                 None => next,
             });
         }
-        let result = result.ok_or_else(|| err!(InvalidArgument, "there is no input to convert"))?;
+        let mut result = result.ok_or_else(|| err!(InvalidArgument, "there is no input to convert"))?;
+        if let Some(casts) = &casts {
+            casts.update_metadata(&mut result.contents.metadata);
+            result.contents.warnings.extend(casts.warning());
+            result.warnings.extend(casts.warning());
+        }
         match only.iter().find(|(_, has_matched)| !has_matched) {
             Some((glob, _)) => Err(inputs[0].missing(glob.text)),
-            None => Ok(result),
+            None => Ok((result, casts)),
         }
     }
 
@@ -263,13 +308,15 @@ impl Conversion {
             && (self.selections.is_empty() && self.only.is_empty() && self.exclude.is_empty())
     }
 
+    /// Unless the write `is_atomic`, casts are checked before it starts.
     fn run(
         &self,
         inputs: &[Archive],
         target: Result<Format>,
+        is_atomic: bool,
         write: impl FnOnce(Document) -> Result<Vec<String>>,
     ) -> Result<Vec<String>> {
-        let converted = self.apply(inputs)?;
+        let (converted, casts) = self.apply_with_casts(inputs)?;
         // Such a format keeps ties, and what is distinct was bounded when it was opened.
         if self.dense || !self.slice.is_empty() || !target.is_ok_and(|format| format.handler().holds_everything()) {
             converted.check_total(converted.root().tensor_bytes())?;
@@ -278,6 +325,9 @@ impl Conversion {
         check_tree(&contents.root)?;
         if self.strict && !contents.warnings.is_empty() {
             bail!(Lossy, "{}", contents.warnings.join("; "));
+        }
+        if let Some(casts) = casts.filter(|_| !is_atomic) {
+            casts.check()?;
         }
         let is_unnamed = inputs.iter().all(|input| input.root().tensor().is_some());
         let (root, metadata, tolerates_losses) = (contents.root, contents.metadata, !self.strict);
@@ -304,7 +354,9 @@ impl Conversion {
             bail!(InvalidArgument, "{} is an input, so it cannot be written directly", path.display());
         }
         inputs.iter().try_for_each(|input| self.check_spares_set(input, path))?;
-        self.run(inputs, options.format_for(path), |document| options.save_document(path, &document))
+        let is_pipe_or_device = path.metadata().is_ok_and(|target| !target.is_file() && !target.is_dir());
+        let is_atomic = !options.durability.direct && !is_pipe_or_device;
+        self.run(inputs, options.format_for(path), is_atomic, |document| options.save_document(path, &document))
     }
 
     /// A file replaces the set of its name. That must not cost data unless the user has given one name for both.
@@ -329,12 +381,14 @@ impl Conversion {
     /// As [`save`](Self::save), but adds to the file as [`WriteOptions::append`] does.
     pub fn append(&self, inputs: &[Archive], path: impl AsRef<Path>, options: &WriteOptions) -> Result<Vec<String>> {
         let path = path.as_ref();
-        self.run(inputs, options.format_for(path), |document| options.append_document(path, document))
+        self.run(inputs, options.format_for(path), !options.durability.direct, |document| {
+            options.append_document(path, document)
+        })
     }
 
     /// As [`save`](Self::save), but to a stream.
     pub fn write(&self, inputs: &[Archive], mut writer: impl Write, options: &WriteOptions) -> Result<Vec<String>> {
-        self.run(inputs, options.format_for(Path::new("")), |document| {
+        self.run(inputs, options.format_for(Path::new("")), false, |document| {
             options.write_document(&mut Output::stream(&mut writer), &document)
         })
     }

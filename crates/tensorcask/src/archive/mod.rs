@@ -1,6 +1,7 @@
 //! Whole files: opening, saving, appending and converting.
 
 mod append;
+mod cast;
 mod convert;
 mod dense;
 mod index;

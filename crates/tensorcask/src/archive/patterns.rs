@@ -1,8 +1,8 @@
 //! Globs and renaming rules over names.
 
-use regex_lite::Regex;
+use regex_lite::{Captures, Regex};
 
-use crate::error::{Result, err};
+use crate::error::{Result, bail, err};
 
 /// Matches a name, or the name of any container above it. `*` also matches `/` and `.`.
 pub(super) struct Glob<'a> {
@@ -38,6 +38,14 @@ impl<'a> Glob<'a> {
     }
 }
 
+/// `$$`, or a reference to a group as Rust, Python or sed writes it. A number ends at its last digit, also in `$1_x`.
+const REFERENCE: &str = r"\$\$|[\\$](\d+)|\$(\w+)|\$\{([^}]*)\}|\\g<([^>]*)>";
+
+/// The number or name in a match of [`REFERENCE`].
+fn group_of<'a>(reference: &Captures<'a>) -> Option<&'a str> {
+    (1..reference.len()).find_map(|at| reference.get(at)).map(|group| group.as_str())
+}
+
 #[derive(Clone, Debug)]
 pub(super) struct Rename {
     regex: Regex,
@@ -49,9 +57,25 @@ impl Rename {
         let compile = |pattern: &str| {
             Regex::new(pattern).map_err(|error| err!(InvalidArgument, "{pattern:?} is no regular expression: {error}"))
         };
-        // `\1` is what Python and sed users write, and `$1_x` would otherwise name a group "1_x".
-        let replacement = compile(r"[\\$](\d+)")?.replace_all(replacement, "$${$1}").into_owned();
-        Ok(Self { regex: compile(pattern)?, replacement })
+        let (regex, references) = (compile(pattern)?, compile(REFERENCE)?);
+        for reference in references.captures_iter(replacement) {
+            let Some(group) = group_of(&reference) else { continue };
+            let exists = match group.parse::<usize>() {
+                Ok(number) => number < regex.captures_len(),
+                Err(_) => regex.capture_names().any(|name| name == Some(group)),
+            };
+            if !exists {
+                bail!(
+                    InvalidArgument,
+                    "{} in the replacement stands for the group {group:?}, which the pattern {pattern:?} lacks; \
+                     write ${{1}} to end a reference, and $$ for a dollar sign",
+                    &reference[0]
+                );
+            }
+        }
+        let braced =
+            |reference: &Captures<'_>| group_of(reference).map_or("$$".into(), |group| format!("${{{group}}}"));
+        Ok(Self { replacement: references.replace_all(replacement, braced).into_owned(), regex })
     }
 
     pub(super) fn apply(&self, name: &str) -> String {

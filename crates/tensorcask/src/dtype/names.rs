@@ -3,7 +3,7 @@
 use std::{fmt, str::FromStr};
 
 use super::{DType, Quantization, TimeUnit};
-use crate::error::{Error, Result, err};
+use crate::error::{Error, Result, bail, err};
 
 /// Each type that takes no parameter, with its long name, its short name and NumPy's code.
 const NAMED: &[(DType, &str, &str, &str)] = &[
@@ -12,11 +12,11 @@ const NAMED: &[(DType, &str, &str, &str)] = &[
     (DType::Float16, "float16", "f16", "f2"),
     (DType::BFloat16, "bfloat16", "bf16", ""),
     (DType::Bool, "bool", "bool", "b1"),
-    (DType::Int8, "int8", "i8", "i1"),
+    (DType::Int8, "int8", "int8", "i1"),
     (DType::Int16, "int16", "i16", "i2"),
     (DType::Int32, "int32", "i32", "i4"),
     (DType::Int64, "int64", "i64", "i8"),
-    (DType::UInt8, "uint8", "u8", "u1"),
+    (DType::UInt8, "uint8", "uint8", "u1"),
     (DType::UInt16, "uint16", "u16", "u2"),
     (DType::UInt32, "uint32", "u32", "u4"),
     (DType::UInt64, "uint64", "u64", "u8"),
@@ -112,8 +112,8 @@ impl fmt::Display for DType {
 
 /// Takes long names (`float32`), short names in any case (`f32`, `BF16`) and NumPy's codes (`f4`, `<U5`).
 ///
-/// Where the two clash, a bare name counts bits (`i8` is int8, `f16` is float16) and one with a byte order counts
-/// bytes (`<i8` is int64). `f8` is float64.
+/// A bare `i8` or `u8` is refused, since it has 8 bits in Rust and 8 bytes in NumPy. Otherwise a bare name counts bits
+/// (`f16` is float16), and one with a byte order counts bytes (`<i8` is int64). `f8` is float64.
 impl FromStr for DType {
     type Err = Error;
 
@@ -121,7 +121,13 @@ impl FromStr for DType {
         let is = |name: &str| name.eq_ignore_ascii_case(text);
         let found = match text.strip_prefix(['<', '>', '=', '|']) {
             Some(code) => Self::from_numpy_code(code),
-            // safetensors' name for float4, which must not pass for NumPy's `f4`.
+            None if matches!(text, "i8" | "u8") => {
+                let int = if text == "i8" { "int" } else { "uint" };
+                bail!(InvalidArgument, "{text:?} is {int}8 in Rust and {int}64 in NumPy; write the full name");
+            }
+            // safetensors' names, which must not pass for NumPy's `U8` and `f4`.
+            None if text == "I8" => Some(Self::Int8),
+            None if text == "U8" => Some(Self::UInt8),
             None if text == "F4" => Some(Self::Float4E2M1Fn),
             None => (NAMED.iter().find(|(_, long, short, _)| is(long) || is(short)).map(|names| names.0.clone()))
                 .or_else(|| Quantization::all().find(|q| is(q.name())).map(Self::Quantized))
@@ -151,7 +157,7 @@ mod tests {
     #[test]
     fn bits_and_bytes_are_told_apart() {
         let cases = [
-            ("i8", DType::Int8),
+            ("I8", DType::Int8),
             ("<i8", DType::Int64),
             ("f16", DType::Float16),
             ("<f16", DType::LongDouble),
@@ -164,7 +170,7 @@ mod tests {
         for (name, dtype) in cases {
             assert_eq!(name.parse::<DType>().unwrap(), dtype, "{name}");
         }
-        for bad in ["", "<", "record", "U+3", "M8[3]", "M8[0s]", "é3"] {
+        for bad in ["", "<", "i8", "u8", "record", "U+3", "M8[3]", "M8[0s]", "é3"] {
             assert!(bad.parse::<DType>().is_err(), "{bad}");
         }
     }

@@ -179,6 +179,11 @@ impl LazyTensor {
         Self(Arc::new(Inner { spec, storage, ..(*self.0).clone() }))
     }
 
+    /// As [`derived`](Self::derived), for a `storage` that holds this view's elements and no others.
+    pub(super) fn computed(&self, storage: Region, spec: Spec) -> Self {
+        Self(Arc::new(Inner { spec, storage, whole: true, ..(*self.0).clone() }))
+    }
+
     /// The elements in row-major order, as a payload.
     pub(crate) fn row_major_bytes(&self) -> Region {
         Region::new(RowMajor(self.clone()), self.byte_len())

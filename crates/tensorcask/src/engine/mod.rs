@@ -1,13 +1,16 @@
 //! Lazy tensors, and the one path from a slice to its bytes: ranges, decoding, reordering, threads.
 
+mod checked_cast;
 mod chunking;
 mod fetch;
 mod forecast;
 mod lazy;
 mod load;
+mod scaled;
 mod stream;
 mod view;
 
 pub use lazy::LazyTensor;
 pub(crate) use lazy::{ByIdentity, Identity, Origin};
+pub(crate) use scaled::ScaleGrid;
 pub(crate) use stream::{Item, Piece, stream, stream_pairs, write_items, write_padded};

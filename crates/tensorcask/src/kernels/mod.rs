@@ -8,6 +8,6 @@ mod simd;
 mod strided;
 mod swap;
 
-pub(crate) use cast::Cast;
+pub(crate) use cast::{Cast, CheckedCast, Underflow, dequantize_affine};
 pub(crate) use strided::{Axis, copy_strided};
 pub(crate) use swap::swap_bytes;

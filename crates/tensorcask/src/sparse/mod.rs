@@ -201,7 +201,11 @@ impl SparseTensor {
 
     /// The stored elements as another dtype, without I/O. Repeats are rounded before they add up.
     pub fn cast(&self, dtype: DType) -> Result<Self> {
-        Self { values: self.values.cast(dtype)?, ..self.clone() }.checked()
+        self.with_values(self.values.cast(dtype)?)
+    }
+
+    pub(crate) fn with_values(&self, values: LazyTensor) -> Result<Self> {
+        Self { values, ..self.clone() }.checked()
     }
 
     /// Reads the indices, and checks that the pointers rise and that every index lies within the shape.

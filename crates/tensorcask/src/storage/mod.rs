@@ -17,7 +17,7 @@ pub(crate) use atomic::{
 };
 pub(crate) use destination::{Destination, is_absence, is_there, remove_if_there};
 pub(crate) use output::Output;
-pub(crate) use payload::{Access, Chunks, Partials, Pass, Payload, Reader, Region, Swap};
+pub(crate) use payload::{Access, Chunks, Partials, Pass, Payload, Reader, Region, Swap, Transform};
 pub(crate) use signals::Uninterrupted;
 pub use source::Source;
 pub(crate) use source::{FileSource, write_at};

@@ -35,7 +35,7 @@ mod with_the_feature {
     use super::*;
     use crate::sparse::{dense, random_coo};
 
-    const NUMBERS: [&str; 11] = ["f2", "f4", "f8", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8"];
+    const NUMBERS: [&str; 11] = ["f2", "f4", "f8", "i1", "i2", "i4", "<i8", "u1", "u2", "u4", "<u8"];
     const CODECS: [Compression; 3] = [Compression::None, Compression::Lz4, Compression::Zstd(None)];
 
     fn loaded(archive: &Archive) -> Vec<(String, Tensor)> {

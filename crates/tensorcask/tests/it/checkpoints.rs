@@ -147,7 +147,7 @@ fn python_2_has_other_spellings() {
 fn any_view_and_scalar_comes_back() {
     let mut rng = Rng::with_seed(1);
     for _ in 0..100 {
-        let kind = dtype(rng.choice(["u8", "i64", "u16", "bf16", "c128", "f8_e5m2"]).unwrap());
+        let kind = dtype(rng.choice(["uint8", "i64", "u16", "bf16", "c128", "f8_e5m2"]).unwrap());
         let shape = random_shape(&mut rng, 6);
         let view = random_tensor(&mut rng, kind, &shape).slice(&random_slice(&mut rng, &shape)).unwrap();
         let view = view.permute(&random_permutation(&mut rng, view.rank())).unwrap();

@@ -70,7 +70,7 @@ fn arrays_and_names_of_all_kinds_come_back() {
     let mut sample = |n: usize| {
         let key = format!("{}{}é{n}", "v1.0/".repeat(rng.usize(..60)), "k".repeat(rng.usize(..130)));
         let shape = if n.is_multiple_of(20) { vec![rng.usize(..40_000)] } else { random_shape(&mut rng, 4) };
-        let kind = dtype(rng.choice(["f4", "f2", "i8", "bool", "c16", "<U3"]).unwrap());
+        let kind = dtype(rng.choice(["f4", "f2", "int8", "bool", "c16", "<U3"]).unwrap());
         let tensor = random_tensor(&mut rng, kind, &shape);
         (key, tensor.permute(&(0..shape.len()).rev().collect::<Vec<_>>()).unwrap())
     };

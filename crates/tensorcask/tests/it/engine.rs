@@ -76,7 +76,7 @@ fn check_random_views(rng: &mut Rng, tensor: &Tensor, views: usize) {
 fn small_views_agree_with_memory() {
     let mut rng = Rng::with_seed(1);
     for _ in 0..60 {
-        let dtype = dtype(rng.choice(["u8", "f16", "f32", "i64", "c128", "<U3", "|S5"]).unwrap());
+        let dtype = dtype(rng.choice(["uint8", "f16", "f32", "i64", "c128", "<U3", "|S5"]).unwrap());
         let shape = random_shape(&mut rng, 9);
         let tensor = random_tensor(&mut rng, dtype, &shape);
         check_random_views(&mut rng, &tensor, 4);

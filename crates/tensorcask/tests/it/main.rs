@@ -2,6 +2,7 @@
 
 mod arrow;
 mod cask;
+mod casts;
 mod checkpoints;
 mod damage;
 mod dataset;

@@ -20,7 +20,7 @@ fn names(bytes: Vec<u8>) -> Vec<String> {
 #[test]
 fn every_dtype_and_rank_comes_back_without_a_copy() {
     let mut rng = Rng::with_seed(1);
-    for code in ["f2", "f4", "f8", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8"].repeat(5) {
+    for code in ["f2", "f4", "f8", "i1", "i2", "i4", "<i8", "u1", "u2", "u4", "<u8"].repeat(5) {
         let shapes = [random_shape(&mut rng, 6), vec![], vec![1; 9]];
         let tensors = shapes.map(|shape| random_tensor(&mut rng, dtype(code), &shape));
         let bytes = bytes_of(&map_of(["a", "abcdefgh", "a b"].into_iter().zip(&tensors))).unwrap();

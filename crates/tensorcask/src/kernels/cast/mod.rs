@@ -4,6 +4,7 @@
 //! dtypes and not with its square. Steps on the way to a narrow float round to odd, so that a value is in effect
 //! rounded only once.
 
+mod checked;
 mod dequantize;
 mod float;
 mod integer;
@@ -13,6 +14,7 @@ mod tests;
 
 use super::simd::map;
 use crate::dtype::{DType, DTypeKind};
+pub(crate) use checked::{CheckedCast, Underflow};
 use minifloat::Minifloat;
 
 /// Converts all of the first slice into the second, which holds as many elements.
@@ -134,6 +136,11 @@ impl Cast {
             _ => self.route(from, &Float32),
         }
     }
+}
+
+/// Fills `dst` with `(code - zero_point) * scale` for each code in `src`. Both hold float32.
+pub(crate) fn dequantize_affine(src: &[u8], dst: &mut [u8], scale: f32, zero_point: f32) {
+    map(src, dst, move |code: f32| (code - zero_point) * scale);
 }
 
 /// The step to float32, for the narrow floats and quantized blocks that have one of their own.

@@ -5,19 +5,39 @@ use std::{ops::Range, sync::Arc};
 use super::{Access, CACHE_PIECE, Partials, Pass, Payload, Reader, Region};
 use crate::{buffer::with_scratch, error::Result, kernels::swap_bytes, parallel::Job};
 
-/// Turns whole units of input into as many of output; it is told the number of the first.
-type Map = Box<dyn Fn(u64, &[u8], &mut [u8]) + Send + Sync>;
+/// The state of one pass that turns units of input into units of output.
+pub(crate) trait Transform: Send + Sync {
+    /// Turns whole units into as many; `first` is the number of the first.
+    fn apply(&self, first: u64, src: &[u8], dst: &mut [u8]) -> Result<()>;
+
+    /// Runs the checks that need the whole pass.
+    fn finish(&self, _job: &Job) -> Result<()> {
+        Ok(())
+    }
+}
+
+struct Stateless<F>(F);
+
+impl<F: Fn(u64, &[u8], &mut [u8]) + Send + Sync> Transform for Stateless<F> {
+    fn apply(&self, first: u64, src: &[u8], dst: &mut [u8]) -> Result<()> {
+        self.0(first, src, dst);
+        Ok(())
+    }
+}
+
+type Start = Box<dyn Fn(Pass<'_>) -> Result<Arc<dyn Transform>> + Send + Sync>;
 
 struct Mapped {
     inner: Region,
     unit_in: usize,
     unit_out: usize,
-    map: Map,
+    start: Start,
 }
 
 struct Mapping {
     payload: Arc<Mapped>,
     inner: Arc<dyn Reader>,
+    transform: Arc<dyn Transform>,
     partials: Partials,
 }
 
@@ -42,15 +62,27 @@ impl Swap {
 }
 
 impl Region {
-    /// Each `unit_in` bytes of this region, turned into `unit_out` bytes by `map`. Neither unit is 0.
+    /// Each `unit_in` bytes of this region, turned into `unit_out` bytes by `map`, which is told the number of the
+    /// first unit. Neither unit is 0.
     pub(crate) fn mapped(
         self,
         unit_in: usize,
         unit_out: usize,
         map: impl Fn(u64, &[u8], &mut [u8]) + Send + Sync + 'static,
     ) -> Self {
+        let transform: Arc<dyn Transform> = Arc::new(Stateless(map));
+        self.transformed(unit_in, unit_out, move |_| Ok(transform.clone()))
+    }
+
+    /// As [`mapped`](Self::mapped), with a transform that `start` makes for each pass.
+    pub(crate) fn transformed(
+        self,
+        unit_in: usize,
+        unit_out: usize,
+        start: impl Fn(Pass<'_>) -> Result<Arc<dyn Transform>> + Send + Sync + 'static,
+    ) -> Self {
         let len = (self.len / unit_in as u64).saturating_mul(unit_out as u64);
-        Self::new(Mapped { inner: self, unit_in, unit_out, map: Box::new(map) }, len)
+        Self::new(Mapped { inner: self, unit_in, unit_out, start: Box::new(start) }, len)
     }
 
     pub(crate) fn swapped(self, swap: Swap) -> Self {
@@ -80,28 +112,31 @@ impl Payload for Mapped {
     }
 
     fn reader(self: Arc<Self>, pass: Pass<'_>) -> Result<Arc<dyn Reader>> {
-        Ok(Arc::new(Mapping { inner: self.inner.reader(pass)?, payload: self, partials: Partials::default() }))
+        let (inner, transform) = (self.inner.reader(pass)?, (self.start)(pass)?);
+        Ok(Arc::new(Mapping { inner, transform, payload: self, partials: Partials::default() }))
     }
 }
 
 impl Reader for Mapping {
     fn read(&self, offset: u64, dst: &mut [u8]) -> Result<()> {
-        let Mapped { unit_in, unit_out, map, .. } = &*self.payload;
+        let Mapped { unit_in, unit_out, .. } = &*self.payload;
         let step = (CACHE_PIECE / unit_in.max(unit_out)).max(1);
         self.partials.read_units(offset, dst, *unit_out, |offset, dst| {
             let firsts = (offset / *unit_out as u64..).step_by(step);
             firsts.zip(dst.chunks_mut(step * unit_out)).try_for_each(|(first, dst)| {
                 let (start, len) = (first * *unit_in as u64, dst.len() / unit_out * unit_in);
                 if let Some(bytes) = self.inner.direct() {
-                    map(first, &bytes[start as usize..][..len], dst);
-                    return Ok(());
+                    return self.transform.apply(first, &bytes[start as usize..][..len], dst);
                 }
-                with_scratch(len, |src| self.inner.read(start, src).map(|()| map(first, src, dst)))
+                with_scratch(len, |src| {
+                    self.inner.read(start, src).and_then(|()| self.transform.apply(first, src, dst))
+                })
             })
         })
     }
 
     fn finish(&self, job: &Job) -> Result<()> {
-        self.inner.finish(job)
+        self.inner.finish(job)?;
+        self.transform.finish(job)
     }
 }

@@ -16,7 +16,7 @@ mod watched;
 use std::{io, ops::Range, sync::Arc};
 
 pub(crate) use chunked::Chunks;
-pub(crate) use mapped::Swap;
+pub(crate) use mapped::{Swap, Transform};
 pub(crate) use partials::Partials;
 
 use crate::{
