@@ -142,7 +142,7 @@ def test_a_refusal_writes_nothing_to_streams_or_shards(cli):
     cli(*shard, status=1)
     assert not list(Path().glob("*.tar"))
     cli(*shard, "--lossy")
-    assert np.isinf(list(tc.samples("s-2.tar"))[0]["x.npy"][-1])
+    assert np.isinf(next(iter(tc.samples("s-2.tar")))["x.npy"][-1])
 
 
 def test_dask_refuses_and_allows_alike():

@@ -70,7 +70,7 @@ fn reads_both_kinds_as_the_hpt_crate_writes_them() {
 #[test]
 fn random_tensors_and_their_slices_come_back() {
     let mut rng = Rng::with_seed(4);
-    let dtypes = "bool i1 u1 i2 u2 i4 u4 i8 u8 f2 bfloat16 f4 f8 complex64 complex128".split(' ');
+    let dtypes = "bool i1 u1 i2 u2 i4 u4 int64 uint64 f2 bfloat16 f4 f8 complex64 complex128".split(' ');
     for name in dtypes.cycle().take(150) {
         let shape = random_shape(&mut rng, 7);
         let tensor = random_tensor(&mut rng, dtype(name), &shape);
