@@ -59,7 +59,9 @@ class RandomAccess:
 
     def __init__(self, file: Any) -> None:
         self.name = name_of(file).encode(errors="replace").decode()
-        self._file, self._lock, self._start = file, threading.Lock(), file.tell()
+        self._file, self._start = file, file.tell()
+        # By process: a forked child would wait for ever for a lock that another thread of its parent held.
+        self._locks: dict[int, threading.Lock] = {}
         file.seek(0, os.SEEK_END)
         self.size: int = max(file.tell() - self._start, 0)
         self._descriptor: int | None = None
@@ -73,7 +75,7 @@ class RandomAccess:
     def read_at(self, offset: int, size: int) -> bytes:
         if self._descriptor is not None:
             return os.pread(self._descriptor, size, self._start + offset)
-        with self._lock:
+        with self._locks.setdefault(os.getpid(), threading.Lock()):
             self._file.seek(self._start + offset)
             data: bytes = self._file.read(size)
             self._file.seek(self._start + self.size)

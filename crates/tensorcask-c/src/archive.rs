@@ -1,10 +1,8 @@
 //! Opening a file, and what it holds.
 
-use std::{
-    ffi::{CString, c_char, c_void},
-    sync::OnceLock,
-};
+use std::ffi::{CString, c_char, c_void};
 
+use once_cell::race::OnceBox;
 use tensorcask::{Archive, Error, ErrorKind, Labels, Result, TensorBlock, TensorMap, Value};
 
 use crate::{
@@ -22,15 +20,15 @@ use crate::{
 pub struct tcask_archive {
     archive: Archive,
     format: CString,
-    names: OnceLock<Result<Texts>>,
-    metadata: OnceLock<Pairs>,
+    names: OnceBox<Result<Texts>>,
+    metadata: OnceBox<Pairs>,
     warnings: Texts,
 }
 
 impl tcask_archive {
     fn new(archive: Archive) -> Self {
         let (format, warnings) = (c_text(archive.format()), archive.warnings().iter().collect());
-        Self { archive, format, names: OnceLock::new(), metadata: OnceLock::new(), warnings }
+        Self { archive, format, names: OnceBox::new(), metadata: OnceBox::new(), warnings }
     }
 
     fn names(&self) -> Result<Texts> {
@@ -114,7 +112,8 @@ pub unsafe extern "C" fn tcask_archive_names(
     // SAFETY: the header's rules.
     guard(|| unsafe {
         let archive = handle(archive, "archive")?;
-        show(&archive.names.get_or_init(|| archive.names()).as_ref().map_err(Error::clone)?.pointers, out, count)
+        let names = archive.names.get_or_init(|| Box::new(archive.names()));
+        show(&names.as_ref().map_err(Error::clone)?.pointers, out, count)
     })
 }
 
@@ -130,7 +129,7 @@ pub unsafe extern "C" fn tcask_archive_metadata(
     guard(|| unsafe {
         let tcask_archive { archive, metadata, .. } = handle(archive, "archive")?;
         let scalars = archive.metadata().iter().filter_map(|(key, value)| Some((key, scalar_text(value)?)));
-        metadata.get_or_init(|| Pairs::new(scalars)).show(keys, values, count)
+        metadata.get_or_init(|| Box::new(Pairs::new(scalars))).show(keys, values, count)
     })
 }
 

@@ -1,17 +1,12 @@
 //! WebDataset shards: streaming, random access and writing.
 
-use std::{
-    cell::Cell,
-    fmt, io,
-    path::PathBuf,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-};
+use std::{cell::Cell, fmt, io, path::PathBuf, sync::Arc};
 
 use pyo3::{
     exceptions::PyException,
     intern,
     prelude::*,
-    types::{PyBytes, PyDict},
+    types::{PyBytes, PyDict, PyString},
 };
 use tensorcask::{
     Error, ErrorKind, Result, Value,
@@ -21,6 +16,7 @@ use tensorcask::{
 use crate::{
     archive::OpenOptions,
     errors::{OrRaise, raise},
+    fork::Exclusive,
     from_python::to_value,
     streams::Stream,
     to_python::adopt,
@@ -29,10 +25,17 @@ use crate::{
 };
 
 pub(crate) fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    // Interning takes a lock, which a fork must not find held.
+    own_fields(module.py());
     module.add_class::<Shards>()?;
     module.add_class::<Samples>()?;
     module.add_class::<Dataset>()?;
     module.add_class::<ShardWriter>()
+}
+
+/// The fields that a sample has besides those of its members.
+fn own_fields(py: Python<'_>) -> [&Bound<'_, PyString>; 2] {
+    [intern!(py, "__key__"), intern!(py, "__url__")]
 }
 
 /// Turns an array into a tensor of another framework.
@@ -123,14 +126,15 @@ impl Item {
                 _ => dict.set_item(field, adopt(py, &value, wrap)?),
             }
         };
+        let [key, url] = own_fields(py);
         match self {
             Self::Sample(sample) => {
-                dict.set_item(intern!(py, "__key__"), sample.key())?;
-                dict.set_item(intern!(py, "__url__"), sample.shard())?;
+                dict.set_item(key, sample.key())?;
+                dict.set_item(url, sample.shard())?;
                 sample.into_fields().try_for_each(add)?;
             }
             Self::Batch(batch) => {
-                dict.set_item(intern!(py, "__key__"), batch.keys())?;
+                dict.set_item(key, batch.keys())?;
                 batch.into_fields().try_for_each(add)?;
             }
         }
@@ -176,7 +180,7 @@ impl Shards {
     }
 
     fn samples(&self, epoch: u64, batch_size: Option<usize>) -> Samples {
-        Samples { samples: Mutex::new(self.0.clone().epoch(epoch).samples()), batch_size, wrap: self.1.clone() }
+        Samples { samples: Exclusive::new(self.0.clone().epoch(epoch).samples()), batch_size, wrap: self.1.clone() }
     }
 
     /// `done` counts batches, or samples if there are none.
@@ -194,7 +198,7 @@ impl Shards {
         let share = Share::new().rank(rank.0, rank.1).worker(worker.0, worker.1).resume(done);
         let share = share.batch_size(batch_size.unwrap_or(1) as u64);
         let samples = detached(this.py(), || shards.clone().epoch(epoch).share(&counts, share))?;
-        Ok(Samples { samples: Mutex::new(samples), batch_size, wrap: wrap.clone() })
+        Ok(Samples { samples: Exclusive::new(samples), batch_size, wrap: wrap.clone() })
     }
 
     fn dataset(&self, py: Python<'_>) -> PyResult<Dataset> {
@@ -202,15 +206,10 @@ impl Shards {
     }
 }
 
-/// Locks are taken only without the GIL, so that threads which share an object wait for each other.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 /// An iterator over the samples or batches of one epoch.
 #[pyclass(frozen, module = "tensorcask._native")]
 struct Samples {
-    samples: Mutex<dataset::Samples>,
+    samples: Exclusive<dataset::Samples>,
     batch_size: Option<usize>,
     wrap: Wrap,
 }
@@ -222,18 +221,18 @@ impl Samples {
     }
 
     fn __next__<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyDict>>> {
-        let next = || match self.batch_size {
-            Some(size) => Ok(lock(&self.samples).next_batch(size)?.map(Item::Batch)),
-            None => Ok(lock(&self.samples).next().transpose()?.map(Item::Sample)),
+        let next = |samples: &mut dataset::Samples| match self.batch_size {
+            Some(size) => Ok(stacking(true, || samples.next_batch(size))?.map(Item::Batch)),
+            None => Ok(stacking(false, || samples.next()).transpose()?.map(Item::Sample)),
         };
-        let item = detached(py, || stacking(self.batch_size.is_some(), next).map_err(noted))?;
+        let item = self.samples.with(py, |samples| next(samples).map_err(noted))?;
         item.map(|item| item.into_dict(py, &self.wrap)).transpose()
     }
 
     /// How often damage has been skipped so far.
     #[getter]
-    fn skipped(&self, py: Python<'_>) -> u64 {
-        py.detach(|| lock(&self.samples).skipped())
+    fn skipped(&self, py: Python<'_>) -> PyResult<u64> {
+        self.samples.with(py, |samples| Ok(samples.skipped()))
     }
 }
 
@@ -257,12 +256,12 @@ impl Dataset {
 }
 
 #[pyclass(frozen, module = "tensorcask._native")]
-struct ShardWriter(Mutex<Option<dataset::ShardWriter>>);
+struct ShardWriter(Exclusive<Option<dataset::ShardWriter>>);
 
 impl ShardWriter {
     fn with(&self, py: Python<'_>, act: impl FnOnce(&mut dataset::ShardWriter) -> Result<()> + Send) -> PyResult<()> {
         let closed = || Error::new(ErrorKind::InvalidArgument, "the writer is closed");
-        detached(py, || act(lock(&self.0).as_mut().ok_or_else(closed)?))
+        self.0.with(py, |writer| act(writer.as_mut().ok_or_else(closed)?))
     }
 }
 
@@ -286,7 +285,7 @@ impl ShardWriter {
         let mut writer = Writer::new(pattern).or_raise()?.options(options.0.clone()).first_shard(first_shard);
         writer = max_samples.into_iter().fold(writer, Writer::max_samples);
         writer = shard_bytes(max_shard_size)?.into_iter().fold(writer, Writer::max_shard_size);
-        Ok(Self(Mutex::new(Some(index.into_iter().fold(writer, Writer::index)))))
+        Ok(Self(Exclusive::new(Some(index.into_iter().fold(writer, Writer::index)))))
     }
 
     fn write(&self, key: &str, fields: &Bound<'_, PyDict>) -> PyResult<()> {
@@ -306,6 +305,6 @@ impl ShardWriter {
 
     /// Puts the last shard in place if `keep` is set, and gives all shards. Later calls give `None`.
     fn close(&self, py: Python<'_>, keep: bool) -> PyResult<Option<Vec<(String, u64)>>> {
-        detached(py, || lock(&self.0).take().filter(|_| keep).map(dataset::ShardWriter::finish).transpose())
+        self.0.with(py, |writer| writer.take().filter(|_| keep).map(dataset::ShardWriter::finish).transpose())
     }
 }

@@ -11,6 +11,7 @@ mod dataset;
 mod dlpack;
 mod dtypes;
 mod errors;
+mod fork;
 mod from_python;
 mod labelled;
 mod lazy;
@@ -31,6 +32,7 @@ fn native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     command::register(module)?;
     dataset::register(module)?;
     dlpack::register(module)?;
+    fork::register(module)?;
     labelled::register(module)?;
     lazy::register(module)?;
     questions::register(module)?;

@@ -2,9 +2,10 @@
 //!
 //! Each array's dtype and shape lie in front of its data, so listing all of them takes a request apiece.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use indexmap::IndexMap;
+use once_cell::race::OnceBox;
 
 use super::{Contents, Input, OnDemand, Settings};
 use crate::{
@@ -26,12 +27,12 @@ struct Members {
 
 /// The outcomes of reading something, each with whether it is for good. Earlier ones stay, since they may be borrowed.
 #[derive(Default)]
-struct Attempts(OnceLock<Box<(Value, bool, Attempts)>>);
+struct Attempts(OnceBox<(Value, bool, Attempts)>);
 
 impl Attempts {
     fn last(&self) -> (&Self, Option<&Value>) {
         let mut attempts = self;
-        while let Some((value, is_final, next)) = attempts.0.get().map(|attempt| &**attempt) {
+        while let Some((value, is_final, next)) = attempts.0.get() {
             if *is_final {
                 return (attempts, Some(value));
             }

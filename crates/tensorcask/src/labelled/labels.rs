@@ -1,10 +1,8 @@
 //! Named columns of integers, whose rows are distinct.
 
-use std::{
-    collections::HashSet,
-    fmt,
-    sync::{Arc, OnceLock},
-};
+use std::{collections::HashSet, fmt, sync::Arc};
+
+use once_cell::race::OnceBox;
 
 use super::rows::{RowIndex, Rows};
 use crate::{
@@ -39,7 +37,7 @@ struct Inner {
     /// Row-major int32 of shape `[count, size]`.
     matrix: Tensor,
     /// Built when a row is first looked up.
-    index: OnceLock<RowIndex>,
+    index: OnceBox<RowIndex>,
 }
 
 fn check_names(names: &[String]) -> Result<()> {
@@ -113,7 +111,7 @@ impl Labels {
 
     fn of_matrix(names: Vec<String>, matrix: Tensor) -> Result<Self> {
         check_names(&names)?;
-        Ok(Self(Arc::new(Inner { names, matrix, index: OnceLock::new() })))
+        Ok(Self(Arc::new(Inner { names, matrix, index: OnceBox::new() })))
     }
 
     /// For rows that are distinct by the way they were made. The names are still checked.
@@ -187,7 +185,7 @@ impl Labels {
         let index = self.0.index.get_or_init(|| {
             let mut index = RowIndex::with_capacity(self.len());
             rows.iter().for_each(|row| _ = index.find_or_add(rows, row));
-            index
+            Box::new(index)
         });
         move |row| index.find(rows, row)
     }

@@ -4,6 +4,7 @@
 
 mod current;
 mod ordered;
+mod per_process;
 
 use std::{
     fmt,
@@ -18,6 +19,7 @@ use std::{
 
 #[cfg(feature = "remote")]
 pub(crate) use current::{current, poll};
+pub(crate) use per_process::PerProcess;
 
 use crate::error::{Error, Result, err};
 

@@ -14,7 +14,7 @@ use crate::{
     codec::{Compression, Wrapper, chunk},
     engine::Piece,
     error::{Result, bail, err},
-    parallel::{Job, Workers, lock},
+    parallel::{Job, PerProcess, Workers, lock},
     storage::{Access, Chunks, Pass, Payload, Reader, Region},
 };
 
@@ -94,7 +94,11 @@ pub(super) fn decompressed(stored: Region, codec: CompressionType) -> Result<Reg
 
 /// The buffers of a column that were decoded last. Without them, each row would decode its buffer anew.
 #[derive(Clone, Default)]
-pub(super) struct Recent(Arc<Mutex<VecDeque<(Region, Region)>>>);
+pub(super) struct Recent(Arc<PerProcess<Mutex<Slots>>>);
+
+/// Each buffer with the place of its decoded form.
+type Slots = VecDeque<(Region, Slot)>;
+type Slot = Arc<Mutex<Option<Region>>>;
 
 struct Shared(Region, Recent);
 
@@ -106,6 +110,17 @@ impl Recent {
             Access::Random => buffer,
             _ => Region::new(Shared(buffer.clone(), self.clone()), buffer.len()),
         }
+    }
+
+    fn slot(&self, buffer: &Region) -> Slot {
+        let mut recent = self.0.lock();
+        if let Some((_, slot)) = recent.iter().find(|(known, _)| known.identity() == buffer.identity()) {
+            return slot.clone();
+        }
+        let slot = Slot::default();
+        recent.truncate(Self::MOST - 1);
+        recent.push_front((buffer.clone(), slot.clone()));
+        slot
     }
 }
 
@@ -121,17 +136,15 @@ impl Payload for Shared {
 
 impl Reader for Shared {
     fn read(&self, offset: u64, dst: &mut [u8]) -> Result<()> {
-        let mut recent = lock(&self.1.0);
-        let decoded = match recent.iter().find(|(buffer, _)| buffer.identity() == self.0.identity()) {
-            Some((_, decoded)) => decoded.clone(),
-            None => {
-                recent.truncate(Recent::MOST - 1);
-                let decoded = self.0.spooled(Pass { whole: true, verify: true, job: &Workers::default().job(0) })?;
-                recent.push_front((self.0.clone(), decoded.clone()));
-                decoded
+        // Only threads of this process that need this very buffer wait for it. It may be too large to decode twice.
+        let slot = self.1.slot(&self.0);
+        let decoded = match &mut *lock(&slot) {
+            Some(decoded) => decoded.clone(),
+            empty => {
+                let pass = Pass { whole: true, verify: true, job: &Workers::default().job(0) };
+                empty.insert(self.0.spooled(pass)?).clone()
             }
         };
-        drop(recent);
         decoded.read_into(offset, dst)
     }
 

@@ -18,7 +18,7 @@ use crate::{
     buffer::{Buffer, with_scratch},
     codec::{chunk, sums_agree},
     error::{Result, bail},
-    parallel::{Job, lock},
+    parallel::{Job, PerProcess},
     storage::{Access, Partials, Pass, Payload, Reader, Region},
 };
 
@@ -34,7 +34,7 @@ struct Runs {
     /// Where each run but the first starts in the tensor.
     starts: Vec<u64>,
     /// The tables that were read last, with the numbers of their runs.
-    tables: Mutex<VecDeque<(usize, Table)>>,
+    tables: PerProcess<Mutex<VecDeque<(usize, Table)>>>,
 }
 
 /// The bytes of a tensor whose runs lie within `file`, or will have been found to before they are read.
@@ -45,7 +45,7 @@ pub(super) fn region(file: &Region, runs: Arc<[Run]>) -> Region {
         len - run.raw_len
     };
     let starts = runs.iter().skip(1).map(start).collect();
-    Region::new(Runs { file: file.clone(), runs, starts, tables: Mutex::default() }, len)
+    Region::new(Runs { file: file.clone(), runs, starts, tables: PerProcess::new() }, len)
 }
 
 impl Payload for Runs {
@@ -127,12 +127,12 @@ impl Reading {
         if !run.has_table() {
             return Ok(run.read_table(&*self.file)?.into());
         }
-        // Held while reading, so that threads that want the same table fetch it once.
-        let mut tables = lock(&self.payload.tables);
-        if let Some((_, table)) = tables.iter().find(|(known, _)| *known == number) {
+        if let Some((_, table)) = self.payload.tables.lock().iter().find(|(known, _)| *known == number) {
             return Ok(table.clone());
         }
         let table = Table::from(run.read_table(&*self.file)?);
+        let mut tables = self.payload.tables.lock();
+        tables.retain(|(known, _)| *known != number);
         tables.truncate(MOST_KEPT_TABLES - 1);
         tables.push_front((number, table.clone()));
         Ok(table)

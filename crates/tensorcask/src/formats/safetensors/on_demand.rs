@@ -1,7 +1,9 @@
 //! A long header, checked whole, whose tensors are made only when they are asked for. Making and freeing them takes
 //! longer than parsing does.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
+
+use once_cell::race::OnceBox;
 
 use super::{read::Listing, split_length};
 use crate::{
@@ -17,8 +19,8 @@ const MOST_SCANS: usize = 16;
 struct Scanned {
     listing: Listing,
     origin: Arc<Origin>,
-    found: [OnceLock<(String, Option<Value>)>; MOST_SCANS],
-    root: OnceLock<Value>,
+    found: [OnceBox<(String, Option<Value>)>; MOST_SCANS],
+    root: OnceBox<Value>,
 }
 
 pub(super) fn open(input: &Input<'_>) -> Option<(Contents, Arc<dyn OnDemand>)> {
@@ -27,7 +29,7 @@ pub(super) fn open(input: &Input<'_>) -> Option<(Contents, Arc<dyn OnDemand>)> {
     let contents = listing.contents(Map::new());
     Some((
         contents,
-        Arc::new(Scanned { listing, origin: input.origin(), found: Default::default(), root: OnceLock::new() }),
+        Arc::new(Scanned { listing, origin: input.origin(), found: Default::default(), root: OnceBox::new() }),
     ))
 }
 
@@ -36,7 +38,7 @@ impl OnDemand for Scanned {
         let scan = || {
             let mut value = self.listing.find(name);
             value.iter_mut().for_each(|value| label(value, &self.origin, name));
-            (name.to_owned(), value)
+            Box::new((name.to_owned(), value))
         };
         let slots = self.found.iter().take_while(|_| self.root.get().is_none());
         match slots.map(|slot| slot.get_or_init(scan)).find(|(known, _)| known == name) {
@@ -49,7 +51,7 @@ impl OnDemand for Scanned {
         self.root.get_or_init(|| {
             let mut root = self.listing.tensors().into();
             label(&mut root, &self.origin, "");
-            root
+            Box::new(root)
         })
     }
 }

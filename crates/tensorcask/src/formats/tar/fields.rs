@@ -3,8 +3,9 @@
 use std::{
     borrow::Cow,
     io::{Read, Write},
-    sync::LazyLock,
 };
+
+use once_cell::race::OnceBox;
 
 use super::json;
 use crate::{
@@ -23,7 +24,7 @@ use crate::{
 };
 
 const MOST_KNOWN_HEADERS: usize = 8;
-static NO_METADATA: LazyLock<Map> = LazyLock::new(Map::new);
+static NO_METADATA: OnceBox<Map> = OnceBox::new();
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Coding {
@@ -181,7 +182,7 @@ impl<'a> Prepared<'a> {
             (Coding::Arrays(extension), Value::Tensor(_) | Value::List(_) | Value::Map(_)) => {
                 let request = Request {
                     root: value,
-                    metadata: &NO_METADATA,
+                    metadata: NO_METADATA.get_or_init(Box::default),
                     stem: "arr_0",
                     separator: '/',
                     byte_order: Default::default(),

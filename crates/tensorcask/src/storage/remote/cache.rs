@@ -11,7 +11,7 @@ use super::{
     object::Fetch,
     transfer::Endpoint,
 };
-use crate::{error::Result, parallel::lock};
+use crate::{error::Result, parallel::PerProcess};
 
 /// Fetching this much takes about as long as fetching one byte.
 const SMALLEST: u64 = 128 << 10;
@@ -26,70 +26,72 @@ const MOST_FILES: usize = 16;
 
 pub(super) struct Cache {
     size: u64,
-    /// The one that was used last comes last.
-    fetches: VecDeque<Arc<Fetch>>,
+    fetches: PerProcess<Mutex<Fetches>>,
 }
+
+/// The one that was used last comes last.
+type Fetches = VecDeque<Arc<Fetch>>;
 
 fn len(range: &Range<u64>) -> u64 {
     range.end - range.start
 }
 
 impl Cache {
-    pub(super) fn new(size: u64) -> Arc<Mutex<Self>> {
-        Arc::new(Mutex::new(Self { size, fetches: VecDeque::new() }))
+    pub(super) fn new(size: u64) -> Arc<Self> {
+        Arc::new(Self { size, fetches: PerProcess::new() })
     }
 
-    pub(super) fn clear(&mut self) {
-        self.fetches.clear();
+    pub(super) fn clear(&self) {
+        self.fetches.lock().clear();
     }
 
     /// A fetch that holds the start of `wanted`. The rest is then on its way too, as far as there is room.
-    pub(super) fn find(cache: &Arc<Mutex<Self>>, endpoint: &Arc<Endpoint>, wanted: Range<u64>) -> Result<Arc<Fetch>> {
-        static RECENT: Mutex<VecDeque<Weak<Mutex<Cache>>>> = Mutex::new(VecDeque::new());
-        let mut recent = lock(&RECENT);
-        recent.retain(|other| other.as_ptr() != Arc::as_ptr(cache));
-        recent.push_front(Arc::downgrade(cache));
+    pub(super) fn find(self: &Arc<Self>, endpoint: &Arc<Endpoint>, wanted: Range<u64>) -> Result<Arc<Fetch>> {
+        static RECENT: PerProcess<Mutex<VecDeque<Weak<Cache>>>> = PerProcess::new();
+        let mut recent = RECENT.lock();
+        recent.retain(|other| other.as_ptr() != Arc::as_ptr(self));
+        recent.push_front(Arc::downgrade(self));
         let oldest = recent.get(MOST_FILES).and_then(Weak::upgrade);
         recent.truncate(MOST_FILES);
         drop(recent);
-        oldest.into_iter().for_each(|oldest| lock(&oldest).clear());
-        lock(cache).fetch(endpoint, wanted)
+        oldest.into_iter().for_each(|oldest| oldest.clear());
+        self.fetch(endpoint, wanted)
     }
 
-    fn fetch(&mut self, endpoint: &Arc<Endpoint>, wanted: Range<u64>) -> Result<Arc<Fetch>> {
-        self.fetches.retain(|fetch| !fetch.task.is_orphan());
-        let found = self.cover(endpoint, wanted)?;
+    /// Requests are only started here. Their callers wait for them without the lock.
+    fn fetch(&self, endpoint: &Arc<Endpoint>, wanted: Range<u64>) -> Result<Arc<Fetch>> {
+        let mut fetches = self.fetches.lock();
+        let found = self.cover(&mut fetches, endpoint, wanted)?;
         if len(&found.range) == PIECE {
             let mut end = found.range.end;
             while end < self.size.min(found.range.end + AHEAD * PIECE) {
-                end = self.cover(endpoint, end..end + PIECE)?.range.end;
+                end = self.cover(&mut fetches, endpoint, end..end + PIECE)?.range.end;
             }
         }
-        while self.fetches.len() > MOST_KEPT
-            || self.fetches.iter().map(|fetch| len(&fetch.range)).sum::<u64>() > MOST_KEPT_BYTES
+        while fetches.len() > MOST_KEPT || fetches.iter().map(|fetch| len(&fetch.range)).sum::<u64>() > MOST_KEPT_BYTES
         {
-            self.fetches.pop_front();
+            fetches.pop_front();
         }
         Ok(found)
     }
 
-    fn cover(&mut self, endpoint: &Arc<Endpoint>, wanted: Range<u64>) -> Result<Arc<Fetch>> {
-        let known = self.fetches.iter().position(|fetch| fetch.range.contains(&wanted.start));
-        let fetch = match known.and_then(|at| self.fetches.remove(at)) {
+    fn cover(&self, fetches: &mut Fetches, endpoint: &Arc<Endpoint>, wanted: Range<u64>) -> Result<Arc<Fetch>> {
+        let known = fetches.iter().position(|fetch| fetch.range.contains(&wanted.start));
+        let fetch = match known.and_then(|at| fetches.remove(at)) {
             Some(fetch) => fetch,
-            None => Fetch::start(endpoint, self.range_for(wanted))?,
+            None => Fetch::start(endpoint, self.range_for(fetches, wanted))?,
         };
-        self.fetches.push_back(fetch.clone());
+        fetches.push_back(fetch.clone());
         Ok(fetch)
     }
 
-    fn range_for(&self, wanted: Range<u64>) -> Range<u64> {
+    fn range_for(&self, fetches: &Fetches, wanted: Range<u64>) -> Range<u64> {
         // An index at the end of a file is read backwards.
         if self.size - wanted.start <= SMALLEST {
             return self.size.saturating_sub(SMALLEST)..self.size;
         }
         let goes_on = |range: &&Range<u64>| (range.end..=range.end + LARGEST_GAP).contains(&wanted.start);
-        let before = self.fetches.iter().map(|fetch| &fetch.range).filter(goes_on).map(len).max();
+        let before = fetches.iter().map(|fetch| &fetch.range).filter(goes_on).map(len).max();
         let ahead = before.map_or(SMALLEST, |before| before * GROWTH).max(len(&wanted)).min(PIECE);
         wanted.start..self.size.min(wanted.start + ahead)
     }

@@ -3,7 +3,8 @@
 use std::{io, ops::Range, sync::Mutex, time::Duration};
 
 use futures_util::{StreamExt, stream};
-use reqwest::{Client, Response, StatusCode, Url, header, redirect::Policy};
+use once_cell::race::OnceBox;
+use reqwest::{Client, ClientBuilder, Response, StatusCode, Url, header, redirect::Policy};
 
 use super::{
     network::{Patience, network},
@@ -11,29 +12,43 @@ use super::{
 };
 use crate::{
     error::{Error, Result, err},
-    parallel::lock,
+    parallel::PerProcess,
 };
 
-const MOST_REDIRECTS: usize = 10;
+pub(super) const MAX_REDIRECTS: usize = 10;
 
 pub(super) struct Web {
     url: Url,
     /// Sent only to the origin of `url`.
     token: Option<String>,
     /// Where the redirects last led. Asking there first halves the requests, and spares a hub's rate limit.
-    shortcut: Mutex<Option<Url>>,
+    shortcut: PerProcess<Mutex<Option<Url>>>,
     /// The commit that the hub has resolved the revision to.
-    pub(super) commit: Mutex<Option<String>>,
+    pub(super) commit: OnceBox<String>,
+}
+
+/// The client follows no redirect, since only its caller knows which headers are credentials.
+pub(super) fn client_builder() -> ClientBuilder {
+    let agent = concat!("tensorcask/", env!("CARGO_PKG_VERSION"));
+    Client::builder().user_agent(agent).redirect(Policy::none()).http1_only()
+}
+
+/// Where a `Location` header leads from `url`. It never leads from HTTPS to HTTP.
+pub(super) fn redirect_target(url: &Url, location: &str) -> Result<Url> {
+    match url.join(location) {
+        Ok(next) if next.scheme() == "https" || (next.scheme() == "http" && url.scheme() == "http") => Ok(next),
+        _ => Err(err!(Io, "the server redirects to an invalid or less secure address")),
+    }
+}
+
+pub(super) fn too_many_redirects() -> Error {
+    err!(Io, "the server redirects more than {MAX_REDIRECTS} times")
 }
 
 fn client() -> Result<Client> {
-    let builder = || {
-        let agent = concat!("tensorcask/", env!("CARGO_PKG_VERSION"));
-        Client::builder().user_agent(agent).redirect(Policy::none()).http1_only()
-    };
     // Plain HTTP should work on a machine without certificates.
-    let build = || builder().build().or_else(|_| builder().tls_certs_only([]).build());
-    network()?.web.get_or_init(|| build().map_err(|error| err!(Io, "{}", describe(&error)))).clone()
+    let build = || client_builder().build().or_else(|_| client_builder().tls_certs_only([]).build());
+    network()?.web.get_or_init(|| Box::new(build().map_err(|error| err!(Io, "{}", describe(&error))))).clone()
 }
 
 fn broken(error: reqwest::Error) -> Fault {
@@ -57,12 +72,12 @@ fn text<'a>(response: &'a Response, name: &str) -> Option<&'a str> {
 
 impl Web {
     pub(super) fn new(url: Url, token: Option<String>) -> Self {
-        Self { url, token, shortcut: Mutex::new(None), commit: Mutex::new(None) }
+        Self { url, token, shortcut: PerProcess::new(), commit: OnceBox::new() }
     }
 
     /// Follows redirects itself, to decide for each step whether it gets the token.
     async fn follow(&self, mut url: Url, range: &Range<u64>, patience: Patience) -> Result<Response, Fault> {
-        for _ in 0..=MOST_REDIRECTS {
+        for _ in 0..=MAX_REDIRECTS {
             let wanted = format!("bytes={}-{}", range.start, range.end - 1);
             let mut request =
                 client()?.get(url.clone()).header(header::RANGE, wanted).header(header::ACCEPT_ENCODING, "identity");
@@ -71,22 +86,19 @@ impl Web {
             }
             let response = in_time(patience, request.send()).await?;
             if let Some(commit) = text(&response, "x-repo-commit") {
-                lock(&self.commit).get_or_insert_with(|| commit.to_owned());
+                self.commit.get_or_init(|| Box::new(commit.to_owned()));
             }
             let Some(next) = text(&response, "location").filter(|_| response.status().is_redirection()) else {
-                *lock(&self.shortcut) = (response.status().is_success() && url != self.url).then_some(url);
+                *self.shortcut.lock() = (response.status().is_success() && url != self.url).then_some(url);
                 return Ok(response);
             };
-            url = match url.join(next) {
-                Ok(next) if next.scheme() == "https" || (next.scheme() == "http" && url.scheme() == "http") => next,
-                _ => return Err(err!(Io, "the server redirects to an invalid or less secure address").into()),
-            };
+            url = redirect_target(&url, next)?;
         }
-        Err(err!(Io, "the server redirects more than {MOST_REDIRECTS} times").into())
+        Err(too_many_redirects().into())
     }
 
     pub(super) async fn get(&self, range: Range<u64>, patience: Patience) -> Result<Reply, Fault> {
-        let shortcut = lock(&self.shortcut).clone();
+        let shortcut = self.shortcut.lock().clone();
         let mut response = self.follow(shortcut.clone().unwrap_or_else(|| self.url.clone()), &range, patience).await?;
         // A signed address expires.
         if shortcut.is_some() && matches!(response.status().as_u16(), 400..=404 | 410) {

@@ -3,6 +3,7 @@
 //! All requests run on one small async runtime; the rest of the library only ever waits for their results.
 
 mod cache;
+mod connector;
 mod forecast;
 mod http;
 mod location;

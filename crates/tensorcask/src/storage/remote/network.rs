@@ -2,31 +2,32 @@
 
 use std::{
     collections::HashMap,
-    sync::{Arc, Condvar, Mutex, OnceLock, PoisonError},
+    sync::{Arc, Condvar, Mutex, PoisonError},
     time::Duration,
 };
 
 use object_store::ObjectStore;
+use once_cell::race::OnceBox;
 use tokio::{runtime::Runtime, task::AbortHandle};
 
 use crate::{
     error::{Result, err},
-    parallel::{self, TICK, lock},
+    parallel::{self, PerProcess, TICK, lock},
 };
 
 pub(super) struct Network {
     process: u32,
     runtime: Runtime,
-    pub(super) web: OnceLock<Result<reqwest::Client>>,
+    pub(super) web: OnceBox<Result<reqwest::Client>>,
     /// By bucket and configuration, so that connections and credentials outlive a file.
     pub(super) stores: Mutex<HashMap<String, Arc<dyn ObjectStore>>>,
 }
 
 /// A forked child has none of its parent's threads, so it starts afresh and leaves the old runtime alone.
 pub(super) fn network() -> Result<&'static Network> {
-    static CURRENT: Mutex<Option<&'static Network>> = Mutex::new(None);
-    let mut current = lock(&CURRENT);
-    if let Some(network) = current.filter(|network| network.process == std::process::id()) {
+    static CURRENT: PerProcess<Mutex<Option<&'static Network>>> = PerProcess::new();
+    let mut current = CURRENT.lock();
+    if let Some(network) = *current {
         return Ok(network);
     }
     // An error only says that the program has chosen its cryptography already.
@@ -35,7 +36,7 @@ pub(super) fn network() -> Result<&'static Network> {
     let mut builder = tokio::runtime::Builder::new_multi_thread();
     let runtime =
         builder.worker_threads(parallel::cores().min(4)).thread_name("tensorcask-net").enable_all().build()?;
-    let network = Network { process: std::process::id(), runtime, web: OnceLock::new(), stores: Mutex::default() };
+    let network = Network { process: std::process::id(), runtime, web: OnceBox::new(), stores: Mutex::default() };
     Ok(current.insert(Box::leak(Box::new(network))))
 }
 
@@ -82,7 +83,7 @@ impl<T: Send + 'static> Task<T> {
     }
 
     /// Whether the task belongs to the process that this one was forked from, and so will never end here.
-    pub(super) fn is_orphan(&self) -> bool {
+    fn is_orphan(&self) -> bool {
         self.process != std::process::id()
     }
 

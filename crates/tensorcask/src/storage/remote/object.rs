@@ -3,7 +3,7 @@
 use std::{
     collections::VecDeque,
     ops::Range,
-    sync::{Arc, Mutex, OnceLock},
+    sync::{Arc, OnceLock},
 };
 
 use super::{
@@ -16,7 +16,7 @@ use super::{
 use crate::{
     buffer::Buffer,
     error::{Result, without_secrets},
-    parallel::{Job, lock},
+    parallel::Job,
     storage::{Access, Pass, Payload, Reader, Region, Spool},
 };
 
@@ -70,7 +70,7 @@ impl Fetch {
 struct Object {
     endpoint: Arc<Endpoint>,
     head: Vec<u8>,
-    cache: Arc<Mutex<Cache>>,
+    cache: Arc<Cache>,
 }
 
 /// Where a file was found.
@@ -97,7 +97,7 @@ fn open_at(url: String, commit: Option<&str>) -> Result<(Region, Remote)> {
     })?
     .join()?;
     let commit = match &endpoint.location {
-        Location::Web(web) => lock(&web.commit).clone(),
+        Location::Web(web) => web.commit.get().cloned(),
         Location::Stored(_) => None,
     };
     let tag = endpoint.version.get().and_then(|version| version.tag.clone()).unwrap_or_default();
@@ -157,8 +157,8 @@ impl Reader for Object {
             } else if let Some(fetch) = forecast::find(&self.endpoint, offset)? {
                 fetch.copy(offset, dst)?
             } else {
-                let fetch = Cache::find(&self.cache, &self.endpoint, offset..offset + dst.len() as u64)?;
-                fetch.copy(offset, dst).inspect_err(|_| lock(&self.cache).clear())?
+                let fetch = self.cache.find(&self.endpoint, offset..offset + dst.len() as u64)?;
+                fetch.copy(offset, dst).inspect_err(|_| self.cache.clear())?
             };
             (offset, dst) = (offset + len as u64, &mut dst[len..]);
         }

@@ -12,6 +12,7 @@ use object_store::{
 };
 
 use super::{
+    connector::Connector,
     network::{Patience, network},
     transfer::{Fault, Reply, Version, describe},
 };
@@ -61,13 +62,12 @@ impl Stored {
             |name: &std::ffi::OsStr| prefixes.iter().any(|prefix| name.to_string_lossy().starts_with(prefix));
         let settings: Vec<_> = std::env::vars_os().filter(|(name, _)| is_relevant(name)).collect();
         let identity = format!("{} {} {patience:?} {uploads} {settings:?}", self.scheme, self.bucket);
-        let mut stores = lock(&network()?.stores);
-        if let Some(store) = stores.get(&identity) {
+        let stores = &network()?.stores;
+        if let Some(store) = lock(stores).get(&identity) {
             return Ok(store.clone());
         }
         let store = self.connect(patience, uploads).map_err(store_error)?;
-        stores.insert(identity, store.clone());
-        Ok(store)
+        Ok(lock(stores).entry(identity).or_insert(store).clone())
     }
 
     fn connect(&self, patience: Patience, uploads: bool) -> object_store::Result<Arc<dyn ObjectStore>> {
@@ -86,7 +86,7 @@ impl Stored {
             ($builder:expr, $key:path) => {{
                 let configure =
                     options.into_iter().fold($builder, |builder, (key, value)| builder.with_config($key(key), value));
-                Arc::new(configure.with_retry(retry).build()?)
+                Arc::new(configure.with_retry(retry).with_http_connector(Connector).build()?)
             }};
         }
         Ok(match &*self.scheme {

@@ -1,0 +1,153 @@
+//! The HTTP client of the object stores.
+//!
+//! object_store's own lets reqwest follow redirects, which passes on every header that reqwest does not know to be a
+//! credential, such as AWS's session token, and the whole first URL as the `Referer`. This one follows them itself.
+
+use std::{
+    io,
+    net::ToSocketAddrs,
+    sync::atomic::{AtomicUsize, Ordering::Relaxed},
+};
+
+use async_trait::async_trait;
+use object_store::{
+    ClientConfigKey, ClientOptions,
+    client::{HttpClient, HttpConnector, HttpError, HttpErrorKind, HttpRequest, HttpResponse, HttpService},
+};
+use reqwest::{
+    Certificate, Client, Method, NoProxy, Proxy, StatusCode, Url,
+    dns::{Addrs, Name, Resolve, Resolving},
+    header::{self, HeaderMap, HeaderName},
+};
+
+use super::http::{MAX_REDIRECTS, client_builder, redirect_target, too_many_redirects};
+use crate::error::{Error, err};
+
+type BoxError = Box<dyn std::error::Error + Send + Sync>;
+
+/// The only headers that go to another origin.
+const PUBLIC_HEADERS: [HeaderName; 7] = [
+    header::CONTENT_LENGTH,
+    header::CONTENT_TYPE,
+    header::IF_MATCH,
+    header::IF_NONE_MATCH,
+    header::RANGE,
+    HeaderName::from_static("x-ms-blob-type"),
+    HeaderName::from_static("x-ms-version"),
+];
+
+#[derive(Debug)]
+pub(super) struct Connector;
+
+impl HttpConnector for Connector {
+    fn connect(&self, options: &ClientOptions) -> object_store::Result<HttpClient> {
+        let client = client(options).map_err(|source| object_store::Error::Generic { store: "HTTP client", source })?;
+        Ok(HttpClient::new(Redirecting(client)))
+    }
+}
+
+/// A client that follows no redirect, with the options that the environment can set for HTTP/1.
+fn client(options: &ClientOptions) -> Result<Client, BoxError> {
+    use ClientConfigKey::*;
+    let text = |key| options.get_config_value(&key);
+    let is_on = |key| text(key).is_some_and(|text| ["1", "true", "on", "yes", "y"].contains(&&*text.to_lowercase()));
+    let duration = |key| text(key).map(|text| humantime::parse_duration(&text)).transpose();
+
+    let mut builder = client_builder().https_only(!is_on(AllowHttp));
+    builder = builder.danger_accept_invalid_certs(is_on(AllowInvalidCertificates));
+    if let Some(agent) = text(UserAgent) {
+        builder = builder.user_agent(agent);
+    }
+    if let Some(url) = text(ProxyUrl) {
+        let excluded = text(ProxyExcludes).and_then(|hosts| NoProxy::from_string(&hosts));
+        builder = builder.proxy(Proxy::all(url)?.no_proxy(excluded));
+        if let Some(pem) = text(ProxyCaCertificate) {
+            builder = builder.tls_certs_merge([Certificate::from_pem(pem.as_bytes())?]);
+        }
+    }
+    if is_on(NoSystemCertificates) {
+        builder = builder.tls_certs_only([]);
+    }
+    if let Some(timeout) = duration(Timeout)? {
+        builder = builder.timeout(timeout);
+    }
+    if let Some(timeout) = duration(ConnectTimeout)? {
+        builder = builder.connect_timeout(timeout);
+    }
+    if let Some(timeout) = duration(ReadTimeout)? {
+        builder = builder.read_timeout(timeout);
+    }
+    if let Some(timeout) = duration(PoolIdleTimeout)? {
+        builder = builder.pool_idle_timeout(timeout);
+    }
+    if let Some(count) = text(PoolMaxIdlePerHost) {
+        builder = builder.pool_max_idle_per_host(count.parse()?);
+    }
+    if is_on(RandomizeAddresses) {
+        builder = builder.dns_resolver(RoundRobin::default());
+    }
+    Ok(builder.no_gzip().no_brotli().no_zstd().no_deflate().build()?)
+}
+
+/// Spreads connections over all addresses of a store, since each address has a bandwidth of its own.
+#[derive(Default)]
+struct RoundRobin(AtomicUsize);
+
+impl Resolve for RoundRobin {
+    fn resolve(&self, name: Name) -> Resolving {
+        let turn = self.0.fetch_add(1, Relaxed);
+        let look_up = move || -> io::Result<Addrs> {
+            let mut addresses: Vec<_> = (name.as_str(), 0).to_socket_addrs()?.collect();
+            let first = turn % addresses.len().max(1);
+            addresses.rotate_left(first);
+            Ok(Box::new(addresses.into_iter()))
+        };
+        Box::pin(async { Ok(tokio::task::spawn_blocking(look_up).await??) })
+    }
+}
+
+#[derive(Debug)]
+struct Redirecting(Client);
+
+fn refused(error: impl std::error::Error + Send + Sync + 'static) -> HttpError {
+    HttpError::new(HttpErrorKind::Unknown, error)
+}
+
+/// Where the answer to a request with this method leads, if it is a redirect that can be followed.
+fn location<'a>(response: &'a HttpResponse, method: &Method) -> Option<&'a str> {
+    let is_followed = match response.status() {
+        // It asks for a GET, whose success would say nothing about a write.
+        StatusCode::SEE_OTHER => method.is_safe(),
+        status => matches!(status.as_u16(), 301 | 302 | 307 | 308),
+    };
+    response.headers().get(header::LOCATION).filter(|_| is_followed)?.to_str().ok()
+}
+
+/// The headers of `request` for another origin. A request for a token has its credentials in its body, and is refused.
+fn public_headers(request: &HttpRequest) -> Result<HeaderMap, Error> {
+    let content_type = request.headers().get(header::CONTENT_TYPE);
+    if content_type.is_some_and(|kind| kind.as_bytes().starts_with(b"application/x-www-form-urlencoded")) {
+        return Err(err!(Io, "the server redirects a request that holds credentials to another origin"));
+    }
+    let public = request.headers().iter().filter(|(name, _)| PUBLIC_HEADERS.contains(name));
+    Ok(public.map(|(name, value)| (name.clone(), value.clone())).collect())
+}
+
+#[async_trait]
+impl HttpService for Redirecting {
+    async fn call(&self, request: HttpRequest) -> Result<HttpResponse, HttpError> {
+        let mut url = Url::parse(&request.uri().to_string()).map_err(refused)?;
+        let (origin, mut step) = (url.origin(), request.clone());
+        for _ in 0..=MAX_REDIRECTS {
+            let response = self.0.call(step).await?;
+            let Some(next) = location(&response, request.method()) else { return Ok(response) };
+            url = redirect_target(&url, next).map_err(refused)?;
+            step = request.clone();
+            *step.uri_mut() = url.as_str().parse().map_err(refused)?;
+            if url.origin() != origin {
+                *step.headers_mut() = public_headers(&request).map_err(refused)?;
+            }
+        }
+        Err(refused(too_many_redirects()))
+    }
+}
