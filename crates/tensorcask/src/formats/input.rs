@@ -1,7 +1,7 @@
 //! A file that is being opened, and the way to the files beside and within it.
 
 use std::{
-    cell::OnceCell,
+    cell::{Cell, OnceCell},
     fs::{File, Metadata},
     io::{self, Read},
     ops::Range,
@@ -24,6 +24,7 @@ use crate::{
     storage::{
         Region, Source, Spool, as_url, is_absence, leads_to,
         remote::{self, Remote},
+        spare_descriptors,
     },
     tree::Value,
     zip::{Zip, is_zip},
@@ -67,6 +68,10 @@ pub(crate) struct Input<'a> {
     /// The path of a local file, and what was there.
     local: Option<(PathBuf, Metadata)>,
     neighbours: Neighbours,
+    /// How many more files could be kept open when this one was opened.
+    spare_descriptors: u64,
+    /// Whether the files that this one names are too many to keep open.
+    closes_siblings: Cell<bool>,
     depth: usize,
     /// Whether it lies within another file.
     is_member: bool,
@@ -77,7 +82,7 @@ pub(crate) struct Input<'a> {
 
 /// The name that a lone tensor takes from its file.
 pub(crate) fn stem_of(file: &str) -> String {
-    let path = Path::new(file.strip_suffix(".gz").unwrap_or(file));
+    let path = Path::new(file.strip_suffix(".gz").or(file.strip_suffix(".bz2")).unwrap_or(file));
     path.file_stem().map_or("array".into(), |stem| stem.to_string_lossy().into_owned())
 }
 
@@ -99,6 +104,8 @@ impl<'a> Input<'a> {
             version: None,
             local: None,
             neighbours,
+            spare_descriptors: u64::MAX,
+            closes_siblings: Cell::new(false),
             depth: 0,
             zip: OnceCell::new(),
         })
@@ -130,7 +137,7 @@ impl<'a> Input<'a> {
                     Self::of_path(&index, settings)
                 }
                 Err(_) if path.is_dir() => Self::of_path(&shards::find_in_folder(path)?, settings),
-                file => Self::of_file(file?, path, settings),
+                file => Self::of_file(file?, path, false, settings),
             }
         };
         open().map_err(|error| error.in_file(path.display()))
@@ -166,12 +173,13 @@ impl<'a> Input<'a> {
         if let Neighbours::Remote(remote) = &self.neighbours { remote.notice() } else { None }
     }
 
-    fn of_file(file: File, path: &Path, settings: &'a Settings) -> Result<Self> {
-        let metadata = file.metadata()?;
+    fn of_file(file: File, path: &Path, closes: bool, settings: &'a Settings) -> Result<Self> {
+        let (metadata, spare) = (file.metadata()?, spare_descriptors(&file));
         let region = match settings.map {
             _ if metadata.is_dir() => return Self::of_path(&shards::find_in_folder(path)?, settings),
             _ if !metadata.is_file() => Spool::drain(file, &settings.workers.job(0))?,
             Some(promise) if metadata.len() > 0 => Region::of_buffer(map_file(&file, promise)?),
+            _ if closes || spare.is_none() => Region::of_closable_file(file, &metadata, path)?,
             _ => Region::of_file(file, &metadata),
         };
         // Links are not resolved: in a Hugging Face cache, the shards lie beside the link.
@@ -183,6 +191,7 @@ impl<'a> Input<'a> {
         Ok(Self {
             version,
             local,
+            spare_descriptors: spare.unwrap_or(0),
             ..Self::new(region, path.display().to_string(), Neighbours::Folder(folder), settings)?
         })
     }
@@ -228,6 +237,12 @@ impl<'a> Input<'a> {
         self.nested(Self { is_member: true, limits: self.limits, ..inner })
     }
 
+    /// Says that `count` files that this one names will be in use together. If they cannot all be kept open, none is,
+    /// which leaves the descriptors to the files and sets that can.
+    pub(crate) fn expect_siblings(&self, count: usize) {
+        self.closes_siblings.set(count as u64 > self.spare_descriptors);
+    }
+
     /// A file that this one names. The name cannot lead out of the folder.
     pub(crate) fn sibling(&self, name: &str) -> Result<Self> {
         shards::check_stays_in_folder(name)?;
@@ -241,7 +256,7 @@ impl<'a> Input<'a> {
                 if !path.metadata()?.is_file() {
                     bail!(Corrupt, "it is no regular file");
                 }
-                Self::of_file(File::open(&path)?, &path, self.settings)
+                Self::of_file(File::open(&path)?, &path, self.closes_siblings.get(), self.settings)
             }
         };
         self.nested(open().map_err(|error| error.context(format_args!("its part {name}")))?)
@@ -249,6 +264,7 @@ impl<'a> Input<'a> {
 
     /// As [`sibling`](Self::sibling) for each name. Remote files are opened several at a time.
     pub(crate) fn siblings(&self, names: &[&str]) -> Result<Vec<Self>> {
+        self.expect_siblings(names.len());
         let Neighbours::Remote(remote) = &self.neighbours else {
             return names.iter().map(|name| self.sibling(name)).collect();
         };

@@ -1,6 +1,7 @@
 //! Where bytes come from and where they go.
 
 mod atomic;
+mod descriptors;
 mod destination;
 mod output;
 mod payload;
@@ -15,6 +16,7 @@ mod url;
 pub(crate) use atomic::{
     Durability, Pending, folder_of, is_hidden_name, leads_to, lock_folder, lock_for_update, switch_header, sync_folder,
 };
+pub(crate) use descriptors::spare_descriptors;
 pub(crate) use destination::{Destination, is_absence, is_there, remove_if_there};
 pub(crate) use output::Output;
 pub(crate) use payload::{Access, Chunks, Partials, Pass, Payload, Reader, Region, Swap, Transform};

@@ -4,17 +4,21 @@ use std::{
     fs::File,
     io::{self, Read, Write},
     ops::Range,
-    sync::Arc,
+    sync::{
+        Arc, Mutex, Weak,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
 };
 
-use super::{FileSource, Pass, Region};
+use super::{FileSource, Pass, Region, Source, spare_descriptors, write_at};
 use crate::{
     buffer::{Buffer, with_scratch},
     error::{Error, Result},
-    parallel::Job,
+    parallel::{Job, PerProcess},
 };
 
 const MOST_IN_MEMORY: usize = 16 << 20;
+const PIECE: usize = 256 << 10;
 
 /// Holds bytes in memory while they are few, then in a temporary file without a name.
 #[derive(Default)]
@@ -51,6 +55,7 @@ impl Spool {
 
     pub(crate) fn into_region(self) -> Result<Region> {
         match self.file {
+            Some(file) if spare_descriptors(&file).is_none() => SharedFile::adopt(&FileSource(file), self.len),
             Some(file) => Region::of_source(Arc::new(FileSource(file))),
             None => Ok(Region::of_buffer(Buffer::from_vec(self.memory))),
         }
@@ -66,7 +71,7 @@ impl Spool {
     /// Adds all that `reader` gives, and tells where that lies.
     pub(crate) fn append(&mut self, mut reader: impl Read, job: &Job) -> Result<Range<u64>> {
         let start = self.len;
-        with_scratch(256 << 10, |piece| {
+        with_scratch(PIECE, |piece| {
             loop {
                 job.advance(0)?;
                 match reader.read(piece) {
@@ -78,6 +83,43 @@ impl Spool {
             }
         })?;
         Ok(start..self.len)
+    }
+}
+
+/// One temporary file for all spools that cannot keep their own open. It goes with the last of them.
+struct SharedFile {
+    file: FileSource,
+    len: AtomicU64,
+}
+
+impl SharedFile {
+    /// A copy of `spool`, which has `len` bytes.
+    fn adopt(spool: &FileSource, len: u64) -> Result<Region> {
+        static CURRENT: PerProcess<Mutex<Weak<SharedFile>>> = PerProcess::new();
+        let current = CURRENT.lock().upgrade();
+        let shared = match current {
+            Some(shared) => shared,
+            None => Arc::new(Self { file: FileSource(temporary_file()?), len: AtomicU64::new(0) }),
+        };
+        *CURRENT.lock() = Arc::downgrade(&shared);
+        let start = shared.len.fetch_add(len, Relaxed);
+        for at in (0..len).step_by(PIECE) {
+            with_scratch((len - at).min(PIECE as u64) as usize, |piece| {
+                spool.read_at(at, piece)?;
+                write_at(&shared.file.0, start + at, piece).map_err(in_temporary_folder)
+            })?;
+        }
+        Region::of_source(shared)?.part(start, len)
+    }
+}
+
+impl Source for SharedFile {
+    fn size(&self) -> io::Result<u64> {
+        Ok(self.len.load(Relaxed))
+    }
+
+    fn read_at(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
+        self.file.read_at(offset, buffer)
     }
 }
 

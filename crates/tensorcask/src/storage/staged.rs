@@ -11,7 +11,7 @@ use tempfile::TempPath;
 use super::{
     Pending, Uninterrupted,
     atomic::{cannot_rename, hidden_beside},
-    lock_folder, sync_folder,
+    lock_folder, spare_descriptors, sync_folder,
 };
 use crate::error::Result;
 
@@ -31,8 +31,9 @@ impl Staged {
     }
 
     pub(crate) fn push(&mut self, filled: Pending) -> Result<()> {
+        let is_one_too_many = spare_descriptors(filled.file()).is_none();
         self.open.push(filled);
-        if self.open.len() == MOST_OPEN { self.park() } else { Ok(()) }
+        if is_one_too_many || self.open.len() == MOST_OPEN { self.park() } else { Ok(()) }
     }
 
     fn park(&mut self) -> Result<()> {

@@ -36,6 +36,7 @@ pub(super) fn complete(input: &Input<'_>, mut tensors: Map, metadata: Map) -> Re
     let Some(stem) = file_name.strip_suffix(&first) else {
         bail!(Unsupported, "this is the first of {parts} parts; the others are found only from a name like *{first}");
     };
+    input.expect_siblings(parts - 1);
     for number in 1..parts {
         let name = format!("{stem}{}", suffix(number, parts));
         let theirs = read_part(&input.sibling(&name)?, &mut tensors);

@@ -175,6 +175,15 @@ impl Region {
         self.payload.clone().reader(pass)?.read(self.start + offset, dst)
     }
 
+    /// As [`read_into`](Self::read_into), but fails if the file has been written to since it was opened.
+    pub(crate) fn read_unchanged(&self, offset: u64, dst: &mut [u8]) -> Result<()> {
+        self.check(offset, dst.len() as u64)?;
+        let job = &Workers::default().job(0);
+        let reader = self.payload.clone().reader(Pass { whole: false, verify: true, job })?;
+        reader.read(self.start + offset, dst)?;
+        reader.finish(job)
+    }
+
     /// As [`read_into`](Self::read_into); `len` is checked against the region before it is allocated.
     pub(crate) fn read(&self, offset: u64, len: usize) -> Result<Vec<u8>> {
         self.check(offset, len as u64)?;
