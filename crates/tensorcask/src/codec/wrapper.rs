@@ -1,4 +1,4 @@
-//! Compression around a whole file: gzip, xz and zstd.
+//! Compression around a whole file: gzip, bzip2, xz and zstd.
 
 use std::io::{self, BufRead, BufReader, Read, Write};
 
@@ -18,18 +18,23 @@ const XZ_MEMORY_KIB: u32 = 300 << 10;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Wrapper {
     Gzip,
+    Bzip2,
     Xz,
     Zstd,
 }
 
 impl Wrapper {
     /// The bytes that [`of`](Self::of) needs.
-    pub(crate) const MAGIC_LEN: usize = 6;
+    pub(crate) const MAGIC_LEN: usize = 10;
 
     /// The wrapper of a file that starts with `head`.
     pub(crate) fn of(head: &[u8]) -> Option<Self> {
         match head {
             [0x1F, 0x8B, ..] => Some(Self::Gzip),
+            // A block follows, or the end of an empty stream.
+            [b'B', b'Z', b'h', b'1'..=b'9', rest @ ..] => {
+                [b"1AY&SY", b"\x17rE8P\x90"].iter().any(|sign| rest.starts_with(*sign)).then_some(Self::Bzip2)
+            }
             [0xFD, b'7', b'z', b'X', b'Z', 0, ..] => Some(Self::Xz),
             // pzstd starts with a skippable frame.
             [0x28, 0xB5, 0x2F, 0xFD, ..] | [0x50, 0x2A, 0x4D, 0x18, ..] => Some(Self::Zstd),
@@ -37,10 +42,10 @@ impl Wrapper {
         }
     }
 
-    /// Whether the first stream of a file that starts with `head` has a checksum. Only gzip must.
+    /// Whether the first stream of a file that starts with `head` has a checksum. Only gzip and bzip2 must.
     pub(crate) fn has_checksum(self, head: &[u8]) -> bool {
         let (at, flags) = match self {
-            Self::Gzip => return true,
+            Self::Gzip | Self::Bzip2 => return true,
             Self::Xz => (7, 0x0F),
             // pzstd's skippable frame takes 12 bytes.
             Self::Zstd => (if head.starts_with(&[0x50]) { 16 } else { 4 }, 0x04),
@@ -51,6 +56,7 @@ impl Wrapper {
     pub(crate) fn name(self) -> &'static str {
         match self {
             Self::Gzip => "gzip",
+            Self::Bzip2 => "bzip2",
             Self::Xz => "xz",
             Self::Zstd => "zstd",
         }
@@ -61,6 +67,8 @@ impl Wrapper {
         let stored = BufReader::with_capacity(READ_AHEAD, Marked(stored));
         let decoder: Box<dyn Read + Send + 'a> = match self {
             Self::Gzip => Box::new(GzipMembers(Some(GzDecoder::new(stored)))),
+            #[cfg(feature = "bzip2")]
+            Self::Bzip2 => Box::new(bzip2::bufread::MultiBzDecoder::new(stored)),
             #[cfg(feature = "xz")]
             Self::Xz => Box::new(lzma_rust2::XzReader::new_mem_limit(stored, true, XZ_MEMORY_KIB)),
             #[cfg(feature = "zstd")]
@@ -68,8 +76,34 @@ impl Wrapper {
             #[allow(unreachable_patterns)]
             _ => bail!(Unsupported, "it is compressed with {0}, which needs the cargo feature {0:?}", self.name()),
         };
-        Ok(Unwrapped { decoder, wrapper: self })
+        Ok(Unwrapped { decoder, name: self.name() })
     }
+}
+
+/// The `len` bytes of a zip member that is compressed with LZMA. Its version and the coder's properties come first.
+#[cfg(feature = "xz")]
+pub(crate) fn lzma_member(stored: impl Read + Send + 'static, len: u64) -> Result<Box<dyn Read + Send>> {
+    let (mut stored, mut head) = (BufReader::with_capacity(READ_AHEAD, Marked(stored)), [0; 9]);
+    stored.read_exact(&mut head)?;
+    let [_, _, 5, 0, properties, dictionary @ ..] = head else {
+        bail!(Corrupt, "the LZMA stream does not start with its properties");
+    };
+    // No match reaches further back than the member is long.
+    let dictionary = u32::from_le_bytes(dictionary).min(len.try_into().unwrap_or(u32::MAX));
+    if dictionary >> 10 > XZ_MEMORY_KIB {
+        bail!(
+            LimitExceeded,
+            "the LZMA stream needs a dictionary of {dictionary} bytes; compress it with a smaller one"
+        );
+    }
+    let decoder = lzma_rust2::LzmaReader::new_with_props(stored, len, properties, dictionary, None);
+    let decoder = Box::new(decoder.map_err(|error| decoding_error(error, "LZMA"))?);
+    Ok(Box::new(Unwrapped { decoder, name: "LZMA" }))
+}
+
+#[cfg(not(feature = "xz"))]
+pub(crate) fn lzma_member(_: impl Read, _: u64) -> Result<Box<dyn Read + Send>> {
+    bail!(Unsupported, "it is compressed with LZMA, which needs the cargo feature \"xz\"")
 }
 
 /// As flate2's `MultiGzDecoder`, but it passes zeros after a member, as gzip does. bsdtar pads its output with them.
@@ -109,26 +143,26 @@ impl<R: Read> Read for Marked<R> {
 
 struct Unwrapped<'a> {
     decoder: Box<dyn Read + Send + 'a>,
-    wrapper: Wrapper,
+    name: &'static str,
 }
 
 impl Read for Unwrapped<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.decoder.read(buffer).map_err(|error| {
-            let (name, text) = (self.wrapper.name(), error.to_string());
-            let is_checksum = ["checksum", "crc"].iter().any(|sign| text.to_ascii_lowercase().contains(sign));
-            let kind = match error.kind() {
-                _ if error.get_ref().is_some_and(|inner| inner.is::<Error>()) => return error,
-                io::ErrorKind::UnexpectedEof => {
-                    return err!(Truncated, "truncated: the {name} stream ends early").into();
-                }
-                io::ErrorKind::OutOfMemory => ErrorKind::LimitExceeded,
-                _ if is_checksum => ErrorKind::Checksum,
-                _ => ErrorKind::Corrupt,
-            };
-            Error::new(kind, format!("the {name} stream cannot be decoded: {text}")).into()
-        })
+        self.decoder.read(buffer).map_err(|error| decoding_error(error, self.name))
     }
+}
+
+fn decoding_error(error: io::Error, name: &str) -> io::Error {
+    let text = error.to_string();
+    let is_checksum = ["checksum", "crc"].iter().any(|sign| text.to_ascii_lowercase().contains(sign));
+    let kind = match error.kind() {
+        _ if error.get_ref().is_some_and(|inner| inner.is::<Error>()) => return error,
+        io::ErrorKind::UnexpectedEof => return err!(Truncated, "truncated: the {name} stream ends early").into(),
+        io::ErrorKind::OutOfMemory => ErrorKind::LimitExceeded,
+        _ if is_checksum => ErrorKind::Checksum,
+        _ => ErrorKind::Corrupt,
+    };
+    Error::new(kind, format!("the {name} stream cannot be decoded: {text}")).into()
 }
 
 /// Compresses what passes through it as one stream, since Python's tarfile reads only the first of several.

@@ -52,13 +52,17 @@ pub(super) fn impostor(head: &[u8]) -> Option<Error> {
         Some(err!(UnknownFormat, "this is an HTML or XML page, not the data; the download has probably failed"))
     } else if head.starts_with(b"PAR1") || head.starts_with(b"PARE") {
         Some(err!(Unsupported, "this is a Parquet file, which is not read; write it as Feather with pyarrow first"))
-    } else if matches!(head, [b'B', b'Z', b'h', b'1'..=b'9', b'1', b'A', b'Y', ..]) {
-        Some(err!(Unsupported, "it is compressed with bzip2, which is not read; unpack it, or pipe it through bzcat"))
     } else if head.starts_with(b"FEA1") {
         Some(err!(Unsupported, "this is a Feather V1 file, which is not read; write it as V2 with pyarrow first"))
     } else {
         None
     }
+}
+
+/// Whether a member of an archive is named as those that macOS adds: resource forks, and Finder's settings.
+pub(super) fn is_macos_metadata(path: &str) -> bool {
+    let (folders, last) = path.rsplit_once('/').unwrap_or(("", path));
+    last.starts_with("._") || last == ".DS_Store" || folders.split('/').any(|folder| folder == "__MACOSX")
 }
 
 pub(super) fn without_byte_order_mark(text: &[u8]) -> &[u8] {

@@ -1,4 +1,4 @@
-//! A gzip wrapper around a file of any format. Those of xz and zstd are only read.
+//! A gzip wrapper around a file of any format. Those of bzip2, xz and zstd are only read.
 
 use super::{Contents, Format, Input};
 use crate::{

@@ -2,6 +2,7 @@
 
 use super::{
     Contents, Flat, Format, Handler, Input, Match, Plan, Request,
+    detect::is_macos_metadata,
     npy::{self, header::Header},
     scipy, zipped,
 };
@@ -22,11 +23,6 @@ pub(super) fn read_member(input: &Input<'_>, zip: &Zip, entry: &Entry) -> Result
     let member = zip.member(entry)?;
     let header = Header::read(&member.start, 0, input.limits())?;
     header.map(|header| header.tensor(&member.checked(), 0, input.settings)).transpose()
-}
-
-/// The resource forks that macOS adds to an archive carry the names of the real members.
-fn is_resource_fork(name: &str) -> bool {
-    name.starts_with("__MACOSX/") || name.rsplit('/').next().is_some_and(|last| last.starts_with("._"))
 }
 
 impl Handler for Npz {
@@ -71,10 +67,10 @@ impl Handler for Npz {
             .collect();
         for entry in zip.entries.iter().filter(|entry| !entry.is_folder()) {
             let stripped = entry.name.strip_suffix(SUFFIX);
-            let should_be_array = stripped.is_some() && !is_resource_fork(&entry.name);
             let value = match read_member(input, zip, entry) {
                 Ok(Some(tensor)) => tensor.into(),
-                Ok(None) if should_be_array => {
+                Ok(None) if is_macos_metadata(&entry.name) => continue,
+                Ok(None) if stripped.is_some() => {
                     Value::Unreadable(crate::error::err!(Corrupt, "the member does not start as an .npy array does"))
                 }
                 Ok(None) => {
@@ -90,7 +86,7 @@ impl Handler for Npz {
                 arrays.insert(name, value);
             }
         }
-        if arrays.is_empty() && !warnings.is_empty() {
+        if arrays.is_empty() && zip.entries.iter().any(|entry| !entry.is_folder()) {
             bail!(UnknownFormat, "unknown format: this is a zip file, but none of its members is an array");
         }
         let compression =

@@ -1,6 +1,7 @@
 //! The zip container, under .npz and other formats.
 
 mod gather;
+mod method;
 mod read;
 mod sozip;
 mod write;

@@ -4,11 +4,11 @@ use std::io;
 
 use rawzip::{ErrorKind, MAX_CENTRAL_DIRECTORY_RECORD_SIZE, ReaderAt, ZipLocator};
 
-use super::{DEFLATED, HAS_DESCRIPTOR, LOCAL_HEADER, LOCAL_HEADER_LEN, STORED, number, sozip};
+use super::{DEFLATED, HAS_DESCRIPTOR, LOCAL_HEADER, LOCAL_HEADER_LEN, STORED, method::Method, number, sozip};
 use crate::{
     codec::deflate::Inflater,
     error::{Error, Result, bail, err},
-    limits::Limits,
+    limits::{Limits, check_vouched},
     storage::Region,
 };
 
@@ -35,6 +35,8 @@ pub(crate) struct Entry {
     flags: u16,
     pub(super) stored_len: u64,
     pub(super) header_offset: u64,
+    /// Set if the member takes what the file unfolds to past its limit.
+    refusal: Option<Error>,
 }
 
 /// The contents of an entry.
@@ -75,6 +77,17 @@ fn directory_error(error: rawzip::Error) -> Error {
     }
 }
 
+/// Other methods than deflate can make gigabytes of a few bytes, so their members are held to a sum.
+fn bound_expansion(entries: &mut [Entry], limits: &Limits) {
+    let mut total = 0u64;
+    for entry in entries.iter_mut().filter(|entry| Method::of(entry.method).is_some()) {
+        match check_vouched(total.saturating_add(entry.len), limits.vouched()) {
+            Ok(()) => total = total.saturating_add(entry.len),
+            Err(error) => entry.refusal = Some(error),
+        }
+    }
+}
+
 impl Entry {
     pub(crate) fn is_folder(&self) -> bool {
         self.name.ends_with('/') && self.len == 0
@@ -107,6 +120,7 @@ impl Zip {
                 flags: record.flags().bits(),
                 stored_len: record.compressed_size_hint(),
                 header_offset: record.local_header_offset(),
+                refusal: None,
             });
             limits.check_nodes(entries.len() as u64)?;
         }
@@ -122,6 +136,7 @@ impl Zip {
         if claimed > file.len() {
             bail!(Corrupt, "the zip members claim {claimed} bytes, more than the file has");
         }
+        bound_expansion(&mut entries, limits);
         Ok(Self { file: file.clone(), entries })
     }
 
@@ -152,6 +167,8 @@ impl Entry {
     pub(super) fn member_at(&self, file: &Region, offset: u64) -> Result<Member> {
         if self.flags & 1 != 0 {
             bail!(Unsupported, "the zip member is encrypted");
+        } else if let Some(refusal) = &self.refusal {
+            return Err(refusal.clone());
         }
         let header = file.read(offset, LOCAL_HEADER_LEN + self.raw_name.len())?;
         if !header.starts_with(LOCAL_HEADER) || header[LOCAL_HEADER_LEN..] != self.raw_name {
@@ -178,7 +195,15 @@ impl Entry {
                 bail!(Corrupt, "the zip member claims {} bytes, which its {} cannot hold", self.len, self.stored_len)
             }
             other => {
-                bail!(Unsupported, "the zip member uses compression method {other}; only stored and deflate are read")
+                let Some(method) = Method::of(other) else {
+                    bail!(
+                        Unsupported,
+                        "the zip member uses compression method {other}; deflate, bzip2, LZMA, xz and zstd are read"
+                    );
+                };
+                let (packed, len) = (stored.clone(), self.len);
+                let start = Region::sequential(len, move || method.decoder(packed.stream()?, len));
+                Ok(Member { contents: start.clone().stored_in(stored), start, crc: self.crc })
             }
         }
     }

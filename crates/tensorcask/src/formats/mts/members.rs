@@ -14,6 +14,7 @@ use crate::{
     error::{Result, bail, err},
     formats::{
         Input,
+        detect::is_macos_metadata,
         npy::header::{Header, MAGIC},
     },
     labelled::labels_value,
@@ -97,7 +98,7 @@ impl<'a> Members<'a> {
     }
 
     pub(super) fn unused(&self) -> impl Iterator<Item = &'a Entry> {
-        self.unused.iter().flatten().copied()
+        self.unused.iter().flatten().copied().filter(|entry| !is_macos_metadata(&entry.name))
     }
 
     fn remove(&mut self, name: &str) -> Option<&'a Entry> {
