@@ -114,11 +114,12 @@ def samples(
     epoch: int = 0,
     **options: Unpack[ShardOptions],
 ) -> Samples:
-    """Iterates once over the samples of tar shards, which may be compressed with gzip, xz or zstd.
+    """Iterates once over the samples of tar shards, which may be compressed with gzip, bzip2, xz or zstd.
 
     A sample is a dict with `__key__`, `__url__` and its fields, decoded by their extension: npy, npz, ten, safetensors,
     pth, cls, txt and json, also under `.gz`. Other fields are bytes. No pickle and no command is ever run. Damage
     raises an error that names the shard and the member; with `skip_damaged`, the iterator's `skipped` counts it.
+    A shard in which the members of a sample are not adjacent is always an error.
 
     >>> with tc.ShardWriter("train-%d.tar", max_samples=2) as writer:
     ...     writer.write_rows({"x": np.eye(3), "cls": np.arange(3)})

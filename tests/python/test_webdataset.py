@@ -3,6 +3,7 @@
 import bz2
 import gzip
 import io
+import itertools
 import json
 import lzma
 import math
@@ -79,7 +80,7 @@ def tar_of(members, format=tarfile.PAX_FORMAT):
     return "a.tar"
 
 
-@pytest.mark.parametrize("name", ["a.tar", "a.tar.gz", "a.tar.xz"])
+@pytest.mark.parametrize("name", ["a.tar", "a.tar.gz", "a.tar.bz2", "a.tar.xz"])
 def test_we_read_what_webdataset_writes(name):
     with wds.TarWriter(name) as writer:
         for n in range(4):
@@ -110,11 +111,17 @@ def test_webdataset_reads_what_we_write(ending):
     st.sampled_from([tarfile.USTAR_FORMAT, tarfile.GNU_FORMAT, tarfile.PAX_FORMAT]),
 )
 def test_members_are_grouped_as_webdataset_groups_them(names, folder, format):
+    names = [name for name in names if not name.split("/")[-1].startswith("._")]
     path = tar_of([(folder + name, name.encode()) for name in names], format)
     try:
         expected = theirs(path, decode=False)
     except ValueError:
-        with pytest.raises(tc.Error, match="duplicate"):
+        with pytest.raises(tc.Error, match=r"duplicate|not adjacent"):
+            ours(path)
+        return
+    pairs = itertools.combinations(expected, 2)
+    if any(a["__key__"] == b["__key__"] and a.keys() & b.keys() == {"__key__"} for a, b in pairs):
+        with pytest.raises(tc.Error, match="not adjacent"):
             ours(path)
     else:
         assert ours(path) == expected
@@ -133,7 +140,7 @@ def test_pipes_and_file_objects_stream():
     write_numbered("a.tar", 300)
     data, expected = Path("a.tar").read_bytes(), ours("a.tar")
     write_numbered("a.tar.zst", 300)
-    for stored in (data, gzip.compress(data), lzma.compress(data), Path("a.tar.zst").read_bytes()):
+    for stored in (data, gzip.compress(data), bz2.compress(data), lzma.compress(data), Path("a.tar.zst").read_bytes()):
         assert ours(io.BytesIO(stored)) == expected
         with pytest.raises(tc.Error, match="truncated"):
             ours(io.BytesIO(stored[: len(stored) // 2]))
@@ -236,8 +243,20 @@ def test_real_padding_passes_and_other_zeros_are_damage():
     for damaged in (data[:4096] + bytes(4096) + data[8192:], data[:4096].ljust(len(data), b"\0")):
         with pytest.raises(tc.Error, match="zeros stand at byte 4096"):
             ours(io.BytesIO(damaged))
-    with pytest.raises(tc.Error, match="bzip2"):
-        ours(io.BytesIO(bz2.compress(data)))
+
+
+def test_zeros_that_look_like_the_end_of_a_joined_archive_are_noticed():
+    with tc.ShardWriter("a.tar") as writer:
+        writer.write({"__key__": "a", "cls": 1, "id": 2, "txt": "three"})
+    data = Path("a.tar").read_bytes()
+    Path("a.tar").write_bytes(data[:1024] + bytes(1024) + data[2048:])
+    for read in (ours, tc.Dataset, tc.load):
+        with pytest.raises(tc.Error, match="zeros stand at byte 1024, within a sample"):
+            read("a.tar")
+    # What follows the hole would pass for an archive of `tar -b 8`.
+    data = Path(tar_of([(f"{n}.cls", b"1") for n in range(7)])).read_bytes()
+    with pytest.raises(tc.Error, match="zeros stand"):
+        ours(io.BytesIO(data[:1024] + bytes(1024) + data[2048:]))
 
 
 def test_nothing_is_dropped_in_silence():
@@ -255,6 +274,65 @@ def test_nothing_is_dropped_in_silence():
         tc.ShardWriter("open.tar").write({"__key__": "a", "cls": 1})
     with pytest.raises(ValueError, match="leave the gz out"):
         tc.samples("links.tar", decoders={"cls.gz": len})
+
+
+@pytest.mark.parametrize("kind", [tarfile.LNKTYPE, tarfile.SYMTYPE])
+@pytest.mark.parametrize("linked", ["b.cls", "b.txt"])
+def test_a_sample_with_a_linked_field_is_refused(kind, linked):
+    with tarfile.open("a.tar", "w") as archive:
+        for name in ("a.cls", "a.txt", "b.cls", "b.txt", "c.cls", "c.txt"):
+            info = tarfile.TarInfo(name)
+            if name == linked:
+                info.type, info.linkname = kind, "a" + name[1:]
+            else:
+                info.size = 1
+            archive.addfile(info, io.BytesIO(b"1"))
+    with pytest.warns(tc.LossWarning, match="link"):
+        for read in (ours, lambda path: tc.Dataset(path)[1], tc.load):
+            with pytest.raises(tc.Error, match=rf'"{linked}" is a link.*--dereference'):
+                read("a.tar")
+        assert [sample["__key__"] for sample in tc.samples("a.tar", skip_damaged=True)] == ["a", "c"]
+        assert tc.Dataset("a.tar")[[0, 2]]["__key__"] == ["a", "c"]
+
+
+@pytest.mark.filterwarnings("error::tensorcask.LossWarning")
+def test_what_macos_adds_is_no_sample(cli):
+    fork = b"\0\5\26\7" + bytes(78)
+    members = [("._d", fork), ("d/.DS_Store", b"Bud1")]
+    for name in ("a.cls", "a.txt", "b.cls", "b.txt"):
+        members += [(f"d/._{name}", fork), (f"d/{name}", b"7"), (f"__MACOSX/d/._{name}", fork)]
+    path = tar_of(members)
+    expected = [{"__key__": key, "cls": 7, "txt": "7"} for key in ("d/a", "d/b")]
+    assert ours(path) == plain(list(tc.Dataset(path))) == expected
+    cli("convert", path, "b.tar", "--strict")
+    assert theirs("b.tar") == expected
+
+
+def test_a_gz_field_is_held_to_expanded_bytes_in_the_tree_too():
+    path = tar_of([("a.txt.gz", gzip.compress(bytes(1001))), ("b.txt.gz", gzip.compress(bytes(1000)))])
+    limits = {"expanded_bytes": 1000}
+    for read in (ours, tc.load):
+        with pytest.raises(tc.Error, match="expanded_bytes"):
+            read(path, limits=limits)
+    assert len(tc.open(path, limits=limits)["b/txt.gz"]) == 1000
+
+
+def test_a_dataset_never_reads_a_replaced_shard_by_the_old_offsets():
+    def write(first):
+        with tc.ShardWriter("a-%d.tar", max_samples=1, sync=False) as writer:
+            writer.write_rows({"cls": np.arange(first, first + 70)})
+
+    write(100)
+    dataset, ordinary = tc.Dataset("a-{0..69}.tar"), tc.Dataset("a-{0..9}.tar")
+    write(200)
+    assert ordinary[:]["cls"].tolist() == list(range(100, 110))
+    with pytest.raises(tc.Error, match="replaced"):
+        dataset[0]
+    dataset = tc.Dataset("a-0.tar")
+    Path("a-0.tar").write_bytes(Path("a-1.tar").read_bytes())
+    os.utime("a-0.tar", (0, 0))
+    with pytest.raises(tc.Error, match="written to"):
+        dataset[0]
 
 
 def test_json_keeps_long_integers_and_takes_numpy_scalars():

@@ -5,6 +5,7 @@ import pickle
 import signal
 import subprocess
 import sys
+import tarfile
 import threading
 import time
 
@@ -212,6 +213,14 @@ def test_remote_tensors_survive_fork_and_pickle(web):
     child.join(60)
     assert child.exitcode == 0
     assert np.array_equal(big[5000:], model()["big"][5000:])
+
+
+def test_a_remote_shard_whose_fields_lie_apart_gives_no_sample(web, site):
+    with tarfile.open(site / "apart.tar", "w") as archive:
+        for name in [f"{number}.{field}" for field in ("jpg", "txt") for number in range(5000)]:
+            archive.addfile(tarfile.TarInfo(name))
+    with pytest.raises(tc.Error, match="not adjacent"):
+        next(tc.samples(f"{web.url}/apart.tar"))
 
 
 def test_shard_patterns_stream(web, site):

@@ -1,16 +1,19 @@
 //! Samples by number.
 
-use std::{
-    collections::VecDeque,
-    sync::{Mutex, OnceLock},
-};
+use std::{collections::VecDeque, sync::Mutex};
 
-use super::{Sample, Shards, reader::ShardReader, shard::Opened, share::total};
+use once_cell::race::OnceBox;
+
+use super::{
+    Sample, Shards,
+    reader::ShardReader,
+    shard::{Opened, ShardFile},
+    share::total,
+};
 use crate::{
     error::{Error, Result, bail, err},
-    formats::tar::{Arrays, Feed, Members},
-    parallel::lock,
-    storage::Region,
+    formats::tar::{Arrays, Members},
+    parallel::{Job, PerProcess},
 };
 
 /// Well below the usual limit of 256 or 1024 open files.
@@ -38,18 +41,25 @@ pub struct Dataset {
     shards: Shards,
     /// The number of each shard's first sample, and then the length.
     starts: Vec<u64>,
-    /// For each shard, where each sample starts, and where the last ends.
-    offsets: Vec<OnceLock<Vec<u64>>>,
+    offsets: Vec<OnceBox<Offsets>>,
     open: Open,
+}
+
+#[derive(Debug)]
+struct Offsets {
+    /// Where each sample of a shard starts, and where the last ends.
+    starts: Vec<u64>,
+    /// Of the file in which they were found.
+    version: Option<String>,
 }
 
 /// The shards that were opened last, by number.
 #[derive(Default)]
-struct Open(Mutex<VecDeque<(usize, Region)>>);
+struct Open(PerProcess<Mutex<VecDeque<(usize, ShardFile)>>>);
 
 impl std::fmt::Debug for Open {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_list().entries(lock(&self.0).iter().map(|(number, _)| number)).finish()
+        f.debug_list().entries(self.0.lock().iter().map(|(number, _)| number)).finish()
     }
 }
 
@@ -62,25 +72,25 @@ impl Dataset {
     pub fn new(shards: Shards) -> Result<Self> {
         // Counting would decompress all shards, only for each sample to be refused.
         if let Some(first) = shards.list.first().filter(|first| first.expect_file().is_ok())
-            && let Ok(Opened::File { wrapper: Some(_), .. }) = first.open(&shards.decoder.settings)
+            && let Ok(Opened::File(ShardFile { wrapper: Some(_), .. })) = first.open(&shards.decoder.settings)
         {
             return Err(compressed().in_file(&first.name));
         }
-        let (job, mut counts, mut offsets) = (shards.job(), Vec::new(), Vec::new());
-        for shard in shards.list.iter() {
-            let mut found = Vec::new();
-            let (count, end) = shards.count(shard, &job, |sample| found.push(sample.start))?;
-            found.extend(end);
-            found.shrink_to_fit();
-            counts.push(count);
-            offsets.push(if end.is_some() { found.into() } else { OnceLock::new() });
+        let offsets = shards.list.iter().map(|_| OnceBox::new()).collect();
+        let (mut dataset, mut counts) = (Self { shards, starts: vec![0], offsets, open: Open::default() }, Vec::new());
+        let job = dataset.shards.job();
+        for (number, shard) in dataset.shards.list.iter().enumerate() {
+            counts.push(match dataset.shards.trusted_count(shard) {
+                Some(count) => count,
+                None => dataset.scan(number, &job)?.starts.len() as u64 - 1,
+            });
         }
         total(&counts)?;
-        let ends = counts.iter().scan(0, |end, count| {
+        dataset.starts.extend(counts.iter().scan(0, |end, count| {
             *end += count;
             Some(*end)
-        });
-        Ok(Self { starts: [0].into_iter().chain(ends).collect(), shards, offsets, open: Open::default() })
+        }));
+        Ok(dataset)
     }
 
     /// The number of samples.
@@ -102,9 +112,17 @@ impl Dataset {
         let name = &self.shards.list[number].name;
         let read = || {
             let (file, at) = (self.file(number)?, (index - self.starts[number]) as usize);
-            let offsets = self.offsets(number)?;
-            let part = file.part(offsets[at], offsets[at + 1] - offsets[at])?;
-            let mut reader = ShardReader::new(Members::of_part(Feed::of_part(part)), name.clone());
+            if file.wrapper.is_some() {
+                return Err(compressed());
+            }
+            let Offsets { starts, version } = match self.offsets[number].get() {
+                Some(offsets) => offsets,
+                None => self.scan(number, &self.shards.job())?,
+            };
+            if file.version != *version && !self.shards.decoder.settings.skips_checksums {
+                bail!(Io, "it has been replaced or written to since its samples were counted; open the dataset again");
+            }
+            let mut reader = ShardReader::new(Members::of_part(file.part(starts[at], starts[at + 1])?), name.clone());
             let stored = reader.next(true)?.filter(|_| reader.is_at_end());
             let stored = stored.ok_or_else(|| err!(Corrupt, "it has changed since its samples were counted"))?;
             self.shards.decoder.sample(stored.checked()?, &mut Arrays::default())
@@ -112,27 +130,31 @@ impl Dataset {
         read().map_err(|error| error.in_file(name))
     }
 
-    fn offsets(&self, number: usize) -> Result<&[u64]> {
-        if let Some(offsets) = self.offsets[number].get() {
-            return Ok(offsets);
-        }
-        let mut found = Vec::new();
-        let (_, end) =
-            self.shards.scan(&self.shards.list[number], &self.shards.job(), |sample| found.push(sample.start))?;
-        found.push(end);
-        Ok(self.offsets[number].get_or_init(|| found))
+    /// Reads the headers of a shard.
+    fn scan(&self, number: usize, job: &Job) -> Result<&Offsets> {
+        let (mut starts, mut version) = (Vec::new(), None);
+        let open = || self.file(number).inspect(|file| version.clone_from(&file.version)).map(Opened::File);
+        let (_, end) = self.shards.scan(&self.shards.list[number], open, job, |sample| starts.push(sample.start))?;
+        starts.push(end);
+        starts.shrink_to_fit();
+        Ok(self.offsets[number].get_or_init(|| Box::new(Offsets { starts, version })))
     }
 
-    fn file(&self, number: usize) -> Result<Region> {
-        if let Some((_, file)) = lock(&self.open.0).iter().find(|(known, _)| *known == number) {
+    fn file(&self, number: usize) -> Result<ShardFile> {
+        if let Some((_, file)) = self.open.0.lock().iter().find(|(known, _)| *known == number) {
             return Ok(file.clone());
         }
-        let Opened::File { file, wrapper: None } = self.shards.list[number].open(&self.shards.decoder.settings)? else {
-            return Err(compressed());
+        let shard = &self.shards.list[number];
+        shard.expect_file()?;
+        let Opened::File(file) = shard.open(&self.shards.decoder.settings)? else {
+            bail!(Io, "it has been replaced by a pipe");
         };
-        let mut open = lock(&self.open.0);
-        open.truncate(MOST_OPEN - 1);
+        let mut open = self.open.0.lock();
         open.push_front((number, file.clone()));
+        let evicted = if open.len() > MOST_OPEN { open.pop_back() } else { None };
+        // It is closed without the lock.
+        drop(open);
+        drop(evicted);
         Ok(file)
     }
 }

@@ -22,9 +22,11 @@
 //! # Ok::<(), tensorcask::Error>(())
 //! ```
 
+mod adjacency;
 mod batch;
 mod decode;
 mod indexed;
+mod lookahead;
 mod pattern;
 mod reader;
 mod rows;

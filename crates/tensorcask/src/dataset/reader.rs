@@ -2,9 +2,10 @@
 
 use std::{collections::HashSet, sync::Arc};
 
+use super::{adjacency::SeenKeys, lookahead::Lookahead};
 use crate::{
     error::{Error, Result, err},
-    formats::tar::{Member, Members, duplicate, split_name},
+    formats::tar::{Member, Members, duplicate, linked_field, split_name},
 };
 
 /// Up to this many fields, looking through them all is faster than hashing.
@@ -19,11 +20,16 @@ pub(super) struct Stored {
     pub(super) members: Vec<(String, Vec<u8>)>,
     /// Where its first header lies in the tar file.
     pub(super) start: u64,
+    /// The name of a member that is a link.
+    link: Option<String>,
 }
 
 impl Stored {
-    /// Fails if a field occurs twice.
+    /// Fails if a field occurs twice, or is a link.
     pub(super) fn checked(self) -> Result<Self> {
+        if let Some(link) = &self.link {
+            return Err(linked_field(link).in_file(&self.shard));
+        }
         let (mut fields, mut seen) = (self.members.iter().map(|(field, _)| field).enumerate(), HashSet::new());
         let twice = match self.members.len() <= FEW_FIELDS {
             true => fields.find(|&(at, field)| self.members[..at].iter().any(|(known, _)| known == field)),
@@ -41,7 +47,12 @@ pub(super) struct ShardReader {
     name: Arc<str>,
     /// The first member of the next sample, with its key and field. Only it shows that the last sample was whole.
     ahead: Option<(Member, String, String)>,
+    /// The key, the name and the start of the last link, if no file has had that key yet.
+    link: Option<(String, String, u64)>,
     is_at_end: bool,
+    pub(super) seen: SeenKeys,
+    /// Checks the rest of the shard once a sample has other fields than those before.
+    pub(super) lookahead: Option<Lookahead>,
     /// The samples passed so far.
     pub(super) count: u64,
     /// Hears at the end of what was left out.
@@ -50,7 +61,8 @@ pub(super) struct ShardReader {
 
 impl ShardReader {
     pub(super) fn new(members: Members, name: Arc<str>) -> Self {
-        Self { members, name, ahead: None, is_at_end: false, count: 0, warn: None }
+        let (ahead, link, seen) = (None, None, SeenKeys::default());
+        Self { members, name, ahead, link, is_at_end: false, seen, lookahead: None, count: 0, warn: None }
     }
 
     pub(super) fn is_at_end(&self) -> bool {
@@ -72,6 +84,11 @@ impl ShardReader {
     /// The next sample, without its members unless it `is_wanted`. An error leaves the rest unreadable.
     pub(super) fn next(&mut self, is_wanted: bool) -> Result<Option<Stored>> {
         let sample = self.group(is_wanted).map_err(|error| error.in_file(&self.name))?;
+        if self.seen.is_mixed()
+            && let Some(lookahead) = self.lookahead.take()
+        {
+            lookahead.finish()?;
+        }
         self.count += u64::from(sample.is_some());
         if let Some(warn) = self.warn.take_if(|_| self.is_at_end) {
             let prefix = if self.name.is_empty() { String::new() } else { format!("{}: ", self.name) };
@@ -87,25 +104,42 @@ impl ShardReader {
     }
 
     fn group(&mut self, is_wanted: bool) -> Result<Option<Stored>> {
-        let mut sample: Option<Stored> = None;
+        let (mut sample, mut fields): (Option<Stored>, _) = (None, 0);
         while !self.is_at_end {
             let (member, field) = if let Some((member, key, field)) = self.ahead.take() {
-                sample = Some(Stored { key, shard: self.name.clone(), members: Vec::new(), start: member.start });
+                let link = self.link.take().map(|(_, name, _)| name);
+                sample = Some(Stored { key, shard: self.name.clone(), members: Vec::new(), start: member.start, link });
                 (member, field)
-            } else if let Some(member) = self.members.next()? {
+            } else if let Some(mut member) = self.members.next_with_links()? {
                 let Some((key, field)) = split_name(self.members.name()) else { continue };
-                if sample.as_ref().is_none_or(|sample| sample.key != key) {
-                    self.ahead = Some((member, key.into(), field));
-                    if sample.is_some() { break } else { continue }
+                match (sample.as_mut().filter(|sample| sample.key == key), member.is_link) {
+                    (Some(_), false) => (member, field),
+                    (Some(sample), true) => {
+                        sample.link = Some(self.members.name().into());
+                        continue;
+                    }
+                    (None, true) => {
+                        self.link = Some((key.into(), self.members.name().into(), member.start));
+                        continue;
+                    }
+                    (None, false) => {
+                        self.link.take_if(|(linked, ..)| linked != key);
+                        member.start = self.link.as_ref().map_or(member.start, |&(.., start)| start);
+                        self.ahead = Some((member, key.into(), field));
+                        if sample.is_some() { break } else { continue }
+                    }
                 }
-                (member, field)
             } else {
                 self.is_at_end = true;
                 break;
             };
+            fields |= self.seen.field(&field);
             if let (Some(sample), true) = (&mut sample, is_wanted) {
                 sample.members.push((field, self.members.read(member)?));
             }
+        }
+        if let Some(sample) = &sample {
+            self.seen.add(&sample.key, fields)?;
         }
         Ok(sample)
     }

@@ -8,7 +8,7 @@ use super::{
     shuffle::Mixer,
 };
 use crate::{
-    error::{Error, Result, bail, err},
+    error::{Error, ErrorKind, Result, bail, err},
     formats::tar::Arrays,
 };
 
@@ -97,7 +97,9 @@ impl Samples {
         while self.mixer.has_room() {
             match self.stream.next() {
                 // It would otherwise wait in the buffer for long.
-                Some(Err(error)) if !self.shards.skips_damage() => return Some(Err(error)),
+                Some(Err(error)) if !self.shards.skips_damage() || error.kind() == ErrorKind::Lossy => {
+                    return Some(Err(error));
+                }
                 Some(stored) => self.mixer.held.push(stored),
                 None => break,
             }

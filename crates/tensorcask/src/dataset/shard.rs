@@ -16,7 +16,6 @@ use crate::{
         Input, Settings,
         tar::{Feed, wids},
     },
-    parallel::lock,
     storage::{Region, display_name},
 };
 
@@ -36,8 +35,20 @@ pub(super) struct Shard {
 
 /// A shard as it is stored, which may be compressed.
 pub(super) enum Opened {
-    File { file: Region, wrapper: Option<Wrapper> },
+    File(ShardFile),
     Pipe(Pipe),
+}
+
+/// A shard that can be read more than once.
+#[derive(Clone)]
+pub(super) struct ShardFile {
+    pub(super) file: Region,
+    pub(super) wrapper: Option<Wrapper>,
+    /// See `Archive::fingerprint`.
+    pub(super) version: Option<String>,
+    verifies: bool,
+    /// The MD5 sum that reading it to its end must give.
+    md5sum: Option<String>,
 }
 
 fn is_standard_input(path: &Path) -> bool {
@@ -105,10 +116,9 @@ impl Shard {
 
     pub(super) fn open(&self, settings: &Settings) -> Result<Opened> {
         if let Some(reader) = &self.reader {
-            return lock(reader)
-                .take()
-                .map(Opened::Pipe)
-                .ok_or_else(|| err!(Unsupported, "the stream has been read already"));
+            // Whoever holds the lock is taking the stream.
+            let pipe = reader.try_lock().ok().and_then(|mut pipe| pipe.take());
+            return pipe.map(Opened::Pipe).ok_or_else(|| err!(Unsupported, "the stream has been read already"));
         } else if is_standard_input(&self.path) {
             return Ok(Opened::Pipe(Box::new(io::stdin())));
         } else if is_pipe(&self.path) {
@@ -123,18 +133,32 @@ impl Shard {
             }
             input = shard?;
         }
-        Ok(Opened::File { wrapper: Wrapper::of(&input.head), file: input.file })
+        let (wrapper, verifies) = (Wrapper::of(&input.head), !settings.skips_checksums);
+        Ok(Opened::File(ShardFile { file: input.file, wrapper, version: input.version, verifies, md5sum: None }))
     }
 
     /// For reading all of the shard, so that the MD5 sum in its index is due.
     pub(super) fn open_checked(&self, settings: &Settings) -> Result<Opened> {
-        let stated = self.listed.as_ref().and_then(|listed| listed.md5sum.clone());
-        match (self.open(settings)?, stated) {
-            (Opened::File { file, .. }, Some(stated)) if !settings.skips_checksums => {
-                Ok(Opened::Pipe(Box::new(Summed { stream: file.stream()?, sum: Md5::new(), stated })))
-            }
-            (opened, _) => Ok(opened),
-        }
+        let md5sum = self.listed.as_ref().and_then(|listed| listed.md5sum.clone());
+        Ok(match self.open(settings)? {
+            Opened::File(file) if file.verifies => Opened::File(ShardFile { md5sum, ..file }),
+            opened => opened,
+        })
+    }
+}
+
+impl ShardFile {
+    /// The bytes of the tar file, without a look at its MD5 sum.
+    pub(super) fn feed(&self) -> Result<Feed> {
+        Ok(match self.wrapper {
+            None => Feed::of_file(self.file.clone()).verifying(self.verifies),
+            Some(wrapper) => Feed::of_stream(wrapper.unwrap(self.file.stream()?)?),
+        })
+    }
+
+    /// Some bytes of a plain tar file.
+    pub(super) fn part(&self, start: u64, end: u64) -> Result<Feed> {
+        Ok(Feed::of_part(self.file.part(start, end - start)?).verifying(self.verifies))
     }
 }
 
@@ -142,8 +166,10 @@ impl Opened {
     /// The bytes of the tar file.
     pub(super) fn into_feed(self) -> Result<Feed> {
         match self {
-            Self::File { file, wrapper: None } => Ok(Feed::of_file(file)),
-            Self::File { file, wrapper: Some(wrapper) } => Ok(Feed::of_stream(wrapper.unwrap(file.stream()?)?)),
+            Self::File(ShardFile { file, md5sum: Some(stated), .. }) => {
+                Self::Pipe(Box::new(Summed { stream: file.stream()?, sum: Md5::new(), stated })).into_feed()
+            }
+            Self::File(file) => file.feed(),
             Self::Pipe(mut pipe) => {
                 let mut head = Vec::new();
                 pipe.by_ref().take(Wrapper::MAGIC_LEN as u64).read_to_end(&mut head)?;

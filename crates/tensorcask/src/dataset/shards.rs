@@ -5,6 +5,7 @@ use std::{fmt, io::Read, path::Path, sync::Arc};
 use super::{
     Samples, Share,
     decode::Decoder,
+    lookahead::Lookahead,
     pattern,
     reader::{ShardReader, Stored, Warn},
     shard::{Opened, Shard},
@@ -20,10 +21,12 @@ use crate::{
 
 type Report = dyn Fn(&Error) + Send + Sync;
 
-/// Tar shards, plain or compressed with gzip, xz or zstd, and how to read them. It is cheap to clone.
+/// Tar shards, plain or compressed with gzip, bzip2, xz or zstd, and how to read them. It is cheap to clone.
 ///
 /// Fields are decoded by their extension: `npy` to a tensor; `npz`, `safetensors` and `pth` to a tree; `ten` to a
 /// list; `cls` to an integer; `txt` to text; `json` to its value. A last `.gz` is inflated, and the rest stay bytes.
+///
+/// A shard in which the members of a sample are not adjacent is an error of kind [`Lossy`](ErrorKind::Lossy).
 ///
 /// ```
 /// use tensorcask::{OpenOptions, dataset::{Sample, ShardWriter, Shards}};
@@ -150,7 +153,11 @@ impl Shards {
     /// With [`skip_damaged`](Self::skip_damaged), headers are always read, and the samples before the damage count.
     pub fn counts(&self) -> Result<Vec<u64>> {
         let job = self.job();
-        self.list.iter().map(|shard| self.count(shard, &job, |_| {}).map(|(count, _)| count)).collect()
+        let count = |shard| match self.trusted_count(shard) {
+            Some(count) => Ok(count),
+            None => self.scan(shard, || shard.open(&self.decoder.settings), &job, |_| {}).map(|(count, _)| count),
+        };
+        self.list.iter().map(count).collect()
     }
 
     /// One reader's part of an epoch that is split evenly; `counts` is what [`counts`](Self::counts) gave.
@@ -166,10 +173,11 @@ impl Shards {
         self.report.is_some()
     }
 
-    /// Reports the error if damage is to be skipped, and else gives it back.
+    /// Reports the error if damage is to be skipped, and else gives it back. Samples that lie apart are no damage: parts
+    /// of them may have been read already.
     pub(super) fn tolerate(&self, error: Error) -> Result<()> {
         match &self.report {
-            Some(report) if error.kind() != ErrorKind::Cancelled => {
+            Some(report) if !matches!(error.kind(), ErrorKind::Cancelled | ErrorKind::Lossy) => {
                 report(&error);
                 Ok(())
             }
@@ -191,7 +199,18 @@ impl Shards {
         order
     }
 
+    /// For handing samples out as they come.
     pub(super) fn reader(&self, shard: &Shard, opened: Result<Opened>) -> Result<ShardReader> {
+        let lookahead = match &opened {
+            Ok(Opened::File(file)) => Lookahead::start(file.clone(), shard.name.clone(), self.job())?,
+            _ => None,
+        };
+        let mut reader = self.plain_reader(shard, opened)?;
+        reader.lookahead = lookahead;
+        Ok(reader)
+    }
+
+    fn plain_reader(&self, shard: &Shard, opened: Result<Opened>) -> Result<ShardReader> {
         let feed = opened.and_then(Opened::into_feed).map_err(|error| error.in_file(&shard.name))?;
         let mut reader = ShardReader::new(Members::new(feed), shard.name.clone());
         reader.warn.clone_from(&self.warn);
@@ -199,11 +218,17 @@ impl Shards {
     }
 
     /// Reads the headers of a shard. Gives the number of samples, and where the last whole one ends at the latest.
-    pub(super) fn scan(&self, shard: &Shard, job: &Job, mut visit: impl FnMut(&Stored)) -> Result<(u64, u64)> {
+    pub(super) fn scan(
+        &self,
+        shard: &Shard,
+        open: impl FnOnce() -> Result<Opened>,
+        job: &Job,
+        mut visit: impl FnMut(&Stored),
+    ) -> Result<(u64, u64)> {
         shard.expect_file()?;
         let (mut count, mut end) = (0, 0);
-        let mut scan = || {
-            let mut reader = self.reader(shard, shard.open(&self.decoder.settings))?;
+        let scan = || {
+            let mut reader = self.plain_reader(shard, open())?;
             while let Some(sample) = reader.next(false)? {
                 visit(&sample);
                 (count, end) = (reader.count, reader.sample_end());
@@ -218,12 +243,9 @@ impl Shards {
         Ok((count, end))
     }
 
-    /// As [`scan`](Self::scan), but takes the word of an index; then there is no end.
-    pub(super) fn count(&self, shard: &Shard, job: &Job, visit: impl FnMut(&Stored)) -> Result<(u64, Option<u64>)> {
-        match shard.stated_count() {
-            Some(count) if !self.skips_damage() => Ok((count, None)),
-            _ => self.scan(shard, job, visit).map(|(count, end)| (count, Some(end))),
-        }
+    /// The number of samples that an index states, unless the shard must be scanned for damage.
+    pub(super) fn trusted_count(&self, shard: &Shard) -> Option<u64> {
+        shard.stated_count().filter(|_| !self.skips_damage())
     }
 }
 

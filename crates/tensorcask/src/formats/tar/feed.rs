@@ -28,15 +28,20 @@ pub(crate) struct Feed {
     end: usize,
     position: u64,
     ahead: usize,
+    verifies: bool,
 }
 
 fn cut<T>(missing: u64) -> Result<T> {
     bail!(Truncated, "truncated: its last {missing} bytes are missing")
 }
 
+fn read_file(file: &Region, offset: u64, dst: &mut [u8], verifies: bool) -> Result<()> {
+    if verifies { file.read_unchanged(offset, dst) } else { file.read_into(offset, dst) }
+}
+
 impl Feed {
     fn new(bytes: Bytes) -> Self {
-        Self { bytes, buffer: Vec::new(), start: 0, end: 0, position: 0, ahead: LEAST_AHEAD }
+        Self { bytes, buffer: Vec::new(), start: 0, end: 0, position: 0, ahead: LEAST_AHEAD, verifies: false }
     }
 
     pub(crate) fn of_file(file: Region) -> Self {
@@ -51,6 +56,11 @@ impl Feed {
 
     pub(crate) fn of_stream(stream: impl Read + Send + 'static) -> Self {
         Self::new(Bytes::Stream(Box::new(stream)))
+    }
+
+    /// Whether each read of a file checks that it has not been written to since it was opened.
+    pub(crate) fn verifying(self, verifies: bool) -> Self {
+        Self { verifies, ..self }
     }
 
     pub(super) fn position(&self) -> u64 {
@@ -78,7 +88,7 @@ impl Feed {
             Bytes::File(file) => {
                 let offset = self.position + self.end as u64;
                 let len = (file.len() - offset).min(room.len() as u64) as usize;
-                file.read_into(offset, &mut room[..len])?;
+                read_file(file, offset, &mut room[..len], self.verifies)?;
                 len
             }
             Bytes::Stream(stream) => loop {
@@ -138,7 +148,7 @@ impl Feed {
                 return Ok(taken);
             } else if let (Bytes::File(file), true) = (&self.bytes, left > MOST_AHEAD as u64 / 2) {
                 taken.resize(len as usize, 0);
-                file.read_into(self.position, &mut taken[done..])?;
+                read_file(file, self.position, &mut taken[done..], self.verifies)?;
                 (self.position, self.ahead) = (self.position + left, LEAST_AHEAD);
                 return Ok(taken);
             } else if self.fill(left.min(MOST_AHEAD as u64) as usize)? == 0 {

@@ -26,7 +26,9 @@ const USTAR: &[u8; 8] = b"ustar\x0000";
 pub(super) enum Kind {
     File,
     Folder,
-    /// A link, a device or a pipe. No data follows, whatever the size says.
+    /// Hard or symbolic. No data follows, whatever the size says.
+    Link,
+    /// A device or a pipe. No data follows either.
     Special,
     /// PAX records for the next member.
     Records,
@@ -86,12 +88,18 @@ impl Header<'_> {
             0 if until_nul(&self.0[NAME]).ends_with(b"/") => Kind::Folder,
             0 | b'0' | b'7' => Kind::File,
             b'5' => Kind::Folder,
-            b'1'..=b'6' => Kind::Special,
+            b'1' | b'2' => Kind::Link,
+            b'3'..=b'6' => Kind::Special,
             b'x' | b'X' => Kind::Records,
             b'L' => Kind::LongName,
             b'S' => Kind::Sparse,
             _ => Kind::Other,
         }
+    }
+
+    /// Whether the name fills its field, so that an earlier header may have the whole of it.
+    pub(super) fn may_be_cut(self) -> bool {
+        until_nul(&self.0[NAME]).len() >= NAME.len() - 1
     }
 
     pub(super) fn push_name(self, name: &mut Vec<u8>) {

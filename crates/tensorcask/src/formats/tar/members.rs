@@ -3,10 +3,12 @@
 use super::{
     Feed,
     header::{BLOCK, Header, Kind, Overrides, padding, until_nul},
+    split_name,
 };
 use crate::{
     error::{Error, Result, bail, err},
     formats::detect,
+    storage::Region,
 };
 
 /// No name or set of PAX records comes near this.
@@ -26,13 +28,17 @@ fn is_end_marker(blanks: u64, blocks: u64, is_last: bool) -> bool {
     blanks == 2 || (blanks > 2 && is_usual) || (is_last && (blanks == 1 || OTHER_RECORDS.into_iter().any(pads)))
 }
 
-/// Where a regular file lies in the archive.
+/// How far from the end [`last_name`] looks, one after the other.
+const TAILS: [u64; 3] = [64 << 10, 512 << 10, 4 << 20];
+
+/// Where a regular file or a link lies in the archive.
 #[derive(Clone, Copy)]
 pub(crate) struct Member {
     /// Of its first header.
     pub(crate) start: u64,
     pub(crate) data: u64,
     pub(crate) len: u64,
+    pub(crate) is_link: bool,
 }
 
 pub(crate) struct Members {
@@ -87,6 +93,16 @@ impl Members {
 
     /// The next regular file; `None` once all of the feed has been read.
     pub(crate) fn next(&mut self) -> Result<Option<Member>> {
+        loop {
+            match self.next_with_links()? {
+                Some(member) if member.is_link => {}
+                member => return Ok(member),
+            }
+        }
+    }
+
+    /// The next regular file or link.
+    pub(crate) fn next_with_links(&mut self) -> Result<Option<Member>> {
         self.feed.skip(std::mem::take(&mut self.unread)).map_err(|error| self.blame(error))?;
         self.find_file().map_err(|error| match self.name.is_empty() {
             true => error,
@@ -97,9 +113,11 @@ impl Members {
     /// Checks the run of zeros that has just been passed.
     fn end_archive(&mut self, blanks: u64, is_last: bool) -> Result<()> {
         let (end, len) = (self.position(), blanks * BLOCK as u64);
-        let blocks = (end - std::mem::replace(&mut self.archive_start, end)) / BLOCK as u64;
+        let start = std::mem::replace(&mut self.archive_start, end);
+        // If the file as a whole is padded as usual, and its last archive is not, the marker before that is a hole.
+        let is_padded_as_one = start > 0 && end.is_multiple_of(USUAL_RECORD * BLOCK as u64);
         // A part was checked when its place was found.
-        if self.is_part || is_end_marker(blanks, blocks, is_last) {
+        if self.is_part || is_end_marker(blanks, (end - start) / BLOCK as u64, is_last && !is_padded_as_one) {
             return Ok(());
         }
         let zeros = format!("{len} zeros stand at byte {}, where members should", end - len);
@@ -112,7 +130,7 @@ impl Members {
     fn find_file(&mut self) -> Result<Option<Member>> {
         let (mut start, mut overrides) = (self.position(), Overrides::default());
         // Archives that were joined have end markers between them.
-        let mut blanks = 0;
+        let (mut blanks, mut marker) = (0, None);
         loop {
             let at = self.position();
             let bytes = self.feed.peek(BLOCK)?;
@@ -138,12 +156,13 @@ impl Members {
             } else if !header.is_intact() {
                 bail!(Checksum, "the tar header at byte {at} does not match its checksum");
             } else if blanks > 0 {
+                marker = Some(at - blanks * BLOCK as u64);
                 self.end_archive(std::mem::take(&mut blanks), false)?;
                 continue;
             }
             let kind = header.kind();
             let len = match kind {
-                Kind::Folder | Kind::Special => 0,
+                Kind::Folder | Kind::Link | Kind::Special => 0,
                 Kind::File => overrides.size.map_or_else(|| header.size(), Ok)?,
                 _ => header.size()?,
             };
@@ -152,16 +171,21 @@ impl Members {
                 Kind::Sparse | Kind::File if kind == Kind::Sparse || overrides.is_sparse => {
                     bail!(Unsupported, "the next member is stored sparse; make the archive without tar's --sparse")
                 }
-                Kind::File => {
+                Kind::File | Kind::Link => {
                     let name = overrides.name.unwrap_or_else(|| {
                         let mut name = Vec::new();
                         header.push_name(&mut name);
                         name
                     });
-                    self.name = String::from_utf8(name).unwrap_or_else(|error| escaped(error.as_bytes()));
+                    let name = String::from_utf8(name).unwrap_or_else(|error| escaped(error.as_bytes()));
+                    if let Some(marker) = marker.filter(|_| is_one_sample(&self.name, &name)) {
+                        bail!(Corrupt, "zeros stand at byte {marker}, within a sample, where members should");
+                    }
+                    self.name = name;
+                    self.specials += u64::from(kind == Kind::Link);
                     self.feed.skip(BLOCK as u64)?;
                     self.unread = padded;
-                    return Ok(Some(Member { start, data: self.position(), len }));
+                    return Ok(Some(Member { start, data: self.position(), len, is_link: kind == Kind::Link }));
                 }
                 Kind::Records | Kind::LongName if len > MOST_EXTENSION => {
                     bail!(LimitExceeded, "the tar header at byte {at} has an extension of {len} bytes")
@@ -187,6 +211,32 @@ impl Members {
             }
         }
     }
+}
+
+/// Whether these are different fields under one key.
+fn is_one_sample(first: &str, second: &str) -> bool {
+    split_name(first).zip(split_name(second)).is_some_and(|(first, second)| first.0 == second.0 && first.1 != second.1)
+}
+
+/// The name in the last header of a sample's member, if one lies near the end of the file. It is only a hint: data can
+/// look like a header.
+pub(crate) fn last_name(file: &Region) -> Result<Option<String>> {
+    let len = file.len() / BLOCK as u64 * BLOCK as u64;
+    let mut end = len;
+    for start in TAILS.map(|tail| len.saturating_sub(tail)) {
+        let bytes = file.read(start, (end - start) as usize)?;
+        let headers = bytes.as_chunks().0.iter().rev().map(Header);
+        for header in headers.filter(|header| header.has_magic() && header.is_intact() && header.kind() == Kind::File) {
+            let mut name = Vec::new();
+            header.push_name(&mut name);
+            let name = escaped(&name);
+            if !header.may_be_cut() && split_name(&name).is_some() {
+                return Ok(Some(name));
+            }
+        }
+        end = start;
+    }
+    Ok(None)
 }
 
 fn no_tar(head: &[u8]) -> Error {

@@ -13,8 +13,8 @@ mod write;
 pub(crate) use feed::Feed;
 pub(crate) use fields::{Arrays, Coding, Prepared, inflate, without_gzip};
 pub(crate) use header::{END, padding, push_header};
-pub(crate) use members::{Member, Members};
-pub(crate) use names::{duplicate, join_name, split_name};
+pub(crate) use members::{Member, Members, last_name};
+pub(crate) use names::{duplicate, join_name, linked_field, split_name};
 
 use super::{Contents, Format, Handler, Input, Match, Plan, Request};
 use crate::error::Result;

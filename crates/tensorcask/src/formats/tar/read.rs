@@ -1,15 +1,15 @@
 //! An archive as a tree: a map of samples, each a map of fields.
 
-use std::ops::Range;
+use std::{io::Read, ops::Range};
 
 use indexmap::IndexMap;
 
-use super::{Arrays, Coding, Feed, Members, duplicate, split_name, wids, without_gzip};
+use super::{Arrays, Coding, Feed, Members, duplicate, linked_field, split_name, wids, without_gzip};
 use crate::{
     buffer::memory_size,
     codec::Wrapper,
     error::{ErrorKind, Result, bail},
-    formats::{Contents, Format, Input},
+    formats::{Contents, Format, Input, detect::is_macos_metadata},
     limits::most_json_values,
     storage::{Region, Spool},
     tree::{Map, Value},
@@ -56,26 +56,39 @@ pub(super) fn read_archive(input: &Input<'_>) -> Result<Contents> {
     let (mut found, mut spool) = (Vec::new(), Spool::default());
     let (mut strays, mut opaque) = (Skipped::default(), Skipped::default());
     let (mut index_len, mut json_values) = (0, 0);
-    while let Some(member) = members.next()? {
+    let mut links = Vec::new();
+    while let Some(member) = members.next_with_links()? {
         job.advance(0)?;
         let Some((key, field)) = split_name(members.name()) else {
-            strays.add(members.name());
+            if !member.is_link && !is_macos_metadata(members.name()) {
+                strays.add(members.name());
+            }
             continue;
         };
         let (inner, is_gzip) = without_gzip(&field);
         let coding = Coding::of(inner);
         if coding == Coding::Bytes {
-            opaque.add(members.name());
+            if !member.is_link {
+                opaque.add(members.name());
+            }
+            continue;
+        }
+        index_len += members.name().len() as u64;
+        limits.check_index(index_len)?;
+        limits.check_nodes((found.len() + links.len()) as u64)?;
+        if member.is_link {
+            links.push((key.to_owned(), field, linked_field(members.name())));
             continue;
         }
         let stored = input.file.part(member.data, member.len).map_err(|error| members.blame(error))?;
         let place = match is_gzip {
-            true => spool.append(input.unpack(Wrapper::Gzip, &stored)?, &job).map(Place::Inflated),
+            true => {
+                let inflated = input.unpack(Wrapper::Gzip, &stored)?.take(limits.expanded_bytes.saturating_add(1));
+                let range = spool.append(inflated, &job);
+                range.and_then(|range| limits.check_expanded(range.end - range.start).map(|()| Place::Inflated(range)))
+            }
             false => Ok(Place::Stored(stored)),
         };
-        index_len += members.name().len() as u64;
-        limits.check_index(index_len)?;
-        limits.check_nodes(found.len() as u64)?;
         found.push((key.to_owned(), field, coding, place));
     }
 
@@ -114,6 +127,11 @@ pub(super) fn read_archive(input: &Input<'_>) -> Result<Contents> {
         }
         samples.entry(key).or_default().insert(field, or_unreadable(value)?);
     }
+    for (key, field, error) in links {
+        if let Some(sample) = samples.get_mut(&key).filter(|sample| sample.get(&field).is_none()) {
+            sample.insert(field, Value::Unreadable(error));
+        }
+    }
     warnings.extend(opaque.warning("are neither arrays nor text"));
     warnings.extend(strays.warning("belong to no sample"));
     warnings.extend(members.warning());
@@ -123,7 +141,9 @@ pub(super) fn read_archive(input: &Input<'_>) -> Result<Contents> {
 /// The shards that a wids index lists, as one tree.
 pub(super) fn read_set(input: &Input<'_>) -> Result<Contents> {
     let (mut root, mut warnings) = (Map::new(), Vec::new());
-    for listed in wids::list(input)? {
+    let list = wids::list(input)?;
+    input.expect_siblings(list.len());
+    for listed in list {
         let shard = listed.open(input)?;
         let read = if wids::is_index(&shard.head) { None } else { Some(shard.read()?) };
         let Some((Format::Tar, contents)) = read else { bail!(Corrupt, "its part {} is no tar file", listed.url) };
