@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from . import _errors, _native
+from ._foreign import sharing
 
 
 class ArrowColumn:
@@ -37,7 +38,8 @@ def to_arrow(obj: object) -> ArrowColumn | ArrowTable:
     >>> pyarrow.table(tc.to_arrow({"image": np.zeros((5, 2, 2)), "label": np.arange(5)})).shape
     (5, 2)
     """
-    data = _native.ArrowData(dict(obj) if isinstance(obj, Mapping) else obj, False)
+    with sharing():
+        data = _native.ArrowData(dict(obj) if isinstance(obj, Mapping) else obj, False)
     return ArrowColumn(data) if data.is_column else ArrowTable(data)
 
 

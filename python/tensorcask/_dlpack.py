@@ -46,10 +46,10 @@ class _Taken:
         return self._capsule
 
 
-def receive(producer: Any) -> NDArray[Any]:
+def receive(producer: Any, **request: Any) -> NDArray[Any]:
     """An array in the memory of `producer`, or in a copy that it makes if that is on another device."""
     try:
-        capsule = producer.__dlpack__(max_version=(1, 1), dl_device=CPU)
+        capsule = producer.__dlpack__(max_version=(1, 1), dl_device=CPU, **request)
     except TypeError:
         capsule = producer.__dlpack__()
     name = _NAMES.get(_native.dlpack_type(capsule))

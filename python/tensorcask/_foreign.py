@@ -1,11 +1,26 @@
 """Other libraries' objects, recognised without importing those libraries."""
 
+import contextlib
 import sys
+from collections.abc import Iterator
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
 
 from . import _dlpack
+
+IS_SHARING = ContextVar("is_sharing", default=False)
+
+
+@contextlib.contextmanager
+def sharing() -> Iterator[None]:
+    """For calls whose result goes on using the memory of torch tensors, so that these must never be resized."""
+    token = IS_SHARING.set(True)
+    try:
+        yield
+    finally:
+        IS_SHARING.reset(token)
 
 
 def is_instance(obj: object, module: str, name: str) -> bool:

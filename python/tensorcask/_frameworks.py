@@ -14,7 +14,7 @@ class Delivery(NamedTuple):
     views: bool = False
     """Whether to give views of a file that lies in memory, where that can be done."""
     writable_views: bool = False
-    """Whether those views may be written, which only a private mapping allows."""
+    """Whether those views may be written, so that they need a mapping of their own."""
     wrap: Callable[[Any], Any] | None = None
     """Turns an array into a tensor of another framework."""
 

@@ -10,14 +10,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import _dlpack, _errors, _native
-from ._foreign import foreign_array, is_instance
+from ._foreign import is_instance
 from ._frameworks import Delivery
+from ._out import read_into
 
 if TYPE_CHECKING:
     from ._archive import Origin
 
 # Iteration reads rows in batches of about this many bytes.
 _BATCH_BYTES = 4 << 20
+_MUST_BE_READ = "the tensor must be read into new memory; only plainly stored ones are viewed"
 # A method of `_native.Lazy` that changes the dtype, and its argument.
 Step = tuple[str, Any]
 
@@ -98,14 +100,15 @@ class LazyTensor:
     def read(self, index: Any = ..., *, out: Any = None) -> Any:
         """Reads the tensor, or the part that `index` selects, into a new array or into `out`, which is returned.
 
-        `out` is a NumPy array, a torch tensor or a writable buffer of exactly the right shape and dtype. One that is
-        row-major and in main memory is filled without a copy, unless the file is mapped: then `out` might be a view of
-        it. A failed read leaves `out` partly filled.
+        `out` has exactly the right shape and dtype. It is a NumPy array, a torch tensor, a writable buffer, or an array
+        that can be assigned to, such as h5py's, Zarr's or CuPy's. One that is row-major and in main memory is filled
+        without a copy, unless the file is mapped: then `out` might be a view of it. A failed read leaves `out` partly
+        filled.
         """
         part = _select(self._handle, index)
         if out is None:
             return part.load(self._origin.delivery)
-        _read_into(part, out, self._origin.mmap)
+        read_into(part, out, self._origin.mmap)
         return out
 
     def tobytes(self) -> bytes:
@@ -129,18 +132,14 @@ class LazyTensor:
             return result if any(item is ... for item in items) else result[()]
         return result
 
-    def _array(self, copy: bool | None, refusal: type[Exception]) -> NDArray[Any]:
-        """The tensor as a read-only view or in new memory, as `copy` allows."""
-        views = self._origin.mmap and not copy
-        if views or copy is not False:
-            array: NDArray[Any] = self._handle.load(Delivery(views))
-            if copy is not False or not array.flags.writeable:
-                return array
-        raise refusal("the tensor must be read into new memory; only plainly stored ones are viewed, with mmap=True")
-
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         """The whole tensor, for `np.asarray`."""
-        return np.asarray(self._array(copy, _errors.ValueError), dtype, copy=False if copy is False else None)
+        views = self._origin.mmap and not copy
+        if views or copy is not False:
+            array = self._handle.load(Delivery(views))
+            if copy is not False or not array.flags.writeable:
+                return np.asarray(array, dtype, copy=False if copy is False else None)
+        raise _errors.ValueError(f"{_MUST_BE_READ}, with mmap=True")
 
     def __buffer__(self, flags: int, /) -> memoryview:
         """The whole tensor, for `memoryview` in Python 3.12 and later."""
@@ -154,15 +153,18 @@ class LazyTensor:
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
     ) -> Any:
-        """The whole tensor, for any library's `from_dlpack`. A view of a mapped file is marked read-only."""
+        """The whole tensor, for any library's `from_dlpack`.
+
+        A view of a mapped file is marked read-only. Some consumers ignore that, so it has a mapping of its own.
+        """
         if copy is None and (max_version is None or max_version[0] < 1):
             # The legacy form has no such mark.
             copy = True
-        array = self._array(copy, BufferError)
-        if not array.flags.aligned:
+        array = None if copy else self._handle.private_view()
+        if array is None:
             if copy is False:
-                raise BufferError("the tensor is misaligned in its file, which other libraries do not expect")
-            array = array.copy()
+                raise BufferError(f"{_MUST_BE_READ}, if they are aligned in a file that is mapped with mmap=True")
+            array = self._handle.load(Delivery())
         return _dlpack.export(array, array.flags.writeable, stream=stream, max_version=max_version, dl_device=dl_device)
 
     def __dlpack_device__(self) -> tuple[int, int]:
@@ -240,20 +242,3 @@ def _rows(item: object, length: int) -> NDArray[Any]:
     if rows.size and int(rows.max()) >= length:
         raise _errors.IndexError(f"index {rows.max()} is out of bounds for axis 0 of size {length}")
     return rows
-
-
-def _read_into(part: _native.Lazy, out: Any, is_mapped: bool) -> None:
-    """Rust must not be lent memory that it also reads from, which any view of a mapped file may be."""
-    if is_instance(out, "torch", "Tensor"):
-        from ._torch_bridge import read_into
-
-        return read_into(part, out, is_mapped)
-    array = out if isinstance(out, np.ndarray) else foreign_array(out)
-    if not isinstance(array, np.ndarray):
-        raise _errors.TypeError(f"out must be an array, not {type(out).__name__}")
-    if array.shape != part.shape or array.dtype.newbyteorder("=") != part.dtype:
-        raise _errors.TypeError(f"out is {array.dtype} {array.shape}, but the read gives {part.dtype} {part.shape}")
-    if not array.flags.writeable:
-        raise _errors.ValueError("out is read-only")
-    if is_mapped or not part.read_into(array):
-        array[...] = part.load(Delivery())

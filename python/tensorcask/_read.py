@@ -39,9 +39,7 @@ def open(
 ) -> Archive:
     """Opens a file of any format, and reads only its index. The arguments are those of `load`.
 
-    A file object must stay open while tensors are read, unless it is a plain file or a `BytesIO`. With
-    `mmap=True`, all torch tensors from one open file share its private mapping, so later reads see what was written to
-    earlier ones.
+    A file object must stay open while tensors are read, unless it is a plain file or a `BytesIO`.
 
     >>> np.savez("data.npz", x=np.arange(100), y=np.zeros(100))
     >>> with tc.open("data.npz") as data:
@@ -80,7 +78,7 @@ def load(
         mmap: Gives read-only views of the mapped file where tensors are stored plainly, and loads the rest. Views are
             not checksummed. While one lives, nothing may change the file in place; `save` does that only with
             `direct=True`. torch has no read-only tensors, so its views are copied page by page when written, and the
-            file stays as it is.
+            file and all other reads of it stay as they are.
         only: Names or globs to read. A container's name stands for all in it.
         format: The format to prefer where the contents fit more than one.
         exclude: Names or globs to leave out.

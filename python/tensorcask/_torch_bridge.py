@@ -8,6 +8,7 @@ import torch
 from numpy.typing import NDArray
 
 from . import _errors, _native
+from ._foreign import IS_SHARING, is_instance
 from ._frameworks import Delivery
 
 # The types that both ml_dtypes and torch have, by the same name, and that torch does not pass to NumPy.
@@ -16,25 +17,82 @@ _TO_NUMPY = {getattr(torch, name): np.dtype(getattr(ml_dtypes, name)) for name i
 _TO_TORCH = {ours: theirs for theirs, ours in _TO_NUMPY.items()}
 _FLOAT4 = np.dtype(ml_dtypes.float4_e2m1fn)
 _FLOAT4_PAIR = getattr(torch, "float4_e2m1fn_x2", None)
+_NUMPY_NAMES = "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float32 float64 complex64 complex128"
+# NumPy's code for each dtype, or for unsigned integers of its size.
+_TYPE_CODES = {getattr(torch, name): np.dtype(name).str for name in _NUMPY_NAMES.split() if hasattr(torch, name)}
+_TYPE_CODES |= {theirs: f"<u{ours.itemsize}" for theirs, ours in _TO_NUMPY.items()} | {_FLOAT4_PAIR: "|u1"}
 
 
-def to_numpy(tensor: torch.Tensor) -> NDArray[Any]:
-    """The values of `tensor`, copied only if it is on another device or carries a conjugate or negative bit."""
+def check_plain(tensor: torch.Tensor) -> None:
+    """Raises unless the tensor's values are the elements of its own storage."""
+    kind = type(tensor).__name__
+    if is_instance(tensor, "torch.distributed.tensor", "DTensor"):
+        raise _errors.TypeError("a DTensor holds only this rank's part; use full_tensor(), on all ranks, or to_local()")
+    if is_instance(tensor, "torch.distributed._shard.sharded_tensor", "ShardedTensorBase"):
+        raise _errors.TypeError("a ShardedTensor holds only this rank's part; use gather(), on all ranks")
+    if torch.nn.parameter.is_lazy(tensor):
+        raise _errors.TypeError(f"an {kind} has no values; run its module once")
     if tensor.is_meta:
         raise _errors.TypeError("a tensor on the meta device has no values")
     if tensor.is_quantized or tensor.is_nested or tensor.layout != torch.strided:
         raise _errors.TypeError("the torch tensor is not a plain dense one; call dequantize(), unbind() or to_dense()")
-    tensor = tensor.detach().cpu().resolve_conj().resolve_neg()
-    array: NDArray[Any]
-    if tensor.dtype in _TO_NUMPY:
-        bits = torch.int16 if tensor.element_size() == 2 else torch.uint8
-        array = tensor.view(bits).numpy().view(_TO_NUMPY[tensor.dtype])
-    elif tensor.dtype == _FLOAT4_PAIR:
-        pairs = np.atleast_1d(tensor.view(torch.uint8).numpy())
-        array = np.stack([pairs & 15, pairs >> 4], -1).reshape(*pairs.shape[:-1], 2 * pairs.shape[-1]).view(_FLOAT4)
+    if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+        raise _errors.TypeError(
+            f"a {kind} keeps its values in a way of its own; use a plain tensor, such as dequantize() gives"
+        )
+    if tensor.numel() and not _has_memory(tensor):
+        raise _errors.TypeError("the tensor has no memory, as after FSDP has freed it; use the full state dict")
+
+
+def _has_memory(tensor: torch.Tensor) -> bool:
+    """A storage can be resized under its tensors, and those within `vmap` or `grad` have none."""
+    try:
+        storage = tensor.untyped_storage()
+        size = storage.nbytes() if storage.data_ptr() else 0
+    except RuntimeError:
+        return False
+    if tensor.is_contiguous():
+        span = tensor.numel()
     else:
-        array = tensor.numpy()
-    return array
+        span = 1 + sum((length - 1) * stride for length, stride in zip(tensor.shape, tensor.stride(), strict=True))
+    return bool((tensor.storage_offset() + span) * tensor.element_size() <= size)
+
+
+class _Borrowed:
+    """A tensor's memory as NumPy's array interface. Unlike `Tensor.numpy`, this leaves the tensor resizable."""
+
+    def __init__(self, tensor: torch.Tensor) -> None:
+        self._storage, size = tensor.untyped_storage(), tensor.element_size()
+        self.__array_interface__ = {
+            "version": 3,
+            "data": (tensor.data_ptr(), False),
+            "typestr": _TYPE_CODES[tensor.dtype],
+            "shape": tuple(tensor.shape),
+            "strides": tuple([stride * size for stride in tensor.stride()]),
+        }
+
+
+def to_numpy(tensor: torch.Tensor, is_shared: bool = False) -> NDArray[Any]:
+    """The values of `tensor`, copied only if it is on another device or carries a conjugate or negative bit.
+
+    Resizing the tensor would free the array's memory. So an array that outlives the call must be `is_shared`, or be
+    made within `sharing`; torch then refuses to resize the tensor, for good.
+    """
+    if is_instance(tensor, "torch.distributed._functional_collectives", "AsyncCollectiveTensor"):
+        tensor = tensor.trigger_wait()
+    check_plain(tensor)
+    if tensor.dtype not in _TYPE_CODES:
+        raise _errors.TypeError(f"no file holds the dtype {tensor.dtype}; convert it with to() or view()")
+    if not tensor.is_cpu or tensor.is_conj() or tensor.is_neg():
+        tensor = tensor.detach().cpu().resolve_conj().resolve_neg()
+    if is_shared or IS_SHARING.get():
+        torch.empty(0, dtype=torch.uint8, device="cpu").set_(tensor.untyped_storage()).numpy()
+    array: NDArray[Any]
+    array = np.asarray(_Borrowed(tensor)) if tensor.numel() else np.empty(tensor.shape, _TYPE_CODES[tensor.dtype])
+    if tensor.dtype == _FLOAT4_PAIR:
+        pairs = np.atleast_1d(array)
+        return np.stack([pairs & 15, pairs >> 4], -1).reshape(*pairs.shape[:-1], 2 * pairs.shape[-1]).view(_FLOAT4)
+    return array.view(_TO_NUMPY[tensor.dtype]) if tensor.dtype in _TO_NUMPY else array
 
 
 def from_numpy(array: NDArray[Any]) -> torch.Tensor:
@@ -56,6 +114,7 @@ def from_numpy(array: NDArray[Any]) -> torch.Tensor:
 
 def read_into(part: _native.Lazy, out: torch.Tensor, is_mapped: bool) -> None:
     """Fills `out`, as an in-place operation under `no_grad` would."""
+    check_plain(out)
     is_plain = out.device.type == "cpu" and not out.is_conj() and not out.is_neg()
     if is_plain and not is_mapped and part.read_into(to_numpy(out)):
         torch.autograd.graph.increment_version(out)
@@ -74,4 +133,7 @@ class ToTorch:
 
     def __call__(self, array: NDArray[Any]) -> torch.Tensor:
         tensor = from_numpy(array)
+        # Observers start with buffers of no or one element and resize them, which only torch's own memory allows.
+        if array.size <= 1:
+            tensor = tensor.clone()
         return tensor if self.device is None else tensor.to(self.device)

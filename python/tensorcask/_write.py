@@ -8,7 +8,7 @@ import tempfile
 from collections.abc import Iterator, Mapping
 from typing import Any, Self, TypedDict, Unpack
 
-from . import _errors, _native
+from . import _errors, _foreign, _native
 from ._archive import Archive
 from ._objects import is_arrow
 from ._streams import Target, anchored, as_path, name_of
@@ -224,7 +224,8 @@ class Writer:
         sync: bool | None = None,
         **options: Unpack[WriteOptions],
     ) -> None:
-        target, native = prepare(path, compression, metadata, sync, **options)
+        with _foreign.sharing():
+            target, native = prepare(path, compression, metadata, sync, **options)
         self._staging: tuple[tempfile.TemporaryDirectory[str], Any] | None = None
         if not isinstance(target, str):
             if options.get("max_shard_size") is not None:

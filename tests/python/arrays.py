@@ -1,5 +1,7 @@
 """Hypothesis strategies for arrays of every dtype and layout, and a comparison to the bit."""
 
+from pathlib import Path
+
 import ml_dtypes
 import numpy as np
 from hypothesis import strategies as st
@@ -71,3 +73,10 @@ def assert_same(got, expected):
         assert (got == expected).all()
     else:
         assert got.tobytes() == expected.tobytes()
+
+
+def is_mapped(address, path):
+    """Whether the address lies in a mapping of the file."""
+    lines = Path("/proc/self/maps").read_text().splitlines()
+    spans = [line.split()[0].split("-") for line in lines if line.endswith(str(Path(path).resolve()))]
+    return any(int(start, 16) <= address < int(end, 16) for start, end in spans)

@@ -15,7 +15,7 @@ import pytest
 import torch
 
 import tensorcask as tc
-from arrays import ML, PLAIN, SHARED_ML, assert_same, random_array
+from arrays import ML, PLAIN, SHARED_ML, assert_same, is_mapped, random_array
 
 pytestmark = pytest.mark.usefixtures("in_tmp_path")
 X = np.arange(24, dtype=np.float32).reshape(4, 6)
@@ -180,9 +180,11 @@ def test_dlpack_marks_views_and_copies():
     plain, mapped = tc.open("a.npy")["a"], tc.open("a.npy", mmap=True)["a"]
     assert dlpack_flags(plain.__dlpack__(max_version=(1, 0))) == IS_COPIED
     assert dlpack_flags(mapped.__dlpack__(max_version=(1, 0))) == READ_ONLY
-    assert np.shares_memory(np.from_dlpack(mapped), mapped[:])
+    view = np.from_dlpack(mapped)
+    assert is_mapped(view.ctypes.data, "a.npy")
     # The legacy form cannot say read-only, so it gets a copy.
-    assert not np.shares_memory(np.from_dlpack(LegacyExporter(mapped)), mapped[:])
+    copy = np.from_dlpack(LegacyExporter(mapped))
+    assert not is_mapped(copy.ctypes.data, "a.npy")
     with pytest.raises(BufferError):
         plain.__dlpack__(copy=False)
 
@@ -224,7 +226,8 @@ def test_a_module_goes_out_and_comes_back():
 def test_mapped_torch_tensors_are_copied_on_write():
     tc.save("a.npy", X)
     lazy = tc.open("a.npy", "torch", mmap=True)["a"]
-    assert lazy[:].data_ptr() == lazy[:].data_ptr()
+    view = lazy[:]
+    assert is_mapped(view.data_ptr(), "a.npy")
     assert_same(lazy[::-1], X[::-1])
     tc.load("a.npy", "torch", mmap=True).add_(1)
     assert_same(tc.load("a.npy"), X)

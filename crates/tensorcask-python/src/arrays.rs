@@ -8,7 +8,7 @@ use numpy::{
     npyffi::{self, NPY_ARRAY_WRITEABLE, NpyTypes},
 };
 use pyo3::{buffer::PyBuffer, prelude::*};
-use tensorcask::{DType, ErrorKind, Tensor};
+use tensorcask::{DType, ErrorKind, LazyTensor, Tensor};
 
 use crate::{
     dtypes,
@@ -24,9 +24,23 @@ struct Memory(Tensor);
 /// Whether Python may write to a tensor's memory.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Access {
-    /// Only for memory that was freshly allocated, or for a private mapping.
+    /// Only for memory that was freshly allocated, or for a mapping that no other read shares.
     Writable,
     ReadOnly,
+}
+
+/// Moves views of an open file to mappings of their own, so that writing to them changes no other read.
+/// Those that cannot be moved become `None`.
+pub(crate) fn unshare(views: &mut [Option<(Tensor, Access)>]) {
+    let mut remapped = Tensor::remap_all(views.iter().flatten().map(|(tensor, _)| tensor)).into_iter();
+    for view in views.iter_mut().filter(|view| view.is_some()) {
+        *view = remapped.next().flatten().map(|tensor| (tensor, Access::Writable));
+    }
+}
+
+/// The tensor in a mapping of its own, if it can be viewed so.
+pub(crate) fn private_view(tensor: &LazyTensor) -> Option<Tensor> {
+    Tensor::remap_all([&tensor.view().ok()?]).pop().flatten()
 }
 
 /// An array in the memory of `tensor`, whose elements must take whole bytes.

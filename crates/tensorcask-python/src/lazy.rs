@@ -10,7 +10,7 @@ use pyo3::{
 use tensorcask::{DType, ErrorKind, Index, LazyTensor};
 
 use crate::{
-    arrays::{Array, fill_array},
+    arrays::{Access, Array, fill_array, private_view, to_array},
     dtypes,
     errors::{OrRaise, raise},
     to_python::{Delivery, load},
@@ -142,6 +142,12 @@ impl Lazy {
 
     fn load<'py>(&self, py: Python<'py>, delivery: Delivery<'py>) -> PyResult<Bound<'py, PyAny>> {
         load(py, &self.0.clone().into(), &delivery)
+    }
+
+    /// A read-only array in a mapping of its own, for consumers that ignore that mark; `None` if there can be none.
+    fn private_view<'py>(&self, py: Python<'py>) -> PyResult<Option<Array<'py>>> {
+        let view = self.0.dtype().item_size().and_then(|_| py.detach(|| private_view(&self.0)));
+        view.map(|view| to_array(py, view, Access::ReadOnly)).transpose()
     }
 
     /// Reads straight into `out` and gives true, or gives false if its layout or dtype does not allow that.

@@ -10,7 +10,7 @@ use pyo3::{
 use tensorcask::{DType, DTypeKind, Error, ErrorKind, Key, LazyTensor, Map, Number, Tensor, Value};
 
 use crate::{
-    arrays::{Access, to_array},
+    arrays::{Access, to_array, unshare},
     dtypes,
     errors::{about, blame, exception, raise},
     labelled,
@@ -26,7 +26,7 @@ pub(crate) const TAG: &str = "__tensorcask__";
 pub(crate) struct Delivery<'py> {
     /// Whether to give views of a file that lies in memory, where that can be done.
     pub(crate) views: bool,
-    /// Whether those views may be written, which only a private mapping allows.
+    /// Whether those views may be written, so that they need a mapping of their own.
     pub(crate) writable_views: bool,
     /// Turns an array into a tensor of another framework.
     pub(crate) wrap: Option<Bound<'py, PyAny>>,
@@ -35,7 +35,7 @@ pub(crate) struct Delivery<'py> {
 /// Reads all tensors in `value` at once, and gives it as it was saved.
 pub(crate) fn load<'py>(py: Python<'py>, value: &Value, delivery: &Delivery<'py>) -> PyResult<Bound<'py, PyAny>> {
     let views = delivery.views.then_some(if delivery.writable_views { Access::Writable } else { Access::ReadOnly });
-    let tensors = detached(py, || read_tensors(value, views))?;
+    let tensors = detached(py, || read_tensors(value, views, views == Some(Access::Writable)))?;
     Builder { py, root: value, tensors: Some(tensors), delivery: delivery.clone(), made: HashMap::new() }.object(value)
 }
 
@@ -45,7 +45,7 @@ pub(crate) fn adopt<'py>(
     value: &Value,
     wrap: Option<&Bound<'py, PyAny>>,
 ) -> PyResult<Bound<'py, PyAny>> {
-    let tensors = read_tensors(value, Some(Access::Writable)).map_err(exception)?;
+    let tensors = read_tensors(value, Some(Access::Writable), false).map_err(exception)?;
     let delivery = Delivery { wrap: wrap.cloned(), ..Delivery::default() };
     Builder { py, root: value, tensors: Some(tensors), delivery, made: HashMap::new() }.object(value)
 }
@@ -106,17 +106,17 @@ fn view(tensor: &LazyTensor, access: Access) -> Option<Tensor> {
     })
 }
 
-fn read_tensors(value: &Value, views: Option<Access>) -> tensorcask::Result<Tensors> {
+fn read_tensors(value: &Value, views: Option<Access>, must_unshare: bool) -> tensorcask::Result<Tensors> {
     let mut all = Vec::new();
     collect(value, &mut all)?;
-    let (mut viewed, mut to_load) = (Vec::with_capacity(all.len()), Vec::new());
-    for stored in all {
-        let tensor = unpacked(value, stored)?;
-        let view = views.and_then(|access| Some((view(&tensor, access)?, access)));
-        to_load.extend(view.is_none().then_some(tensor));
-        viewed.push(view);
+    let all: Vec<_> = all.into_iter().map(|stored| unpacked(value, stored)).collect::<tensorcask::Result<_>>()?;
+    let mut viewed: Vec<_> =
+        all.iter().map(|tensor| views.and_then(|access| Some((view(tensor, access)?, access)))).collect();
+    if must_unshare {
+        unshare(&mut viewed);
     }
-    let mut loaded = LazyTensor::load_all(&to_load)?.into_iter().map(|tensor| (tensor, Access::Writable));
+    let to_load: Vec<_> = all.iter().zip(&viewed).filter(|(_, view)| view.is_none()).map(|pair| pair.0).collect();
+    let mut loaded = LazyTensor::load_all(to_load)?.into_iter().map(|tensor| (tensor, Access::Writable));
     Ok(Vec::from_iter(viewed.into_iter().filter_map(|view| view.or_else(|| loaded.next()))).into_iter())
 }
 

@@ -20,7 +20,7 @@ def as_numpy(values: Any) -> NDArray[Any]:
     if is_torch(values):
         from .._torch_bridge import to_numpy
 
-        return to_numpy(values)
+        return to_numpy(values, is_shared=True)
     if not isinstance(values, np.ndarray) or is_instance(values, "numpy.ma", "MaskedArray"):
         raise _errors.TypeError(f"values are a NumPy array or a torch tensor, not {type(values).__name__}")
     return np.asarray(values)

@@ -75,7 +75,7 @@ class Stored(abc.ABC):
         keys, samples, properties = (None if given is None else as_labels(given)._native for given in selections)
         recorder = None if create_array is None else Recorder(create_array, origin.mmap)
         choice = Choice(keys, samples, properties, recorder)
-        native = _native.load_labelled(origin.archive, name, choice, origin.delivery.views)
+        native = _native.load_labelled(origin.archive, name, choice, origin.delivery)
         loaded = from_native(native, origin.delivery.wrap)
         if not isinstance(loaded, cls):
             raise _errors.TypeError(f"{origin.name}: it holds {type(loaded).__name__}, not {cls.__name__}")

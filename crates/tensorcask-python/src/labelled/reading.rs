@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     archive::{Archive, Conversion},
-    arrays::{Access, LentMut, lend_array},
+    arrays::{Access, LentMut, lend_array, private_view},
     dtypes,
     errors::{parse, raise},
     to_python::Delivery,
@@ -59,19 +59,24 @@ fn view_or_load(tensor: &LazyTensor) -> Result<tensorcask::Tensor> {
     tensor.view().or_else(|_| tensor.load())
 }
 
+fn view_privately_or_load(tensor: &LazyTensor) -> Result<tensorcask::Tensor> {
+    private_view(tensor).map_or_else(|| tensor.load(), Ok)
+}
+
 /// Slices and reads a lazy block or map, whose methods have the same names.
 macro_rules! read {
     ($lazy:expr, $choice:expr, $views:expr) => {{
         let lazy = $choice.slices().try_fold($lazy, |lazy, (axis, selection)| lazy.slice(axis, selection))?;
         match &$choice.create {
             Some(create) => lazy.load_with(allocator(create)),
-            None if $views => lazy.map_values(view_or_load),
+            None if $views == Some(Access::ReadOnly) => lazy.map_values(view_or_load),
+            None if $views == Some(Access::Writable) => lazy.map_values(view_privately_or_load),
             None => lazy.load(),
         }
     }};
 }
 
-fn read_map(value: &Value, choice: &Choice, views: bool) -> Result<TensorMap> {
+fn read_map(value: &Value, choice: &Choice, views: Option<Access>) -> Result<TensorMap> {
     let lazy = choice
         .keys
         .as_ref()
@@ -79,12 +84,13 @@ fn read_map(value: &Value, choice: &Choice, views: bool) -> Result<TensorMap> {
     read!(lazy?, choice, views)
 }
 
-fn read_block(value: &Value, choice: &Choice, views: bool) -> Result<TensorBlock> {
+fn read_block(value: &Value, choice: &Choice, views: Option<Access>) -> Result<TensorBlock> {
     read!(TensorBlock::from_value(value)?, choice, views)
 }
 
-fn read<'py>(py: Python<'py>, value: &Value, choice: &Choice, views: bool) -> PyResult<Bound<'py, PyAny>> {
-    let access = if views { Access::ReadOnly } else { Access::Writable };
+fn read<'py>(py: Python<'py>, value: &Value, choice: &Choice, delivery: &Delivery<'py>) -> PyResult<Bound<'py, PyAny>> {
+    let access = if delivery.views && !delivery.writable_views { Access::ReadOnly } else { Access::Writable };
+    let views = delivery.views.then_some(access);
     if value.is_labels() {
         Labels(detached(py, || tensorcask::Labels::from_value(value))?).into_bound_py_any(py)
     } else if value.is_tensor_block() {
@@ -96,7 +102,7 @@ fn read<'py>(py: Python<'py>, value: &Value, choice: &Choice, views: bool) -> Py
 
 /// The Python object for Labels, a block or a map in a tree that is being loaded.
 pub(crate) fn load<'py>(py: Python<'py>, value: &Value, delivery: &Delivery<'py>) -> PyResult<Bound<'py, PyAny>> {
-    let native = read(py, value, &Choice::default(), delivery.views)?;
+    let native = read(py, value, &Choice::default(), delivery)?;
     py.import("tensorcask.labelled._stored")?.call_method1("from_native", (native, &delivery.wrap))
 }
 
@@ -106,7 +112,7 @@ pub(super) fn load_labelled<'py>(
     archive: &Archive,
     name: Option<&str>,
     choice: Choice,
-    views: bool,
+    delivery: Delivery<'py>,
 ) -> PyResult<Bound<'py, PyAny>> {
     let value = archive.value(name)?;
     if !super::is_labelled(value) {
@@ -120,7 +126,7 @@ pub(super) fn load_labelled<'py>(
             "only a TensorMap has keys, and Labels have no samples or properties",
         ));
     }
-    read(py, value, &choice, views)
+    read(py, value, &choice, &delivery)
 }
 
 /// The conversion with one more selection.

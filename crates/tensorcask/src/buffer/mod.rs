@@ -1,13 +1,15 @@
 //! Shared, aligned memory.
 #![allow(unsafe_code)]
 
+mod mapping;
 mod pages;
 mod scratch;
 
 use std::{alloc, any::Any, ops::Range, ptr::NonNull, sync::Arc};
 
 use bytemuck::NoUninit;
-pub(crate) use pages::{HUGE_PAGE, MayMap, map_file, prefault};
+pub(crate) use mapping::{MayMap, map_file};
+pub(crate) use pages::{HUGE_PAGE, prefault};
 pub(crate) use scratch::{Scratch, with_scratch};
 
 use crate::error::{Error, Result, err};

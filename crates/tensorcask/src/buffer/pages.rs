@@ -1,13 +1,12 @@
-//! Memory that comes straight from the operating system: huge pages and mapped files.
+//! Memory that comes straight from the operating system, in huge pages.
 //!
 //! Page faults are most of the cost of a load, and huge pages make them 512 times rarer.
 
-use std::{fs::File, ptr::NonNull, sync::Arc};
+use std::{ptr::NonNull, sync::Arc};
 
 use memmap2::{MmapOptions, MmapRaw};
 
 use super::Buffer;
-use crate::error::Result;
 
 pub(crate) const HUGE_PAGE: usize = 2 << 20;
 /// Only Linux has both transparent huge pages and a way to give back part of a mapping at once.
@@ -85,25 +84,4 @@ pub(crate) fn prefault(bytes: &mut [u8]) {
     }
     #[cfg(not(target_os = "linux"))]
     let _ = bytes;
-}
-
-/// The promise that mapped files will be neither changed nor cut while they are in use.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct MayMap(());
-
-impl MayMap {
-    /// # Safety
-    /// No file that is mapped with this token may be written or truncated while a buffer refers to it.
-    pub(crate) unsafe fn promise() -> Self {
-        Self(())
-    }
-}
-
-/// Maps a file privately. We never write to it, but foreign code that does gets its own copy of the page
-/// instead of a crash.
-pub(crate) fn map_file(file: &File, _: MayMap) -> Result<Buffer> {
-    // SAFETY: whoever made the token has promised that the file stays as it is.
-    let mapping = MmapRaw::from(unsafe { MmapOptions::new().no_reserve_swap().map_copy(file)? });
-    let (start, len) = (NonNull::new(mapping.as_mut_ptr()).unwrap_or(NonNull::dangling()), mapping.len());
-    Ok(Buffer { owner: Arc::new(mapping), start, len, writable: false })
 }

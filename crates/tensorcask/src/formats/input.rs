@@ -178,7 +178,7 @@ impl<'a> Input<'a> {
         let region = match settings.map {
             _ if metadata.is_dir() => return Self::of_path(&shards::find_in_folder(path)?, settings),
             _ if !metadata.is_file() => Spool::drain(file, &settings.workers.job(0))?,
-            Some(promise) if metadata.len() > 0 => Region::of_buffer(map_file(&file, promise)?),
+            Some(promise) if metadata.len() > 0 => Region::of_buffer(map_file(&file, path, promise)?),
             _ if closes || spare.is_none() => Region::of_closable_file(file, &metadata, path)?,
             _ => Region::of_file(file, &metadata),
         };

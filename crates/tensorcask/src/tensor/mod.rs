@@ -6,6 +6,7 @@ mod display;
 mod element;
 #[cfg(feature = "ndarray-0_17")]
 mod ndarray;
+mod remap;
 mod scalar_text;
 mod spec;
 
