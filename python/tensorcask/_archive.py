@@ -6,13 +6,21 @@ import html
 from collections.abc import Iterator, Mapping
 from typing import Any, Self
 
-from . import _errors, _native, _streams
-from ._frameworks import delivery
+from . import _errors, _native, _python_types, _streams
+from ._frameworks import Delivery, delivery
 from ._lazy import LazyTensor
 from ._objects import TAG
 
 _MOST_ROWS_AS_TEXT = 20
 _MOST_ROWS_AS_HTML = 500
+
+
+def load_value(archive: _native.Archive, name: str | None, how: Delivery) -> Any:
+    """Reads the value called `name`, or the root, with the types that it was saved with."""
+    value = archive.load(name, how)
+    if name is None and isinstance(value, dict):
+        value.update({alias: value[stored] for alias, stored in archive.tied_names() if stored in value})
+    return _python_types.restore(value, archive.python_types(name), for_torch=how.wrap is not None)
 
 
 class Origin:
@@ -89,14 +97,18 @@ class Archive(Mapping[str, Any]):
 
     def load(self, name: str | None = None) -> Any:
         """Reads the value called `name`, or the whole file, as `tensorcask.load` would give it."""
-        return self._origin.archive.load(name, self._origin.delivery)
+        return load_value(self._origin.archive, name, self._origin.delivery)
 
     def close(self) -> None:
         """Lets go of the file. Lazy tensors and arrays from it stay good, and the last of them closes it."""
         self._held = None
 
     def __getitem__(self, name: str | int) -> Any:
-        return self._lazily(self._origin.archive.outline(str(name)), str(name))
+        archive, name = self._origin.archive, str(name)
+        value = self._lazily(archive.outline(name), name)
+        if isinstance(value, LazyTensor):
+            return value
+        return _python_types.restore(value, archive.python_types(name), self._origin.delivery.wrap is not None)
 
     def _lazily(self, outline: Any, name: str) -> Any:
         if isinstance(outline, _native.Lazy):

@@ -6,7 +6,7 @@ from typing import Any, Unpack
 
 from . import _errors, _native
 from ._archive import Archive
-from ._read import Globs, Limits, read_options, selection
+from ._read import Globs, Limits, globs, read_options, selection
 from ._streams import Source, Target, open_archive
 from ._write import Compression, Metadata, WriteOptions, prepare, updating
 from .labelled._labels import Selection, as_labels
@@ -31,6 +31,7 @@ def convert(
     metadata: Metadata = None,
     append: bool = False,
     lossy: bool = False,
+    replace: Globs = None,
     strict: bool = False,
     input_format: str | None = None,
     verify: bool = True,
@@ -64,6 +65,7 @@ def convert(
         dense: Fills in the zeros of sparse tensors.
         slice: Slices every tensor: text such as "0:10,::2", or `np.s_[0:10, ::2]`.
         append: Adds to `dst`, as `tensorcask.append` does.
+        replace: Names or globs of what an append may overwrite.
         strict: Raises instead of warning when anything would be left out.
         input_format: What `load` calls `format`. `verify`, `void_as` and `limits` are as there.
     """
@@ -92,6 +94,7 @@ def convert(
         source._origin.archive if isinstance(source, Archive) else open_archive(source, reading)
         for source in (src if isinstance(src, list | tuple) else [src])
     ]
+    native = native.appending(globs(replace), dict(limits or {}))
     with updating(target) if append else contextlib.nullcontext(target) as place:
         losses = native.convert(steps, inputs, place, append)
     _errors._warn(losses)

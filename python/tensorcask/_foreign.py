@@ -40,7 +40,8 @@ def foreign_array(obj: Any) -> object:
             if not has_numpy_protocol:
                 raise
     if has_numpy_protocol:
-        return np.asarray(obj)
+        # A netCDF variable gives a masked array.
+        return np.asanyarray(obj)
     try:
         return np.asarray(memoryview(obj))
     except TypeError:

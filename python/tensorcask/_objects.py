@@ -1,11 +1,11 @@
 """Objects that a tree has no form of its own for: what they are saved as, and what comes back for a tagged dict."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from . import _errors, _native, _sparse
+from . import _errors, _frames, _native, _python_types, _sparse
 from ._arrow import speaks_arrow
 from ._foreign import foreign_array, is_instance
 from ._lazy import LazyTensor
@@ -22,36 +22,75 @@ def from_tagged(tag: str, parts: dict[Any, Any], wrap: Wrap | None) -> object:
 
 
 def is_arrow(obj: object) -> bool:
-    """Whether `obj` is saved by way of Arrow. pandas needs pyarrow for that, and NumPy's protocols serve it."""
+    """Whether `obj` is saved by way of Arrow. An array that offers Arrow's interface too shows itself flat there."""
+    is_array = isinstance(getattr(obj, "dtype", None), np.dtype)
     is_pandas = any(is_instance(obj, "pandas", name) for name in ("DataFrame", "Series"))
     is_ours = isinstance(obj, LazyTensor) or is_instance(obj, "tensorcask", "Archive")
-    return speaks_arrow(obj) and not (is_pandas or is_ours)
+    return speaks_arrow(obj) and not (is_array or is_pandas or is_ours)
 
 
-def to_plain(obj: Any) -> object:
-    """The array, dict, list or scalar to save for `obj`, or `obj` itself if there is none."""
+class Plain(NamedTuple):
+    """What an object is saved as. `from_python.rs` reads it."""
+
+    value: object
+    """An array, a dict, a list or a scalar; or the object itself if there is none for it."""
+    description: dict[str, Any] | None = None
+    """Its type, as docs/python-types.md lists them."""
+    attributes: dict[str, Any] | None = None
+    """Those of a torch tensor."""
+    is_torch: bool = False
+
+
+def to_plain(obj: Any) -> Plain:
+    if is_instance(obj, "torch", "Tensor"):
+        return _from_torch(obj)
     if isinstance(obj, LazyTensor):
-        return obj._handle
+        types = obj._origin.archive.python_types(obj._name)
+        return Plain(obj._handle, None if obj._steps else types.get(""), is_torch="framework" in types)
+    if is_instance(obj, "tensorcask", "Archive"):
+        return Plain(_nested_file(obj))
+    if described := _python_types.describe(obj):
+        return Plain(*described)
+    return Plain(_untyped(obj))
+
+
+def _from_torch(tensor: Any) -> Plain:
+    from ._torch_bridge import to_numpy
+    from ._torch_types import describe_tensor
+
+    description = describe_tensor(tensor)
+    if str(tensor.layout).startswith("torch.sparse_"):
+        value: object = {TAG: "sparse", **_sparse.from_torch(tensor)}
+    else:
+        value = to_numpy(tensor.dequantize() if tensor.is_quantized else tensor)
+    return Plain(value, description, dict(vars(tensor)) or None, is_torch=True)
+
+
+def _nested_file(archive: Any) -> object:
+    if lost := [key for key, value in archive.metadata.items() if (key, value) != ("format", "pt")]:
+        raise _errors.ValueError(
+            f"the open file would lose its metadata, such as {lost[0]!r}; save its .metadata beside dict(file)"
+        )
+    return archive._origin.archive
+
+
+def _untyped(obj: Any) -> object:
     if is_instance(obj, "scipy.sparse", "sparray") or is_instance(obj, "scipy.sparse", "spmatrix"):
         return {TAG: "sparse", **_sparse.from_scipy(obj)}
-    if is_instance(obj, "torch", "Tensor") and str(obj.layout).startswith("torch.sparse_"):
-        return {TAG: "sparse", **_sparse.from_torch(obj)}
-    if is_instance(obj, "torch", "Tensor"):
-        from ._torch_bridge import to_numpy
-
-        return to_numpy(obj)
-    if is_instance(obj, "numpy.ma", "MaskedArray"):
-        raise _errors.TypeError("a masked array would lose its mask; save its .data and .mask, or .filled()")
-    if isinstance(obj, np.ndarray | np.generic | complex):
-        return np.asarray(obj)
+    if isinstance(obj, np.ndarray | np.generic):
+        return _unmasked(obj)
     if isinstance(obj, float):
         return float(obj)
-    if isinstance(obj, bytearray):
-        return bytes(obj)
+    if is_instance(obj, "pandas", "DataFrame"):
+        return _frames.from_frame(obj)
+    if is_instance(obj, "pandas", "Series") or is_instance(obj, "pandas", "Index"):
+        return _frames.from_column(obj)
     if isinstance(obj, Mapping):
         return dict(obj.items())
-    if isinstance(obj, list | tuple):
+    if isinstance(obj, list):
         return list(obj)
+    if isinstance(obj, tuple):
+        return tuple(obj)
     if is_arrow(obj):
         return _native.from_arrow(obj, True)[0]
     if is_instance(obj, "tensorcask.labelled._stored", "Stored"):
@@ -60,4 +99,11 @@ def to_plain(obj: Any) -> object:
         from .labelled._operations import from_metatensor
 
         return from_metatensor(obj)._current()
-    return foreign_array(obj)
+    array = foreign_array(obj)
+    return _unmasked(array) if isinstance(array, np.ndarray) else array
+
+
+def _unmasked(array: Any) -> object:
+    if is_instance(array, "numpy.ma", "MaskedArray") and np.ma.flatten_mask(np.ma.getmask(array)).any():
+        raise _errors.TypeError("a masked array would lose its mask; save its .data and .mask, or .filled()")
+    return np.asarray(array)

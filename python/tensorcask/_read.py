@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, TypedDict, Unpack
 
 from . import _errors, _native
-from ._archive import Archive, Origin
+from ._archive import Archive, Origin, load_value
 from ._frameworks import Delivery, Framework, delivery
 from ._streams import Source, is_path, open_archive
 
@@ -160,4 +160,4 @@ def _load_chosen(archive: _native.Archive, how: Delivery, only: Globs, exclude: 
         known = len(archive.warnings)
         archive = _native.Conversion(only=only, exclude=exclude, dtype=dtype, lossy=lossy).apply(archive)
         _errors._warn(archive.warnings[known:])
-    return archive.load(None, how)
+    return load_value(archive, None, how)

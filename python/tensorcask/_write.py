@@ -11,6 +11,7 @@ from typing import Any, Self, TypedDict, Unpack
 from . import _errors, _foreign, _native
 from ._archive import Archive
 from ._objects import is_arrow
+from ._read import Globs, Limits, globs
 from ._streams import Target, anchored, as_path, name_of
 
 # For bytes and file objects, which have no extension to go by. It holds everything.
@@ -142,13 +143,19 @@ def append(
     compression: Compression = None,
     metadata: Metadata = None,
     sync: bool | None = None,
+    *,
+    replace: Globs = None,
+    limits: Limits = None,
     **options: Unpack[WriteOptions],
 ) -> None:
-    """Adds to a file, or creates it. The arguments are those of `save`.
+    """Adds to a file, or creates it. The other arguments are those of `save`.
 
-    An array whose name the file has adds its rows to that tensor, and so does a lone array to a file's only one. Other
-    names are added, and scalars and lists of them replaced. Appenders to one path wait for each other. A file object
-    must be readable and seekable too, and is written anew; if that fails, its old contents are written back.
+    An array whose name the file has adds its rows to that tensor, and so does a lone array to a file's only one. A list
+    of scalars grows likewise, and other names are added. A scalar that differs from the file's is refused, unless
+    `replace` has its name or a glob for it; whatever `replace` names is overwritten. `limits` are those of `load`.
+
+    Appenders to one path wait for each other. A file object must be readable and seekable too, and is written anew; if
+    that fails, its old contents are written back.
 
     >>> for step in range(3):
     ...     tc.append("log.npy", np.full((1, 2), step))
@@ -158,7 +165,7 @@ def append(
     obj, metadata = _with_own_metadata(obj, metadata)
     target, native = prepare(path, compression, metadata, sync, **options)
     with updating(target) as place:
-        _put(native, place, obj, appends=True)
+        _put(native.appending(globs(replace), dict(limits or {})), place, obj, appends=True)
 
 
 @contextlib.contextmanager

@@ -39,14 +39,22 @@ pub(crate) fn for_opening(text: Option<&str>) -> Result<OpenOptions> {
 }
 
 pub(crate) fn for_writing(text: Option<&str>) -> Result<WriteOptions> {
-    words(text).try_fold(WriteOptions::new(), |options, (key, value)| match key {
-        "format" => Ok(options.format(value.parse()?)),
-        "compression" => Ok(options.compression(value.parse()?)),
-        "byte_order" => Ok(options.byte_order(value.parse()?)),
-        "threads" => Ok(options.threads(number(key, value)?)),
-        "sync" => Ok(options.sync(switch(key, value)?)),
-        "direct" => Ok(options.direct(switch(key, value)?)),
-        "max_shard_size" => Ok(options.max_shard_size(parse_size(value)?)),
-        _ => Err(unknown(key, "format, compression, byte_order, threads, sync, direct and max_shard_size")),
-    })
+    const KNOWN: &str =
+        "format, compression, byte_order, threads, sync, direct, max_shard_size, replace and the limits";
+    let (mut options, mut limits) = (WriteOptions::new(), Limits::new());
+    for (key, value) in words(text) {
+        match key {
+            "format" => options = options.format(value.parse()?),
+            "compression" => options = options.compression(value.parse()?),
+            "byte_order" => options = options.byte_order(value.parse()?),
+            "threads" => options = options.threads(number(key, value)?),
+            "sync" => options = options.sync(switch(key, value)?),
+            "direct" => options = options.direct(switch(key, value)?),
+            "max_shard_size" => options = options.max_shard_size(parse_size(value)?),
+            "replace" => options = options.replace(value),
+            _ if limits.named(key, 0).is_ok() => limits = limits.named(key, parse_size(value)?)?,
+            _ => return Err(unknown(key, KNOWN)),
+        }
+    }
+    Ok(options.limits(limits))
 }

@@ -86,8 +86,12 @@ pub(crate) fn is_standard(path: &Path) -> bool {
 
 impl Reading {
     /// Opens a file or standard input. Reads of its tensors move `bar`.
+    pub(crate) fn limits(&self) -> Result<Limits> {
+        self.limit.iter().try_fold(Limits::new(), |limits, (name, value)| limits.named(name, *value))
+    }
+
     pub(crate) fn open_quietly(&self, path: &Path, bar: Option<&Bar>) -> Result<Archive> {
-        let limits = self.limit.iter().try_fold(Limits::new(), |limits, (name, value)| limits.named(name, *value))?;
+        let limits = self.limits()?;
         let options = OpenOptions::new().limits(limits).verify(!self.no_verify).threads(self.threads);
         let options = with(options, self.input_format, OpenOptions::format);
         let options = with(options, self.void_as.clone(), OpenOptions::void_as);

@@ -3,7 +3,7 @@
 use std::{collections::HashMap, path::PathBuf};
 
 use pyo3::prelude::*;
-use tensorcask::{Conversion as Steps, ErrorKind, Limits, Value};
+use tensorcask::{Conversion as Steps, ErrorKind, Limits, PythonTypes, Value};
 
 use crate::{
     arrays::lend_buffer,
@@ -11,7 +11,7 @@ use crate::{
     errors::{OrRaise, exception, parse, raise},
     lazy::to_indices,
     streams::{RandomAccess, Stream},
-    to_python::{Delivery, load, outline},
+    to_python::{Delivery, load, load_keeping_arrays, outline},
     work::{check_signals, detached},
 };
 
@@ -31,7 +31,7 @@ pub(crate) fn parse_size(name: &str, size: &Bound<'_, PyAny>) -> PyResult<u64> {
     tensorcask::parse_size(size.str()?.to_str()?).map_err(|error| raise(error.kind(), format!("{name}: {error}")))
 }
 
-fn to_limits(values: HashMap<String, Bound<'_, PyAny>>) -> PyResult<Limits> {
+pub(crate) fn to_limits(values: HashMap<String, Bound<'_, PyAny>>) -> PyResult<Limits> {
     values
         .iter()
         .try_fold(Limits::new(), |limits, (name, value)| limits.named(name, parse_size(name, value)?).or_raise())
@@ -94,6 +94,24 @@ impl Archive {
         Python::attach(|py| py.detach(|| find(&self.0)))
     }
 
+    fn types_of(&self, name: Option<&str>) -> PyResult<PythonTypes> {
+        let types = self.0.python_types();
+        let Some(name) = name.filter(|_| types.iter().next().is_some()) else { return Ok(types.clone()) };
+        let (value, path) = (self.value(Some(name))?, format!("/{name}"));
+        if std::ptr::eq(value, self.value(None)?) {
+            return Ok(types.clone());
+        } else if value.as_map().is_some() || value.as_list().is_some() {
+            return Ok(types.below(&path));
+        }
+        // Nothing lies below, so there is no need to go through all paths.
+        let mut own = PythonTypes::new();
+        own.set_torch(types.is_torch());
+        if let Some(description) = types.get(&path) {
+            own.insert("", description.clone());
+        }
+        Ok(own)
+    }
+
     /// The value called `name`, or the root.
     pub(crate) fn value(&self, name: Option<&str>) -> PyResult<&Value> {
         let Some(name) = name else { return Ok(self.look_up(|archive| archive.root())) };
@@ -142,7 +160,22 @@ impl Archive {
     }
 
     fn load<'py>(&self, py: Python<'py>, name: Option<&str>, delivery: Delivery<'py>) -> PyResult<Bound<'py, PyAny>> {
-        load(py, self.value(name)?, &delivery)
+        let (value, types) = (self.value(name)?, self.types_of(name)?);
+        let is_array = |description: &tensorcask::Map| {
+            matches!(description.get("type").and_then(Value::as_str), Some("numpy" | "numpy.ndarray" | "complex"))
+        };
+        let at_path = |path: &str| path.strip_prefix('/').map_or(Some(value), |name| value.get(name));
+        let arrays = types.iter().filter(|(_, it)| is_array(it)).filter_map(|(path, _)| at_path(path)?.as_tensor());
+        load_keeping_arrays(py, value, &delivery, arrays)
+    }
+
+    /// The descriptions of the value called `name`, or of the root, and of all within it, by their paths from there.
+    fn python_types<'py>(&self, py: Python<'py>, name: Option<&str>) -> PyResult<Bound<'py, PyAny>> {
+        outline(py, &self.types_of(name)?.as_map().clone().into())
+    }
+
+    fn tied_names(&self) -> Vec<(&str, &str)> {
+        self.look_up(|archive| archive.tied_names())
     }
 
     fn verify(&self, py: Python<'_>) -> PyResult<()> {

@@ -7,9 +7,10 @@ use pyo3::{
     prelude::*,
     types::{PyBool, PyBytes, PyDict, PyFloat, PyInt, PyList, PyString, PyTuple},
 };
-use tensorcask::{DType, ErrorKind, Key, LazyTensor, Map, Value};
+use tensorcask::{DType, ErrorKind, Key, LazyTensor, Map, PythonTypes, Value};
 
 use crate::{
+    archive::Archive,
     arrays::{Array, address, from_array},
     dtypes,
     errors::{OrRaise, blame, raise},
@@ -18,12 +19,33 @@ use crate::{
 };
 
 /// As deep as files are read by default. It also ends the walk through a container that holds itself.
-const MOST_LEVELS: usize = 128;
+const MAX_DEPTH: usize = 128;
 
 /// `object` as a tree whose tensors share the memory of its arrays.
 pub(crate) fn to_value(object: &Bound<'_, PyAny>) -> PyResult<Value> {
-    let mut walk = Walk::default();
-    walk.value(object).map_err(|error| blame(object.py(), error, walk.name()))
+    Walk::default().finish(object).map(|(value, _)| value)
+}
+
+/// The same, with the types that the tree does not show.
+pub(crate) fn to_typed_value(object: &Bound<'_, PyAny>) -> PyResult<(Value, PythonTypes)> {
+    Walk { keeps_types: true, ..Walk::default() }.finish(object)
+}
+
+/// What an object is saved as. `Plain` in `_objects.py` is its Python form.
+#[derive(FromPyObject)]
+struct Plain<'py> {
+    value: Bound<'py, PyAny>,
+    description: Option<Bound<'py, PyDict>>,
+    attributes: Option<Bound<'py, PyDict>>,
+    is_torch: bool,
+}
+
+fn holds_tensor(value: &Value) -> bool {
+    match value {
+        Value::List(items) => items.iter().any(holds_tensor),
+        Value::Map(map) => map.iter().any(|(_, value)| holds_tensor(value)),
+        _ => value.as_tensor().is_some(),
+    }
 }
 
 /// What makes two arrays the same view of the same memory.
@@ -33,12 +55,58 @@ type Identity = (usize, DType, bool, Vec<usize>, Vec<isize>);
 struct Walk<'py> {
     /// The keys on the way to the object in hand. After an error, they lead to its cause.
     path: Vec<Key>,
+    /// The levels above the root, which is an attribute if there are any.
+    depth: usize,
+    /// The addresses of the tensors whose attributes lead here.
+    owners: Vec<usize>,
     /// Equal views become one tensor, which formats that know ties store once. The array keeps its address taken.
     seen: HashMap<Identity, (Array<'py>, LazyTensor)>,
+    keeps_types: bool,
+    types: PythonTypes,
+    /// The paths of NumPy's arrays, which are told from torch's tensors where a tree has both.
+    arrays: Vec<String>,
+    /// The attributes of tensors that hold tensors, by their paths, until the nearest dict takes them.
+    beside: Vec<(String, Value)>,
 }
 
 impl<'py> Walk<'py> {
+    fn finish(mut self, object: &Bound<'py, PyAny>) -> PyResult<(Value, PythonTypes)> {
+        let value = self.value(object).map_err(|error| blame(object.py(), error, self.name()))?;
+        if let Some((path, _)) = self.beside.first() {
+            let cause = format!("the attribute {:?} of a tensor holds a tensor; put the two in a dict", &path[1..]);
+            return Err(raise(ErrorKind::Lossy, cause));
+        }
+        if self.types.is_torch() {
+            for path in self.arrays {
+                self.types.insert(path, Map::from_iter([("type", "numpy")]));
+            }
+        }
+        Ok((value, self.types))
+    }
+
+    /// The path of the object in hand, as [`PythonTypes`] spells it.
+    fn type_path(&self) -> String {
+        self.path.iter().fold(String::new(), |path, key| path + "/" + &key.to_string())
+    }
+
+    /// Adds to the description of the object in hand. The values in `description` have `types` of their own.
+    fn describe(&mut self, mut description: Map, types: &PythonTypes) {
+        let path = self.type_path();
+        let mut merged = self.types.get(&path).cloned().unwrap_or_default();
+        let mut all = PythonTypes::new();
+        for earlier in [merged.remove("types"), description.remove("types")] {
+            all.extend_below("", &earlier.and_then(|it| it.as_map().cloned()).unwrap_or_default().into());
+        }
+        all.extend_below("", types);
+        merged.extend(description.iter().map(|(key, value)| (key.clone(), value.clone())));
+        merged.extend((!all.is_empty()).then(|| ("types", all.as_map().clone())));
+        self.types.insert(path, merged);
+    }
+
     fn value(&mut self, object: &Bound<'py, PyAny>) -> PyResult<Value> {
+        if self.keeps_types && object.is_instance_of::<PyUntypedArray>() {
+            self.arrays.push(self.type_path());
+        }
         match self.plain(object)? {
             Some(value) => Ok(value),
             None => self.other(object),
@@ -47,13 +115,72 @@ impl<'py> Walk<'py> {
 
     /// Any object but the plain ones. `to_plain` in `_objects.py` gives a plain one for it, such as a tagged dict.
     fn other(&mut self, object: &Bound<'py, PyAny>) -> PyResult<Value> {
-        let plain = object.py().import("tensorcask._objects")?.call_method1("to_plain", (object,))?;
-        self.plain(&plain)?.ok_or_else(|| {
+        let plain: Plain = object.py().import("tensorcask._objects")?.call_method1("to_plain", (object,))?.extract()?;
+        let arrays = self.arrays.len();
+        let value = self.plain(&plain.value)?.ok_or_else(|| {
             let kind = object.get_type().fully_qualified_name().map_or("this".into(), |name| name.to_string());
             let cause =
                 format!("{kind} cannot be saved; files hold arrays, dicts, lists, numbers, str, bytes and None");
             raise(ErrorKind::TypeMismatch, cause)
-        })
+        })?;
+        if value.is_sparse() {
+            self.arrays.truncate(arrays);
+        }
+        if !self.keeps_types {
+            return Ok(value);
+        }
+        if plain.is_torch {
+            self.types.set_torch(true);
+        }
+        if let Some(description) = plain.description {
+            let (description, types) = to_typed_value(&description)?;
+            self.describe(description.as_map().cloned().unwrap_or_default(), &types);
+        }
+        // An attribute may lead back to its tensor.
+        if let Some(attributes) = plain.attributes.filter(|_| !self.owners.contains(&object.as_ptr().addr())) {
+            self.owners.push(object.as_ptr().addr());
+            for (name, attribute) in attributes {
+                self.attribute(name.extract()?, &attribute)?;
+            }
+            self.owners.pop();
+        }
+        Ok(value)
+    }
+
+    /// An attribute of a tensor gets a name beside it if it holds a tensor, and is else a part of its type.
+    fn attribute(&mut self, name: String, attribute: &Bound<'py, PyAny>) -> PyResult<()> {
+        let owner = self.type_path();
+        let known = |part: &str| self.types.get(&owner).and_then(|description| description.get(part)).cloned();
+        let (names, attributes) = (known("tensor_attributes"), known("attributes"));
+        let depth = self.depth + self.path.len() + 1;
+        let mut walk = Walk { keeps_types: true, depth, owners: self.owners.clone(), ..Walk::default() };
+        let converted = walk.check_depth().and_then(|()| walk.value(attribute));
+        match converted {
+            Ok(value) if holds_tensor(&value) => {
+                let path = format!("{owner}/{name}");
+                self.types.extend_below(&path, &walk.types);
+                self.arrays.extend(walk.arrays.into_iter().map(|inner| format!("{path}{inner}")));
+                self.beside.push((path.clone(), value));
+                self.beside.extend(walk.beside.into_iter().map(|(inner, value)| (format!("{path}{inner}"), value)));
+                let mut names = names.and_then(|names| names.as_list().map(<[_]>::to_vec)).unwrap_or_default();
+                names.push(name.into());
+                self.describe(Map::from_iter([("tensor_attributes", names)]), &PythonTypes::new());
+            }
+            Ok(value) => {
+                let mut types = PythonTypes::new();
+                types.extend_below(&format!("/attributes/{name}"), &walk.types);
+                let mut attributes = attributes.and_then(|all| all.as_map().cloned()).unwrap_or_default();
+                attributes.insert(name, value);
+                self.describe(Map::from_iter([("attributes", attributes)]), &types);
+            }
+            // Libraries hang hooks and the like on tensors, which are code and no state.
+            Err(_) if name.starts_with('_') || attribute.is_callable() => {}
+            Err(error) => {
+                self.path.push(name.into());
+                return Err(error);
+            }
+        }
+        Ok(())
     }
 
     fn plain(&mut self, object: &Bound<'py, PyAny>) -> PyResult<Option<Value>> {
@@ -63,8 +190,11 @@ impl<'py> Walk<'py> {
             // A copy, since `to_plain` lets other threads run.
             self.map(&dict.copy()?)?.into()
         } else if object.is_exact_instance_of::<PyList>() || object.is_exact_instance_of::<PyTuple>() {
+            if self.keeps_types && object.is_exact_instance_of::<PyTuple>() {
+                self.types.insert(self.type_path(), Map::from_iter([("type", "tuple")]));
+            }
             let items = (0..).zip(object.try_iter()?).map(|(at, item)| self.child(Key::Int(at), &item?));
-            items.map(|entry| Ok(entry?.1)).collect::<PyResult<Vec<_>>>()?.into()
+            items.collect::<PyResult<Vec<_>>>()?.into()
         } else if let Ok(text) = object.cast::<PyString>() {
             text.to_str()?.into()
         } else if let Ok(truth) = object.cast::<PyBool>() {
@@ -79,6 +209,9 @@ impl<'py> Walk<'py> {
             Value::Bytes(bytes.as_bytes().into())
         } else if let Ok(lazy) = object.cast::<Lazy>() {
             lazy.get().0.clone().into()
+        } else if let Ok(archive) = object.cast::<Archive>() {
+            self.types.extend_below(&self.type_path(), archive.get().0.python_types());
+            archive.get().value(None)?.clone()
         } else if object.is_none() {
             Value::Null
         } else {
@@ -87,18 +220,53 @@ impl<'py> Walk<'py> {
     }
 
     fn map(&mut self, dict: &Bound<'py, PyDict>) -> PyResult<Map> {
-        dict.iter().map(|(key, value)| self.child(to_key(&key)?, &value)).collect()
+        let (mut map, first_beside) = (Map::new(), self.beside.len());
+        let (mut originals, mut original_types) = (Map::new(), PythonTypes::new());
+        for (original, value) in dict.iter() {
+            let key = match to_key(&original) {
+                Ok(key) => key,
+                Err(refusal) if self.keeps_types => {
+                    let typed = to_typed_value(&original).ok().filter(|(key, _)| !holds_tensor(key));
+                    let (plain, types) = typed.ok_or(refusal)?;
+                    let mut spelled = original.repr()?.to_string();
+                    while dict.contains(&spelled)? || map.get(&spelled).is_some() {
+                        spelled.push('#');
+                    }
+                    original_types.extend_below(&format!("/keys/{spelled}"), &types);
+                    originals.insert(&*spelled, plain);
+                    spelled.into()
+                }
+                Err(refusal) => return Err(refusal),
+            };
+            map.insert(key.clone(), self.child(key, &value)?);
+        }
+        if !originals.is_empty() {
+            self.describe(Map::from_iter([("keys", originals)]), &original_types);
+        }
+        let prefix = if self.beside.len() > first_beside { self.type_path().len() + 1 } else { 0 };
+        for (path, value) in self.beside.drain(first_beside..) {
+            if map.insert(&path[prefix..], value).is_some() {
+                let cause = format!("{:?} is both a key and the attribute of a tensor", &path[prefix..]);
+                return Err(raise(ErrorKind::InvalidArgument, cause));
+            }
+        }
+        Ok(map)
     }
 
-    fn child(&mut self, key: Key, object: &Bound<'py, PyAny>) -> PyResult<(Key, Value)> {
-        if self.path.len() == MOST_LEVELS {
-            self.path.truncate(1);
-            return Err(raise(ErrorKind::LimitExceeded, format!("it holds itself, or has over {MOST_LEVELS} levels")));
+    fn check_depth(&mut self) -> PyResult<()> {
+        if self.depth + self.path.len() < MAX_DEPTH {
+            return Ok(());
         }
-        self.path.push(key.clone());
+        self.path.truncate(1);
+        Err(raise(ErrorKind::LimitExceeded, format!("it holds itself, or has over {MAX_DEPTH} levels")))
+    }
+
+    fn child(&mut self, key: Key, object: &Bound<'py, PyAny>) -> PyResult<Value> {
+        self.check_depth()?;
+        self.path.push(key);
         let value = self.value(object)?;
         self.path.pop();
-        Ok((key, value))
+        Ok(value)
     }
 
     fn tensor(&mut self, array: &Array<'py>) -> PyResult<LazyTensor> {

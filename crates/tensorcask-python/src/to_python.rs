@@ -1,6 +1,9 @@
 //! Values as Python objects.
 
-use std::{collections::HashMap, ptr};
+use std::{
+    collections::{HashMap, HashSet},
+    ptr,
+};
 
 use pyo3::{
     IntoPyObjectExt,
@@ -34,9 +37,20 @@ pub(crate) struct Delivery<'py> {
 
 /// Reads all tensors in `value` at once, and gives it as it was saved.
 pub(crate) fn load<'py>(py: Python<'py>, value: &Value, delivery: &Delivery<'py>) -> PyResult<Bound<'py, PyAny>> {
+    load_keeping_arrays(py, value, delivery, std::iter::empty())
+}
+
+/// As [`load`], but these tensors within `value` arrive as NumPy arrays whatever the framework.
+pub(crate) fn load_keeping_arrays<'a, 'py>(
+    py: Python<'py>,
+    value: &'a Value,
+    delivery: &Delivery<'py>,
+    arrays: impl Iterator<Item = &'a LazyTensor>,
+) -> PyResult<Bound<'py, PyAny>> {
     let views = delivery.views.then_some(if delivery.writable_views { Access::Writable } else { Access::ReadOnly });
     let tensors = detached(py, || read_tensors(value, views, views == Some(Access::Writable)))?;
-    Builder { py, root: value, tensors: Some(tensors), delivery: delivery.clone(), made: HashMap::new() }.object(value)
+    let arrays = arrays.map(ptr::from_ref).collect();
+    Builder { arrays, ..Builder::new(py, value, Some(tensors), delivery.clone()) }.object(value)
 }
 
 /// `value`, whose tensors lie in fresh memory that nothing else sees. The arrays take that memory over.
@@ -47,12 +61,12 @@ pub(crate) fn adopt<'py>(
 ) -> PyResult<Bound<'py, PyAny>> {
     let tensors = read_tensors(value, Some(Access::Writable), false).map_err(exception)?;
     let delivery = Delivery { wrap: wrap.cloned(), ..Delivery::default() };
-    Builder { py, root: value, tensors: Some(tensors), delivery, made: HashMap::new() }.object(value)
+    Builder::new(py, value, Some(tensors), delivery).object(value)
 }
 
 /// `value` with a [`Lazy`] for each tensor, and tagged maps as plain dicts. Nothing is read.
 pub(crate) fn outline<'py>(py: Python<'py>, value: &Value) -> PyResult<Bound<'py, PyAny>> {
-    Builder { py, root: value, tensors: None, delivery: Delivery::default(), made: HashMap::new() }.object(value)
+    Builder::new(py, value, None, Delivery::default()).object(value)
 }
 
 /// Tensors that have been read, in the order in which both [`collect`] and [`Builder`] meet them.
@@ -128,9 +142,15 @@ struct Builder<'a, 'py> {
     delivery: Delivery<'py>,
     /// What `wrap` has made of the memory at an address, so that tied tensors stay tied on another device.
     made: HashMap<usize, (Tensor, Bound<'py, PyAny>)>,
+    /// The tensors that `wrap` is not for.
+    arrays: HashSet<*const LazyTensor>,
 }
 
-impl<'py> Builder<'_, 'py> {
+impl<'a, 'py> Builder<'a, 'py> {
+    fn new(py: Python<'py>, root: &'a Value, tensors: Option<Tensors>, delivery: Delivery<'py>) -> Self {
+        Self { py, root, tensors, delivery, made: HashMap::new(), arrays: HashSet::new() }
+    }
+
     fn object(&mut self, value: &Value) -> PyResult<Bound<'py, PyAny>> {
         let py = self.py;
         match value {
@@ -185,7 +205,8 @@ impl<'py> Builder<'_, 'py> {
             let array = to_array(py, tensor, access)?.into_any();
             if is_disguised { array.call_method1(mend, (dtypes::to_numpy(py, stored.dtype())?,)) } else { Ok(array) }
         };
-        let Some(wrap) = &self.delivery.wrap else { return array(tensor) };
+        let wrap = self.delivery.wrap.as_ref().filter(|_| !self.arrays.contains(&ptr::from_ref(stored)));
+        let Some(wrap) = wrap else { return array(tensor) };
         let is_same = |other: &Tensor| {
             (other.dtype(), other.shape(), other.strides()) == (tensor.dtype(), tensor.shape(), tensor.strides())
         };

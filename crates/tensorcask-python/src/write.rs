@@ -1,6 +1,7 @@
 //! Saving, appending and converting.
 
 use std::{
+    collections::HashMap,
     io::{self, BufReader, Write},
     path::PathBuf,
     sync::{Mutex, PoisonError},
@@ -13,9 +14,9 @@ use pyo3::{
 use tensorcask::{Error, ErrorKind, Format, Value};
 
 use crate::{
-    archive::{Archive, Conversion, parse_size},
+    archive::{Archive, Conversion, parse_size, to_limits},
     errors::{parse, raise},
-    from_python::to_value,
+    from_python::{to_typed_value, to_value},
     streams::Stream,
     work::{check_signals, detached},
 };
@@ -59,6 +60,13 @@ enum Target {
 #[pyclass(frozen, module = "tensorcask._native")]
 pub(crate) struct WriteOptions(pub(crate) tensorcask::WriteOptions);
 
+impl WriteOptions {
+    fn with_types_of(&self, object: &Bound<'_, PyAny>) -> PyResult<(Value, tensorcask::WriteOptions)> {
+        let (value, types) = to_typed_value(object)?;
+        Ok((value, self.0.clone().python_types(types)))
+    }
+}
+
 #[pymethods]
 impl WriteOptions {
     #[new]
@@ -88,22 +96,28 @@ impl WriteOptions {
         Ok(Self(options))
     }
 
+    /// A copy with the options that only an append has.
+    fn appending(&self, replace: Vec<String>, limits: HashMap<String, Bound<'_, PyAny>>) -> PyResult<Self> {
+        let options = self.0.clone().limits(to_limits(limits)?);
+        Ok(Self(replace.into_iter().fold(options, tensorcask::WriteOptions::replace)))
+    }
+
     fn save(&self, target: Target, object: &Bound<'_, PyAny>) -> PyResult<()> {
-        let value = to_value(object)?;
+        let (value, options) = self.with_types_of(object)?;
         detached(object.py(), || match target {
-            Target::Path(path) => self.0.save(path, &value),
-            Target::File(file) => self.0.write(Stream(file), &value),
+            Target::Path(path) => options.save(path, &value),
+            Target::File(file) => options.write(Stream(file), &value),
         })
     }
 
     fn dumps<'py>(&self, object: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyBytes>> {
-        let value = to_value(object)?;
-        Ok(PyBytes::new(object.py(), &detached(object.py(), || self.0.to_bytes(&value))?))
+        let (value, options) = self.with_types_of(object)?;
+        Ok(PyBytes::new(object.py(), &detached(object.py(), || options.to_bytes(&value))?))
     }
 
     fn append(&self, path: PathBuf, object: &Bound<'_, PyAny>) -> PyResult<()> {
-        let value = to_value(object)?;
-        detached(object.py(), || self.0.append(path, &value))
+        let (value, options) = self.with_types_of(object)?;
+        detached(object.py(), || options.append(path, &value))
     }
 
     /// Gives a sentence for each thing that was left out.
@@ -158,8 +172,16 @@ impl Writer {
 #[pymethods]
 impl Writer {
     fn add(&self, name: &str, object: &Bound<'_, PyAny>) -> PyResult<()> {
-        let value = to_value(object)?;
-        self.with(object.py(), |writer| Some(writer.as_mut()?.add(name, value.clone())))
+        // Within a dict, so that the attributes of a tensor have a place beside it.
+        let entry = PyDict::new(object.py());
+        entry.set_item(name, object)?;
+        let (entries, types) = to_typed_value(&entry)?;
+        self.with(object.py(), |writer| {
+            let writer = writer.as_mut()?;
+            let added =
+                entries.as_map()?.iter().try_for_each(|(key, value)| writer.add(&key.to_string(), value.clone()));
+            Some(added.map(|()| writer.add_python_types(&types)))
+        })
     }
 
     fn append(&self, name: &str, rows: &Bound<'_, PyAny>) -> PyResult<()> {

@@ -66,4 +66,4 @@ pub use sparse::{SparseLayout, SparseTensor};
 pub use storage::{Source, display_name};
 pub use tensor::{Element, Tensor};
 pub use tree::serde::{from_value, to_value, with};
-pub use tree::{Key, Map, Number, Value};
+pub use tree::{Key, Map, Number, PythonTypes, Value};

@@ -98,9 +98,13 @@ struct Writing {
     #[arg(long, value_name = "KEY=VALUE", value_parser = parse_entry)]
     metadata: Vec<(String, String)>,
 
-    /// Add to OUT: rows to the tensors that it has, and all other tensors whole
+    /// Add to OUT: rows to the tensors and lists that it has, and all other names whole
     #[arg(long)]
     append: bool,
+
+    /// Let --append overwrite what OUT has under a name that matches; may be repeated
+    #[arg(long, value_name = "GLOB", requires = "append")]
+    replace: Vec<String>,
 
     /// Wait until the data is on the disk; the default when a file is replaced or appended to
     #[arg(long, overrides_with = "no_sync")]
@@ -137,6 +141,7 @@ impl Convert {
     fn options(&self, bar: &Bar) -> WriteOptions {
         let flags = &self.writing;
         let options = WriteOptions::new().threads(self.reading.threads).direct(flags.direct).progress(bar.callback());
+        let options = with(options, flags.replace.clone(), WriteOptions::replace);
         let options = with(options, flags.format, WriteOptions::format);
         let options = with(options, flags.compress, WriteOptions::compression);
         let options = with(options, flags.byte_order, WriteOptions::byte_order);
@@ -176,6 +181,7 @@ impl Convert {
             self.inputs.iter().map(|path| self.reading.open_quietly(path, None)).collect::<Result<Vec<_>>>()?;
         let bar = Bar::new("converting");
         let (conversion, options) = (self.selection.add_to(self.conversion()?)?, self.options(&bar));
+        let options = options.limits(self.reading.limits()?);
         let warnings = if is_standard(&self.output) {
             conversion.write(&inputs, out.binary()?, &options)?
         } else if self.writing.append {

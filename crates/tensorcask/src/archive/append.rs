@@ -2,30 +2,27 @@
 
 use std::path::Path;
 
-use super::{Archive, WriteOptions, save::Document};
+use super::{
+    Archive, WriteOptions,
+    merge::{Merged, Merger, regroup_lists},
+    patterns::Glob,
+    save::Document,
+};
 use crate::{
     engine::LazyTensor,
     error::{Result, bail, err},
-    formats::{Growth, Input, Rows, Settings, shards},
+    formats::{Format, Growth, Input, Settings, shards},
     labelled::check_tree,
     storage::{as_url, lock_folder, lock_for_update},
-    tree::{Map, Value, check_distinct},
+    tree::{Map, PythonTypes, Value, check_distinct},
 };
-
-/// The old contents with the new ones in them.
-struct Merged {
-    root: Value,
-    rows: Vec<Rows>,
-    is_only_rows: bool,
-}
 
 /// Gives new tensors that have no name of their own the name of the tensor that they extend.
 fn named(old: &Archive, new: Document) -> Result<Map> {
     let is_lone = |value: &Value| value.tensor().is_some();
-    // Where converting one tensor drops its name, the same conversion can add to that file.
-    let loses_name = old.format.handler().drops_name()
-        && new.stem.is_some()
-        && matches!(new.root.leaves("")[..], [(_, only)] if is_lone(only));
+    // Where saving one tensor drops its name, the same call can add to that file.
+    let loses_name =
+        old.format.handler().drops_name() && matches!(new.root.leaves("")[..], [(_, only)] if is_lone(only));
     if is_lone(old.root()) && (new.is_unnamed || is_lone(&new.root) || loses_name) {
         let leaves = new.root.leaves("");
         let parts: Vec<_> =
@@ -43,82 +40,54 @@ fn named(old: &Archive, new: Document) -> Result<Map> {
     }
 }
 
-/// Makes way for each list without tensors in `new`: it replaces the old one whole, not entry by entry.
-fn replace_lists(merged: &mut Merged, new: &Value, name: Option<&str>, separator: char) {
-    let is_plain = |value: &Value| value.leaves("").iter().all(|(_, it)| it.tensor().is_none() && !it.is_sparse());
-    let mut below = |key: String, child: &Value| {
-        let name = name.map_or(key.clone(), |name| format!("{name}{separator}{key}"));
-        replace_lists(merged, child, Some(&name), separator);
-    };
-    match (new, name) {
-        (Value::List(_), Some(name)) if is_plain(new) => match merged.root.get_mut(name) {
-            Some(known) if known.as_list().is_some() && is_plain(known) => {
-                merged.is_only_rows &= known == new;
-                *known = new.clone();
-            }
-            Some(_) => {}
-            // In a flat file, the entries have names of their own.
-            None => {
-                let Value::Map(all) = &mut merged.root else { return };
-                let is_entry = |key: &str| {
-                    let rest =
-                        key.strip_prefix(name).and_then(|rest| rest.strip_prefix(separator)?.split(separator).next());
-                    rest.is_some_and(|position| position.parse::<usize>().is_ok())
-                };
-                let entries = std::mem::take(all).into_entries();
-                all.extend(entries.filter(|(key, value)| !(is_entry(&key.to_string()) && is_plain(value))));
-            }
-        },
-        (Value::List(items), _) => items.iter().enumerate().for_each(|(at, item)| below(at.to_string(), item)),
-        (Value::Map(map), _) if new.is_container() => map.iter().for_each(|(key, item)| below(key.to_string(), item)),
-        _ => {}
-    }
-}
-
-/// `dotted` is the tree that `new` was flattened from, with dots.
-fn merge(old: &Archive, new: Map, dotted: Option<Value>) -> Result<Merged> {
-    let is_lone = old.root().tensor().is_some();
-    let root = if is_lone { old.root().clone().into_map(&old.stem).into() } else { old.root().clone() };
-    let mut merged = Merged { root, rows: Vec::new(), is_only_rows: true };
-    let mut rest = Value::Map(new);
-    match &dotted {
-        Some(tree) => replace_lists(&mut merged, tree, None, '.'),
-        None => replace_lists(&mut merged, &rest, None, '/'),
-    }
-    rest.retain_leaves("", &mut |name, value| {
-        let Some(known) = merged.root.get_mut(name) else { return Ok(true) };
-        match (known.tensor(), value.tensor()) {
-            (Some(known_tensor), Some(rows)) => {
-                let parts = [known_tensor?.clone(), rows?.clone()];
-                let grown = LazyTensor::concat(&parts).map_err(|error| error.in_tensor(name))?;
-                *known = grown.clone().into();
-                let [old, added] = parts;
-                merged.rows.push(Rows { old, added, grown });
-            }
-            (None, None) if known.is_leaf() && !known.is_sparse() && !value.is_sparse() => {
-                merged.is_only_rows &= known == value;
-                *known = value.clone();
-            }
-            _ => bail!(
-                TypeMismatch,
-                "{name:?} is {}, so {} cannot be appended to it",
-                known.describe(),
-                value.describe()
-            ),
-        }
-        Ok(false)
-    })?;
-    if !rest.is_leaf() {
-        let mut all = std::mem::take(&mut merged.root).into_map("");
-        all.merge(rest.into_map(""))?;
-        (merged.root, merged.is_only_rows) = (all.into(), false);
-    } else if is_lone {
-        merged.root = merged.root.get(&old.stem).cloned().unwrap_or_default();
-    }
-    Ok(merged)
+/// The names that a flat format gives the leaves of `tree`, with its lists of scalars whole.
+fn flattened(tree: Map, separator: char) -> Result<Map> {
+    let tree = Value::Map(tree);
+    let leaves = tree.leaves_joined("", separator);
+    check_distinct(leaves.iter().map(|(name, _)| name.as_str()))?;
+    Ok(regroup_lists(leaves.into_iter().map(|(name, value)| (name, value.clone())).collect(), separator))
 }
 
 impl WriteOptions {
+    fn merge(&self, old: &Archive, format: Format, mut new: Document) -> Result<Merged> {
+        let separator = if new.is_dotted { '.' } else { '/' };
+        if !new.is_dotted {
+            format.handler().adapt(&mut new.root);
+        }
+        let is_lone = old.root().tensor().is_some();
+        // The paths of types start at the root, which is no map in either of these cases.
+        let has_names = !is_lone && new.root.is_container();
+        let new_types = if has_names { std::mem::take(&mut new.types) } else { PythonTypes::new() };
+        let (mut known, mut new) = (old.root().clone().into_map(&old.stem), named(old, new)?);
+        if format.handler().is_flat() {
+            (known, new) = (regroup_lists(known, separator), flattened(new, separator)?);
+        }
+        let is_list = old.root().as_list().is_some();
+        let mut merged = Merger::new(known, old.python_types().clone(), &self.replace).merge(new, &new_types)?;
+        if let Value::Map(map) = &mut merged.root {
+            if is_lone && map.len() == 1 {
+                merged.root = map.remove(&old.stem).unwrap_or_default();
+            } else if is_list && (0..map.len()).all(|position| map.get(&position.to_string()).is_some()) {
+                merged.root = Value::List(map.iter().map(|(_, item)| item.clone()).collect());
+            }
+        }
+        Ok(merged)
+    }
+
+    /// The file's metadata with the entries that it lacks, and a sentence for each that it has another value for.
+    fn merge_metadata(&self, old: &Map, new: Map) -> (Map, Vec<String>) {
+        let (mut merged, mut losses) = (old.clone(), Vec::new());
+        for (key, value) in new.into_entries() {
+            let name = key.to_string();
+            if old.get(&name).is_none() || self.replace.iter().any(|glob| Glob::new(glob).matches(&name)) {
+                merged.insert(key, value);
+            } else if old.get(&name) != Some(&value) && self.metadata.get(&name).is_none() {
+                losses.push(format!("the file has another value for the metadata {name:?}, and keeps it unless it is replaced (--replace)"));
+            }
+        }
+        (merged, losses)
+    }
+
     pub(super) fn append_document(&self, path: &Path, new: Document) -> Result<Vec<String>> {
         self.append_locked(path, new).map_err(|error| error.in_file(path.display()))
     }
@@ -142,33 +111,28 @@ impl WriteOptions {
                 return if shards::index_path(path).exists() { Err(sharded()) } else { self.save_document(path, &new) };
             }
         };
-        let settings = Settings { format: self.format, ..Settings::default() };
+        let settings = Settings { format: self.format, limits: self.limits, ..Settings::default() };
         let input = Input::of_path(path, &settings)?;
         let old = Archive::read(&input)?;
         if old.contents.is_set {
             return Err(sharded());
         }
-        let mut metadata = old.metadata().clone();
-        metadata.extend(std::mem::take(&mut new.metadata).into_entries());
-        let tolerates_losses = new.tolerates_losses;
+        let (metadata, conflicts) = self.merge_metadata(old.metadata(), std::mem::take(&mut new.metadata));
+        let conflicts = new.accept(conflicts)?;
+        let (tolerates_losses, is_dotted) = (new.tolerates_losses, new.is_dotted);
         // Of two formats that open alike, only the name or the option tells which is to be kept.
         let named_format = self.format_for(path).ok().filter(|format| format.handler().opens_as() == Some(old.format));
         let format = named_format.unwrap_or(old.format);
-        let mut dotted = None;
-        if new.is_dotted && format.handler().is_flat() && new.root.is_container() {
-            let leaves = new.root.leaves_joined("", '.');
-            check_distinct(leaves.iter().map(|(name, _)| name.as_str()))?;
-            let flat: Map = leaves.into_iter().map(|(name, value)| (name, value.clone())).collect();
-            dotted = Some(std::mem::replace(&mut new.root, flat.into()));
-        }
-        let merged = merge(&old, named(&old, new)?, dotted)?;
+        let merged = self.merge(&old, format, new)?;
         if !merged.rows.is_empty() {
             check_tree(&merged.root).map_err(|error| error.context("rows cannot be appended to labelled values"))?;
         }
         let whole = Document {
             root: merged.root,
             metadata,
+            types: merged.types,
             stem: Some(old.stem.clone()),
+            is_dotted,
             tolerates_losses,
             ..Document::default()
         };
@@ -177,7 +141,7 @@ impl WriteOptions {
             compression: self.compression.or(Some(old.contents.compression)),
             ..self.clone()
         };
-        options.with_request(path, &whole, |format, request| {
+        let losses = options.with_request(path, &whole, |format, request| {
             let plan = format.handler().plan(request)?;
             let losses = whole.accept(plan.losses.clone())?;
             let sync = self.durability.sync.unwrap_or(true);
@@ -201,6 +165,7 @@ impl WriteOptions {
                 bail!(Unsupported, "appending would write the file anew, which cannot be done directly over it");
             }
             options.save_file(path, &whole, plan, Some(&input))
-        })
+        })?;
+        Ok([conflicts, losses].concat())
     }
 }

@@ -336,6 +336,7 @@ impl Conversion {
             full_metadata: is_copy.then(|| inputs[0].metadata().clone()),
             root,
             metadata,
+            types: contents.types,
             stem: Some(stem),
             is_unnamed,
             is_dotted: false,

@@ -80,7 +80,7 @@ impl WriteOptions {
         }
         let index = shards::index_path(path);
         let old_files = shards::files_named_by(&index);
-        let text = shards::index_text(total, places.iter().map(|(name, file)| (&**name, *file)));
+        let text = shards::index_text(&self.metadata, total, places.iter().map(|(name, file)| (&**name, *file)));
         let mut destination = Destination::create(&index, self.durability)?;
         destination.fill(|output| output.write(text.as_bytes()))?;
         destination.commit()?;

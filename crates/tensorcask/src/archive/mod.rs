@@ -5,13 +5,15 @@ mod cast;
 mod convert;
 mod dense;
 mod index;
+mod merge;
 mod open;
 mod patterns;
 mod save;
 mod shard;
+mod ties;
 mod writer;
 
-use std::{collections::HashSet, path::PathBuf, sync::Arc};
+use std::{borrow::Cow, collections::HashSet, path::PathBuf, sync::Arc};
 
 use serde::de::DeserializeOwned;
 
@@ -28,7 +30,7 @@ use crate::{
     layout::Index,
     limits::{Limits, check_vouched},
     sparse::SparseTensor,
-    tree::{Map, Value, check_distinct, serde::from_tree},
+    tree::{Map, PythonTypes, Value, check_distinct, serde::from_tree},
 };
 
 const MOST_SUGGESTED: usize = 5;
@@ -50,7 +52,7 @@ const MOST_SUGGESTED: usize = 5;
 /// assert_eq!(archive.tensor("weight")?.slice(s![.., 0])?.load()?.to_vec::<f32>()?, [0.0, 3.0]);
 /// assert_eq!(archive.only_tensor()?.0, archive.tensor_slice(None, s![1])?.0);
 ///
-/// assert!(archive.has_checksums() && archive.warnings().is_empty());
+/// assert!(archive.has_checksums() && archive.warnings().is_empty() && archive.tied_names().is_empty());
 /// archive.check()?;
 /// archive.verify()?;
 /// assert_eq!(archive.fingerprint(), tensorcask::open("run.cask")?.fingerprint());
@@ -114,6 +116,31 @@ impl Archive {
         &self.contents.metadata
     }
 
+    /// The Python types of the values in a PyTorch checkpoint, or in a file that was saved from Python.
+    pub fn python_types(&self) -> &PythonTypes {
+        &self.contents.types
+    }
+
+    /// The second names of tensors that the metadata records, as safetensors' `save_model` does for tied weights: each
+    /// with the name that the tensor is listed under. Look-ups, loads and conversions know both names.
+    pub fn tied_names(&self) -> Vec<(&str, &str)> {
+        let is_tie = |&(alias, stored): &(&str, &str)| {
+            self.get_listed(stored).is_some_and(|value| value.tensor().is_some()) && self.get_listed(alias).is_none()
+        };
+        ties::candidates(self.metadata()).filter(is_tie).collect()
+    }
+
+    /// The root, with each tied tensor under all of its names.
+    fn root_with_ties(&self) -> Cow<'_, Value> {
+        let mut root = Cow::Borrowed(self.root());
+        for (alias, stored) in self.tied_names() {
+            if let (Value::Map(map), Some(tensor)) = (root.to_mut(), self.get_listed(stored)) {
+                map.insert(alias, tensor.clone());
+            }
+        }
+        root
+    }
+
     /// What was skipped in the file, and what else the user should know about it, each as a sentence.
     pub fn warnings(&self) -> &[String] {
         &self.warnings
@@ -126,6 +153,11 @@ impl Archive {
 
     /// The value called `name`, which may be a list or a map.
     pub fn get(&self, name: &str) -> Option<&Value> {
+        let tied = || self.get_listed(ties::stored_name(self.metadata(), name)?).filter(|it| it.tensor().is_some());
+        self.get_listed(name).or_else(tied)
+    }
+
+    fn get_listed(&self, name: &str) -> Option<&Value> {
         if let Some(arrays) = &self.on_demand {
             return arrays.get(name);
         }
@@ -150,8 +182,8 @@ impl Archive {
     /// [`LazyTensor`] and [`Value`] fields stay in the file, and so does all that `T` has no field for.
     /// Names such as `layers.0.weight` or `layers/0/weight` fill nested fields.
     pub fn load<T: DeserializeOwned>(&self) -> Result<T> {
-        let (root, is_flat) = (self.root(), self.format.handler().is_flat());
-        from_tree(root, Some(&self.stem), is_flat, &self.limits).map_err(|error| error.in_file(&self.name))
+        let (root, is_flat) = (self.root_with_ties(), self.format.handler().is_flat());
+        from_tree(&root, Some(&self.stem), is_flat, &self.limits).map_err(|error| error.in_file(&self.name))
     }
 
     /// The tensor of a file that has just one, with its name.

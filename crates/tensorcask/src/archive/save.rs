@@ -4,14 +4,15 @@ use std::{io::Write, ops::ControlFlow, path::Path, sync::Arc};
 
 use serde::Serialize;
 
-use super::Writer;
+use super::{Writer, ties};
 use crate::{
     codec::Compression,
     error::{Result, bail, err},
     formats::{ByteOrder, Format, Input, Plan, Request, shards, stem_of},
+    limits::Limits,
     parallel::{Job, Progress, Workers},
     storage::{Destination, Durability, Output, Uninterrupted},
-    tree::{Key, Map, Value, serde::to_tree},
+    tree::{Key, Map, PythonTypes, Value, serde::to_tree},
 };
 
 /// Saves a tensor, a [`Value`] or a type of your own to the format that the extension of `path` names.
@@ -33,7 +34,7 @@ pub fn save<T: Serialize + ?Sized>(path: impl AsRef<Path>, value: &T) -> Result<
 /// How to write a file.
 ///
 /// ```
-/// use std::ops::ControlFlow;
+/// use std::{collections::HashMap, ops::ControlFlow};
 /// use tensorcask::{ByteOrder, Compression, Format, Tensor, WriteOptions};
 ///
 /// # let folder = tempfile::tempdir()?; std::env::set_current_dir(&folder)?;
@@ -45,6 +46,7 @@ pub fn save<T: Serialize + ?Sized>(path: impl AsRef<Path>, value: &T) -> Result<
 /// let log = WriteOptions::new().metadata("by", "me").sync(false).progress(|_| ControlFlow::Continue(()));
 /// log.save("log.cask", &mask)?;
 /// log.append("log.cask", &mask)?;
+/// log.clone().replace("step").limits(tensorcask::Limits::new()).append("steps.cask", &HashMap::from([("step", 8)]))?;
 /// assert_eq!(tensorcask::open("log.cask")?.only_tensor()?.1.shape(), [200, 1000]);
 ///
 /// WriteOptions::new().max_shard_size(100_000).save("set.safetensors", &[&mask, &mask])?;
@@ -59,7 +61,10 @@ pub struct WriteOptions {
     pub(super) byte_order: ByteOrder,
     pub(crate) compression: Option<Compression>,
     pub(super) metadata: Map,
+    pub(super) types: PythonTypes,
     pub(super) max_shard_size: Option<u64>,
+    pub(super) replace: Vec<String>,
+    pub(super) limits: Limits,
     pub(crate) durability: Durability,
     pub(crate) workers: Workers,
 }
@@ -69,6 +74,7 @@ pub struct WriteOptions {
 pub(super) struct Document {
     pub(super) root: Value,
     pub(super) metadata: Map,
+    pub(super) types: PythonTypes,
     /// The metadata of a set that is copied unchanged, with what describes its files.
     pub(super) full_metadata: Option<Map>,
     /// The name of a lone root, if it has brought one along.
@@ -86,16 +92,29 @@ impl Document {
         Self { root, ..Self::default() }
     }
 
-    fn serialized<T: Serialize + ?Sized>(value: &T) -> Result<Self> {
-        let (root, was_a_value) = to_tree(value)?;
-        Ok(Self { is_dotted: !was_a_value, ..Self::of(root) })
-    }
-
     pub(super) fn accept(&self, losses: Vec<String>) -> Result<Vec<String>> {
         if !losses.is_empty() && !self.tolerates_losses {
             bail!(Lossy, "{}; leave that out, or write .cask", losses.join("; "));
         }
         Ok(losses.into_iter().map(|loss| format!("left out: {loss}")).collect())
+    }
+}
+
+/// Changes the tree and the metadata of `document` into the form in which `format` holds them.
+fn adapt(format: Format, document: &Document, root: &mut Value, metadata: &mut Map) {
+    // A type of the user's own could not be loaded from that form.
+    if !document.is_dotted {
+        format.handler().adapt(root);
+    }
+    let aliases = ties::spelled_out(root, metadata);
+    match root {
+        Value::Map(map) if format.handler().has_model_metadata() => {
+            aliases.iter().for_each(|alias| _ = map.remove(alias))
+        }
+        _ => aliases.iter().for_each(|alias| _ = metadata.remove(alias)),
+    }
+    if !format.handler().has_model_metadata() && document.metadata.get("format") == Some(&"pt".into()) {
+        metadata.remove("format");
     }
 }
 
@@ -126,6 +145,24 @@ impl WriteOptions {
     /// Adds an entry to the file's metadata.
     pub fn metadata(mut self, key: impl Into<Key>, value: impl Into<Value>) -> Self {
         self.metadata.insert(key, value);
+        self
+    }
+
+    /// The Python types of the values that are saved or appended. A [`Conversion`](crate::Conversion) brings its own.
+    pub fn python_types(mut self, types: PythonTypes) -> Self {
+        self.types = types;
+        self
+    }
+
+    /// Lets an append overwrite what the file has under a name that matches this glob or an earlier one.
+    pub fn replace(mut self, glob: impl Into<String>) -> Self {
+        self.replace.push(glob.into());
+        self
+    }
+
+    /// Bounds on what a file that is appended to may claim.
+    pub fn limits(mut self, limits: Limits) -> Self {
+        self.limits = limits;
         self
     }
 
@@ -168,33 +205,38 @@ impl WriteOptions {
     /// A format without nesting gets dotted names, such as `layers.0.weight`, from a type of your own. A [`Value`]
     /// keeps the names that it has, with slashes.
     pub fn save<T: Serialize + ?Sized>(&self, path: impl AsRef<Path>, value: &T) -> Result<()> {
-        self.save_document(path.as_ref(), &Document::serialized(value)?).map(drop)
+        self.save_document(path.as_ref(), &self.serialized(value)?).map(drop)
     }
 
     /// Writes `value` to a stream. The [`format`](Self::format) must be set.
     pub fn write<T: Serialize + ?Sized>(&self, mut writer: impl Write, value: &T) -> Result<()> {
-        self.write_document(&mut Output::stream(&mut writer), &Document::serialized(value)?).map(drop)
+        self.write_document(&mut Output::stream(&mut writer), &self.serialized(value)?).map(drop)
     }
 
     /// The bytes of the file. The [`format`](Self::format) must be set.
     pub fn to_bytes<T: Serialize + ?Sized>(&self, value: &T) -> Result<Vec<u8>> {
         let mut bytes = Vec::new();
-        self.write_document(&mut Output::memory(&mut bytes), &Document::serialized(value)?)?;
+        self.write_document(&mut Output::memory(&mut bytes), &self.serialized(value)?)?;
         Ok(bytes)
     }
 
     /// Adds to a file, or creates it. A tensor whose name the file has adds its rows to that tensor, and so does a
-    /// lone tensor to a file's only one; other names are added, and scalars and lists of them replaced.
-    /// Appenders wait for each other.
+    /// lone tensor to a file's only one; a list of scalars grows likewise, and other names are added. A scalar
+    /// that differs from the file's is refused, unless [`replace`](Self::replace) names it. Appenders wait for each other.
     ///
     /// A .cask file and a row-major .npy file grow in place; files that cannot are written anew.
     pub fn append<T: Serialize + ?Sized>(&self, path: impl AsRef<Path>, value: &T) -> Result<()> {
-        self.append_document(path.as_ref(), Document::serialized(value)?).map(drop)
+        self.append_document(path.as_ref(), self.serialized(value)?).map(drop)
     }
 
     /// Starts a file that is given its tensors a piece at a time.
     pub fn create(&self, path: impl AsRef<Path>) -> Result<Writer> {
         Writer::new(self.clone(), path.as_ref())
+    }
+
+    fn serialized<T: Serialize + ?Sized>(&self, value: &T) -> Result<Document> {
+        let (root, was_a_value) = to_tree(value)?;
+        Ok(Document { is_dotted: !was_a_value, types: self.types.clone(), ..Document::of(root) })
     }
 
     pub(super) fn format_for(&self, path: &Path) -> Result<Format> {
@@ -217,9 +259,14 @@ impl WriteOptions {
         metadata.extend(self.metadata.clone().into_entries());
         let stem = document.stem.clone().unwrap_or_else(|| stem_of(&path.to_string_lossy()));
         let separator = if document.is_dotted { '.' } else { '/' };
+        let mut root = document.root.clone();
+        if let Ok(format) = self.format_for(path) {
+            adapt(format, document, &mut root, &mut metadata);
+        }
         let request = Request {
-            root: &document.root,
+            root: &root,
             metadata: &metadata,
+            types: &document.types,
             stem: &stem,
             separator,
             byte_order: self.byte_order,

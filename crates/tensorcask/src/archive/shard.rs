@@ -15,7 +15,7 @@ use crate::{
         Destination, Durability, Exchange, Pending, Staged, as_url, is_hidden_name, is_there, lock_folder,
         remove_if_there, sync_folder,
     },
-    tree::{Map, Value},
+    tree::{Key, Map, Value, to_json},
 };
 
 /// `model` and `.safetensors`.
@@ -102,8 +102,15 @@ impl WriteOptions {
         };
         let names: Vec<_> =
             (1..=roots.len()).map(|n| format!("{stem}-{n:05}-of-{:05}{extension}", roots.len())).collect();
-        let plans: Vec<_> =
-            roots.iter().map(|root| format.handler().plan(Request { root, ..request })).collect::<Result<_>>()?;
+        // The index has a place for metadata too.
+        let is_for_shards = |(key, value): &(&Key, &Value)| match format.handler().has_model_metadata() {
+            true => key.as_str() != Some(shards::TOTAL_PARAMETERS),
+            false => to_json(value).is_none(),
+        };
+        let metadata: Map =
+            request.metadata.iter().filter(is_for_shards).map(|(key, value)| (key.clone(), value.clone())).collect();
+        let plan = |root| format.handler().plan(Request { root, metadata: &metadata, ..request });
+        let plans: Vec<_> = roots.iter().map(plan).collect::<Result<_>>()?;
         let mut seen = HashSet::new();
         let losses = plans.iter().flat_map(|plan| &plan.losses).filter(|loss| seen.insert(*loss)).cloned().collect();
         let losses = document.accept(losses)?;
@@ -113,7 +120,7 @@ impl WriteOptions {
             let places = leaves.iter().zip(files).flat_map(|(leaves, file)| {
                 leaves.iter().filter(|(_, value)| value.as_tensor().is_some()).map(move |(name, _)| (&**name, &**file))
             });
-            shards::index_text(request.root.tensor_bytes(), places)
+            shards::index_text(request.metadata, request.root.tensor_bytes(), places)
         };
         let job = self.job(request.root);
         match as_url(path) {

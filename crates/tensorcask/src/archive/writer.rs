@@ -19,7 +19,7 @@ use crate::{
     layout::{Index, Layout},
     storage::{FileSource, Output, Region, as_url, folder_of, temporary_file},
     tensor::Tensor,
-    tree::{Map, Value},
+    tree::{Map, PythonTypes, Value},
 };
 
 /// Takes tensors, or the rows of one, a piece at a time, and holds none but sparse ones in memory.
@@ -36,6 +36,7 @@ use crate::{
 /// for batch in 0..3 {
 ///     writer.append("features", Tensor::from_vec(vec![batch; 8], &[2, 4])?)?;
 /// }
+/// writer.add_python_types(&tensorcask::PythonTypes::new());
 /// writer.finish()?;
 /// assert_eq!(tensorcask::open("features.npz")?.tensor("features")?.shape(), [6, 4]);
 /// # Ok::<(), tensorcask::Error>(())
@@ -145,6 +146,11 @@ impl Writer {
         Ok(())
     }
 
+    /// Adds the Python types of values that have been added.
+    pub fn add_python_types(&mut self, types: &PythonTypes) {
+        self.options.types.extend_below("", types);
+    }
+
     /// Adds rows to the tensor called `name`, or starts it. The dtype and all axes but the first must stay the same.
     pub fn append(&mut self, name: &str, rows: impl Into<LazyTensor>) -> Result<()> {
         let rows = rows.into();
@@ -195,7 +201,8 @@ impl Writer {
             }
             Ok(true)
         })?;
-        self.options.save_document(&self.path, &Document::of(root)).map(drop)
+        let document = Document { types: self.options.types.clone(), ..Document::of(root) };
+        self.options.save_document(&self.path, &document).map(drop)
     }
 }
 

@@ -17,6 +17,7 @@ mod npy;
 mod npz;
 mod remote_npz;
 mod safetensors;
+mod scalars;
 mod scipy;
 pub(crate) mod shards;
 mod tally;
@@ -25,7 +26,13 @@ mod ten;
 mod torch;
 mod zipped;
 
-use std::{fmt, fs::File, path::Path, str::FromStr, sync::Arc};
+use std::{
+    fmt,
+    fs::File,
+    path::Path,
+    str::FromStr,
+    sync::{Arc, LazyLock},
+};
 
 pub use byte_order::ByteOrder;
 pub(crate) use flat::Flat;
@@ -37,7 +44,7 @@ use crate::{
     error::{Error, Result, err},
     parallel::Job,
     storage::Output,
-    tree::{Map, Value},
+    tree::{Map, PythonTypes, Value},
 };
 
 macro_rules! formats {
@@ -118,6 +125,7 @@ impl Match {
 pub(crate) struct Contents {
     pub(crate) root: Value,
     pub(crate) metadata: Map,
+    pub(crate) types: PythonTypes,
     /// What was skipped.
     pub(crate) warnings: Vec<String>,
     /// How to compress if the file is written anew.
@@ -139,7 +147,13 @@ impl Contents {
     }
 
     pub(crate) fn with_root(&self, root: Value) -> Self {
-        Self { root, metadata: self.metadata.clone(), warnings: self.warnings.clone(), ..*self }
+        Self {
+            root,
+            metadata: self.metadata.clone(),
+            types: self.types.clone(),
+            warnings: self.warnings.clone(),
+            ..*self
+        }
     }
 }
 
@@ -161,12 +175,30 @@ impl fmt::Debug for dyn OnDemand {
 pub(crate) struct Request<'a> {
     pub(crate) root: &'a Value,
     pub(crate) metadata: &'a Map,
+    pub(crate) types: &'a PythonTypes,
     /// The name of a root that is a lone tensor, for formats that need one.
     pub(crate) stem: &'a str,
     /// What joins the keys of a path, for formats without nesting.
     pub(crate) separator: char,
     pub(crate) byte_order: ByteOrder,
     pub(crate) compression: Compression,
+}
+
+impl<'a> Request<'a> {
+    /// A tree alone, with every default.
+    pub(crate) fn plain(root: &'a Value, stem: &'a str) -> Self {
+        static NOTHING: LazyLock<(Map, PythonTypes)> = LazyLock::new(Default::default);
+        let (metadata, types) = &*NOTHING;
+        Self {
+            root,
+            metadata,
+            types,
+            stem,
+            separator: '/',
+            byte_order: ByteOrder::Little,
+            compression: Compression::None,
+        }
+    }
 }
 
 type Write<'a> = Box<dyn FnOnce(&mut Output<'_>, &Job) -> Result<()> + 'a>;
@@ -270,6 +302,14 @@ pub(crate) trait Handler: Sync {
     fn holds_everything(&self) -> bool {
         false
     }
+
+    /// Whether readers look in its metadata for what safetensors has there: the framework, and the names of ties.
+    fn has_model_metadata(&self) -> bool {
+        false
+    }
+
+    /// Changes a tree into the form in which the format holds it, where that loses nothing.
+    fn adapt(&self, _root: &mut Value) {}
 
     /// Whether a set of such files with an index is a thing that others read.
     fn can_shard(&self) -> bool {

@@ -48,6 +48,10 @@ impl Handler for Npz {
         true
     }
 
+    fn adapt(&self, root: &mut Value) {
+        super::scalars::to_arrays(root);
+    }
+
     fn probe(&self, input: &Input<'_>) -> Match {
         match is_zip(&input.head) {
             true if input.head.len() >= 4 => Match::Yes,

@@ -13,11 +13,12 @@ use crate::{
     engine::LazyTensor,
     error::{Result, bail, err},
     storage::as_url,
-    tree::{Key, Map, Value, check_distinct, from_json},
+    tree::{Key, Map, Value, check_distinct, from_json, to_json},
 };
 
 pub(super) const INDEX_SUFFIX: &str = ".index.json";
 const TOTAL_SIZE: &str = "total_size";
+pub(crate) const TOTAL_PARAMETERS: &str = "total_parameters";
 
 pub(crate) fn index_path(file: &Path) -> PathBuf {
     let mut path = file.as_os_str().to_owned();
@@ -141,14 +142,23 @@ pub(crate) fn files_named_by(path: &Path) -> Vec<String> {
     index.into_iter().flat_map(|(_, places)| places).flat_map(|(_, files)| files).collect()
 }
 
-pub(crate) fn index_text<'a>(total_size: u64, places: impl Iterator<Item = (&'a str, &'a str)>) -> String {
+/// Of `metadata`, the index takes what JSON can hold, but for the framework, which is the shards' to name.
+pub(crate) fn index_text<'a>(
+    metadata: &Map,
+    total_size: u64,
+    places: impl Iterator<Item = (&'a str, &'a str)>,
+) -> String {
     let mut files: IndexMap<&str, Vec<&str>> = IndexMap::new();
     places.for_each(|(name, file)| files.entry(name).or_default().push(file));
     let entry = |(name, files): (&str, Vec<&str>)| {
         (name.into(), if let [only] = files[..] { only.into() } else { files.into() })
     };
     let weight_map: serde_json::Map<_, _> = files.into_iter().map(entry).collect();
-    format!("{:#}\n", json!({"metadata": {TOTAL_SIZE: total_size}, "weight_map": weight_map}))
+    let as_json = |(key, value): (&Key, &Value)| Some((key.to_string(), to_json(value)?));
+    let mut metadata: serde_json::Map<_, _> = metadata.iter().filter_map(as_json).collect();
+    metadata.shift_remove("format");
+    metadata.insert(TOTAL_SIZE.into(), total_size.into());
+    format!("{:#}\n", json!({"metadata": metadata, "weight_map": weight_map}))
 }
 
 pub(super) fn read(input: &Input<'_>) -> Result<(Format, Contents)> {
@@ -171,6 +181,7 @@ pub(super) fn read(input: &Input<'_>) -> Result<(Format, Contents)> {
         let contents;
         (format, contents) = shard.read()?;
         versions.update(shard.version.as_deref().unwrap_or_default().as_bytes());
+        set.types.extend_below("", &contents.types);
         set.notice = set.notice.or(shard.notice());
         set.has_checksums &= contents.has_checksums;
         set.warnings.extend(contents.warnings.iter().map(|warning| format!("{file}: {warning}")));

@@ -22,6 +22,12 @@ pub enum Key {
     Int(i64),
 }
 
+impl Key {
+    pub(crate) fn as_str(&self) -> Option<&str> {
+        if let Self::Str(text) = self { Some(text) } else { None }
+    }
+}
+
 /// Text hashes as `str` does, so that it can be looked up without a `String`.
 impl Hash for Key {
     fn hash<H: Hasher>(&self, state: &mut H) {

@@ -4,6 +4,7 @@ mod json;
 mod map;
 mod number;
 mod paths;
+pub(crate) mod python_types;
 pub(crate) mod serde;
 mod tag;
 
@@ -11,6 +12,7 @@ pub(crate) use json::{from_json, to_json};
 pub use map::{Key, Map};
 pub use number::Number;
 pub(crate) use paths::check_distinct;
+pub use python_types::PythonTypes;
 pub(crate) use tag::{BLOCK, LABELS, SPARSE, TAG, TENSOR_MAP};
 
 use crate::{engine::LazyTensor, error::Error, tensor::Tensor};

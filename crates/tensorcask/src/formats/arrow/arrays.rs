@@ -28,9 +28,8 @@ use super::{
 };
 use crate::{
     buffer::Buffer,
-    codec::Compression,
     error::{Error, Result, bail, err},
-    formats::{ByteOrder, Request},
+    formats::Request,
     limits::Limits,
     storage::Region,
     tensor::Tensor,
@@ -105,14 +104,7 @@ pub fn from_array(field: &Field, array: &dyn arrow_array::Array) -> Result<Tenso
 
 /// The table that an .arrow file of `value` would hold. A lone tensor is the column `array`.
 pub fn to_batch(value: &Value) -> Result<RecordBatch> {
-    let request = Request {
-        root: value,
-        metadata: &Map::new(),
-        stem: "array",
-        separator: '/',
-        byte_order: ByteOrder::default(),
-        compression: Compression::None,
-    };
+    let request = Request::plain(value, "array");
     let Table { schema, rows, columns, losses } = Table::of(request)?;
     if !losses.is_empty() {
         bail!(Lossy, "{}", losses.join("; "));

@@ -121,7 +121,7 @@ impl<'a> Change<'a> {
             (None, _) => written.next().map(|(runs, part)| part.stored(runs, old.compression)),
         };
         let stored: Vec<_> = self.origins.iter().filter_map(store).collect();
-        let mut index = index::encode((whole.root, whole.metadata), (&self.tensors, &stored), old.compression).0;
+        let mut index = index::encode(whole, (&self.tensors, &stored), old.compression).0;
         let len = (index.len() + index::encode_slots(&Slots::default()).len()) as u64;
         let (mut current, mut end) = (old.slots.spare.clone(), output.position());
         if current.end - current.start < len {

@@ -32,13 +32,17 @@ impl Handler for Cask {
         true
     }
 
+    fn has_model_metadata(&self) -> bool {
+        true
+    }
+
     fn probe(&self, input: &Input<'_>) -> Match {
         Match::of_magic(&input.head, anchor::MAGIC)
     }
 
     fn read(&self, input: &Input<'_>) -> Result<Contents> {
-        let index::Index { root, metadata, compression, .. } = index::Index::read(input)?;
-        Ok(Contents { metadata, compression, has_checksums: true, ..Contents::of(root) })
+        let index::Index { root, metadata, types, compression, .. } = index::Index::read(input)?;
+        Ok(Contents { metadata, types, compression, has_checksums: true, ..Contents::of(root) })
     }
 
     fn plan<'a>(&self, request: Request<'a>) -> Result<Plan<'a>> {

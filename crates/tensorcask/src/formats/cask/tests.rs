@@ -5,10 +5,9 @@ use std::{cell::RefCell, io};
 use super::append::{Medium, append};
 use crate::{
     buffer::Buffer,
-    codec::Compression,
     engine::LazyTensor,
     error::Result,
-    formats::{ByteOrder, Contents, Format, Growth, Input, Request, Rows, Settings},
+    formats::{Contents, Format, Growth, Input, Request, Rows, Settings},
     parallel::Workers,
     storage::{Output, Region},
     tensor::Tensor,
@@ -95,7 +94,7 @@ fn count_of(file: &[u8]) -> u32 {
 }
 
 fn request<'a>(root: &'a Value, metadata: &'a Map) -> Request<'a> {
-    Request { root, metadata, stem: "", separator: '/', byte_order: ByteOrder::Little, compression: Compression::None }
+    Request { metadata, ..Request::plain(root, "") }
 }
 
 fn new_file() -> Vec<u8> {

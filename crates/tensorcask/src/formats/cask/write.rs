@@ -39,7 +39,7 @@ pub(super) fn plan(request: Request<'_>) -> Result<Plan<'_>> {
         output.write(&anchor::header())?;
         let store = |(runs, part): (Vec<Run>, &Part)| part.stored(runs, request.compression);
         let stored: Vec<_> = write_parts(&parts, output, job)?.into_iter().zip(&parts).map(store).collect();
-        let index = index::encode((request.root, request.metadata), (&tensors, &stored), request.compression).0;
+        let index = index::encode(request, (&tensors, &stored), request.compression).0;
         let end = output.position() + index.len() as u64 + ANCHOR_LEN;
         let trailer = Anchor::new(&index, output.position(), end).to_bytes();
         output.write(&index)?;

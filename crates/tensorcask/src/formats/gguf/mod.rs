@@ -108,6 +108,25 @@ fn read_part(input: &Input<'_>, tensors: &mut Map) -> Result<Map> {
     Ok(header.metadata)
 }
 
+/// Tensors of more than four axes, or whose rows do not fill blocks, are stored under another shape, and the metadata
+/// then has the real one.
+fn restore_shapes(contents: &mut Contents) {
+    for (key, shape) in contents.metadata.iter() {
+        let name = key.as_str().and_then(|key| key.strip_prefix("comfy.gguf.orig_shape."));
+        let Some(value) = name.and_then(|name| contents.root.get_mut(name)) else { continue };
+        let Value::Tensor(tensor) = value else { continue };
+        let length = |length: &Value| length.as_number()?.as_int();
+        let reshaped = match shape.as_list().and_then(|shape| shape.iter().map(length).collect::<Option<Vec<_>>>()) {
+            Some(shape) => tensor.limits().check_rank(shape.len()).and_then(|()| tensor.reshape(&shape)),
+            None => Err(err!(Corrupt, "it is no list of lengths")),
+        };
+        *value = match reshaped {
+            Ok(tensor) => tensor.into(),
+            Err(error) => Value::Unreadable(error.context("its recorded shape does not fit").into_corrupt()),
+        };
+    }
+}
+
 impl Handler for Gguf {
     fn name(&self) -> &'static str {
         "gguf"
@@ -124,7 +143,9 @@ impl Handler for Gguf {
     fn read(&self, input: &Input<'_>) -> Result<Contents> {
         let mut tensors = Map::new();
         let metadata = read_part(input, &mut tensors)?;
-        split::complete(input, tensors, metadata)
+        let mut contents = split::complete(input, tensors, metadata)?;
+        restore_shapes(&mut contents);
+        Ok(contents)
     }
 
     fn plan<'a>(&self, _: Request<'a>) -> Result<Plan<'a>> {

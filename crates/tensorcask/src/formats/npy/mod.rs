@@ -8,7 +8,7 @@ use std::io::{Seek, SeekFrom};
 
 use header::{Header, MAGIC};
 
-use super::{Contents, Flat, Growth, Handler, Input, Match, Plan, Request, gzip};
+use super::{Contents, Flat, Growth, Handler, Input, Match, Plan, Request, gzip, scalars};
 use crate::{
     engine::{Item, LazyTensor, write_items},
     error::{Result, bail},
@@ -74,7 +74,7 @@ impl Handler for Npy {
         let is_chain = request.root.as_list().is_some_and(|items| items.iter().all(Value::is_leaf));
         match flat.tensors.len() {
             0 => {
-                bail!(Lossy, "an .npy file holds an array, and there is none to write; lists and numbers are no arrays")
+                bail!(Lossy, "an .npy file holds an array, and there is none to write")
             }
             count @ 2.. if !is_chain => {
                 bail!(
@@ -94,6 +94,13 @@ impl Handler for Npy {
 
     fn compresses_whole(&self) -> bool {
         true
+    }
+
+    fn adapt(&self, root: &mut Value) {
+        let only = root.as_map().filter(|map| map.len() == 1).and_then(|map| map.iter().next());
+        if let Some(array) = scalars::to_array(only.map_or(root, |(_, value)| value)) {
+            *root = array.into();
+        }
     }
 
     fn drops_name(&self) -> bool {

@@ -1,11 +1,11 @@
 //! What safetensors has no field for, kept as JSON in one entry of its text metadata.
 
 use serde::{Deserialize, Serialize};
-use serde_json::{Map as Object, Value as Json};
+use serde_json::{Map as Object, Value as Json, json};
 
 use crate::{
     formats::{Contents, Flat, flat::loss},
-    tree::{Map, Value, from_json, to_json},
+    tree::{Map, PythonTypes, Value, from_json, to_json},
 };
 
 pub(super) const KEY: &str = "tensorcask";
@@ -16,16 +16,45 @@ struct Extras {
     /// Scalars by name.
     #[serde(skip_serializing_if = "Object::is_empty")]
     values: Object<String, Json>,
+    /// The names of those that JSON has no form for, and that stand in `values` as [`spell`] gives them.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    spelled_values: Vec<String>,
     #[serde(skip_serializing_if = "Object::is_empty")]
     dim_names: Object<String, Json>,
     /// The keys of the metadata whose text is the JSON of something that is not text.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     json_metadata: Vec<String>,
+    /// The `_metadata` of a state dict.
+    #[serde(skip_serializing_if = "Object::is_empty")]
+    module_versions: Object<String, Json>,
+}
+
+/// NaN, an infinity or a wide integer as its text, and bytes as a list of numbers.
+fn spell(value: &Value) -> Option<Json> {
+    match value {
+        Value::Number(number) if number.is_float() => Some(number.as_f64().to_string().into()),
+        Value::Number(number) => Some(number.to_string().into()),
+        Value::Bytes(bytes) => Some(json!(bytes)),
+        _ => None,
+    }
+}
+
+fn parse_spelled(json: Json) -> Option<Value> {
+    let Json::String(text) = json else { return serde_json::from_value(json).ok().map(Value::Bytes) };
+    let integer = text.parse::<i128>().map(Value::from).or_else(|_| text.parse::<u128>().map(Value::from));
+    integer.ok().or_else(|| text.parse::<f64>().ok().map(Value::from))
+}
+
+/// A module that finds no version takes its state for that of the first. So only later versions need a record.
+fn module_versions(types: &PythonTypes) -> Option<Object<String, Json>> {
+    let Json::Object(versions) = to_json(&types.module_versions("")?.clone().into())? else { return None };
+    versions.values().any(|entry| *entry != json!({"version": 1})).then_some(versions)
 }
 
 /// The text metadata for a file, and what even that cannot hold.
-pub(super) fn metadata_of(flat: &Flat<'_>) -> (Object<String, Json>, Vec<String>) {
-    let (mut metadata, mut extras) = (Object::new(), Extras::default());
+pub(super) fn metadata_of(flat: &Flat<'_>, types: &PythonTypes) -> (Object<String, Json>, Vec<String>) {
+    let mut metadata = Object::new();
+    let mut extras = Extras { module_versions: module_versions(types).unwrap_or_default(), ..Extras::default() };
     let (mut lost_values, mut lost_metadata) = (Vec::new(), Vec::new());
     for (key, value) in &flat.metadata {
         // The keys 1 and "1" have one text.
@@ -38,17 +67,23 @@ pub(super) fn metadata_of(flat: &Flat<'_>) -> (Object<String, Json>, Vec<String>
             None => lost_metadata.push(key.to_string()),
         }
     }
+    if types.is_torch() {
+        // transformers and accelerate refuse a file whose metadata does not name a framework.
+        metadata.entry("format").or_insert("pt".into());
+    }
     for (name, value) in &flat.values {
-        match to_json(value) {
-            Some(json) => drop(extras.values.insert(name.clone(), json)),
-            None => lost_values.push(name),
+        if let Some(json) = to_json(value) {
+            extras.values.insert(name.clone(), json);
+        } else if let Some(json) = spell(value) {
+            extras.values.insert(name.clone(), json);
+            extras.spelled_values.push(name.clone());
+        } else {
+            lost_values.push(name);
         }
     }
     let with_names = flat.tensors.iter().filter_map(|(name, tensor)| Some((name.clone(), tensor.dim_names()?.into())));
     extras.dim_names.extend(with_names);
-    if extras != Extras::default()
-        && metadata.insert(KEY.into(), serde_json::json!(extras).to_string().into()).is_some()
-    {
+    if extras != Extras::default() && metadata.insert(KEY.into(), json!(extras).to_string().into()).is_some() {
         lost_metadata.push(KEY.into());
     }
     let losses = [
@@ -60,6 +95,7 @@ pub(super) fn metadata_of(flat: &Flat<'_>) -> (Object<String, Json>, Vec<String>
 
 /// The inverse of [`metadata_of`]. An entry that is not as we write it stays plain metadata.
 pub(super) fn restore(mut root: Map, mut metadata: Object<String, Json>) -> Contents {
+    let mut types = PythonTypes::new();
     let extras: Option<Extras> = metadata.get(KEY).and_then(|text| serde_json::from_str(text.as_str()?).ok());
     if let Some(extras) = extras.filter(|extras| *extras != Extras::default()) {
         metadata.shift_remove(KEY);
@@ -75,12 +111,18 @@ pub(super) fn restore(mut root: Map, mut metadata: Object<String, Json>) -> Cont
                 root.insert(name, named);
             }
         }
+        let spelled: std::collections::HashSet<_> = extras.spelled_values.into_iter().collect();
         for (name, json) in extras.values {
             if root.get(&name).is_none() {
-                root.insert(name, from_json(json));
+                let parsed = spelled.contains(&name).then(|| parse_spelled(json.clone())).flatten();
+                root.insert(name, parsed.unwrap_or_else(|| from_json(json)));
             }
         }
+        if !extras.module_versions.is_empty() {
+            types.set_module_versions("", from_json(extras.module_versions.into()).into_map(""));
+        }
     }
+    types.set_torch(metadata.get("format").is_some_and(|format| format == "pt"));
     let metadata = metadata.into_iter().map(|(key, json)| (key, from_json(json))).collect();
-    Contents { metadata, ..Contents::of(Value::Map(root)) }
+    Contents { metadata, types, ..Contents::of(Value::Map(root)) }
 }

@@ -58,6 +58,10 @@ impl Handler for Safetensors {
         true
     }
 
+    fn has_model_metadata(&self) -> bool {
+        true
+    }
+
     fn probe(&self, input: &Input<'_>) -> Match {
         match split_length(&input.head).map(|(len, rest)| (len, rest.trim_ascii_start().first())) {
             // The magic of another format reads as a length of over 4 GiB, which a large file does have.

@@ -40,7 +40,7 @@ pub(super) fn plan(request: Request<'_>) -> Result<Plan<'_>> {
             .ok_or_else(|| err!(LimitExceeded, "the file's size overflows"))?;
     }
 
-    let (metadata, losses) = extras::metadata_of(&flat);
+    let (metadata, losses) = extras::metadata_of(&flat, request.types);
     let mut header = String::from('{');
     if !metadata.is_empty() {
         let _ = write!(header, "\"{METADATA_KEY}\":{},", Json::Object(metadata));

@@ -20,11 +20,10 @@ use crate::{
     limits::Limits,
     parallel::Job,
     storage::{Output, Region},
-    tree::{Map, Value, to_json},
+    tree::{Value, to_json},
 };
 
 const MOST_KNOWN_HEADERS: usize = 8;
-static NO_METADATA: OnceBox<Map> = OnceBox::new();
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Coding {

@@ -45,6 +45,12 @@ impl Budget {
         self.spend(1, 0)
     }
 
+    /// Pays for another copy of a name.
+    pub(super) fn spend_name(&mut self, name: &str) -> Result<()> {
+        self.other_bytes -= name.len() as i128;
+        self.spend(0, 0)
+    }
+
     /// Pays for numbers that are read from a storage and kept.
     pub(super) fn spend_loaded(&mut self, numbers: u64) -> Result<()> {
         self.other_bytes -= 8 * i128::from(numbers);

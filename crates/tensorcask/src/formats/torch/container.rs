@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::{
-    dtypes,
+    HINTS, dtypes,
     pickle::{Id, Node, PROTO, Pickle},
     tree,
 };
@@ -15,11 +15,14 @@ use crate::{
     formats::{Contents, Input, cursor::Cursor, stem_of},
     limits::Limits,
     storage::{Pass, Region},
+    tree::{PythonTypes, from_json},
     zip::{Entry, Zip},
 };
 
 /// The integer that the first pickle of a legacy file holds.
 const LEGACY_MAGIC: &[u8] = b"\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19";
+/// The same in protocol 1.
+const LEGACY_MAGIC_AS_TEXT: &[u8] = b"L119547037146038801333356L\n";
 const LONGEST_KEY: usize = 1024;
 /// The key of the tensors that TorchScript's code refers to.
 const CONSTANTS: &str = "__constants__";
@@ -66,8 +69,8 @@ pub(super) struct Storages {
 
 pub(super) fn is_legacy(head: &[u8]) -> bool {
     // From protocol 4 on, the length of a frame comes first.
-    head.first() == Some(&PROTO)
-        && [2, 11].iter().any(|&at| head.get(at..).is_some_and(|it| it.starts_with(LEGACY_MAGIC)))
+    let has_magic_at = |at: usize| head.get(at..).is_some_and(|it| it.starts_with(LEGACY_MAGIC));
+    head.starts_with(LEGACY_MAGIC_AS_TEXT) || (head.first() == Some(&PROTO) && (has_magic_at(2) || has_magic_at(11)))
 }
 
 /// The folder that holds the members, with its slash. It is the name that the file was first saved under.
@@ -116,16 +119,17 @@ impl Members<'_> {
         }
     }
 
+    fn hints(&self) -> Result<PythonTypes> {
+        let text = self.contents(HINTS)?;
+        self.input.limits().check_json(&text)?;
+        let json = serde_json::from_slice(&text).map_err(|error| err!(Corrupt, "{HINTS} is no JSON: {error}"))?;
+        Ok(from_json(json).into_map("").into())
+    }
+
     /// Reads `{part}.pkl`, whose storages lie in `{part}/`.
     fn read(&self, part: &str, stem: &str) -> Result<Contents> {
         let limits = self.input.limits();
         let bytes = self.contents(&format!("{part}.pkl"))?;
-        if bytes.first().is_some_and(|&opcode| opcode != PROTO) {
-            bail!(
-                Unsupported,
-                "{part}.pkl is no pickle of protocol 2 to 5; save it with torch's default pickle_protocol"
-            );
-        }
         let bytes = Region::of_buffer(Buffer::from_vec(bytes));
         let pickle = Pickle::read(&mut Cursor::new(&bytes, limits)?, limits)?;
         let mut storages = Storages { is_big_endian: self.is_big_endian()?, ..Storages::default() };
@@ -142,6 +146,9 @@ pub(super) fn read_zip(input: &Input<'_>) -> Result<Contents> {
     let entries = zip.entries.iter().filter_map(|entry| Some((entry.name.strip_prefix(folder)?, entry))).collect();
     let (members, stem) = (Members { input, zip, entries }, stem_of(&input.name));
     let mut contents = members.read("data", &stem)?;
+    if members.entries.contains_key(HINTS) {
+        contents.types.extend_below("", &members.hints()?);
+    }
     if members.entries.iter().any(|(name, entry)| name.starts_with("constants/") && !entry.is_folder()) {
         let mut root = contents.root.into_map(&stem);
         tree::insert_anew(&mut root, CONSTANTS.into(), members.read("constants", &stem)?.root);

@@ -4,6 +4,7 @@
 //! make tensors would give, and `tree` unfolds the rest.
 
 mod budget;
+mod constants;
 mod container;
 mod dtypes;
 mod pickle;
@@ -16,6 +17,9 @@ pub(super) use tarball::is_tarball;
 
 use super::{Contents, Handler, Input, Match, Plan, Request};
 use crate::{error::Result, zip::is_zip};
+
+/// The record in which a zip file of ours has the Python types that its pickle does not show. torch passes it by.
+const HINTS: &str = "tensorcask.json";
 
 pub(super) struct Torch;
 

@@ -19,7 +19,7 @@ use crate::{
     layout::Layout,
     limits::Limits,
     storage::Region,
-    tree::{Key, Map, Value},
+    tree::{Key, Map, PythonTypes, Value},
 };
 
 /// Room for more entries than this is taken only as they turn out to be there.
@@ -50,11 +50,12 @@ impl Index {
         };
         let mut cursor = Cursor(&bytes);
         let (root, metadata) = (decoder.value(&mut cursor, 0)?, decoder.map(&mut cursor, 1)?);
-        let mut compression = Compression::None;
+        let (mut compression, mut types) = (Compression::None, PythonTypes::new());
         let mut slots = Slots { current: anchor.index.clone(), spare: 0..0 };
         while let Some((id, mut body)) = cursor.field()? {
             match id {
                 field::COMPRESSION => compression = decoder.compression(body)?.unwrap_or_default(),
+                field::PYTHON_TYPES => types = decoder.python_types(body)?,
                 field::SLOTS => {
                     slots.current.end = slots.current.end.max(slots.current.start.saturating_add(body.u64()?));
                     let start = body.u64()?;
@@ -64,7 +65,7 @@ impl Index {
             }
         }
         let Decoder { tensors, has_unknown_fields, .. } = decoder;
-        let index = Self { anchor, root, metadata, compression, slots, tensors, has_unknown_fields };
+        let index = Self { anchor, root, metadata, types, compression, slots, tensors, has_unknown_fields };
         index.check_places()?;
         Ok(index)
     }
@@ -98,6 +99,15 @@ impl<'a> Decoder<'a> {
         let compression = body.text()?.parse().ok();
         self.has_unknown_fields |= compression.is_none();
         Ok(compression)
+    }
+
+    fn python_types(&mut self, mut body: Cursor<'a>) -> Result<PythonTypes> {
+        let tensors = self.numbered.len();
+        let types = self.map(&mut body, 0)?;
+        if self.numbered.len() > tensors {
+            bail!(Corrupt, "a tensor stands among the Python types");
+        }
+        Ok(types.into())
     }
 
     /// The number of entries of a list or a map at `depth`.

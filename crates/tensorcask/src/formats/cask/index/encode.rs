@@ -7,7 +7,7 @@ use crate::{
     codec::Compression,
     engine::LazyTensor,
     error::Result,
-    formats::cask::wire::Pen,
+    formats::{Request, cask::wire::Pen},
     tree::{Key, Map, Number, Value},
 };
 
@@ -59,13 +59,18 @@ struct Encoder<'a> {
 
 /// The index of a tree whose distinct `tensors` are `stored` so.
 pub(in crate::formats::cask) fn encode(
-    (root, metadata): (&Value, &Map),
+    request: Request<'_>,
     (tensors, stored): (&Tensors<'_>, &[Stored]),
     compression: Compression,
 ) -> Pen {
     let mut encoder = Encoder { pen: Pen::default(), numbers: tensors.numbers.iter(), stored, written: 0 };
-    encoder.value(root);
-    encoder.map(metadata);
+    encoder.value(request.root);
+    encoder.map(request.metadata);
+    if !request.types.is_empty() {
+        let mut body = Encoder { pen: Pen::default(), numbers: [].iter(), stored: &[], written: 0 };
+        body.map(request.types.as_map());
+        encoder.pen.field(field::PYTHON_TYPES, |pen| pen.0.extend(body.pen.0));
+    }
     write_compression(&mut encoder.pen, Some(compression).filter(|&compression| compression != Compression::None));
     encoder.pen
 }
@@ -107,7 +112,9 @@ impl Encoder<'_> {
                     self.pen.byte(tag::TIE);
                     self.pen.size(earlier);
                 }
-                _ => self.tensor(tensor),
+                Some(_) => self.tensor(tensor),
+                // Among the Python types, which have no use for one.
+                None => self.pen.byte(tag::NULL),
             },
         }
     }

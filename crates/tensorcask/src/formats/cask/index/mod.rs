@@ -12,7 +12,7 @@ use super::{anchor::Anchor, run::Run};
 use crate::{
     codec::Compression,
     engine::LazyTensor,
-    tree::{Map, Value},
+    tree::{Map, PythonTypes, Value},
 };
 
 /// The first byte of a value.
@@ -39,6 +39,8 @@ mod field {
     pub(super) const DIM_NAMES: u64 = 3;
     /// Of the file.
     pub(super) const SLOTS: u64 = 5;
+    /// Of the file.
+    pub(super) const PYTHON_TYPES: u64 = 7;
 }
 
 /// How a tensor is stored.
@@ -62,6 +64,7 @@ pub(super) struct Index {
     pub(super) anchor: Anchor,
     pub(super) root: Value,
     pub(super) metadata: Map,
+    pub(super) types: PythonTypes,
     /// How to compress what is added.
     pub(super) compression: Compression,
     pub(super) slots: Slots,

@@ -49,6 +49,16 @@ impl Emitter {
         }
     }
 
+    /// An integer of any size, in two's complement and little-endian.
+    pub(crate) fn long(&mut self, bytes: &[u8]) -> &mut Self {
+        match u8::try_from(bytes.len()) {
+            Ok(len) => self.put(LONG1, &[len]),
+            Err(_) => self.put(LONG4, &(bytes.len() as u32).to_le_bytes()),
+        };
+        self.0.extend(bytes);
+        self
+    }
+
     pub(crate) fn str(&mut self, text: &str) -> Result<&mut Self> {
         let len = u32::try_from(text.len()).map_err(|_| err!(Lossy, "a string in a pickle must be under 4 GiB"))?;
         self.put(BINUNICODE, &len.to_le_bytes()).0.extend(text.as_bytes());
@@ -88,6 +98,21 @@ impl Emitter {
 
     pub(crate) fn end_call(&mut self) -> &mut Self {
         self.end_tuple().put(REDUCE, &[])
+    }
+
+    /// Makes an instance of the class without calling it.
+    pub(crate) fn new_object(&mut self, class: Name<'_>) -> &mut Self {
+        self.global(class).put(EMPTY_TUPLE, &[NEWOBJ])
+    }
+
+    /// Gives the object below the top of the stack the top as its state.
+    pub(crate) fn build(&mut self) -> &mut Self {
+        self.put(BUILD, &[])
+    }
+
+    /// Starts the entries of the object that has just been made. They end as those of a dict do.
+    pub(crate) fn begin_contents(&mut self) -> &mut Self {
+        self.put(MARK, &[])
     }
 
     pub(crate) fn begin_list(&mut self) -> &mut Self {

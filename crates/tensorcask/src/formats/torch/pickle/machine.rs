@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::{Id, Node, Object, Pickle, opcode::*};
+use super::{Collection, Id, Node, Object, Pickle, opcode::*};
 use crate::{
     buffer::Buffer,
     error::{Error, ErrorKind, Result, bail, err},
@@ -57,6 +57,36 @@ fn long(bytes: Vec<u8>) -> Node {
     Node::Int(i64::from_le_bytes(word))
 }
 
+/// Protocol 1 writes bools, and integers of more than 32 bits, as text.
+fn decimal(text: &str) -> Result<Node> {
+    if let "00" | "01" = text {
+        return Ok(Node::Bool(text == "01"));
+    }
+    let text = text.strip_suffix('L').unwrap_or(text);
+    let digits = text.strip_prefix('-').unwrap_or(text);
+    if digits.is_empty() || !digits.bytes().all(|digit| digit.is_ascii_digit()) {
+        bail!(Corrupt, "an integer is malformed");
+    }
+    if let Ok(small) = text.parse() {
+        return Ok(Node::Int(small));
+    }
+    // Two's complement, little-endian. Two digits always fit in a byte, and one more holds the sign.
+    let mut bytes = vec![0u8; digits.len() / 2 + 2];
+    let sign = if digits.len() < text.len() { -1 } else { 1 };
+    for digit in digits.bytes() {
+        let mut carry = sign * i32::from(digit - b'0');
+        for byte in &mut bytes {
+            carry += i32::from(*byte) * 10;
+            *byte = carry as u8;
+            carry >>= 8;
+        }
+    }
+    while let [.., 0..0x80, 0] | [.., 0x80..=0xFF, 0xFF] = bytes[..] {
+        bytes.pop();
+    }
+    Ok(Node::Long(bytes.into()))
+}
+
 impl Machine<'_> {
     fn unsigned<const N: usize>(&mut self) -> Result<u64> {
         let mut word = [0; 8];
@@ -78,9 +108,9 @@ impl Machine<'_> {
         })
     }
 
-    fn blob<const N: usize>(&mut self) -> Result<Node> {
+    fn blob<const N: usize>(&mut self) -> Result<Box<Region>> {
         let len = self.unsigned::<N>()?;
-        Ok(Node::Bytes(Box::new(self.cursor.skip(len)?)))
+        Ok(Box::new(self.cursor.skip(len)?))
     }
 
     fn line(&mut self) -> Result<Box<str>> {
@@ -143,7 +173,7 @@ impl Machine<'_> {
 
     fn append(&mut self, new: &[Id]) -> Result<()> {
         match self.top_node()? {
-            Node::Sequence(items) => items.extend(new),
+            Node::Sequence(_, items) => items.extend(new),
             Node::Object(object) => object.items.extend(new),
             _ => bail!(Corrupt, "items are added to something that is no list"),
         }
@@ -174,7 +204,7 @@ impl Machine<'_> {
         match opcode {
             PROTO => match self.cursor.array()? {
                 [..=5] => Ok(()),
-                [version] => bail!(Unsupported, "this is pickle protocol {version}; only 2 to 5 are read"),
+                [version] => bail!(Unsupported, "this is pickle protocol {version}; only 1 to 5 are read"),
             },
             FRAME => self.unsigned::<8>().map(drop),
             READONLY_BUFFER => Ok(()),
@@ -218,21 +248,26 @@ impl Machine<'_> {
             BININT1 => Node::Int(self.unsigned::<1>()? as i64),
             BININT2 => Node::Int(self.unsigned::<2>()? as i64),
             BININT => Node::Int(i32::from_le_bytes(self.cursor.array()?).into()),
-            INT => Node::Int(self.line()?.parse().map_err(|_| err!(Corrupt, "an integer is malformed"))?),
+            INT | LONG => decimal(&self.line()?)?,
             LONG1 => long(self.counted::<1>()?),
             LONG4 => long(self.counted::<4>()?),
             BINFLOAT => Node::Float(f64::from_be_bytes(self.cursor.array()?)),
             SHORT_BINUNICODE | SHORT_BINSTRING => self.text::<1>()?,
             BINUNICODE | BINSTRING => self.text::<4>()?,
             BINUNICODE8 => self.text::<8>()?,
-            SHORT_BINBYTES => self.blob::<1>()?,
-            BINBYTES => self.blob::<4>()?,
-            BINBYTES8 | BYTEARRAY8 => self.blob::<8>()?,
-            EMPTY_TUPLE | EMPTY_LIST | EMPTY_SET => Node::Sequence(Vec::new()),
-            TUPLE1 => Node::Sequence(self.pop_many::<1>()?.into()),
-            TUPLE2 => Node::Sequence(self.pop_many::<2>()?.into()),
-            TUPLE3 => Node::Sequence(self.pop_many::<3>()?.into()),
-            TUPLE | LIST | FROZENSET => Node::Sequence(self.pop_marked()?),
+            SHORT_BINBYTES => Node::Bytes(self.blob::<1>()?),
+            BINBYTES => Node::Bytes(self.blob::<4>()?),
+            BINBYTES8 => Node::Bytes(self.blob::<8>()?),
+            BYTEARRAY8 => Node::ByteArray(self.blob::<8>()?),
+            EMPTY_LIST => Node::Sequence(Collection::List, Vec::new()),
+            EMPTY_SET => Node::Sequence(Collection::Set, Vec::new()),
+            EMPTY_TUPLE => Node::Sequence(Collection::Tuple, Vec::new()),
+            TUPLE1 => Node::Sequence(Collection::Tuple, self.pop_many::<1>()?.into()),
+            TUPLE2 => Node::Sequence(Collection::Tuple, self.pop_many::<2>()?.into()),
+            TUPLE3 => Node::Sequence(Collection::Tuple, self.pop_many::<3>()?.into()),
+            TUPLE => Node::Sequence(Collection::Tuple, self.pop_marked()?),
+            LIST => Node::Sequence(Collection::List, self.pop_marked()?),
+            FROZENSET => Node::Sequence(Collection::FrozenSet, self.pop_marked()?),
             EMPTY_DICT => Node::Dict(Vec::new()),
             DICT => Node::Dict(self.pop_pairs()?),
             GLOBAL => {
@@ -253,12 +288,14 @@ impl Machine<'_> {
                 object([class, args], true, vec![keywords])
             }
             OBJ => match self.pop_marked()?.split_first() {
-                Some((&class, args)) => object([class, self.add(Node::Sequence(args.into()))?], true, Vec::new()),
+                Some((&class, args)) => {
+                    object([class, self.add(Node::Sequence(Collection::Tuple, args.into()))?], true, Vec::new())
+                }
                 None => bail!(Corrupt, "an object has no class"),
             },
             BINPERSID => Node::Persistent(self.pop()?),
             NEXT_BUFFER => bail!(Unsupported, "the pickle's buffers were saved out of band, so they are not in it"),
-            other => bail!(Corrupt, "the opcode {other:#04x} is not one that protocols 2 to 5 write"),
+            other => bail!(Corrupt, "the opcode {other:#04x} is not one that protocols 1 to 5 write"),
         })
     }
 }

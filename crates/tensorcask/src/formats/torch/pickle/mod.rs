@@ -24,8 +24,9 @@ pub(crate) enum Node {
     Str(Box<str>),
     /// Left where they are, since they may be a large array.
     Bytes(Box<Region>),
-    /// A list, a tuple or a set.
-    Sequence(Vec<Id>),
+    Sequence(Collection, Vec<Id>),
+    /// What protocol 5 writes for a `bytearray`.
+    ByteArray(Box<Region>),
     /// Keys and values, in turn.
     Dict(Vec<Id>),
     /// A class or a function, by its module and its name.
@@ -33,6 +34,14 @@ pub(crate) enum Node {
     Object(Box<Object>),
     /// Stands for something outside the pickle, such as a storage.
     Persistent(Id),
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Collection {
+    List,
+    Tuple,
+    Set,
+    FrozenSet,
 }
 
 /// The result of a call, with what was done to it afterwards.
@@ -103,7 +112,7 @@ impl Pickle {
 
     /// The items of a list, a tuple or a set.
     pub(crate) fn sequence(&self, id: Id) -> Option<&[Id]> {
-        if let Node::Sequence(items) = self.node(id) { Some(items) } else { None }
+        if let Node::Sequence(_, items) = self.node(id) { Some(items) } else { None }
     }
 
     /// The keys and values of a plain dict.

@@ -2,7 +2,7 @@
 
 mod nested;
 mod numpy;
-mod quantized;
+pub(super) mod quantized;
 mod storage;
 mod strided;
 
@@ -21,7 +21,7 @@ use crate::{
     limits::Limits,
     sparse::{SparseLayout, SparseTensor},
     storage::Region,
-    tree::Value,
+    tree::{Map, Value},
 };
 
 const UTILS: &str = "torch._utils";
@@ -31,7 +31,7 @@ type Call<'a> = (Name<'a>, &'a [Id]);
 
 /// The ways in which a node can hold a tensor's data.
 #[derive(Clone, Copy, PartialEq)]
-enum Kind {
+pub(super) enum Kind {
     Storage,
     Strided,
     Quantized,
@@ -48,6 +48,8 @@ pub(super) struct Tensors<'a> {
     pub(super) budget: Budget,
     /// Each node gives one tensor, however many names it has.
     made: HashMap<Id, Value>,
+    /// How each quantized tensor is quantized.
+    schemes: HashMap<Id, Map>,
     /// The storages that something has asked for.
     used: HashSet<Id>,
     /// Storages with their bytes swapped, by key and unit, so that tied tensors stay tied.
@@ -64,8 +66,19 @@ fn malformed(what: &str) -> Error {
 
 impl<'a> Tensors<'a> {
     pub(super) fn new(pickle: &'a Pickle, storages: &'a Storages, limits: &'a Limits) -> Self {
-        let (made, used, swapped, embedded, decoded) = Default::default();
-        Self { pickle, storages, limits, budget: Budget::new(pickle, limits), made, used, swapped, embedded, decoded }
+        let (made, schemes, used, swapped, embedded, decoded) = Default::default();
+        Self {
+            pickle,
+            storages,
+            limits,
+            budget: Budget::new(pickle, limits),
+            made,
+            schemes,
+            used,
+            swapped,
+            embedded,
+            decoded,
+        }
     }
 
     /// The call that makes a node. For a subclass of `Tensor`, it is the one that makes the data.
@@ -78,7 +91,7 @@ impl<'a> Tensors<'a> {
         }
     }
 
-    fn kind(&self, id: Id) -> Option<Kind> {
+    pub(super) fn kind(&self, id: Id) -> Option<Kind> {
         if self.is_storage(id) {
             return Some(Kind::Storage);
         }
@@ -116,12 +129,24 @@ impl<'a> Tensors<'a> {
         Ok(Some(value))
     }
 
+    /// How a tensor that has been made is quantized, if it is.
+    pub(super) fn quantization(&mut self, id: Id) -> Result<Option<Map>> {
+        let scheme = self.schemes.get(&id).cloned();
+        let scales = scheme.as_ref().and_then(|scheme| scheme.get("scales")?.as_bytes());
+        self.budget.spend_loaded(scales.map_or(0, |scales| scales.len() as u64 / 4))?;
+        Ok(scheme)
+    }
+
     fn make(&mut self, id: Id, kind: Kind) -> Result<Value> {
         let (name, args) = self.call(id).unwrap_or_default();
         match kind {
             Kind::Storage => self.whole_storage(id).map(Value::from),
             Kind::Strided => self.strided(name.1, args).map(Value::from),
-            Kind::Quantized => self.quantized(args).map(Value::from),
+            Kind::Quantized => {
+                let (tensor, scheme) = self.quantized(args)?;
+                self.schemes.insert(id, scheme.to_map());
+                Ok(tensor.into())
+            }
             Kind::Sparse => self.sparse(args).map(Value::from),
             Kind::Nested => self.nested(args).map(Value::List),
             Kind::Array => self.array(id),

@@ -139,8 +139,9 @@ impl<'a> Tensors<'a> {
     }
 
     /// `scalar(dtype, bytes)` as the Python value that it equals. Dates and records stay tensors, of rank 0.
-    pub(in crate::formats::torch) fn scalar(&mut self, dtype: Id, data: Id) -> Result<Value> {
+    pub(in crate::formats::torch) fn scalar(&mut self, dtype: Id, data: Id) -> Result<(Value, DType)> {
         let dtype = self.numpy_dtype(dtype, 0)?;
+        let native = dtype.0.clone();
         let scalar = self.elements(data, dtype, Layout::row_major(&[])?)?;
         self.budget.spend(0, scalar.byte_len())?;
         let bytes = |dtype: DType| {
@@ -148,7 +149,7 @@ impl<'a> Tensors<'a> {
             scalar.cast(dtype)?.read_into(&mut bytes).map(|()| bytes)
         };
         let word = |dtype, at: usize| bytes(dtype).map(|bytes| bytes.as_chunks::<8>().0[at]);
-        Ok(match (scalar.dtype(), scalar.dtype().kind()) {
+        let value = match (scalar.dtype(), scalar.dtype().kind()) {
             (DType::LongDouble | DType::ComplexLongDouble, _) => scalar.into(),
             (_, DTypeKind::Bool) => (bytes(DType::Bool)? != [0]).into(),
             (_, DTypeKind::Int) => i64::from_le_bytes(word(DType::Int64, 0)?).into(),
@@ -164,6 +165,7 @@ impl<'a> Tensors<'a> {
                 bytes(dtype.clone())?.as_chunks().0.iter().map(letter).collect::<String>().into()
             }
             _ => scalar.into(),
-        })
+        };
+        Ok((value, native))
     }
 }

@@ -1,6 +1,9 @@
 //! The bytes behind tensors: storages, and bytes within the pickle.
 
-use super::{Tensors, malformed};
+use super::{
+    Tensors, malformed,
+    quantized::{QUANTIZED_TYPES, QuantizedType},
+};
 use crate::{
     buffer::Buffer,
     dtype::DType,
@@ -19,8 +22,8 @@ pub(super) struct Storage<'a> {
     bytes: Region,
     /// That of its class.
     pub(super) dtype: DType,
-    /// How many quantized elements its class packs in a byte, if several.
-    pub(super) codes_in_a_byte: Option<usize>,
+    /// What its class holds, if that is quantized.
+    pub(super) quantized: Option<&'static QuantizedType>,
     /// Its key, if it is big-endian.
     swap_key: Option<&'a str>,
 }
@@ -36,11 +39,7 @@ impl Storage<'_> {
         Ok(Self {
             bytes,
             dtype,
-            codes_in_a_byte: match id.class {
-                "QUInt4x2Storage" => Some(2),
-                "QUInt2x4Storage" => Some(4),
-                _ => None,
-            },
+            quantized: QUANTIZED_TYPES.iter().find(|known| known.storage == id.class),
             swap_key: None,
         })
     }
@@ -94,6 +93,10 @@ impl<'a> Tensors<'a> {
         self.storages.listed.get(&self.pickle.str(key)?.parse().ok()?)
     }
 
+    pub(in crate::formats::torch) fn is_listed(&self, id: Id) -> bool {
+        self.listed(id).is_some()
+    }
+
     pub(super) fn whole_storage(&mut self, id: Id) -> Result<LazyTensor> {
         if let Some(tensor) = self.listed(id) {
             return tensor.clone();
@@ -119,7 +122,7 @@ impl<'a> Tensors<'a> {
         let (pickle, region) = (self.pickle, |bytes: Vec<u8>| Region::of_buffer(Buffer::from_vec(bytes)));
         let source = self.bytes_source(id);
         match pickle.node(source) {
-            Node::Bytes(bytes) => Some((**bytes).clone()),
+            Node::Bytes(bytes) | Node::ByteArray(bytes) => Some((**bytes).clone()),
             Node::Str(text) => {
                 // Protocol 2 has no bytes, so Python 3 writes a call on text with a character for each.
                 let decode = || match source == id {

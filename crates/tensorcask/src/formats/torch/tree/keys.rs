@@ -1,25 +1,29 @@
 //! Python's keys can be anything; ours are text or integers.
 
-use super::{Unfolder, holds_tensor};
+use super::{Unfolder, holds_tensor, types::of_object};
 use crate::{
     error::Result,
     formats::torch::pickle::Id,
-    tree::{Key, Map, Value},
+    tree::{Key, Map, PythonTypes, Value, python_types::attach},
 };
 
-/// Adds an entry without replacing one: a key that is taken, as `"1"` is by `1`, gets a suffix.
-pub(in crate::formats::torch) fn insert_anew(map: &mut Map, key: Key, value: Value) {
+/// `key`, or if that is taken, as `"1"` is by `1`, `key` with a suffix.
+fn free_key(map: &Map, key: Key) -> Key {
     let text = key.to_string();
     if map.get(&text).is_none() {
-        map.insert(key, value);
-        return;
+        return key;
     }
     // Counting on from the number would let one run of taken keys slow down every later entry.
     let mut free = format!("{text}#{}", map.len());
     while map.get(&free).is_some() {
         free.push('#');
     }
-    map.insert(free, value);
+    free.into()
+}
+
+/// Adds an entry without replacing one.
+pub(in crate::formats::torch) fn insert_anew(map: &mut Map, key: Key, value: Value) {
+    map.insert(free_key(map, key), value);
 }
 
 /// A value much as Python prints it.
@@ -37,30 +41,50 @@ fn spelling(value: &Value) -> String {
     }
 }
 
-impl Unfolder<'_> {
-    /// The key that a node gives, or else its value, if that holds a tensor and so must be kept as it is.
-    pub(super) fn key(&mut self, id: Id) -> Result<Result<Key, Value>> {
-        Ok(match self.value(id)? {
-            Value::Str(text) => Ok(text.into()),
-            value if holds_tensor(&value) => Err(value),
-            value => Ok(value.as_number().and_then(|it| it.as_int()).map_or_else(|| spelling(&value).into(), Key::Int)),
-        })
+/// The key that stands for `original` in the tree. One that holds a tensor has none.
+pub(super) fn key_for(original: &Value) -> Option<Key> {
+    match original.as_number().and_then(|number| number.as_int()) {
+        Some(number) => Some(Key::Int(number)),
+        None => (!holds_tensor(original)).then(|| spelling(original).into()),
     }
+}
 
-    pub(super) fn entry(&mut self, [key, value]: [Id; 2], position: usize) -> Result<(Key, Value)> {
-        match self.key(key)? {
-            Ok(key) => self.child(&key, '/', value).map(|value| (key, value)),
-            // As in the state of an optimizer that was pickled whole.
-            Err(key) => {
-                let value = self.child(&format!("{position}/value").into(), '/', value)?;
-                Ok((Key::Int(position as i64), Map::from_iter([("key", key), ("value", value)]).into()))
-            }
-        }
+fn is_same(key: &Key, original: &Value) -> bool {
+    match key {
+        Key::Str(text) => original.as_str() == Some(text),
+        Key::Int(_) => original.as_number().is_some(),
+    }
+}
+
+impl Unfolder<'_> {
+    /// The key as Python has it, and its types.
+    pub(super) fn original_key(&mut self, id: Id) -> Result<(Value, PythonTypes)> {
+        self.apart(|this| this.value(id))
     }
 
     pub(super) fn add_entries(&mut self, entries: &[[Id; 2]], map: &mut Map) -> Result<()> {
-        entries
-            .iter()
-            .try_for_each(|&entry| self.entry(entry, map.len()).map(|(key, value)| insert_anew(map, key, value)))
+        let (mut originals, mut original_types) = (Map::new(), PythonTypes::new());
+        let mut has_tensor_keys = false;
+        for &[key, value] in entries {
+            let (original, types) = self.original_key(key)?;
+            let Some(key) = key_for(&original) else {
+                // As in the state of an optimizer that was pickled whole.
+                let position = map.len() as i64;
+                let value = self.child(&format!("{position}/value").into(), '/', value)?;
+                insert_anew(map, Key::Int(position), Map::from_iter([("key", original), ("value", value)]).into());
+                has_tensor_keys = true;
+                continue;
+            };
+            let key = free_key(map, key);
+            if !(is_same(&key, &original) && types.is_empty()) {
+                original_types.extend_below(&format!("/{key}"), &types);
+                originals.insert(key.clone(), original);
+            }
+            let value = self.child(&key, '/', value)?;
+            map.insert(key, value);
+        }
+        let mut description = if has_tensor_keys { of_object("dict with tensors as keys") } else { Map::new() };
+        attach(&mut description, "keys", originals, &original_types);
+        if description.is_empty() { Ok(()) } else { self.describe(description) }
     }
 }

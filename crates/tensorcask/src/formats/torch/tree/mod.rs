@@ -3,14 +3,18 @@
 mod keys;
 mod modules;
 mod objects;
+mod tensors;
+mod types;
 
 use std::collections::HashMap;
 
 pub(super) use keys::insert_anew;
+use types::of_object;
 
 use super::{
+    constants::constant,
     container::Storages,
-    pickle::{Id, Node, Pickle},
+    pickle::{Collection, Id, Node, Pickle},
     tensors::Tensors,
 };
 use crate::{
@@ -18,13 +22,13 @@ use crate::{
     formats::Contents,
     limits::Limits,
     storage::Region,
-    tree::{Key, Map, Value},
+    tree::{Key, Map, PythonTypes, Value},
 };
 
 /// The key of the tensors that no path leads to, such as those that only a hook holds.
 const UNPLACED: &str = "__unplaced__";
 /// The metadata key of those attributes of modules and tensors that hold no tensor.
-const ATTRIBUTES: &str = "attributes";
+pub(super) const ATTRIBUTES: &str = "attributes";
 
 /// A container that the walk is within.
 struct Open {
@@ -48,12 +52,21 @@ struct Unfolder<'a> {
     /// The attributes of tensors that hold tensors, by their whole names, until the nearest map takes them.
     beside: Vec<(String, Value)>,
     attributes: Map,
+    types: PythonTypes,
 }
 
 pub(super) fn unfold(pickle: &Pickle, storages: &Storages, stem: &str, limits: &Limits) -> Result<Contents> {
-    let (tensors, (path, open, looped, beside, attributes)) =
-        (Tensors::new(pickle, storages, limits), Default::default());
-    let mut unfolder = Unfolder { pickle, limits, tensors, path, open, looped, beside, attributes };
+    let mut unfolder = Unfolder {
+        pickle,
+        limits,
+        tensors: Tensors::new(pickle, storages, limits),
+        path: String::new(),
+        open: Vec::new(),
+        looped: HashMap::new(),
+        beside: Vec::new(),
+        attributes: Map::new(),
+        types: PythonTypes::new(),
+    };
     let mut root = unfolder.value(pickle.root)?;
     // Backwards, since a tensor is made after its parts, and claims them.
     let mut unplaced = Vec::new();
@@ -65,6 +78,10 @@ pub(super) fn unfold(pickle: &Pickle, storages: &Storages, stem: &str, limits: &
     unplaced.reverse();
     unfolder.beside.extend((!unplaced.is_empty()).then(|| (UNPLACED.into(), unplaced.into())));
     if !unfolder.beside.is_empty() {
+        if root.as_map().is_none() {
+            unfolder.types = PythonTypes::new();
+            unfolder.describe(of_object("tensor or list whose tensors have tensors as attributes"))?;
+        }
         let mut map = root.into_map(stem);
         unfolder.take_beside(0, &mut map);
         root = map.into();
@@ -72,7 +89,9 @@ pub(super) fn unfold(pickle: &Pickle, storages: &Storages, stem: &str, limits: &
     // A budget that ran out while a tensor was made has so far failed only that tensor.
     unfolder.tensors.budget.spend(0, 0)?;
     let attributes = Some(unfolder.attributes).filter(|attributes| !attributes.is_empty());
-    Ok(Contents { metadata: attributes.map(|map| (ATTRIBUTES, map)).into_iter().collect(), ..Contents::of(root) })
+    let metadata = attributes.map(|map| (ATTRIBUTES, map)).into_iter().collect();
+    unfolder.types.set_torch(true);
+    Ok(Contents { metadata, types: unfolder.types, ..Contents::of(root) })
 }
 
 fn holds_tensor(value: &Value) -> bool {
@@ -117,6 +136,15 @@ impl Unfolder<'_> {
         bytes.head(usize::MAX).map(Value::Bytes)
     }
 
+    /// A constant, a class or a function, by its name.
+    fn global(&mut self, name: String) -> Result<Value> {
+        self.describe(match constant(&name) {
+            Some(_) => types::of_type("constant"),
+            None => of_object(&format!("reference to {name}")),
+        })?;
+        self.text(name)
+    }
+
     fn value(&mut self, id: Id) -> Result<Value> {
         let pickle = self.pickle;
         self.tensors.budget.spend_named(&self.path)?;
@@ -125,14 +153,29 @@ impl Unfolder<'_> {
             Node::Bool(flag) => Ok((*flag).into()),
             Node::Int(number) => Ok((*number).into()),
             Node::Float(number) => Ok((*number).into()),
-            Node::Long(bytes) => self.tensors.budget.spend(0, 2 * bytes.len() as u64).map(|()| long(bytes)),
+            Node::Long(bytes) => {
+                self.tensors.budget.spend(0, 2 * bytes.len() as u64)?;
+                match long(bytes) {
+                    text @ Value::Str(_) => self.typed(text, "int"),
+                    number => Ok(number),
+                }
+            }
             Node::Str(text) => self.text(&**text),
             Node::Bytes(bytes) => self.bytes(bytes),
+            Node::ByteArray(bytes) => self.bytes(bytes).and_then(|bytes| self.typed(bytes, "bytearray")),
             Node::Global(..) | Node::Persistent(_) => match pickle.global(id) {
-                Some((module, name)) => self.text(format!("{module}.{name}")),
-                None => self.tensors.get(id).map(Option::unwrap_or_default),
+                Some((module, name)) => self.global(format!("{module}.{name}")),
+                None => self.tensor(id).map(Option::unwrap_or_default),
             },
-            Node::Sequence(items) => self.enter(id, false, |this| this.list(items)),
+            Node::Sequence(collection, items) => {
+                let list = self.enter(id, false, |this| this.list(items))?;
+                match collection {
+                    Collection::List => Ok(list),
+                    Collection::Tuple => self.typed(list, "tuple"),
+                    Collection::Set => self.typed(list, "set"),
+                    Collection::FrozenSet => self.typed(list, "frozenset"),
+                }
+            }
             Node::Dict(entries) => {
                 self.enter(id, false, |this| this.map(|this, map| this.add_entries(entries.as_chunks().0, map)))
             }
@@ -163,6 +206,7 @@ impl Unfolder<'_> {
         let Some(at) = at else { return Ok(None) };
         let text = format!("<reference to /{}>", &path[..path.len().saturating_sub(1)]);
         self.open[at + 1..].iter_mut().for_each(|open| open.leads_back_to = open.leads_back_to.min(at));
+        self.describe(of_object("reference to an object that holds it"))?;
         self.text(text).map(Some)
     }
 

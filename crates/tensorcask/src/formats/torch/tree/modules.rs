@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use super::{Unfolder, holds_tensor, insert_anew};
+use super::{Unfolder, holds_tensor, insert_anew, keys::key_for};
 use crate::{
     engine::ByIdentity,
     error::Result,
@@ -60,9 +60,8 @@ impl<'a> Unfolder<'a> {
 
     /// Adds a parameter, a buffer, a submodule or another attribute.
     fn add_member(&mut self, [key, id]: [Id; 2], is_registered: bool, members: &mut Members<'_>) -> Result<()> {
-        let key = match self.key(key)? {
-            Ok(key) => key,
-            Err(_) => return self.add_entries(&[[key, id]], members.map),
+        let Some(key) = key_for(&self.original_key(key)?.0) else {
+            return self.add_entries(&[[key, id]], members.map);
         };
         let is_module = self.module_attributes(id).is_some();
         let value = self.child(&key, if is_module { '.' } else { '/' }, id)?;

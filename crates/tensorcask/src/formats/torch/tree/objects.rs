@@ -1,18 +1,30 @@
-//! Objects: tensors, the classes that stand for plain values, and all others as inert data.
+//! Objects: the classes that stand for plain values, and all others as inert data.
 
-use super::{Unfolder, holds_tensor, insert_anew};
+use super::{
+    Unfolder, holds_tensor, insert_anew,
+    keys::key_for,
+    types::{of_object, of_type},
+};
 use crate::{
-    error::{Result, err},
+    error::Result,
     formats::torch::{
-        dtypes,
+        constants::{constant, is_path_class},
         pickle::{Id, Name, Object},
     },
-    tree::{Key, Map, Value},
+    tree::{
+        Key, Map, Value,
+        python_types::{ORDERED_DICT, attach},
+    },
 };
 
-const UTILS: &str = "torch._utils";
 /// The key of the class or the function of an object that has no attributes to show.
 const CLASS: &str = "__class__";
+/// The attribute in which a state dict has the versions of its modules.
+const VERSIONS: &str = "_metadata";
+
+fn is_namespace(class: Name<'_>) -> bool {
+    matches!(class, ("argparse", "Namespace") | ("types", "SimpleNamespace"))
+}
 
 impl Unfolder<'_> {
     pub(super) fn object(&mut self, id: Id, object: &Object) -> Result<Value> {
@@ -21,91 +33,68 @@ impl Unfolder<'_> {
         } else if let Some(plain) = self.pickle.call(id).map_or(Ok(None), |(name, args)| self.plain(id, name, args))? {
             Ok(plain)
         } else if let Some(attributes) = self.module_attributes(id) {
-            self.map(|this, map| this.add_module(attributes, map))
+            // What it stands for is a state dict, which has no `Parameter`s.
+            let (state_dict, _) = self.apart(|this| this.map(|this, map| this.add_module(attributes, map)))?;
+            self.describe_object(object.callee)?;
+            Ok(state_dict)
         } else {
+            self.describe_instance(id, object)?;
             self.instance(id, object)
         }
-    }
-
-    /// A tensor, out of whatever wraps it.
-    fn tensor(&mut self, id: Id) -> Result<Option<Value>> {
-        let state = match self.pickle.call(id) {
-            Some((("torch._tensor", _) | (UTILS, "_rebuild_parameter_with_state"), &[_, _, _, state])) => Some(state),
-            _ => None,
-        };
-        let tensor = match self.tensors.call(id) {
-            Some(((UTILS, "_rebuild_parameter" | "_rebuild_parameter_with_state"), &[data, ..]))
-            | Some((("torch.nn.parameter", "Parameter"), &[data, ..])) => self.value(data)?,
-            // Devices without storages save a copy, which may be of a wider dtype.
-            Some((
-                (
-                    UTILS,
-                    "_rebuild_device_tensor_from_cpu_tensor"
-                    | "_rebuild_device_tensor_from_numpy"
-                    | "_rebuild_xla_tensor",
-                ),
-                &[data, dtype, ..],
-            )) => match (self.value(data)?, self.pickle.global(dtype)) {
-                (Value::Tensor(copy), Some((_, dtype))) => dtypes::by_name(dtype)
-                    .and_then(|dtype| copy.cast(dtype))
-                    .map_or_else(Value::Unreadable, Value::from),
-                (other, _) => other,
-            },
-            Some((
-                (UTILS, "_rebuild_wrapper_subclass") | ("torch.nested._internal.nested_tensor", "_rebuild_njt"),
-                _,
-            )) => {
-                let parts = self.map(|this, map| state.map_or(Ok(()), |state| this.add_state(id, state, map)))?;
-                let empty =
-                    || Value::Unreadable(err!(Unsupported, "it is of a subclass of Tensor that stores no data"));
-                return Ok(Some(if holds_tensor(&parts) { parts } else { empty() }));
-            }
-            _ => match self.tensors.get(id)? {
-                Some(tensor) => tensor,
-                None => return Ok(None),
-            },
-        };
-        if let Some(state) = state {
-            let attributes = self.map(|this, map| this.add_state(id, state, map))?;
-            for (key, value) in attributes.into_map("state").into_entries() {
-                match holds_tensor(&value) {
-                    true => self.beside.push((format!("{}{key}", self.path), value)),
-                    false => self.keep_attribute(&key, value),
-                }
-            }
-        }
-        Ok(Some(tensor))
     }
 
     /// The value of a class that has a plain one.
     fn plain(&mut self, id: Id, name: Name<'_>, args: &[Id]) -> Result<Option<Value>> {
         let pickle = self.pickle;
-        if let Some(bytes) = self.tensors.bytes(id) {
-            return self.bytes(&bytes).map(Some);
-        } else if let Some(elements) = self.tensors.objects(id) {
-            return self.value(elements).map(Some);
-        }
-        Ok(match (name, args) {
-            (("builtins", "set" | "frozenset") | ("collections", "Counter") | ("torch", "Size"), &[contents])
-            | (("torch.serialization", "_get_layout"), &[contents])
-            | (("torch.jit._pickle", _), &[contents, ..]) => Some(self.value(contents)?),
+        let (value, description) = match (name, args) {
+            _ if let Some(bytes) = self.tensors.bytes(id) => {
+                let is_mutable = name == ("builtins", "bytearray");
+                (Some(self.bytes(&bytes)?), is_mutable.then(|| of_type("bytearray")))
+            }
+            _ if let Some(elements) = self.tensors.objects(id) => {
+                (Some(self.value(elements)?), Some(of_object("NumPy array of objects")))
+            }
+            (("builtins", name @ ("set" | "frozenset")), &[items]) => (Some(self.value(items)?), Some(of_type(name))),
+            (("collections", "Counter"), &[counts]) => {
+                (Some(self.value(counts)?), Some(of_type("collections.Counter")))
+            }
+            (("torch", "Size"), &[lengths]) => (Some(self.value(lengths)?), Some(of_type("torch.Size"))),
+            (("torch.serialization", "_get_layout"), &[name]) => {
+                (Some(self.value(name)?), Some(of_type("torch.layout")))
+            }
+            (("torch.jit._pickle", _), &[contents, ..]) => (Some(self.value(contents)?), None),
             (("builtins", "complex"), &[real, imag]) => {
                 let parts = pickle.float(real).zip(pickle.float(imag));
-                parts.map(|(real, imag)| Map::from_iter([("real", real), ("imag", imag)]).into())
+                let parts = parts.map(|(real, imag)| Map::from_iter([("real", real), ("imag", imag)]).into());
+                (parts, Some(of_type("complex")))
             }
             (("torch", "device"), &[kind, ref index @ ..]) => {
                 let index = index.first().and_then(|&index| pickle.int::<u32>(index));
                 let index = index.map(|index| format!(":{index}")).unwrap_or_default();
-                pickle.str(kind).map(|kind| self.text(format!("{kind}{index}"))).transpose()?
+                let text = pickle.str(kind).map(|kind| self.text(format!("{kind}{index}"))).transpose()?;
+                (text, Some(of_type("torch.device")))
             }
-            (("pathlib", _), _) => self.path_text(args)?,
-            (("numpy._core.multiarray", "scalar"), &[dtype, data]) => self.tensors.scalar(dtype, data).ok(),
-            (("numpy", "dtype"), _) => match self.tensors.numpy_dtype(id, 0) {
-                Ok((dtype, _)) => Some(self.text(dtype.to_string())?),
-                Err(_) => None,
+            (("pathlib", class), _) => {
+                let name = format!("pathlib.{class}");
+                (self.path_text(args)?, Some(if is_path_class(class) { of_type(&name) } else { of_object(&name) }))
+            }
+            (("numpy._core.multiarray", "scalar"), &[dtype, data]) => match self.tensors.scalar(dtype, data) {
+                Ok((value, dtype)) => {
+                    let description = Map::from_iter([("type", "numpy.generic".into()), ("dtype", dtype.to_string())]);
+                    (Some(value), Some(description))
+                }
+                Err(_) => (None, None),
             },
-            _ => None,
-        })
+            (("numpy", "dtype"), _) => match self.tensors.numpy_dtype(id, 0) {
+                Ok((dtype, _)) => (Some(self.text(dtype.to_string())?), Some(of_type("numpy.dtype"))),
+                Err(_) => (None, None),
+            },
+            _ => (None, None),
+        };
+        if let (Some(_), Some(description)) = (&value, description) {
+            self.describe(description)?;
+        }
+        Ok(value)
     }
 
     fn path_text(&mut self, parts: &[Id]) -> Result<Option<Value>> {
@@ -122,7 +111,7 @@ impl Unfolder<'_> {
     }
 
     /// Adds the attributes in the state of the object `owner`.
-    fn add_state(&mut self, owner: Id, state: Id, map: &mut Map) -> Result<()> {
+    pub(super) fn add_state(&mut self, owner: Id, state: Id, map: &mut Map) -> Result<()> {
         let pickle = self.pickle;
         // A class with `__slots__` has a pair: its `__dict__`, and the slots.
         let parts = match pickle.sequence(state) {
@@ -142,10 +131,18 @@ impl Unfolder<'_> {
                 continue;
             };
             self.tensors.budget.spend(entries.len(), 0)?;
-            // The versions of the modules that a state_dict came from are no entry of it.
-            for entry in entries.into_iter().filter(|&[key, _]| !is_state_dict || pickle.str(key) != Some("_metadata"))
-            {
-                let (key, value) = self.entry(entry, map.len())?;
+            for [key, value] in entries {
+                if is_state_dict && pickle.str(key) == Some(VERSIONS) {
+                    self.describe_versions(value)?;
+                    continue;
+                } else if is_state_dict {
+                    self.describe(of_object("collections.OrderedDict with attributes"))?;
+                }
+                let Some(key) = key_for(&self.original_key(key)?.0) else {
+                    self.add_entries(&[[key, value]], map)?;
+                    continue;
+                };
+                let value = self.child(&key, '/', value)?;
                 // Dicts whose entries are attributes too have each twice.
                 if map.get(&key.to_string()) != Some(&value) {
                     insert_anew(map, key, value);
@@ -153,6 +150,49 @@ impl Unfolder<'_> {
             }
         }
         Ok(())
+    }
+
+    /// The versions of the modules that a state dict came from are no entry of it, but a part of its type.
+    fn describe_versions(&mut self, versions: Id) -> Result<()> {
+        let (versions, types) = self.apart(|this| this.child(&VERSIONS.into(), '/', versions))?;
+        if holds_tensor(&versions) {
+            self.beside.push((format!("{}{VERSIONS}", self.path), versions));
+            return self.describe(of_object("state dict with tensors in its _metadata"));
+        }
+        let mut description = self.types.get(&self.type_path()).cloned().unwrap_or_default();
+        attach(&mut description, "attributes", Map::from_iter([(VERSIONS, versions)]), &types);
+        self.describe(description)
+    }
+
+    /// Of the standard library's containers the type is recorded; of any other class, only that there was one.
+    fn describe_instance(&mut self, id: Id, object: &Object) -> Result<()> {
+        let pickle = self.pickle;
+        let description = match pickle.call(id) {
+            Some((("collections", "OrderedDict"), _)) => Some(of_type(ORDERED_DICT)),
+            Some((("collections", "Counter"), [])) => Some(of_type("collections.Counter")),
+            Some((("collections", "deque"), args)) => {
+                let maxlen = args.get(1).and_then(|&maxlen| pickle.int::<u64>(maxlen));
+                let mut description = of_type("collections.deque");
+                description.extend(maxlen.map(|maxlen| ("maxlen", maxlen)));
+                Some(description)
+            }
+            Some((("collections", "defaultdict"), [])) => Some(of_type("collections.defaultdict")),
+            Some((("collections", "defaultdict"), &[factory])) => {
+                let factory = pickle.global(factory).map(|(module, name)| format!("{module}.{name}"));
+                let factory = factory.filter(|factory| constant(factory).is_some());
+                factory.map(|factory| Map::from_iter([("type", "collections.defaultdict"), ("factory", &*factory)]))
+            }
+            Some(((module, name), [])) if is_namespace((module, name)) => Some(of_type(&format!("{module}.{name}"))),
+            Some((("copyreg", "_reconstructor"), &[class, ..])) => match pickle.global(class) {
+                Some(("argparse", "Namespace")) => Some(of_type("argparse.Namespace")),
+                _ => return self.describe_object(class),
+            },
+            _ => None,
+        };
+        match description {
+            Some(description) => self.describe(description),
+            None => self.describe_object(object.callee),
+        }
     }
 
     /// Any other object: its arguments and items by position, then its entries and attributes by name.
@@ -176,8 +216,8 @@ impl Unfolder<'_> {
             return self.list(&positional);
         }
         self.map(|this, map| {
-            if !has_names && !matches!(name, Some(("collections", _))) {
-                map.insert(CLASS, this.child(&CLASS.into(), '/', object.callee)?);
+            if !has_names && !name.is_some_and(|name| name.0 == "collections" || is_namespace(name)) {
+                map.insert(CLASS, this.apart(|this| this.child(&CLASS.into(), '/', object.callee))?.0);
             }
             for (at, item) in (0..).zip(positional) {
                 map.insert(at, this.child(&Key::Int(at), '/', item)?);

@@ -1,0 +1,105 @@
+//! Writes the zip form. Its pickle names only torch's own functions and a fixed list of harmless types.
+
+mod numpy;
+mod tensors;
+mod values;
+
+use std::collections::{HashMap, HashSet};
+
+use super::{HINTS, pickle::Emitter, tree::ATTRIBUTES};
+use crate::{
+    codec::Compression,
+    engine::{ByIdentity, Item, LazyTensor},
+    error::{Result, bail},
+    formats::{Plan, Request, flat::loss, zipped},
+    sparse::SparseTensor,
+    tensor::Tensor,
+    tree::{PythonTypes, Value, check_distinct, python_types::type_of, to_json},
+};
+
+const FORMAT: &str = "a PyTorch file";
+const FOLDER: &str = "archive";
+
+struct Writer {
+    pickle: Emitter,
+    /// Each is written row-major, to a storage whose key is its position.
+    storages: Vec<LazyTensor>,
+    /// The position of each storage, so that tied tensors share one.
+    known: HashMap<ByIdentity, usize>,
+    /// Whether the next tensor's function and arguments are themselves the arguments of a call.
+    defers_call: bool,
+    /// The bytes of the NumPy arrays in the pickle.
+    inline_bytes: u64,
+}
+
+/// A tree and its types: those of the file, or the values within a description.
+struct Scope<'a> {
+    root: &'a Value,
+    types: &'a PythonTypes,
+    /// The paths of the values that are written as attributes of tensors, and not where they lie.
+    attributes: HashSet<String>,
+}
+
+impl<'a> Scope<'a> {
+    fn new(root: &'a Value, types: &'a PythonTypes) -> Self {
+        let mut attributes = HashSet::new();
+        for (path, description) in types.iter().filter(|(_, it)| it.get("tensor_attributes").is_some()) {
+            let owner = path.strip_prefix('/').and_then(|name| root.get(name));
+            if owner.is_some_and(|owner| owner.as_tensor().is_some() || owner.is_sparse()) {
+                attributes.extend(tensors::tensor_attributes(description).map(|name| format!("{path}/{name}")));
+            }
+        }
+        Self { root, types, attributes }
+    }
+}
+
+/// The types that the pickle cannot show while `torch.load(weights_only=True)` is to read it.
+fn hints(types: &PythonTypes) -> Option<Vec<u8>> {
+    let mut hints = types.clone();
+    hints.set_torch(false);
+    hints.retain(|_, description| matches!(type_of(description), "namedtuple" | "numpy"));
+    let json = to_json(&hints.as_map().clone().into()).filter(|_| !hints.is_empty())?;
+    Some(json.to_string().into_bytes())
+}
+
+fn member(name: &str, tensor: LazyTensor) -> (String, Item) {
+    (format!("{FOLDER}/{name}"), Item::new(tensor))
+}
+
+fn record(name: &str, bytes: Vec<u8>) -> Result<(String, Item)> {
+    let len = bytes.len();
+    Ok(member(name, Tensor::from_vec(bytes, &[len])?.into()))
+}
+
+pub(super) fn plan(request: Request<'_>) -> Result<Plan<'_>> {
+    if request.compression != Compression::None {
+        bail!(Unsupported, "{FORMAT} cannot be compressed, since torch would map its bytes as values; write .cask");
+    }
+    let leaves = request.root.leaves(request.stem);
+    check_distinct(leaves.iter().map(|(name, _)| name.as_str()))?;
+    let mut writer = Writer {
+        pickle: Emitter::new(),
+        storages: Vec::new(),
+        known: HashMap::new(),
+        defers_call: false,
+        inline_bytes: 0,
+    };
+    writer.value(request.root, "", &Scope::new(request.root, request.types))?;
+    let has_dim_names = |value: &Value| match SparseTensor::if_sparse(value) {
+        Some(sparse) => sparse.is_ok_and(|sparse| sparse.dim_names().is_some()),
+        None => value.as_tensor().is_some_and(|tensor| tensor.dim_names().is_some()),
+    };
+    // The attributes of tensors are written from their types.
+    let metadata =
+        request.metadata.iter().filter(|(key, _)| !(request.types.is_torch() && key.as_str() == Some(ATTRIBUTES)));
+    let losses = [
+        loss(FORMAT, "the metadata", metadata.map(|(key, _)| key)),
+        loss(FORMAT, "the dimension names of", leaves.iter().filter(|(_, it)| has_dim_names(it)).map(|(name, _)| name)),
+    ];
+    // Without `.format_version`, which would promise the exact layout of torch's own zip files.
+    let mut members = vec![record("data.pkl", writer.pickle.finish())?, record("byteorder", b"little".into())?];
+    members.extend(writer.storages.into_iter().enumerate().map(|(key, tensor)| member(&format!("data/{key}"), tensor)));
+    members.extend(hints(request.types).map(|json| record(HINTS, json)).transpose()?);
+    members.push(record("version", b"3\n".into())?);
+    zipped::plan(members, None, losses.into_iter().flatten().collect())
+}

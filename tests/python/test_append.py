@@ -1,0 +1,113 @@
+"""An append loses nothing that the file has."""
+
+import numpy as np
+import pytest
+import safetensors.numpy
+
+import tensorcask as tc
+
+pytestmark = pytest.mark.usefixtures("in_tmp_path")
+FORMATS = pytest.mark.parametrize("path", ["log.cask", "log.pt", "log.safetensors", "log.npz"])
+
+
+def column(path, name):
+    """The list called `name`, in whichever form the format holds it."""
+    file = tc.open(path)
+    if name not in file:
+        return [file[key] for key in file if key.startswith(f"{name}/")]
+    return np.asarray(file.load(name)).tolist()
+
+
+@FORMATS
+@pytest.mark.parametrize("by_command", [False, True])
+def test_lists_grow_with_the_tensors(path, by_command, cli):
+    batches = [[], ["a", "b"], ["longer", "b"], [], ["c"]]
+    for ids in batches:
+        batch = {"x": np.ones((len(ids), 3)), "log": {"ids": ids, "losses": tuple(0.5 for _ in ids)}, "run": "first"}
+        if by_command:
+            tc.save(f"more.{path}", batch)
+            cli("convert", f"more.{path}", path, "--append")
+        else:
+            tc.append(path, batch)
+    assert column(path, "log/ids") == ["a", "b", "longer", "b", "c"]
+    assert column(path, "log/losses") == [0.5] * 5
+    assert tc.open(path)["x"].shape == (5, 3)
+
+
+@pytest.mark.parametrize("path", ["log.cask", "log.pt"])
+def test_the_items_of_a_growing_list_keep_their_types(path):
+    tc.append(path, {"spans": [(1, 2), [3]]})
+    tc.append(path, {"spans": [[4], (5, 6), {"at": (7,)}], "new": (8,)})
+    assert tc.load(path) == {"spans": [(1, 2), [3], [4], (5, 6), {"at": (7,)}], "new": (8,)}
+
+
+def test_a_list_of_records_grows_in_a_flat_file():
+    for step in range(3):
+        tc.append("log.safetensors", {"log": [{"step": step, "loss": 1.0}]})
+    assert [tc.open("log.safetensors")[f"log/{at}/step"] for at in range(3)] == [0, 1, 2]
+
+
+@FORMATS
+@pytest.mark.parametrize("scalar", [int, np.float32, str])
+def test_a_scalar_is_overwritten_only_when_asked(path, scalar, cli):
+    tc.save(path, {"x": np.ones(1), "step": scalar(1), "sizes": [1, 2]})
+    with open(path, "rb") as file:
+        old = file.read()
+    with pytest.raises(ValueError, match=r'"step": .*replace'):
+        tc.append(path, {"x": np.ones(1), "step": scalar(2)})
+    with open(path, "rb") as file:
+        assert file.read() == old
+    tc.append(path, {"x": np.ones(1), "step": scalar(2), "sizes": [3]}, replace=["step", "siz*"])
+    tc.save("more.cask", {"step": scalar(3)})
+    assert "--replace step" in cli("convert", "more.cask", path, "--append", status=1).stderr
+    cli("convert", "more.cask", path, "--append", "--replace", "step")
+    assert (tc.load(path)["step"], tc.load(path)["x"].shape, column(path, "sizes")) == (scalar(3), (2,), [3])
+
+
+def test_the_metadata_of_an_input_does_not_overwrite_the_files(cli):
+    tc.save("log.cask", {"x": np.ones(1)}, metadata={"source": "first"})
+    tc.save("more.cask", {"x": np.ones(1)}, metadata={"source": "second", "new": 1})
+    assert "source" in cli("convert", "more.cask", "log.cask", "--append").stderr
+    assert tc.open("log.cask").metadata == {"source": "first", "new": 1}
+    cli("convert", "more.cask", "log.cask", "--append", "--replace", "source")
+    assert tc.open("log.cask").metadata["source"] == "second"
+
+
+def test_named_rows_are_appended_to_the_npy_that_they_made():
+    for row in range(3):
+        tc.append("log.npy", {"r": np.full((1, 2), row)})
+    assert np.load("log.npy").tolist() == [[0, 0], [1, 1], [2, 2]]
+
+
+def test_the_target_is_held_to_the_given_limits(cli):
+    safetensors.numpy.save_file({f"t{n}": np.ones(1) for n in range(200)}, "log.safetensors")
+    tc.save("more.cask", {"t0": np.ones(1)})
+    refusal = cli("convert", "more.cask", "log.safetensors", "--append", "--limit", "index_bytes=2KB", status=1)
+    assert "index_bytes" in refusal.stderr
+    with pytest.raises(ValueError, match="index_bytes"):
+        tc.append("log.safetensors", {"t0": np.ones(1)}, limits={"index_bytes": "2KB"})
+
+
+@pytest.mark.parametrize(
+    "value", [7, 2**63, 0.5, True, "é", "", b"ab", 1j, [], [[]], [1, 2.5], [True, 2], [[1], [2]], ("a", "bc")], ids=repr
+)
+def test_scalars_and_lists_become_the_arrays_that_numpy_makes(value):
+    tc.save("ours.npz", {"x": value})
+    tc.save("ours.npy", value)
+    np.savez("theirs.npz", x=value)
+    expected = np.load("theirs.npz")["x"]
+    for got in np.load("ours.npz")["x"], np.load("ours.npy"):
+        assert (got.dtype, got.shape, got.tolist()) == (expected.dtype, expected.shape, expected.tolist())
+
+
+def test_a_list_that_no_array_holds_exactly_is_saved_item_by_item():
+    tc.save("a.npz", {"x": [2**60 + 1, 0.5, "a", [1, 2]]})
+    assert [array.tolist() for array in np.load("a.npz").values()] == [2**60 + 1, 0.5, "a", [1, 2]]
+    with pytest.raises(ValueError, match=r'no place for the values "x"'):
+        tc.save("a.npz", {"x": None})
+
+
+def test_safetensors_holds_scalars_that_json_lacks():
+    values = {"best": float("inf"), "seed": 2**127 + 1, "low": -(2**70), "blob": b"\x00\xff", "text": "inf"}
+    assert tc.loads(tc.dumps(values, "safetensors")) == values
+    assert np.isnan(tc.loads(tc.dumps({"loss": float("nan")}, "safetensors"))["loss"])
