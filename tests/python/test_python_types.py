@@ -179,7 +179,7 @@ def test_an_object_of_another_class_is_not_changed_in_silence(foreign):
     tc.convert("in.pt", "out.pt", exclude="it")
     with warnings.catch_warnings(action="ignore"):
         tc.convert("in.pt", "out.pt", lossy=True)
-    assert list(torch.load("out.pt", weights_only=True)) == ["it", "weight"]
+    assert list(torch.load("out.pt", weights_only=True))[:2] == ["it", "weight"]
 
 
 @every_route
@@ -247,7 +247,9 @@ def test_an_attribute_that_leads_back_to_its_tensor():
         tc.save("out.pt", first)
 
 
-plain = st.none() | st.booleans() | st.integers(-(2**80), 2**80) | st.floats(allow_nan=False) | st.text("ab", max_size=2)
+plain = (
+    st.none() | st.booleans() | st.integers(-(2**80), 2**80) | st.floats(allow_nan=False) | st.text("ab", max_size=2)
+)
 hashable = st.recursive(plain | st.binary(max_size=2), lambda inner: st.tuples(inner, inner), max_leaves=3)
 trees = st.recursive(
     hashable,

@@ -11,7 +11,7 @@ use pyo3::{
     prelude::*,
     types::{PyBytes, PyDict},
 };
-use tensorcask::{Error, ErrorKind, Format, Value};
+use tensorcask::{Error, ErrorKind, Format, PythonTypes, Value};
 
 use crate::{
     archive::{Archive, Conversion, parse_size, to_limits},
@@ -185,10 +185,16 @@ impl Writer {
     }
 
     fn append(&self, name: &str, rows: &Bound<'_, PyAny>) -> PyResult<()> {
-        let Value::Tensor(tensor) = to_value(rows)? else {
+        let (Value::Tensor(tensor), of_rows) = to_typed_value(rows)? else {
             return Err(raise(ErrorKind::TypeMismatch, format!("the rows of {name:?} must be an array")));
         };
-        self.with(rows.py(), |writer| Some(writer.as_mut()?.append(name, tensor.clone())))
+        let mut types = PythonTypes::new();
+        types.set_torch(of_rows.is_torch());
+        self.with(rows.py(), |writer| {
+            let writer = writer.as_mut()?;
+            writer.add_python_types(&types);
+            Some(writer.append(name, tensor.clone()))
+        })
     }
 
     /// Writes the file if `keep` is set. Later calls do nothing.

@@ -1,22 +1,26 @@
 //! Converting: choose, rename, slice and cast the tree of some files, and save it.
 
-use std::{io::Write, path::Path};
+use std::{collections::HashSet, io::Write, path::Path};
 
 use super::{
     Archive, WriteOptions,
     cast::Casts,
     patterns::{Glob, Rename},
+    rename::{Move, rename_tree},
     save::Document,
 };
 use crate::{
     dtype::DType,
     error::{Result, bail, err},
-    formats::{Format, shards},
+    formats::{Contents, Format, shards},
     labelled::{LabelAxis, Labels, check_tree, select_in_tree, untag_broken},
     layout::Index,
     sparse::SparseTensor,
     storage::{Output, as_url},
-    tree::{Map, TAG, Value},
+    tree::{
+        Map, PythonTypes, TAG, Value,
+        python_types::{OBJECT, type_of},
+    },
 };
 
 /// What to do to the contents of files on their way into another. The steps run in the order
@@ -139,6 +143,7 @@ impl Conversion {
     }
 
     /// Allows a [`dtype`](Self::dtype) to lose values: to overflow, saturate, truncate or flush them to zero.
+    /// It also lets objects become plain data in a PyTorch file, and one shard of a set pass for a whole model.
     ///
     /// ```
     /// use tensorcask::{Conversion, DType, ErrorKind, Tensor};
@@ -156,7 +161,8 @@ impl Conversion {
     }
 
     /// Replaces every match of a regular expression in the names. `$1` or `\1` stands for a group, `${name}` or
-    /// `\g<name>` for a named one, and `$$` for a dollar sign. The result is flat.
+    /// `\g<name>` for a named one, and `$$` for a dollar sign. The tree keeps its nesting if the new names
+    /// fit that, and else becomes flat.
     ///
     /// # Errors
     /// If `regex` is malformed, or lacks a group that `replacement` refers to.
@@ -173,7 +179,7 @@ impl Conversion {
 
     fn subtree(&self, input: &Archive) -> Result<(Value, String)> {
         let Some(path) = self.root.as_deref().map(|path| path.trim_end_matches(['/', '.'])) else {
-            return Ok((input.root().clone(), input.stem.clone()));
+            return Ok((input.root_with_ties().into_owned(), input.stem.clone()));
         };
         if let Some(value) = input.get(path) {
             return Ok((value.clone(), path.rsplit('/').next().unwrap_or(path).into()));
@@ -181,7 +187,9 @@ impl Conversion {
         let below = |(name, value): &(String, &Value)| {
             Some((name.strip_prefix(path)?.strip_prefix(['/', '.'])?.to_owned(), (*value).clone()))
         };
-        let map: Map = input.entries()?.iter().filter_map(below).collect();
+        let mut entries = input.entries()?;
+        entries.extend(input.tied_names().into_iter().filter_map(|(alias, _)| Some((alias.into(), input.get(alias)?))));
+        let map: Map = entries.iter().filter_map(below).collect();
         if map.is_empty() { Err(input.missing(path)) } else { Ok((map.into(), input.stem.clone())) }
     }
 
@@ -226,18 +234,26 @@ impl Conversion {
         Ok(true)
     }
 
-    fn renamed(&self, root: Value, stem: String) -> Result<(Value, String)> {
-        let rename = |name: &str| self.renames.iter().fold(name.to_owned(), |name, rule| rule.apply(&name));
-        if self.renames.is_empty() {
-            return Ok((root, stem));
+    fn renamed(&self, name: &str) -> String {
+        self.renames.iter().fold(name.to_owned(), |name, rule| rule.apply(&name))
+    }
+
+    /// The contents of `input` around `root`, which has been made from its own.
+    fn contents_with(&self, input: &Archive, root: Value) -> Contents {
+        let mut contents = shards::without_bookkeeping(input.contents.with_root(root));
+        let inputs = std::slice::from_ref(input);
+        let new_name = |name: &str| self.name_in_subtree(inputs, name).map(|name| self.renamed(name));
+        let change = Move { input, output: &contents.root, new_name: &new_name };
+        if !(self.keeps_names() && self.renames.is_empty()) {
+            contents.types = change.python_types();
         }
-        let mut flat = Map::new();
-        for (name, value) in root.leaves(&stem) {
-            if flat.insert(rename(&name), value.clone()).is_some() {
-                bail!(InvalidArgument, "renaming gives {name:?} the name {:?}, which is taken", rename(&name));
-            }
-        }
-        Ok((flat.into(), stem))
+        change.update_ties(&mut contents.metadata);
+        let dequantizes = self.dtype.is_some() || !self.slice.is_empty();
+        contents.types.retain(|_, description| {
+            let is_dequantized = dequantizes && description.get("quantization").is_some();
+            !is_dequantized && !(self.lossy && type_of(description) == OBJECT)
+        });
+        contents
     }
 
     /// The converted contents of the inputs as one archive. Nothing is written yet, and no values are read, so a cast
@@ -270,7 +286,9 @@ impl Conversion {
             if !(self.only.is_empty() && self.exclude.is_empty() && self.slice.is_empty()) {
                 untag_broken(&mut root).map_err(|error| error.in_file(&input.name))?;
             }
-            let (root, stem) = self.renamed(root, stem)?;
+            if !self.renames.is_empty() {
+                root = rename_tree(&root, &stem, &|name| self.renamed(name))?;
+            }
             let in_file = |warning: &String| {
                 if input.name.is_empty() { warning.clone() } else { format!("{}: {warning}", input.name) }
             };
@@ -280,7 +298,7 @@ impl Conversion {
                 version: None,
                 warnings: input.warnings().iter().map(in_file).collect(),
                 stem,
-                contents: shards::without_bookkeeping(input.contents.with_root(root)),
+                contents: self.contents_with(input, root),
                 name: input.name.clone(),
                 format: input.format,
                 path: None,
@@ -292,6 +310,9 @@ impl Conversion {
             });
         }
         let mut result = result.ok_or_else(|| err!(InvalidArgument, "there is no input to convert"))?;
+        if !(self.keeps_names() && self.slice.is_empty() && inputs.len() == 1) {
+            shards::count_parameters_again(&mut result.contents);
+        }
         if let Some(casts) = &casts {
             casts.update_metadata(&mut result.contents.metadata);
             result.contents.warnings.extend(casts.warning());
@@ -303,9 +324,36 @@ impl Conversion {
         }
     }
 
+    /// Whether every value of an input is kept.
+    fn keeps_names(&self) -> bool {
+        self.root.is_none() && self.only.is_empty() && self.exclude.is_empty()
+    }
+
     fn keeps_all(&self) -> bool {
-        (self.root.is_none() && self.dtype.is_none() && self.slice.is_empty())
-            && (self.selections.is_empty() && self.only.is_empty() && self.exclude.is_empty())
+        self.keeps_names() && self.dtype.is_none() && self.slice.is_empty() && self.selections.is_empty()
+    }
+
+    /// A file whose name is no shard's looks like a whole model, so it must not be made from some shards of one.
+    fn check_is_whole(&self, inputs: &[Archive], target: &Path) -> Result<()> {
+        let is_chosen = self.root.is_some() || !self.only.is_empty();
+        if self.lossy || is_chosen || shards::Numbered::of_path(target).is_some() {
+            return Ok(());
+        }
+        let models = inputs.iter().filter(|input| input.format.handler().holds_models() && !input.contents.is_set);
+        let given: Vec<_> = models.filter_map(|input| shards::Numbered::of_path(Path::new(&input.name))).collect();
+        for shard in &given {
+            let numbers: HashSet<_> = given.iter().filter(|it| it.is_beside(shard)).map(|it| it.number).collect();
+            if numbers.len() < shard.count as usize {
+                bail!(
+                    Lossy,
+                    "{} is one shard of {}, and the result would look like a whole model; convert the set by its \
+                     folder, its index or (GGUF) its first part, choose tensors (--only), or allow it (--lossy)",
+                    shard.name,
+                    shard.count
+                );
+            }
+        }
+        Ok(())
     }
 
     /// Unless the write `is_atomic`, casts are checked before it starts.
@@ -351,13 +399,17 @@ impl Conversion {
         let path = path.as_ref();
         let is_target =
             |input: &Path| input.canonicalize().is_ok_and(|input| path.canonicalize().is_ok_and(|it| it == input));
-        if options.durability.direct && inputs.iter().filter_map(|input| input.path.as_deref()).any(is_target) {
+        let replaces_an_input = inputs.iter().filter_map(|input| input.path.as_deref()).any(is_target);
+        if options.durability.direct && replaces_an_input {
             bail!(InvalidArgument, "{} is an input, so it cannot be written directly", path.display());
         }
         inputs.iter().try_for_each(|input| self.check_spares_set(input, path))?;
         let is_pipe_or_device = path.metadata().is_ok_and(|target| !target.is_file() && !target.is_dir());
         let is_atomic = !options.durability.direct && !is_pipe_or_device;
-        self.run(inputs, options.format_for(path), is_atomic, |document| options.save_document(path, &document))
+        self.check_is_whole(inputs, path)?;
+        // What is left out of a file that takes the place of its input is gone for good.
+        let conversion = self.clone().strict(self.strict || (replaces_an_input && !self.lossy));
+        conversion.run(inputs, options.format_for(path), is_atomic, |document| options.save_document(path, &document))
     }
 
     /// A file replaces the set of its name. That must not cost data unless the user has given one name for both.
@@ -389,6 +441,7 @@ impl Conversion {
 
     /// As [`save`](Self::save), but to a stream.
     pub fn write(&self, inputs: &[Archive], mut writer: impl Write, options: &WriteOptions) -> Result<Vec<String>> {
+        self.check_is_whole(inputs, Path::new(""))?;
         self.run(inputs, options.format_for(Path::new("")), false, |document| {
             options.write_document(&mut Output::stream(&mut writer), &document)
         })
@@ -396,6 +449,17 @@ impl Conversion {
 }
 
 fn merge(mut all: Archive, next: Archive) -> Result<Archive> {
+    let mut types = PythonTypes::new();
+    for part in [&next, &all] {
+        let place = if part.root().is_container() { String::new() } else { format!("/{}", part.stem) };
+        types.extend_below(&place, part.python_types());
+    }
+    if let (Some(first), Some(second)) =
+        (all.python_types().module_versions(""), next.python_types().module_versions(""))
+    {
+        types.set_module_versions("", first.clone().into_entries().chain(second.clone().into_entries()).collect());
+    }
+    all.contents.types = types;
     let mut root = std::mem::take(&mut all.contents.root).into_map(&all.stem);
     root.merge(next.contents.root.into_map(&next.stem))?;
     // With the entries of another file in it, a block or a map is only a group of names.

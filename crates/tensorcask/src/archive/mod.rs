@@ -8,6 +8,7 @@ mod index;
 mod merge;
 mod open;
 mod patterns;
+mod rename;
 mod save;
 mod shard;
 mod ties;

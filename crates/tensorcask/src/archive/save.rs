@@ -113,6 +113,7 @@ fn adapt(format: Format, document: &Document, root: &mut Value, metadata: &mut M
         }
         _ => aliases.iter().for_each(|alias| _ = metadata.remove(alias)),
     }
+    // Only safetensors' readers ask for the framework.
     if !format.handler().has_model_metadata() && document.metadata.get("format") == Some(&"pt".into()) {
         metadata.remove("format");
     }

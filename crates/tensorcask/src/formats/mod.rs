@@ -308,6 +308,11 @@ pub(crate) trait Handler: Sync {
         false
     }
 
+    /// Whether a file that is named like a shard is a part of a model, which is of no use alone.
+    fn holds_models(&self) -> bool {
+        self.can_shard()
+    }
+
     /// Changes a tree into the form in which the format holds it, where that loses nothing.
     fn adapt(&self, _root: &mut Value) {}
 

@@ -1,6 +1,7 @@
 //! Sharded sets, as Hugging Face lays them out: a JSON index that maps each tensor to a file beside it.
 
 use std::{
+    collections::HashMap,
     fs,
     path::{Component, Path, PathBuf},
 };
@@ -44,10 +45,43 @@ pub(crate) fn without_bookkeeping(mut contents: Contents) -> Contents {
     contents
 }
 
-/// Whether the name is like `m-00002-of-00003.safetensors`. The parts of a GGUF file find each other without an index.
+/// Brings the number of parameters in the metadata, if it has one, up to date with the tensors.
+pub(crate) fn count_parameters_again(contents: &mut Contents) {
+    if contents.metadata.get(TOTAL_PARAMETERS).is_some_and(|count| count.as_number().is_some()) {
+        let leaves = contents.root.leaves("");
+        let tensors = leaves.iter().filter_map(|(_, value)| value.as_tensor());
+        let distinct: HashMap<_, _> = tensors.map(|tensor| (tensor.identity(), tensor.len() as u128)).collect();
+        contents.metadata.insert(TOTAL_PARAMETERS, distinct.values().sum::<u128>());
+    }
+}
+
+/// A name such as `model-00002-of-00003.safetensors`.
+pub(crate) struct Numbered {
+    pub(crate) name: String,
+    stem: String,
+    pub(crate) number: u32,
+    pub(crate) count: u32,
+}
+
+impl Numbered {
+    /// `None` unless the name of the file is that of one of several.
+    pub(crate) fn of_path(path: &Path) -> Option<Self> {
+        let name = path.file_name()?.to_str()?;
+        let (start, end) = name.rsplit_once("-of-")?;
+        let (stem, number) = start.rsplit_once('-')?;
+        let count = end.split('.').next()?.parse().ok().filter(|&count| count > 1)?;
+        Some(Self { name: name.into(), stem: stem.into(), number: number.parse().ok()?, count })
+    }
+
+    /// Returns `true` if both are shards of one set.
+    pub(crate) fn is_beside(&self, other: &Self) -> bool {
+        (&self.stem, self.count) == (&other.stem, other.count)
+    }
+}
+
+/// The parts of a GGUF file find each other without an index.
 fn is_one_of_several(name: &str) -> bool {
-    let count = name.rsplit_once("-of-").and_then(|(_, rest)| rest.split_once('.')?.0.parse::<u32>().ok());
-    count.is_some_and(|count| count > 1) && !name.ends_with(".gguf") && !name.ends_with(INDEX_SUFFIX)
+    Numbered::of_path(Path::new(name)).is_some() && !name.ends_with(".gguf") && !name.ends_with(INDEX_SUFFIX)
 }
 
 pub(super) fn is_index(head: &[u8]) -> bool {

@@ -136,6 +136,10 @@ impl Handler for Gguf {
         &["gguf"]
     }
 
+    fn holds_models(&self) -> bool {
+        true
+    }
+
     fn probe(&self, input: &Input<'_>) -> Match {
         Match::of_magic(&input.head, MAGIC)
     }
