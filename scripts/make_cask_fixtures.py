@@ -74,7 +74,7 @@ def write_appended(path: Path) -> None:
     """Ends with `rows` counting to 40 and `step` at 3, and with what a killed append leaves behind."""
     tc.save(path, {"rows": np.arange(10), "step": 0})
     for step, codec in enumerate(["auto", "none", "lz4"], 1):
-        tc.append(path, {"rows": np.arange(10 * step, 10 * step + 10), "step": step}, compression=codec)
+        tc.append(path, {"rows": np.arange(10 * step, 10 * step + 10), "step": step}, codec, replace="step")
     with path.open("ab") as file:
         file.write(b"unfinished")
 

@@ -98,7 +98,7 @@ def test_float4_is_packed_in_files_and_unpacked_in_arrays(tmp_path):
     for index in (..., np.s_[1:, 1::2], np.s_[[5, 0, 1], 3], np.s_[[[1], [2], [2]], 1:]):
         assert lazy[index].tobytes() == array[index].tobytes()
     assert_same(tc.load(path, "torch")["x"].view(torch.uint8), theirs.view(torch.uint8))
-    assert tc.dumps({"x": theirs}, "safetensors") == path.read_bytes()
+    assert tc.dumps({"x": theirs}, "safetensors") == tc.dumps({"x": array}, "safetensors", metadata={"format": "pt"})
     with pytest.raises(ValueError, match="blocks of 2"):
         tc.save(path, {"x": array[0, :3]})
 

@@ -28,7 +28,7 @@ def test_a_checkpoint_comes_back():
     back = tc.load("a.cask")
     assert_same(back["model"].pop("w"), X)
     assert_same(back["state"][0].pop(0), X.T)
-    assert back == {"model": {}, "state": {0: [2.5]}, "step": 7, "note": None, "pair": [1, "b"]}
+    assert back == {"model": {}, "state": {0: [2.5]}, "step": 7, "note": None, "pair": (1, "b")}
     assert tc.open("a.cask").metadata == {"by": "me"}
 
 
@@ -39,7 +39,7 @@ def test_flat_formats_give_joined_names():
 
 
 def test_numpy_scalars_keep_their_dtype():
-    back = tc.loads(tc.dumps([np.float64(1.5), np.int8(3), np.bool_(True), 1j]))
+    back = tc.loads(tc.dumps([np.float64(1.5), np.int8(3), np.bool_(True), np.complex128(1j)]))
     assert [(x.dtype.name, x.shape) for x in back] == [(n, ()) for n in ("float64", "int8", "bool", "complex128")]
 
 
@@ -214,8 +214,8 @@ def holding_itself():
         (lambda: tc.save("a.npy", np.zeros(2, ml_dtypes.int4)), TypeError, "int4"),
         (lambda: tc.save("a.npy", X.astype(object)), TypeError, "no pickle"),
         (lambda: tc.save("a.npy", np.ma.masked_less(X, 3)), TypeError, "mask"),
-        (lambda: tc.save("a.npy", {"a": [X, set()]}), TypeError, '"a/1": set cannot be saved'),
-        (lambda: tc.save("a.npy", {1.5: X}), TypeError, "key 1.5"),
+        (lambda: tc.save("a.npy", {"a": [X, range(2)]}), TypeError, '"a/1": range cannot be saved'),
+        (lambda: tc.save("a.npy", {...: X}), TypeError, "key Ellipsis"),
         (lambda: tc.save("a.npy", {"n": 2**128}), ValueError, "128 bits"),
         (lambda: tc.save("a.npy", holding_itself()), ValueError, "holds itself"),
     ],

@@ -72,7 +72,7 @@ def test_a_saved_set_replaces_the_old_one_only_when_it_is_whole():
 
 
 def test_converting_reports_losses_and_rows_that_do_not_fit():
-    tc.save("a.cask", {"a": X[:2], "step": 1})
+    tc.save("a.cask", {"a": X[:2], "step": None})
     tc.save("b.cask", {"b": X[:3], "a": X[2:4]})
     tc.save("c.cask", {"a": X[:2, :5]})
     with pytest.warns(tc.LossWarning, match="step"):

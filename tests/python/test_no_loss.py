@@ -112,9 +112,9 @@ def test_metadata_keys_with_one_text_are_refused():
 
 @pytest.mark.parametrize("path", ["a.cask", "a.safetensors", "a.pt"])
 @pytest.mark.parametrize("losses", [[9], [9, 8, 7, 6], []])
-def test_an_appended_list_of_scalars_replaces_the_old_one(path, losses):
+def test_a_list_of_scalars_is_replaced_whole(path, losses):
     tc.save(path, {"log": {"losses": [1, 2, 3], "step": 3}, "x": ROWS})
-    tc.append(path, {"log": {"losses": losses}, "x": ROWS})
+    tc.append(path, {"log": {"losses": losses}, "x": ROWS}, replace="log/losses")
     tc.save("expected" + path, {"log": {"losses": losses, "step": 3}, "x": np.vstack([ROWS, ROWS])})
     np.testing.assert_equal(tc.load(path), tc.load("expected" + path))
 

@@ -91,6 +91,11 @@ def through(obj, framework="torch", **options):
     return tc.load("a.pt", framework=framework)
 
 
+def assert_dequantized(tensors):
+    expected = [tensor.dequantize() for tensor in tensors]
+    assert_same([torch.from_numpy(array) for array in through(tensors, "numpy")], expected)
+
+
 def strictly(path):
     with torch.sparse.check_sparse_tensor_invariants():
         return torch.load(path, weights_only=True, mmap=True)
@@ -169,7 +174,7 @@ def test_classes_are_inert_data(protocol):
         (collections.OrderedDict(), {}),
         ({w}, [w]),
         ({w: 1}, {0: {"key": w, "value": 1}}),
-        ({(1, "a"): w, None: 2, 1.5: 3}, {"(1, a)": w, "None": 2, "1.5": 3}),
+        ({(1, "a"): w, None: 2, 1.5: 3}, {(1, "a"): w, None: 2, 1.5: 3}),
         (pathlib.PurePosixPath("/a/b"), "/a/b"),
         (
             [torch.device("cuda:1"), torch.int8, torch.Size([2]), np.dtype("f4")],
@@ -286,10 +291,9 @@ def test_nested_tensors_give_their_components():
     assert_same([back[3]["_values"], back[3]["_offsets"]], [jagged.values(), jagged.offsets()])
 
 
-@pytest.mark.parametrize("protocol", [0, 1])
-def test_the_oldest_protocols_are_refused_as_such(protocol):
-    with pytest.raises(tc.Error, match="no pickle of protocol 2 to 5"):
-        through({"flag": True}, pickle_protocol=protocol)
+def test_protocol_0_is_refused_as_such():
+    with pytest.raises(tc.Error, match="protocol 0"):
+        through({"flag": True}, pickle_protocol=0)
 
 
 def test_a_link_to_a_parent_is_harmless_but_a_list_in_itself_is_not():
@@ -325,7 +329,7 @@ def test_quantized_tensors_are_dequantized_exactly(dtype):
         tensors.append(torch.quantize_per_channel(x, torch.full([4], 1.1e-8), torch.arange(4) + 9, 0, dtype))
     if dtype == torch.quint8:
         tensors.append(torch.quantize_per_channel(x, torch.rand(4) / 9, torch.rand(4) * 99, 0, dtype))
-    assert_same(through(tensors), [tensor.dequantize() for tensor in tensors])
+    assert_dequantized(tensors)
 
 
 @pytest.mark.parametrize("dtype", [torch.quint4x2, torch.quint2x4])
@@ -336,7 +340,7 @@ def test_codes_of_under_a_byte_are_dequantized_exactly(dtype, shape):
         torch.quantize_per_tensor(x, 0.11, 1, dtype),
         torch.quantize_per_channel(x, torch.rand(len(x)) / 9 + 0.1, torch.rand(len(x)), 0, dtype),
     ]
-    assert_same(through(tensors), [tensor.dequantize() for tensor in tensors])
+    assert_dequantized(tensors)
 
 
 def test_any_sparse_matrix_is_written_as_torch_wants_it():

@@ -173,6 +173,9 @@ impl<'a> Merger<'a> {
             }
             (Value::Tensor(old), Value::Tensor(new)) if old.load()? == new.load()? => {}
             (old, new) if *old == new && old.tensor().is_none() && !old.is_sparse() => {}
+            (old, _) if old.labels_parts().is_some() => {
+                bail!(Unsupported, "rows cannot be appended to labelled values")
+            }
             (old, new) if is_scalar(old) && is_scalar(&new) => bail!(
                 Lossy,
                 "appending would overwrite the value that the file has; allow that (--replace {name}, or \

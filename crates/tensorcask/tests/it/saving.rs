@@ -30,7 +30,7 @@ fn a_refused_or_cancelled_save_leaves_the_old_file_and_no_litter() {
     let error = tensorcask::save(&path, &map_of([("ok", counting(&[3])), ("half", half)])).unwrap_err();
     assert_eq!((error.kind(), error.tensor()), (ErrorKind::Lossy, Some("half")));
     assert!(error.to_string().contains("--dtype float32"));
-    let with_scalar = map_of([("x", Value::from(counting(&[3]))), ("step", 3.into())]);
+    let with_scalar = map_of([("x", Value::from(counting(&[3]))), ("step", Value::Null)]);
     assert!(tensorcask::save(&path, &with_scalar).unwrap_err().to_string().contains("\"step\""));
     let cancelling = WriteOptions::new().progress(|_| ControlFlow::Break(()));
     assert_eq!(cancelling.save(&path, &map_of([("y", counting(&[9]))])).unwrap_err().kind(), ErrorKind::Cancelled);
@@ -226,7 +226,7 @@ fn a_conversion_chooses_renames_casts_and_reports() {
 
     let npz = WriteOptions::new().format(Format::Npz).compression(Compression::Auto);
     let warnings = Conversion::new().write(&inputs, io::sink(), &npz).unwrap().join("\n");
-    assert!(warnings.contains("\"step\"") && warnings.contains("\"layers\", \"by\""), "{warnings}");
+    assert!(warnings.contains("\"layers\", \"by\""), "{warnings}");
     assert_eq!(Conversion::new().strict(true).write(&inputs, io::sink(), &npz).unwrap_err().kind(), ErrorKind::Lossy);
     assert_eq!(Conversion::new().only("mdoel").apply(&inputs).unwrap_err().kind(), ErrorKind::NoSuchTensor);
     assert!(Conversion::new().rename(r"\d", "").unwrap().apply(&inputs).is_err());

@@ -31,7 +31,7 @@ fn rows_tensors_and_values_are_added_in_place() {
         assert!(fs::read(&path).unwrap()[56..before.len()] == before[56..]);
         append(&path, map_of([("rows", rows(401..401))]));
         let last = map_of([("rows", rows(401..900)), ("step", 2.into())]);
-        WriteOptions::new().sync(false).metadata("b", 2).append(&path, &last).unwrap();
+        WriteOptions::new().sync(false).metadata("b", 2).replace("step").append(&path, &last).unwrap();
         let wanted =
             [("rows", rows(0..900)), ("step", 2.into()), ("other", checkpoint()), ("new", counting(&[3]).into())];
         let wanted = options(codec).metadata("a", 1).metadata("b", 2).to_bytes(&map_of(wanted)).unwrap();

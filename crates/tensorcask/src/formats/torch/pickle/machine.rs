@@ -295,6 +295,7 @@ impl Machine<'_> {
             },
             BINPERSID => Node::Persistent(self.pop()?),
             NEXT_BUFFER => bail!(Unsupported, "the pickle's buffers were saved out of band, so they are not in it"),
+            PUT => bail!(Unsupported, "this is pickle protocol 0, in which torch cannot load a tensor either"),
             other => bail!(Corrupt, "the opcode {other:#04x} is not one that protocols 1 to 5 write"),
         })
     }
