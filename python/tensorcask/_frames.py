@@ -10,7 +10,7 @@ from . import _errors
 
 def from_column(column: Any) -> NDArray[Any]:
     """`np.asarray` would turn integers with a missing value into floats."""
-    if isinstance(column.dtype, np.dtype) and column.dtype != object:
+    if isinstance(column.dtype, np.dtype) and not column.dtype.hasobject:
         return np.asarray(column)
     dtype = getattr(column.dtype, "numpy_dtype", None)
     if column.isna().any() and not (dtype is not None and dtype.kind == "f"):
@@ -24,7 +24,7 @@ def from_column(column: Any) -> NDArray[Any]:
 def from_frame(frame: Any) -> object:
     """A matrix if all columns have one dtype, and else a dict of the columns."""
     dtypes = set(frame.dtypes)
-    if all(isinstance(dtype, np.dtype) and dtype != object for dtype in dtypes) and len(dtypes) <= 1:
+    if all(isinstance(dtype, np.dtype) and not dtype.hasobject for dtype in dtypes) and len(dtypes) <= 1:
         return np.asarray(frame)
     if not frame.columns.is_unique:
         raise _errors.ValueError("the DataFrame has columns of several dtypes, so their names must be distinct")

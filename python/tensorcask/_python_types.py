@@ -26,8 +26,8 @@ def describe(obj: Any) -> tuple[object, Description] | None:
     if isinstance(obj, collections.Counter):
         return dict(obj), {"type": "collections.Counter"}
     if isinstance(obj, collections.defaultdict):
-        factories = {"factory": name for name, kind in _BUILTIN_CLASSES.items() if kind is obj.default_factory}
-        return dict(obj), {"type": "collections.defaultdict", **factories}
+        factory = next((name for name, kind in _BUILTIN_CLASSES.items() if kind is obj.default_factory), None)
+        return dict(obj), {"type": "collections.defaultdict", "factory": factory}
     if isinstance(obj, collections.deque):
         return list(obj), {"type": "collections.deque", "maxlen": obj.maxlen}
     if isinstance(obj, tuple) and hasattr(obj, "_fields"):

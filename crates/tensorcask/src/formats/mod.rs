@@ -26,13 +26,9 @@ mod ten;
 mod torch;
 mod zipped;
 
-use std::{
-    fmt,
-    fs::File,
-    path::Path,
-    str::FromStr,
-    sync::{Arc, LazyLock},
-};
+use std::{fmt, fs::File, path::Path, str::FromStr, sync::Arc};
+
+use once_cell::race::OnceBox;
 
 pub use byte_order::ByteOrder;
 pub(crate) use flat::Flat;
@@ -187,8 +183,8 @@ pub(crate) struct Request<'a> {
 impl<'a> Request<'a> {
     /// A tree alone, with every default.
     pub(crate) fn plain(root: &'a Value, stem: &'a str) -> Self {
-        static NOTHING: LazyLock<(Map, PythonTypes)> = LazyLock::new(Default::default);
-        let (metadata, types) = &*NOTHING;
+        static NOTHING: OnceBox<(Map, PythonTypes)> = OnceBox::new();
+        let (metadata, types) = NOTHING.get_or_init(Box::default);
         Self {
             root,
             metadata,

@@ -5,8 +5,6 @@ use std::{
     io::{Read, Write},
 };
 
-use once_cell::race::OnceBox;
-
 use super::json;
 use crate::{
     codec::{Compression, Wrapper, Wrapping},
@@ -179,14 +177,7 @@ impl<'a> Prepared<'a> {
                 ),
             },
             (Coding::Arrays(extension), Value::Tensor(_) | Value::List(_) | Value::Map(_)) => {
-                let request = Request {
-                    root: value,
-                    metadata: NO_METADATA.get_or_init(Box::default),
-                    stem: "arr_0",
-                    separator: '/',
-                    byte_order: Default::default(),
-                    compression: Compression::None,
-                };
+                let request = Request::plain(value, "arr_0");
                 let plan = extension.parse::<Format>()?.handler().plan(request)?;
                 if !plan.losses.is_empty() {
                     bail!(Lossy, "{}", plan.losses.join("; "));
