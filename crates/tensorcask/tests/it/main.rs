@@ -9,6 +9,7 @@ mod dataset;
 mod engine;
 mod hpt;
 mod labelled;
+mod ndarrays;
 mod questions;
 mod saving;
 mod sparse;

@@ -435,3 +435,9 @@ fn a_float_must_fit_its_field() {
         assert_eq!(tensorcask::from_value::<f32>(&fitting.into()).unwrap(), fitting);
     }
 }
+
+#[test]
+fn some_of_nothing_is_refused() {
+    assert_eq!(to_value(&Some(None::<u8>)).unwrap_err().kind(), ErrorKind::Lossy);
+    assert_eq!(from_value::<Option<Option<u8>>>(&to_value(&Some(Some(1))).unwrap()).unwrap(), Some(Some(1)));
+}

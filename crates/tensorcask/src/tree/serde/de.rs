@@ -14,6 +14,7 @@ use super::{
     fault::{Fault, describe, mismatch},
     handles::{self, HANDLE, LAZY, LOADED, WHOLE},
     key::KeyNode,
+    ndarray,
 };
 use crate::{
     error::err,
@@ -96,6 +97,7 @@ impl<'de> Deserializer<'de> for Node<'_> {
             Value::Bytes(bytes) => visitor.visit_byte_buf(take(bytes)),
             Value::List(_) => self.deserialize_seq(visitor),
             Value::Map(_) => self.deserialize_map(visitor),
+            Value::Tensor(tensor) if handles::shows_ndarrays() => ndarray::visit(tensor, visitor),
             Value::Tensor(_) | Value::Unreadable(_) => {
                 let refusal = refusal(self.value, &visitor);
                 visit_handle(self.value.clone(), visitor).map_err(|_| refusal)
@@ -169,8 +171,13 @@ impl<'de> Deserializer<'de> for Node<'_> {
         self.entries("the struct", visitor)
     }
 
-    fn deserialize_struct<V: Visitor<'de>>(self, name: &str, _: &[&str], visitor: V) -> Read<V::Value> {
-        self.entries(name, visitor)
+    fn deserialize_struct<V: Visitor<'de>>(self, name: &str, fields: &[&str], visitor: V) -> Read<V::Value> {
+        match self.value {
+            Value::Tensor(tensor) if name == ndarray::NAME && fields == ndarray::FIELDS => {
+                ndarray::visit(tensor, visitor)
+            }
+            _ => self.entries(name, visitor),
+        }
     }
 
     fn deserialize_enum<V: Visitor<'de>>(self, _: &str, _: &[&str], visitor: V) -> Read<V::Value> {

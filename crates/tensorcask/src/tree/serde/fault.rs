@@ -7,6 +7,7 @@ use serde::{
     ser,
 };
 
+use super::{handles, ndarray};
 use crate::{
     error::{Error, ErrorKind, err},
     tree::{Map, Value},
@@ -123,6 +124,13 @@ impl de::Error for Fault {
 
     fn invalid_length(len: usize, asked: &dyn Expected) -> Self {
         mismatch(format_args!("a list of {len}"), asked).into()
+    }
+
+    fn unknown_field(field: &str, expected: &'static [&'static str]) -> Self {
+        if field == handles::HANDLE && expected == ndarray::FIELDS {
+            handles::note_refusing_ndarray();
+        }
+        Self::custom(<de::value::Error as de::Error>::unknown_field(field, expected))
     }
 
     fn missing_field(field: &'static str) -> Self {

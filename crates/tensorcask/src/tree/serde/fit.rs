@@ -116,6 +116,10 @@ impl<'a> Fitter<'a> {
     /// Some formats name a lone tensor after the file, and others drop the name of an only one. This undoes either.
     pub(super) fn adapt_root(&self, root: &Value, stem: &str) -> Value {
         match (root, (self.ask)(&[])) {
+            (Value::Tensor(_), asked) if asked.is_ndarray() => root.clone(),
+            (Value::Map(map), asked) if asked.is_ndarray() && map.len() == 1 && map.0[0].tensor().is_some() => {
+                map.0[0].clone()
+            }
             (Value::Tensor(_), Asked::Map | Asked::Struct(_)) => root.clone().into_map(stem).into(),
             (Value::Tensor(_), Asked::List) => vec![root.clone()].into(),
             (Value::Map(map), Asked::List) if map.is_empty() => Value::List(Vec::new()),
@@ -178,7 +182,8 @@ impl<'a> Fitter<'a> {
     /// Where the key of a map ends in `name`: a map of tensors keeps names whole, and a map of layers does not.
     fn cut_key(&mut self, name: &str, value: &Value, is_flat: bool) -> Option<usize> {
         let may_be_a_path = value.is_leaf() && (is_flat || holds_a_tensor(value));
-        if !may_be_a_path || self.asked_under(name).is_a_whole() {
+        let takes_it = |asked: Asked| asked.is_a_whole() || (asked.is_ndarray() && value.tensor().is_some());
+        if !may_be_a_path || takes_it(self.asked_under(name)) {
             return None;
         }
         let (first, mut cuts) = (name.find(SEPARATORS)?, name.match_indices(SEPARATORS).map(|(at, _)| at));

@@ -42,6 +42,9 @@ struct Table {
     /// That of the nearest field with an attribute.
     compression: Option<Compression>,
     loaded: HashMap<ByIdentity, Tensor>,
+    /// Whether an ndarray has been given a handle, which it cannot take.
+    has_refusing_ndarray: bool,
+    shows_ndarrays: bool,
 }
 
 /// No user's code may run in `act`, since it could enter a scope of its own.
@@ -90,6 +93,28 @@ impl Table {
         }
         value
     }
+}
+
+/// `value` with the compression of the field that is being saved.
+pub(super) fn compressed(value: Value) -> Value {
+    with_table(|table| Some(table.compressed(value.clone()))).unwrap_or(value)
+}
+
+pub(super) fn note_refusing_ndarray() {
+    with_table(|table| Some(std::mem::replace(&mut table.has_refusing_ndarray, true)));
+}
+
+/// If an ndarray has refused a handle, makes tensors take ndarray's form where serde does not say what it wants.
+/// Returns whether it has.
+pub(super) fn show_tensors_as_ndarrays() -> bool {
+    with_table(|table| {
+        table.shows_ndarrays = table.has_refusing_ndarray;
+        Some(table.shows_ndarrays)
+    }) == Some(true)
+}
+
+pub(super) fn shows_ndarrays() -> bool {
+    with_table(|table| Some(table.shows_ndarrays)) == Some(true)
 }
 
 /// `None` outside a save or load.

@@ -9,6 +9,7 @@ mod fit;
 mod handles;
 mod impls;
 mod key;
+mod ndarray;
 mod probe;
 mod ser;
 pub mod with;
@@ -69,6 +70,18 @@ pub(crate) fn from_tree<T: DeserializeOwned>(
     limits: &Limits,
 ) -> Result<T> {
     let _scope = Scope::enter();
+    load(tree, stem, is_flat, limits).or_else(|error| {
+        // Under `flatten` and in some enums, serde takes the data before it says what it wants.
+        if !handles::show_tensors_as_ndarrays() {
+            return Err(error);
+        }
+        let hint = "an ndarray that serde buffers (under flatten, or in an enum that is not externally tagged) \
+                    may need the attribute with::AsTensor";
+        load(tree, stem, is_flat, limits).map_err(|error| error.context(hint))
+    })
+}
+
+fn load<T: DeserializeOwned>(tree: &Value, stem: Option<&str>, is_flat: bool, limits: &Limits) -> Result<T> {
     let attempt = |fitter: &mut Fitter<'_>| {
         let mut tree = stem.map_or_else(|| tree.clone(), |stem| fitter.adapt_root(tree, stem));
         handles::load_ahead(&fitter.fit(&mut tree, is_flat)?)?;

@@ -14,6 +14,7 @@ use serde::{
 use super::{
     handles::{LAZY, LOADED, WHOLE},
     key::KeyNode,
+    ndarray,
 };
 use crate::tree::Key;
 
@@ -41,6 +42,11 @@ pub(super) enum Asked {
 }
 
 impl Asked {
+    /// An ndarray takes a tensor, or else its own form as a struct.
+    pub(super) fn is_ndarray(self) -> bool {
+        self == Self::Struct(ndarray::FIELDS)
+    }
+
     /// Whether what is asked for has no parts that names could lead to.
     pub(super) fn is_a_whole(self) -> bool {
         matches!(self, Self::Loaded | Self::Lazy | Self::AsStored)

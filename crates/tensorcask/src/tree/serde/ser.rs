@@ -1,6 +1,9 @@
 //! Builds a tree from any `Serialize`.
 
-use std::cell::Cell;
+use std::{
+    any::type_name,
+    cell::{Cell, RefCell},
+};
 
 use indexmap::map::Entry;
 use serde::{Serialize, Serializer, ser};
@@ -9,6 +12,7 @@ use super::{
     fault::Fault,
     handles::{self, HANDLE, WHOLE},
     key::key_of,
+    ndarray,
 };
 use crate::{
     error::err,
@@ -23,6 +27,8 @@ pub(super) struct Builder<'a> {
     depth: usize,
     /// Set if the root turns out to be a [`Value`].
     was_a_value: &'a Cell<bool>,
+    /// Within the elements of an ndarray, what takes their bytes. No values are built there.
+    elements: Option<&'a RefCell<Vec<u8>>>,
 }
 
 /// A list or a map that is being filled.
@@ -33,11 +39,13 @@ pub(super) struct Filling<'a, C> {
     variant: Option<&'static str>,
     /// The key that waits for its value.
     key: Option<Key>,
+    /// What the struct stands for, if it is an ndarray.
+    tensor: Option<Value>,
 }
 
 impl<'a> Builder<'a> {
     pub(super) fn root(was_a_value: &'a Cell<bool>) -> Self {
-        Self { depth: 0, was_a_value }
+        Self { depth: 0, was_a_value, elements: None }
     }
 
     fn deeper(self, levels: usize) -> Built<Self> {
@@ -47,7 +55,7 @@ impl<'a> Builder<'a> {
 
     fn open<C: Default>(self, variant: Option<&'static str>) -> Built<Filling<'a, C>> {
         let inner = self.deeper(1 + usize::from(variant.is_some()))?;
-        Ok(Filling { inner, contents: C::default(), variant, key: None })
+        Ok(Filling { inner, contents: C::default(), variant, key: None, tensor: None })
     }
 }
 
@@ -67,7 +75,9 @@ impl<C: Into<Value>> Filling<'_, C> {
 impl Filling<'_, Vec<Value>> {
     fn push<T: Serialize + ?Sized>(&mut self, item: &T) -> Built<()> {
         let item = item.serialize(self.inner).map_err(|fault| self.locate(fault.within(self.contents.len())))?;
-        self.contents.push(item);
+        if self.inner.elements.is_none() {
+            self.contents.push(item);
+        }
         Ok(())
     }
 
@@ -89,7 +99,20 @@ impl Filling<'_, Map> {
         Ok(())
     }
 
+    fn insert_field<T: Serialize + ?Sized>(&mut self, name: &'static str, value: &T) -> Built<()> {
+        let Some(dtype) = ndarray::element_dtype(type_name::<T>(), "Sequence") else {
+            return self.insert(name.into(), value);
+        };
+        let bytes = RefCell::default();
+        value.serialize(Builder { elements: Some(&bytes), ..self.inner })?;
+        self.tensor = Some(handles::compressed(ndarray::to_tensor(&self.contents, dtype, &bytes.take())?));
+        Ok(())
+    }
+
     fn finish(self) -> Built {
+        if let Some(tensor) = self.tensor {
+            return Ok(tensor);
+        }
         let refusal = match self.contents.get(HANDLE) {
             None => return Ok(self.close()),
             Some(_) if self.contents.len() > 1 => {
@@ -105,6 +128,9 @@ impl Filling<'_, Map> {
 macro_rules! serialize_scalars {
     ($($method:ident: $scalar:ty as $wide:ty),*) => {$(
         fn $method(self, scalar: $scalar) -> Built {
+            if let Some(elements) = self.elements {
+                elements.borrow_mut().extend_from_slice(bytemuck::bytes_of(&scalar));
+            }
             Ok(<$wide>::from(scalar).into())
         }
     )*};
@@ -125,7 +151,11 @@ impl<'a> Serializer for Builder<'a> {
     serialize_scalars!(serialize_u8: u8 as u64, serialize_u16: u16 as u64, serialize_u32: u32 as u64);
     serialize_scalars!(serialize_i64: i64 as i64, serialize_i128: i128 as i128, serialize_f32: f32 as f64);
     serialize_scalars!(serialize_u64: u64 as u64, serialize_u128: u128 as u128, serialize_f64: f64 as f64);
-    serialize_scalars!(serialize_bool: bool as bool, serialize_char: char as String, serialize_str: &str as String);
+    serialize_scalars!(serialize_bool: bool as bool, serialize_char: char as String);
+
+    fn serialize_str(self, text: &str) -> Built {
+        Ok(text.into())
+    }
 
     fn serialize_bytes(self, bytes: &[u8]) -> Built {
         Ok(Value::Bytes(bytes.into()))
@@ -136,7 +166,10 @@ impl<'a> Serializer for Builder<'a> {
     }
 
     fn serialize_some<T: Serialize + ?Sized>(self, value: &T) -> Built {
-        value.serialize(self)
+        match value.serialize(self)? {
+            Value::Null => Err(err!(Lossy, "Some of None or of () would load as None; use an enum of your own").into()),
+            value => Ok(value),
+        }
     }
 
     fn serialize_unit(self) -> Built {
@@ -218,7 +251,7 @@ macro_rules! filling {
     (fields: $($trait:ident),*) => {$(
         filling!($trait for Map {
             fn serialize_field<T: Serialize + ?Sized>(&mut self, name: &'static str, value: &T) -> Built<()> {
-                self.insert(name.into(), value)
+                self.insert_field(name, value)
             }
         });
     )*};
