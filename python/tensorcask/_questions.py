@@ -224,7 +224,8 @@ def stats(
 ) -> dict[str, Stats] | Stats:
     """Gives the statistics of one tensor, or of every tensor of a file by name, in one pass and in bounded memory.
 
-    Tensors of text, dates, records or raw bytes are skipped with a `LossWarning`. The arguments are those of `load`.
+    Tensors of text, dates, records or raw bytes are skipped with a `LossWarning`. A scalar is listed only if it is NaN
+    or infinite, and a field of records only if it holds such a value. The arguments are those of `load`.
 
     >>> tc.stats(np.array([1.0, 3.0, np.nan])).mean
     2.0
@@ -267,7 +268,7 @@ def diff(
 
     By default dtypes and values must be the same, and NaN equals NaN. With a tolerance an element passes if
     `abs(a - b) <= atol + rtol * abs(b)`, and float types may differ. 64-bit integers are subtracted exactly, and
-    only `atol` applies to them.
+    only `atol` applies to them. The blocks of TensorMaps are paired by their keys.
 
     >>> tc.diff(np.array([1.0, 2.5]), np.array([1.0, 2.0])).max_absolute
     Deviation(error=0.5, index=(1,))
@@ -275,7 +276,7 @@ def diff(
     if not (_is_file(a) and _is_file(b)):
         ours, theirs = (_subject(source, None, only, exclude, options) for source in (a, b))
         return _tensor_diff(ours.diff(theirs, rtol, atol))
-    parts = _native.file_diff(_archive(a, only, exclude, options), _archive(b, only, exclude, options), rtol, atol)
+    parts = _native.file_diff(archive_of(a, **options), archive_of(b, **options), rtol, atol, *selection(only, exclude))
     parts["tensors"] = {name: _tensor_diff(tensor) for name, tensor in parts["tensors"].items()}
     return Diff(**parts)
 

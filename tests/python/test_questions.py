@@ -173,3 +173,49 @@ def test_a_vast_sparse_matrix_answers_every_question(cli):
     assert cli("diff", "a.npz", "a.npz", "--all").stdout.endswith("\nsame: 1 tensor\n")
     assert "max 3" in cli("plot", "a.npz", "--slice", ":9,:9").stdout
     assert "max 3" in str(tc.plot("a.npz", slice=np.s_[5, :9]))
+
+
+def test_scalars_and_fields_that_are_not_finite_are_listed(cli):
+    records = np.zeros(3, [("id", "i4"), ("fine", "f8"), ("at", [("xy", "f2", 2)])])
+    records["at"]["xy"][1, 1] = np.inf
+    tree = {"w": np.ones(2), "rate": 0.1, "loss": np.nan, "losses": [1.0, -np.inf], "atoms": records}
+    tc.save("a.cask", tree)
+    with pytest.warns(tc.LossWarning, match="atoms"):
+        found = {name: (stats.shape, stats.nans, stats.infinities) for name, stats in tc.stats("a.cask").items()}
+    assert found == {"w": ((2,), 0, 0), "loss": ((), 1, 0), "losses/1": ((), 0, 1), "atoms/at/xy": ((3, 2), 0, 1)}
+    for name in tree:
+        status = int(name not in ("w", "rate"))
+        assert (
+            "not finite" in cli("stats", "a.cask", "--check-finite", "--only", name, status=status).stderr
+        ) == status
+
+
+def test_check_finite_does_not_pass_floats_that_numpy_saved_as_void(cli):
+    np.save("a.npy", np.ones(2, ml_dtypes.bfloat16))
+    assert "--void-as" in cli("stats", "a.npy", "--check-finite", status=1).stderr
+    cli("stats", "a.npy", "--check-finite", "--void-as", "bfloat16")
+
+
+@pytest.mark.parametrize(("dtype", "large"), [("int64", 2**63 - 1), ("int64", 1 - 2**63), ("uint64", 2**64 - 1)])
+def test_neighbouring_large_integers_differ(dtype, large):
+    a, b = np.array([large], dtype), np.array([large - 1], dtype)
+    assert [tc.diff(a, b, **bound).equal for bound in ({}, {"rtol": 0.5}, {"atol": 1})] == [False, False, True]
+
+
+def test_the_blocks_of_maps_are_paired_by_key(cli):
+    def save(path, keys, changed=None):
+        one = tc.Labels.range("n", 1)
+        blocks = [tc.TensorBlock(np.array([[key + (key == changed)]], float), one, [], one) for key in keys]
+        tensor = tc.TensorMap(tc.Labels(["z"], np.array(keys)[:, None]), blocks)
+        tc.save(path, tensor if path.endswith(".mts") else {"maps": [tensor]})
+        return path
+
+    for ending, within in ((".mts", ""), (".cask", "maps/0/")):
+        a = save("a" + ending, [1, 6, 8])
+        assert tc.diff(a, save("b" + ending, [8, 1, 6])).equal
+        cli("diff", a, "b" + ending, "--only", within + "blocks/*/values")
+        found = tc.diff(a, save("b" + ending, [8, 1, 6], changed=8))
+        assert [name for name, tensor in found.tensors.items() if not tensor.equal] == [within + "blocks/2/values"]
+        found = tc.diff(a, save("b" + ending, [7, 8, 1]), only=within + "blocks/*/values")
+        assert (found.missing, found.extra) == ([within + "blocks/1/values"], [within + "blocks/(z=7)/values"])
+        assert [tensor.equal for tensor in found.tensors.values()] == [True, True]

@@ -6,7 +6,9 @@ use std::{
 };
 
 use clap::Args;
-use tensorcask::{Archive, Conversion, DType, Error, ErrorKind, Format, Index, Limits, OpenOptions, Result};
+use tensorcask::{
+    Archive, Comparison, Conversion, DType, Error, ErrorKind, Format, Index, Limits, OpenOptions, Result,
+};
 
 use crate::{progress::Bar, terminal};
 
@@ -60,6 +62,10 @@ pub(crate) struct NameFilter {
 impl NameFilter {
     pub(crate) fn conversion(&self) -> Conversion {
         with(with(Conversion::new(), &self.only, Conversion::only), &self.exclude, Conversion::exclude)
+    }
+
+    pub(crate) fn comparison(&self) -> Comparison {
+        with(with(Comparison::new(), &self.only, Comparison::only), &self.exclude, Comparison::exclude)
     }
 
     pub(crate) fn apply(&self, archive: Archive) -> Result<Archive> {

@@ -78,8 +78,11 @@ fn file_diff<'py>(
     b: &Archive,
     rtol: Option<f64>,
     atol: Option<f64>,
+    only: Vec<String>,
+    exclude: Vec<String>,
 ) -> PyResult<Dict<'py>> {
-    let diff = detached(py, || comparison(rtol, atol).diff(&a.0, &b.0))?;
+    let comparison = only.into_iter().fold(comparison(rtol, atol), Comparison::only);
+    let diff = detached(py, || exclude.into_iter().fold(comparison, Comparison::exclude).diff(&a.0, &b.0))?;
     let (tensors, values) = (PyDict::new(py), PyDict::new(py));
     for (name, tensor) in diff.tensors() {
         tensors.set_item(name, diff_dict(py, tensor)?)?;

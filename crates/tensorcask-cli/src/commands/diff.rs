@@ -110,8 +110,8 @@ impl DiffCommand {
             return Err(Failure::Usage("standard input can be read only once".into()));
         }
         let bar = Bar::new("comparing");
-        let open = |path: &Path| self.filter.apply(self.reading.open(path, Some(&bar))?);
-        let comparison = with(with(Comparison::new(), self.rtol, Comparison::rtol), self.atol, Comparison::atol);
+        let open = |path: &Path| self.reading.open(path, Some(&bar));
+        let comparison = with(with(self.filter.comparison(), self.rtol, Comparison::rtol), self.atol, Comparison::atol);
         let diff = comparison.diff(&open(&self.a)?, &open(&self.b)?)?;
         drop(bar);
         if self.json {

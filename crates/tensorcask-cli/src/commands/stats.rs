@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 use serde_json::{Value, json};
-use tensorcask::{ErrorKind, Histogram, Number, Result, Stats};
+use tensorcask::{Archive, DType, DTypeKind, ErrorKind, Histogram, Number, Result, Stats};
 
 use crate::{
     failure::{self, Outcome},
@@ -30,7 +30,7 @@ pub(crate) struct StatsCommand {
     /// A file, or the folder of a sharded model; - is standard input
     file: PathBuf,
 
-    /// Name the tensors with a NaN or an infinity, and exit with 1 if there is one
+    /// Name the tensors and scalars with a NaN or an infinity, and exit with 1 if there is one
     #[arg(long)]
     check_finite: bool,
 
@@ -87,10 +87,16 @@ fn as_json((name, stats): &(String, Result<Stats>)) -> Value {
     })
 }
 
+fn may_be_floats(archive: &Archive, name: &str) -> bool {
+    let is_small_void = |dtype: &DType| dtype.kind() == DTypeKind::Void && matches!(dtype.item_size(), Some(1 | 2));
+    archive.tensor(name).is_ok_and(|tensor| is_small_void(tensor.dtype()))
+}
+
 impl StatsCommand {
     pub(crate) fn run(&self, out: &mut Stdout) -> Outcome {
         let bar = Bar::new("reading");
-        let rows = self.filter.apply(self.reading.open(&self.file, Some(&bar))?)?.stats()?;
+        let archive = self.filter.apply(self.reading.open(&self.file, Some(&bar))?)?;
+        let rows = archive.stats()?;
         drop(bar);
         if self.json {
             let tensors: Vec<_> = rows.iter().map(as_json).collect();
@@ -99,12 +105,12 @@ impl StatsCommand {
             print(&rows, out)?;
         }
         out.flush()?;
-        let faults = rows.iter().filter(|(name, stats)| self.report_fault(name, stats)).count();
+        let faults = rows.iter().filter(|(name, stats)| self.report_fault(&archive, name, stats)).count();
         Ok(failure::status(faults == 0))
     }
 
     /// Tells the user what is wrong with a tensor, and gives whether that fails the command.
-    fn report_fault(&self, name: &str, stats: &Result<Stats>) -> bool {
+    fn report_fault(&self, archive: &Archive, name: &str, stats: &Result<Stats>) -> bool {
         let file = tensorcask::display_name(&self.file);
         match stats {
             Ok(stats) if stats.is_finite() || !self.check_finite => return false,
@@ -112,6 +118,10 @@ impl StatsCommand {
                 let (nans, infinities) = (text::count(stats.nans()), text::count(stats.infinities()));
                 terminal::error(&format!("{file}: {name:?}: not finite: {nans} NaN, {infinities} infinite"));
             }
+            Err(_) if self.check_finite && may_be_floats(archive, name) => terminal::error(&format!(
+                "{file}: {name:?}: it is raw bytes, as which NumPy saves bfloat16 and float8; name its dtype (--void-as), \
+                 or leave it out (--exclude)"
+            )),
             Err(error) if error.kind() == ErrorKind::TypeMismatch => {
                 terminal::warning(&format!("{file}: {name:?}: skipped: {}", error.reason()));
                 return false;

@@ -112,6 +112,11 @@ impl Archive {
         self.on_demand.as_ref().map_or(&self.contents.root, |arrays| arrays.root())
     }
 
+    /// The same file with another tree.
+    pub(crate) fn with_root(&self, root: Value) -> Self {
+        Self { contents: self.contents.with_root(root), on_demand: None, ..self.clone() }
+    }
+
     /// What the file says about itself.
     pub fn metadata(&self) -> &Map {
         &self.contents.metadata

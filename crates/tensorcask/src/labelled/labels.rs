@@ -208,7 +208,7 @@ impl Labels {
     }
 
     /// A row as `(system=0, atom=3)`.
-    pub(super) fn describe_row(&self, at: usize) -> String {
+    pub(crate) fn describe_row(&self, at: usize) -> String {
         let pairs = self.names().iter().zip(self.matrix().at(at)).map(|(name, value)| format!("{name}={value}"));
         format!("({})", pairs.collect::<Vec<_>>().join(", "))
     }

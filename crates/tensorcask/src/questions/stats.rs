@@ -8,12 +8,14 @@ use super::{
 };
 use crate::{
     archive::{Archive, open},
-    dtype::DType,
+    dtype::{DType, DTypeKind},
     engine::{Item, LazyTensor, Piece, stream},
     error::Result,
     kernels::reduce::{Float, count_finite_and_zero, moments, range_and_sum},
+    layout::Layout,
     sparse::{SparseLayout, SparseTensor},
-    tree::Number,
+    tensor::Tensor,
+    tree::{Number, Value},
 };
 
 const MOST_BINS: usize = 32;
@@ -196,15 +198,63 @@ fn summarise(tensors: &[(LazyTensor, LazyTensor)], most_bins: usize) -> Result<V
     Ok(tensors.iter().zip(summaries).map(stats).collect())
 }
 
+/// The fields of floating or complex numbers in a tensor of records, at any depth, each as a tensor with its name.
+fn float_fields(name: &str, tensor: &LazyTensor) -> Result<Vec<(String, LazyTensor)>> {
+    let DType::Record(record) = tensor.dtype() else { return Ok(Vec::new()) };
+    let mut fields = Vec::new();
+    for field in record.fields() {
+        let is_float = matches!(field.dtype().kind(), DTypeKind::Float | DTypeKind::Complex);
+        let size = field.dtype().size_of(field.shape().iter().product::<usize>() as u64)? as usize;
+        if size == 0 || !(is_float || matches!(field.dtype(), DType::Record(_))) {
+            continue;
+        }
+        let (stride, offset) = (record.size(), field.offset());
+        let bytes = tensor.row_major_bytes().mapped(stride, size, move |_, records, values| {
+            for (record, value) in records.chunks_exact(stride).zip(values.chunks_exact_mut(size)) {
+                value.copy_from_slice(&record[offset..][..size]);
+            }
+        });
+        let layout = Layout::row_major(&[tensor.shape(), field.shape()].concat())?;
+        let values = LazyTensor::dense(&bytes, 0, field.dtype().clone(), layout)?.labelled_as(tensor);
+        let name = format!("{name}/{}", field.name());
+        if is_float { fields.push((name, values)) } else { fields.extend(float_fields(&name, &values)?) }
+    }
+    Ok(fields)
+}
+
+/// The statistics of a scalar that is NaN or infinite, or of the fields of records that hold such a value.
+fn not_finite(name: &str, value: &Value) -> Result<Vec<(String, Result<Stats>)>> {
+    let tensors = match value {
+        Value::Number(number) if !number.as_f64().is_finite() => {
+            vec![(name.to_owned(), Tensor::from_vec(vec![number.as_f64()], &[])?.into())]
+        }
+        Value::Tensor(tensor) => float_fields(name, tensor)?,
+        _ => Vec::new(),
+    };
+    let mut rows = Vec::new();
+    for (name, tensor) in tensors {
+        match numbers(&tensor) {
+            Ok(_) => {
+                rows.extend(Some(tensor.stats()?).filter(|stats| !stats.is_finite()).map(|stats| (name, Ok(stats))))
+            }
+            Err(error) => rows.push((name, Err(error))),
+        }
+    }
+    Ok(rows)
+}
+
 impl Archive {
     /// The statistics of every tensor, in the order of the file, read once in bounded memory and on all threads.
     /// Sparse tensors and Labels count in their [dense form](crate::Value::to_dense).
+    ///
+    /// A scalar is listed only if it is NaN or infinite, and a field of records only if it holds such a value.
     ///
     /// A tensor that has none comes with the reason, which is of kind [`TypeMismatch`](crate::ErrorKind::TypeMismatch)
     /// if it holds text, dates, records or raw bytes. A failure to read is an error of the whole.
     pub fn stats(&self) -> Result<Vec<(String, Result<Stats>)>> {
         let (mut tensors, mut rows, must_stay_sparse) = (Vec::new(), Vec::new(), self.must_stay_sparse()?);
         for (name, value) in self.entries()? {
+            rows.extend(not_finite(&name, value)?.into_iter().map(|(name, stats)| (name, Some(stats))));
             let Some(tensor) = value.to_dense() else { continue };
             let known = match SparseTensor::if_sparse(value) {
                 Some(Ok(vast)) if must_stay_sparse || tensor.is_err() => of_sparse(&vast)?.map(Ok),

@@ -1,5 +1,6 @@
 //! Comparing files: pair up the names, then stream both sides together.
 
+mod blocks;
 mod method;
 mod report;
 mod sparse;
@@ -12,7 +13,7 @@ pub use report::{Deviation, Diff, TensorDiff};
 use sparse::Union;
 
 use crate::{
-    archive::{Archive, open},
+    archive::{Archive, Conversion, open},
     dtype::{DType, DTypeKind},
     engine::{LazyTensor, stream_pairs},
     error::{Result, bail},
@@ -54,6 +55,7 @@ pub fn diff(a: impl AsRef<Path>, b: impl AsRef<Path>) -> Result<Diff> {
 #[must_use]
 pub struct Comparison {
     tolerance: Option<Tolerance>,
+    names: Conversion,
 }
 
 /// Every leaf by name. Labels are their dense form and their column names, as in the formats that have no trees.
@@ -100,10 +102,43 @@ impl Comparison {
         self
     }
 
+    /// Compares only the names that match this glob or an earlier one, as [`Conversion::only`] keeps them.
+    ///
+    /// ```
+    /// use tensorcask::{Comparison, Map, Value};
+    ///
+    /// # let folder = tempfile::tempdir()?; std::env::set_current_dir(&folder)?;
+    /// tensorcask::save("a.cask", &Value::from(Map::from_iter([("rate", 1), ("step", 1)])))?;
+    /// tensorcask::save("b.cask", &Value::from(Map::from_iter([("rate", 1), ("step", 2)])))?;
+    /// let (a, b) = (tensorcask::open("a.cask")?, tensorcask::open("b.cask")?);
+    /// assert!(Comparison::new().only("rate").diff(&a, &b)?.is_equal());
+    /// assert!(Comparison::new().exclude("step").diff(&a, &b)?.is_equal());
+    /// # Ok::<(), tensorcask::Error>(())
+    /// ```
+    pub fn only(mut self, glob: impl Into<String>) -> Self {
+        self.names = self.names.only(glob);
+        self
+    }
+
+    /// Leaves out the names that match this glob.
+    pub fn exclude(mut self, glob: impl Into<String>) -> Self {
+        self.names = self.names.exclude(glob);
+        self
+    }
+
     /// Compares two files, in bounded memory and on all threads. Tensors are paired by name, or whatever their names
     /// if each file has just one. Sparse tensors and Labels count in their [dense form](Value::to_dense).
-    /// A tensor that cannot be read is an error.
+    /// The blocks of a [`TensorMap`](crate::TensorMap) are paired by their keys, and named as in `a`.
+    ///
+    /// # Errors
+    /// If a tensor cannot be read, or a glob of [`only`](Self::only) matches nothing in one of the files.
     pub fn diff(&self, a: &Archive, b: &Archive) -> Result<Diff> {
+        let mut aligned = b.root().clone();
+        blocks::align(a.root(), &mut aligned)?;
+        self.diff_by_name(&self.names.apply(std::slice::from_ref(a))?, &self.names.apply(&[b.with_root(aligned)])?)
+    }
+
+    fn diff_by_name(&self, a: &Archive, b: &Archive) -> Result<Diff> {
         let must_stay_sparse = a.must_stay_sparse()? | b.must_stay_sparse()?;
         let (ours, mut theirs) = (leaves(a)?, leaves(b)?);
         let lone_names = only_tensor(&ours).cloned().zip(only_tensor(&theirs).cloned());
