@@ -79,3 +79,15 @@ def test_optional_fields_and_repeated_keys_are_no_fault():
     Path("ids.tar").write_bytes(tar_of([f"{key}.id" for key in KEYS]))
     shards = ["optional.tar", "twice.tar", "ids.tar"]
     assert len(list(tc.samples(shards))) == len(tc.Dataset(shards)) == len(list(tc.torch.ShardDataset(shards))) == 802
+
+
+def test_the_writer_makes_no_such_shard():
+    with tc.ShardWriter("a-%d.tar", max_samples=3) as writer:
+        writer.write({"__key__": "a", "cls": 1})
+        writer.write({"__key__": "b", "cls": 2})
+        for _ in range(2):
+            with pytest.raises(tc.Error, match="write them as one sample"):
+                writer.write({"__key__": "a", "txt": "one"})
+        writer.write({"__key__": "a", "cls": 3})
+        writer.write({"__key__": "b", "txt": "in the next shard"})
+    assert len(list(tc.samples("a-{0..1}.tar"))) == 4

@@ -179,3 +179,24 @@ def test_a_fill_value_that_does_not_fit_is_refused(dtype, fill):
     assert tensor.keys_to_properties("k", fill_value=1.0)[0].values.tolist() == [[0, 1], [1, 0]]
     with pytest.raises(ValueError, match="cannot hold"):
         tensor.keys_to_properties("k", fill_value=fill)
+
+
+def test_no_operation_cuts_autograd_in_silence():
+    one, values = tc.Labels.range("n", 1), torch.ones(1, 1, 1, requires_grad=True)
+    block = tc.TensorBlock(values, one, [tc.Labels.range("c", 1)], tc.Labels.range("p", 1))
+    tensor = tc.TensorMap(tc.Labels.range("z", 1), [block])
+    for operation in (
+        lambda: tensor.keys_to_samples("z"),
+        lambda: tensor.keys_to_properties("z"),
+        lambda: tensor.components_to_properties("c"),
+        lambda: tc.labelled.slice(tensor, "samples", one),
+        lambda: tc.labelled.split(block, "samples", [[0]])[0],
+        lambda: tc.labelled.sort(tensor),
+        lambda: tc.labelled.join([tensor, tensor], "samples", add_dimension="part"),
+    ):
+        with pytest.raises(tc.Error, match="no_grad"):
+            operation()
+        with torch.no_grad():
+            assert len(operation()) == 1
+    assert tc.labelled.filter_blocks(tensor, tensor.keys).block(0).values.requires_grad
+    assert tc.loads(tc.dumps(tensor), "torch") == tensor

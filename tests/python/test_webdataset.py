@@ -380,3 +380,9 @@ def test_memory_stays_flat():
     # A fresh shell, since a process starts with the peak of its parent.
     done = subprocess.run(["sh", "-c", '"$0" -c "$1"; exit $?', sys.executable, FLAT], capture_output=True, check=True)
     assert float(done.stdout) < 1.02
+
+
+def test_a_batch_rounds_no_integer():
+    path = tar_of([("a.n", b"0.5"), ("b.n", b"3"), ("c.n", b"0.5"), ("d.n", str(2**53 + 1).encode())])
+    first, second = tc.samples(path, 2, decoders={"n": json.loads})
+    assert (first["n"].tolist(), second["n"]) == ([0.5, 3.0], [0.5, 2**53 + 1])

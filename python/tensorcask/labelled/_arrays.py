@@ -1,5 +1,6 @@
 """The values of blocks: NumPy arrays or torch tensors."""
 
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -24,6 +25,14 @@ def as_numpy(values: Any) -> NDArray[Any]:
     if not isinstance(values, np.ndarray) or is_instance(values, "numpy.ma", "MaskedArray"):
         raise _errors.TypeError(f"values are a NumPy array or a torch tensor, not {type(values).__name__}")
     return np.asarray(values)
+
+
+def check_no_autograd(values: Any) -> None:
+    if is_torch(values) and values.requires_grad and sys.modules["torch"].is_grad_enabled():
+        raise _errors.ValueError(
+            "the values require grad, and no gradient would flow back through this operation; "
+            "detach them, run it under torch.no_grad(), or use metatensor-torch"
+        )
 
 
 def stand_in(values: Any) -> NDArray[Any]:

@@ -74,6 +74,11 @@ class TensorBlock(Stored):
         values = None if self._values is None else _arrays.as_numpy(self._values)
         return self._native.rebuilt(values, [(name, gradient._current()) for name, gradient in self.gradients()])
 
+    def _check_no_autograd(self) -> None:
+        if self._wrap is not None:
+            for block in self._every_block():
+                _arrays.check_no_autograd(block._values)
+
     def _all_gradients(self) -> dict[str, TensorBlock]:
         if self._gradients is None:
             self._gradients = {name: self._of(part, self._wrap, True) for name, part in self._native.gradients()}

@@ -77,6 +77,10 @@ class TensorMap(Keyed, Stored):
             return self._native
         return self._native.rebuilt({at: block._current() for at, block in self._blocks.items()}, self._info)
 
+    def _check_no_autograd(self) -> None:
+        for block in self._blocks.values():
+            block._check_no_autograd()
+
     def _every_block(self) -> Iterator[TensorBlock]:
         return (inner for block in self for inner in block._every_block())
 
@@ -157,6 +161,7 @@ class TensorMap(Keyed, Stored):
         if to_samples and len(moved):
             raise _errors.ValueError("rows can be given only for keys that move to the properties")
         fill = _arrays.as_numpy(fill_value) if _arrays.is_torch(fill_value) else np.asarray(fill_value)
+        self._check_no_autograd()
         return TensorMap._of(self._current().move_keys(moved._native, to_samples, fill, sort_samples), self._wrap)
 
     def keys_to_samples(
@@ -180,6 +185,7 @@ class TensorMap(Keyed, Stored):
 
     def components_to_properties(self, dimensions: Names) -> TensorMap:
         """Moves these components, one after the other, to the front of the properties."""
+        self._check_no_autograd()
         return TensorMap._of(self._current().components_to_properties(as_names(dimensions)), self._wrap)
 
     def _with_blocks(self, blocks: Sequence[TensorBlock]) -> TensorMap:

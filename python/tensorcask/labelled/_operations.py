@@ -25,13 +25,20 @@ def _current(tensor: object, *others: object) -> Any:
     return tensor._current()
 
 
+def _operand(tensor: Any, *others: object) -> Any:
+    """As `_current`, for an operation whose result has new values."""
+    native = _current(tensor, *others)
+    tensor._check_no_autograd()
+    return native
+
+
 def slice(tensor: Tensor, axis: str, selection: Picked) -> Tensor:
     """The "samples" or "properties" that match `selection`: Labels, a dict, or a list of row numbers.
 
     Samples come in the order of `Labels.select`; properties keep their order. Blocks that end up empty stay.
     """
     if not (isinstance(selection, list | np.ndarray) or _arrays.is_torch(selection)):
-        return tensor._of(_current(tensor).slice(axis, as_labels(selection)._native), tensor._wrap)
+        return tensor._of(_operand(tensor).slice(axis, as_labels(selection)._native), tensor._wrap)
     if isinstance(tensor, TensorMap):
         return tensor._with_blocks([slice(block, axis, selection) for block in tensor])
     labels = tensor.samples if axis == "samples" else tensor.properties
@@ -47,7 +54,7 @@ def split(tensor: Tensor, axis: str, selections: Sequence[Picked]) -> list[Tenso
 def sort(tensor: Tensor, axes: Names = "all", descending: bool = False) -> Tensor:
     """Puts the labels of "keys", "samples", "components", "properties", a list of these or "all" in order."""
     names = ["keys", "samples", "components", "properties"] if axes == "all" else as_names(axes)
-    return tensor._of(_current(tensor).sort(names, descending), tensor._wrap)
+    return tensor._of(_operand(tensor).sort(names, descending), tensor._wrap)
 
 
 def join(
@@ -64,7 +71,7 @@ def join(
     """
     if not tensors:
         raise _errors.ValueError("there is nothing to join")
-    first, natives = tensors[0], [_current(tensor, tensors[0]) for tensor in tensors]
+    first, natives = tensors[0], [_operand(tensor, tensors[0]) for tensor in tensors]
     if isinstance(first, TensorMap):
         joined: Any = _native.BlockMap.join(natives, axis, different_keys, add_dimension)
     else:

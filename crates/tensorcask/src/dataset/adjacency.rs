@@ -60,13 +60,15 @@ impl SeenKeys {
         if self.keys.len() == MAX_KEYS {
             self.thin_out();
         }
-        if self.keys.insert(self.hasher.hash_one(key), fields).is_some_and(|earlier| earlier & fields == 0) {
+        let earlier = self.keys.entry(self.hasher.hash_one(key)).or_insert(fields);
+        if *earlier & fields == 0 {
             bail!(
                 Lossy,
                 "the members of the sample {key:?} are not adjacent, so it would be read in parts; unpack the shard, \
                  and pack it again with `tar --sort=name`"
             );
         }
+        *earlier = fields;
         Ok(())
     }
 

@@ -7,7 +7,7 @@ use crate::{
     formats::tar::{Coding, without_gzip},
     layout::tuple_text,
     tensor::Tensor,
-    tree::{Map, Value},
+    tree::{Map, Number, Value},
 };
 
 /// Samples side by side. Tensors are stacked along a new first axis, also those within a field such as `npz`.
@@ -138,7 +138,9 @@ fn stack_values(values: Vec<Value>, keys: &[String]) -> Result<Value> {
 fn stack_numbers(values: &[Value]) -> Result<Option<Tensor>> {
     let Some(numbers) = values.iter().map(Value::as_number).collect::<Option<Vec<_>>>() else { return Ok(None) };
     if numbers.iter().any(|number| number.is_float()) {
-        return Tensor::from_vec(numbers.iter().map(|number| number.as_f64()).collect(), &[values.len()]).map(Some);
+        let is_exact = |number: &Number| number.is_float() || number.as_int() == Some(number.as_f64() as i128);
+        let floats: Option<Vec<f64>> = numbers.iter().map(|number| is_exact(number).then(|| number.as_f64())).collect();
+        return floats.map(|floats| Tensor::from_vec(floats, &[values.len()])).transpose();
     }
     let integers: Option<Vec<i64>> = numbers.iter().map(|number| number.as_int()).collect();
     integers.map(|integers| Tensor::from_vec(integers, &[values.len()])).transpose()

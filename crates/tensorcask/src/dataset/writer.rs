@@ -6,7 +6,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::{Sample, pattern::Numbering};
+use super::{Sample, adjacency::SeenKeys, pattern::Numbering};
 use crate::{
     archive::WriteOptions,
     codec::{Compression, Wrapping},
@@ -51,6 +51,8 @@ pub struct ShardWriter {
     /// The shards from the first one that replaces a file.
     staged: Staged,
     last_key: String,
+    /// Those of the current shard.
+    seen: SeenKeys,
     /// What ended the writer, by losing samples that it had accepted.
     failure: Option<Error>,
     pub(super) count: u64,
@@ -80,6 +82,7 @@ impl ShardWriter {
             written: Vec::new(),
             staged: Staged::default(),
             last_key: String::new(),
+            seen: SeenKeys::default(),
             failure: None,
             count: 0,
         })
@@ -126,6 +129,15 @@ impl ShardWriter {
             bail!(InvalidArgument, "two samples in a row have the key {:?}, so they would be read as one", sample.key);
         }
         let members = encode(sample, job)?;
+        let fields = sample.fields.iter().fold(0, |fields, (field, _)| fields | self.seen.field(&field.to_lowercase()));
+        if self.seen.add(&sample.key, fields).is_err() {
+            bail!(
+                InvalidArgument,
+                "an earlier sample of this shard has the key {:?} and only other fields, so readers would take the two \
+                 for parts of one; write them as one sample",
+                sample.key
+            );
+        }
         self.append(&members).inspect_err(|error| (self.failure, self.current) = (Some(error.clone()), None))?;
         self.last_key.clone_from(&sample.key);
         self.count += 1;
@@ -169,6 +181,7 @@ impl ShardWriter {
 
     fn close(&mut self) -> Result<()> {
         let Some(Open { name, mut sink, samples, .. }) = self.current.take() else { return Ok(()) };
+        self.seen = SeenKeys::default();
         let close = || {
             sink.write_all(&END)?;
             let mut pending = sink.finish()?.into_inner().map_err(|error| error.into_error())?;
