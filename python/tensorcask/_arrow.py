@@ -3,8 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from . import _errors, _native
-from ._foreign import sharing
+from ._foreign import is_instance, sharing
 
 
 class ArrowColumn:
@@ -47,12 +49,57 @@ def speaks_arrow(obj: object) -> bool:
     return hasattr(obj, "__arrow_c_array__") or hasattr(obj, "__arrow_c_stream__")
 
 
+class NamedArray(np.ndarray[Any, Any]):
+    """What `from_arrow` gives for a tensor with named axes. Arrays that are made from it have no names."""
+
+    dim_names: tuple[str, ...] | None = None
+
+    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
+        return array[()] if return_scalar else np.asarray(array)
+
+
+def has_dim_names(obj: Any) -> bool:
+    return (isinstance(obj, NamedArray) or is_instance(obj, "pyarrow", "Tensor")) and any(obj.dim_names or ())
+
+
+def named_tensor(obj: Any) -> _native.Lazy:
+    """What to save for an object that `has_dim_names`."""
+    array = np.asarray(obj) if isinstance(obj, NamedArray) else obj.to_numpy()
+    return _native.with_dim_names(array, list(obj.dim_names))
+
+
+def nested_arrow(obj: object) -> object:
+    """What to save for Arrow data within a tree, where a table's metadata has no place."""
+    arrays, metadata = _native.from_arrow(obj)
+    if metadata:
+        raise _errors.ValueError(
+            f"the table would lose its metadata, such as {next(iter(metadata))!r}; "
+            "save the table alone, or from_arrow(table), with what you need of its metadata as metadata="
+        )
+    return arrays
+
+
+def _as_arrays(tree: Any) -> Any:
+    if isinstance(tree, dict):
+        return {name: _as_arrays(column) for name, column in tree.items()}
+    if isinstance(tree, list):
+        return [_as_arrays(row) for row in tree]
+    if tree is None:
+        return None
+    array = _native.view_of(tree)
+    if tree.dim_names:
+        array = array.view(NamedArray)
+        array.dim_names = tuple(tree.dim_names)
+    return array
+
+
 def from_arrow(obj: object) -> Any:
     """An Arrow array or chunked array as a NumPy array, or a table, batch or stream as a dict of them.
 
     A column of `arrow.variable_shape_tensor` gives a list. Arrays are read-only views of the Arrow memory, except that
-    bools and columns of several chunks are copied. Nulls and columns that hold no numbers are an error. A table's
-    metadata is not given.
+    bools and columns of several chunks are copied. Nulls, lists of different lengths and columns that hold no numbers
+    are an error. An array with named axes has them as `dim_names`, which `save` and `to_arrow` keep, and `np.asarray`
+    drops. A table's metadata is not given.
 
     >>> import pyarrow
     >>> tc.from_arrow(pyarrow.table({"label": [3, 1]}))
@@ -60,4 +107,4 @@ def from_arrow(obj: object) -> Any:
     """
     if not speaks_arrow(obj):
         raise _errors.TypeError(f"{type(obj).__name__} has neither __arrow_c_array__ nor __arrow_c_stream__")
-    return _native.from_arrow(obj, False)[0]
+    return _as_arrays(_native.from_arrow(obj)[0])

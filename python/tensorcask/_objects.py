@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from . import _errors, _frames, _native, _python_types, _sparse
-from ._arrow import speaks_arrow
+from . import _errors, _frames, _python_types, _sparse
+from ._arrow import has_dim_names, named_tensor, nested_arrow, speaks_arrow
 from ._foreign import foreign_array, is_instance
 from ._lazy import LazyTensor
 
@@ -75,6 +75,8 @@ def _nested_file(archive: Any) -> object:
 
 
 def _untyped(obj: Any) -> object:
+    if has_dim_names(obj):
+        return named_tensor(obj)
     if is_instance(obj, "scipy.sparse", "sparray") or is_instance(obj, "scipy.sparse", "spmatrix"):
         return {TAG: "sparse", **_sparse.from_scipy(obj)}
     if isinstance(obj, np.ndarray | np.generic):
@@ -92,7 +94,7 @@ def _untyped(obj: Any) -> object:
     if isinstance(obj, tuple):
         return tuple(obj)
     if is_arrow(obj):
-        return _native.from_arrow(obj, True)[0]
+        return nested_arrow(obj)
     if is_instance(obj, "tensorcask.labelled._stored", "Stored"):
         return obj._current()
     if any(is_instance(obj, "metatensor", name) for name in ("TensorMap", "TensorBlock", "Labels")):

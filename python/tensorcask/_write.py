@@ -64,7 +64,7 @@ def _with_own_metadata(obj: object, metadata: Metadata) -> tuple[object, Metadat
     """An Arrow table as its arrays, with its metadata under the caller's."""
     if not is_arrow(obj):
         return obj, metadata
-    arrays, own = _native.from_arrow(obj, True)
+    arrays, own = _native.from_arrow(obj)
     return arrays, {**own, **(metadata or {})}
 
 

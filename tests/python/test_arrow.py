@@ -114,7 +114,7 @@ def test_ragged_lists_are_variable_columns_wherever_they_are():
 def test_tensor_columns_are_found_after_every_other_kind(new, options):
     texts, numbers = ["a", None, "a long string, which lies out of line", "b", "c"], pa.array(range(5))
     others = [pa.array(texts, kind) for kind in [pa.string(), pa.large_binary(), pa.string_view()]]
-    others += [pa.array([[1]] * 5, kind(pa.int8())) for kind in [pa.list_, pa.large_list, pa.list_view]]
+    others += [pa.array([[1], []] * 2 + [[]], kind(pa.int8())) for kind in [pa.list_, pa.large_list, pa.list_view]]
     others += [pa.nulls(5), pa.array(texts).dictionary_encode(), pa.array([{"a": 1, "b": "x"}] * 5)]
     others += [pa.array([decimal.Decimal(1)] * 5), pa.array([datetime.date(2000, 1, 1)] * 5)]
     others += [pa.array([[("k", 1)]] * 5, pa.map_(pa.string(), pa.int8())), pa.RunEndEncodedArray.from_arrays([5], [1])]
@@ -168,6 +168,103 @@ def test_a_column_with_nulls_blocks_only_itself():
     with pytest.raises(tc.Error, match=r"holes.*null"):
         tc.load(path)
     assert tc.load(path, exclude="holes")["whole"].tolist() == [1, 2]
+
+
+def nested(array, kinds):
+    kind = pa.from_numpy_dtype(array.dtype)
+    for level, size in zip(reversed(kinds), reversed(array.shape[1:]), strict=True):
+        kind = {"l": pa.list_(kind), "L": pa.large_list(kind), "f": pa.list_(kind, size)}[level]
+    return pa.array(array.tolist(), kind)
+
+
+@pytest.mark.parametrize("compression", [None, "lz4"])
+@pytest.mark.parametrize("kinds", ["lll", "LLL", "flL", "Llf"])
+def test_lists_of_one_length_are_tensors(kinds, compression):
+    arrays = {"cube": CUBE, "mask": CUBE % 7 == 0, "empty": np.zeros((5, 2, 3, 0), np.int8)}
+    table = pa.table({name: nested(array, kinds) for name, array in arrays.items()})
+    path = write(table, rows=2, compression=compression)
+    tc.save("x.npz", table[1:])
+    for name, array in arrays.items():
+        assert_array_equal(tc.load(path)[name], array, strict=True)
+        assert_array_equal(tc.open(path)[name][::-2, 1], array[::-2, 1], strict=True)
+        assert_array_equal(np.load("x.npz")[name], array[1:], strict=True)
+        assert_array_equal(tc.from_arrow(table[2:4])[name], array[2:4], strict=True)
+
+
+@pytest.mark.parametrize(
+    ("rows", "reason"),
+    [
+        ([[1, 2], [3, 4], [5], [6]], "lengths 2 and 1"),
+        ([[1], [2, 3, 4], [5, 6], [7, 8]], "lengths 1 and 3"),
+        ([[[1], [2, 3]], [[4], [5, 6]]], "lengths 1 and 2"),
+        ([[1, 2], None], "nulls"),
+        (pa.array([[], None], pa.list_(pa.int8())), "nulls"),
+        ([[1, 2], [None, 4]], "nulls"),
+        ([[[1], None], [[2], [3]]], "nulls"),
+    ],
+)
+def test_ragged_lists_and_nulls_are_named(cli, rows, reason):
+    table = pa.table({"odd": rows, "id": range(len(rows))})
+    with pytest.warns(tc.LossWarning, match=f'"odd".*{reason}'):
+        assert list(tc.load(write(table, rows=2))) == ["id"]
+    assert reason in cli("convert", "x.arrow", "x.npz", "--strict", status=1).stderr
+    for call in (tc.from_arrow, lambda table: tc.save("x.cask", table)):
+        with pytest.raises(tc.Error, match=f'"odd".*{reason}'):
+            call(table)
+
+
+def test_only_the_rows_of_a_slice_count():
+    assert tc.from_arrow(pa.array([[None], [1, 2], [3, 4], None])[1:3]).tolist() == [[1, 2], [3, 4]]
+    assert tc.from_arrow(pa.array([], pa.list_(pa.int8()))).shape == (0, 0)
+
+
+def test_offsets_are_held_to_expanded_bytes():
+    empty = pa.ListArray.from_arrays(np.zeros(1 << 20, np.int32), pa.array([], pa.int8()))
+    path = write(pa.table({"x": empty}), compression="zstd")
+    assert tc.open(path)["x"].shape == (len(empty), 0)
+    with pytest.raises(tc.Error, match="expanded_bytes"):
+        tc.load(path, limits={"expanded_bytes": 1000})
+
+
+def test_dimension_names_survive_or_are_refused():
+    kind = pa.fixed_shape_tensor(pa.float32(), [2, 3, 4], dim_names=list("xyz"))
+    column, tensor = pa.ExtensionArray.from_storage(kind, lists(CUBE)), pa.Tensor.from_numpy(CUBE, ["", *"xyz"])
+    array = tc.from_arrow(column)
+    for obj in (column, tensor, array):
+        tc.save("x.safetensors", {"t": obj})
+        assert tc.open("x.safetensors")["t"].dim_names == ("", *"xyz")
+        assert_array_equal(tc.load("x.safetensors")["t"], CUBE, strict=True)
+        assert pa.array(tc.to_arrow(obj)).equals(column)
+        with pytest.raises(tc.Error, match="dimension names"):
+            tc.save("x.npy", obj)
+    assert (array.dim_names, array.T.dim_names, type(array.sum())) == (("", *"xyz"), None, np.float32)
+    for obj in (np.asarray(array), array + 0, pa.Tensor.from_numpy(CUBE)):
+        tc.save("x.npy", obj)
+        assert_array_equal(np.load("x.npy"), CUBE, strict=True)
+
+
+def test_a_table_within_a_dict_cannot_lose_its_metadata():
+    table = pa.table({"id": [1]}, metadata={"unit": "eV"})
+    with pytest.raises(tc.Error, match=r'"t".*unit.*from_arrow'):
+        tc.save("x.cask", {"t": table})
+    tc.save("x.cask", {"t": tc.from_arrow(table), "u": table.replace_schema_metadata()})
+    assert list(tc.open("x.cask")) == ["t/id", "u/id"]
+
+
+def test_a_cut_between_two_messages_is_an_error_unless_it_is_rescued():
+    table, sink = pa.table({"id": range(4)}), pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, table.schema) as writer:
+        writer.write_table(table[:2])
+        cut = sink.tell()
+        writer.write_table(table[2:])
+    stream, tensors = sink.getvalue().to_pybytes()[:cut], tc.dumps({"a": CUBE, "b": CUBE}, "tensor")
+    tensors = tensors[: tensors.rindex(b"\xff\xff\xff\xff", 0, tensors.index(CUBE.tobytes()) + CUBE.nbytes + 64)]
+    for data in (stream, tensors):
+        with pytest.raises(tc.Error, match=r"truncated.*--no-verify"):
+            tc.loads(data)
+    with pytest.warns(tc.LossWarning, match="no end mark"):
+        assert tc.loads(stream, verify=False)["id"].tolist() == [0, 1]
+    assert list(tc.loads(tensors, verify=False)) == ["a"]
 
 
 def test_capsules_share_memory_in_both_directions():

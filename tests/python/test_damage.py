@@ -32,7 +32,7 @@ SHORTEST = 12
 def test_a_cut_at_any_place(name):
     kind = KINDS[name]
     kind.save(1)
-    whole, unnoticed, warned = read(kind.path), [], False
+    whole, unnoticed = read(kind.path), []
     for path, data in files_in().items():
         for length in reversed(range(len(data))):
             os.truncate(path, length)
@@ -41,11 +41,8 @@ def test_a_cut_at_any_place(name):
                     unnoticed.append(length)
             except tc.Error as error:
                 assert error.kind == "truncated" or length < SHORTEST, (length, str(error))
-            except tc.LossWarning as warning:
-                warned = "may be truncated" in str(warning)
-                assert warned
         Path(path).write_bytes(data)
-    assert (warned, bool(unnoticed)) == ("warning" in TABLE[name][0], "unnoticed" in TABLE[name][0])
+    assert bool(unnoticed) == ("unnoticed" in TABLE[name][0])
     assert len(unnoticed) < 3
 
 

@@ -19,8 +19,9 @@ use tensorcask::{Error, ErrorKind, Map, Result, Value, arrow_60};
 
 use crate::{
     archive::Archive,
-    errors::OrRaise,
+    errors::{OrRaise, raise},
     from_python::to_value,
+    lazy::Lazy,
     to_python::{Delivery, load, outline},
     work::detached,
 };
@@ -31,6 +32,8 @@ const STREAM: &CStr = c"arrow_array_stream";
 
 pub(crate) fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(from_arrow, module)?)?;
+    module.add_function(wrap_pyfunction!(with_dim_names, module)?)?;
+    module.add_function(wrap_pyfunction!(view_of, module)?)?;
     module.add_class::<ArrowData>()
 }
 
@@ -158,10 +161,9 @@ fn tree(field: Field, arrays: Vec<ArrayRef>) -> Result<(Value, Map)> {
     Ok(if is_table { (table, metadata) } else { (table.get("").cloned().unwrap_or_default(), Map::new()) })
 }
 
-/// The arrays in `object`, as read-only views where that can be done; or with `lazily`, as lazy tensors to save.
-/// A table's metadata comes with them.
+/// The arrays in `object`, as lazy tensors. A table's metadata comes with them.
 #[pyfunction]
-fn from_arrow<'py>(object: &Bound<'py, PyAny>, lazily: bool) -> PyResult<(Bound<'py, PyAny>, Bound<'py, PyAny>)> {
+fn from_arrow<'py>(object: &Bound<'py, PyAny>) -> PyResult<(Bound<'py, PyAny>, Bound<'py, PyAny>)> {
     let py = object.py();
     let (value, metadata) = if object.hasattr("__arrow_c_array__")? {
         let capsules: (Bound<'py, PyCapsule>, Bound<'py, PyCapsule>) =
@@ -181,7 +183,19 @@ fn from_arrow<'py>(object: &Bound<'py, PyAny>, lazily: bool) -> PyResult<(Bound<
         let stream = unsafe { FFI_ArrowArrayStream::from_raw(stream.cast().as_ptr()) };
         detached(py, || drain(stream).and_then(|(field, arrays)| tree(field, arrays)))?
     };
-    let arrays =
-        if lazily { outline(py, &value) } else { load(py, &value, &Delivery { views: true, ..Delivery::default() }) };
-    Ok((arrays?, outline(py, &metadata.into())?))
+    Ok((outline(py, &value)?, outline(py, &metadata.into())?))
+}
+
+/// A lazy tensor as an array: a read-only view where that can be done.
+#[pyfunction]
+fn view_of<'py>(py: Python<'py>, tensor: &Lazy) -> PyResult<Bound<'py, PyAny>> {
+    load(py, &tensor.0.clone().into(), &Delivery { views: true, ..Delivery::default() })
+}
+
+/// An array as a lazy tensor with named axes.
+#[pyfunction]
+fn with_dim_names(array: &Bound<'_, PyAny>, names: Vec<String>) -> PyResult<Lazy> {
+    let value = to_value(array)?;
+    let tensor = value.as_tensor().ok_or_else(|| raise(ErrorKind::TypeMismatch, "only an array has axes to name"))?;
+    tensor.clone().with_dim_names(names).map(Lazy).or_raise()
 }

@@ -115,7 +115,14 @@ impl Handler for Ten {
             arrays.push(array(input, &header, &data)?);
             input.limits().check_nodes(arrays.len() as u64)?;
         }
-        // WebDataset reads such a file too, though it never writes one.
+        // WebDataset never writes such a file, so any number of arrays may be missing.
+        if offset > input.file.len() && !input.settings.skips_checksums {
+            bail!(
+                Truncated,
+                "truncated: the last array lacks its padding; to read the arrays that are there, turn verification off \
+                 (--no-verify)"
+            );
+        }
         let cut = (offset > input.file.len()).then(|| "the last array lacks padding, so it may be truncated".into());
         let mut contents = Contents::of_labelled(arrays);
         contents.warnings.extend(cut);

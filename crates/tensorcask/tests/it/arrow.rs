@@ -174,7 +174,7 @@ mod with_the_feature {
         let mut rng = Rng::with_seed(5);
         for file in files {
             for len in (0..file.len()).step_by(4) {
-                assert!(open(file[..len].to_vec()).map_or(true, |archive| !archive.warnings().is_empty()), "{len}");
+                assert!(open(file[..len].to_vec()).is_err(), "{len}");
             }
             for _ in 0..250 {
                 let mut damaged = file.clone();

@@ -94,9 +94,9 @@ pub fn to_array(name: &str, tensor: &Tensor) -> Result<(Field, ArrayRef)> {
     Ok((field, array))
 }
 
-/// The tensor in a column of numbers, of fixed-size lists or of fixed-shape tensors. It must have no nulls.
+/// The tensor in a column of numbers, of lists that have one length, or of fixed-shape tensors. It must have no nulls.
 pub fn from_array(field: &Field, array: &dyn arrow_array::Array) -> Result<Tensor> {
-    match column::value(field, &[import_checked(field, array)?], &Limits::new())? {
+    match column::value(field, &[import_checked(field, array)?], &Limits::new(), &mut 0)? {
         Value::Tensor(tensor) => tensor.view().or_else(|_| tensor.load()),
         _ => bail!(TypeMismatch, "the rows of {:?} vary in shape, so they are no single tensor", field.name()),
     }
@@ -124,7 +124,7 @@ pub fn from_batches(schema: &Schema, batches: &[RecordBatch]) -> Result<Value> {
             import_checked(field, batch.columns().get(at).ok_or_else(|| err!(InvalidArgument, "a batch lacks it"))?)
         };
         let arrays: Result<Vec<_>> = batches.iter().map(array).collect();
-        let value = arrays.and_then(|arrays| column::value(field, &arrays, &Limits::new()));
+        let value = arrays.and_then(|arrays| column::value(field, &arrays, &Limits::new(), &mut 0));
         if root.insert(field.name().as_str(), value.map_err(|error| error.in_tensor(field.name()))?).is_some() {
             bail!(InvalidArgument, "two columns are called {:?}", field.name());
         }

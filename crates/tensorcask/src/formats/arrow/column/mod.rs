@@ -1,5 +1,6 @@
 //! Tensors as columns and back, for files and for arrays in memory alike.
 
+mod lists;
 mod read;
 mod write;
 

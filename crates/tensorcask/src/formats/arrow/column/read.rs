@@ -2,10 +2,13 @@
 
 use arrow_schema::{DataType, Field, Schema};
 
-use super::super::{
-    buffers::Recent,
-    message::size,
-    types::{Extension, FIXED, ROW_AXIS, VARIABLE, dtype_of},
+use super::{
+    super::{
+        buffers::Recent,
+        message::size,
+        types::{Extension, FIXED, ROW_AXIS, VARIABLE, dtype_of},
+    },
+    lists::{Axes, Level, nesting},
 };
 use crate::{
     dtype::DType,
@@ -39,40 +42,10 @@ impl Array {
         })
     }
 
-    fn check(&self, len: u64) -> Result<()> {
-        if self.null_count > 0 {
-            bail!(Unsupported, "it has nulls, which a tensor cannot hold; fill them, or leave it out (--exclude)");
-        } else if self.len < len {
-            bail!(Corrupt, "an array has {} entries, but its shape needs {len}", self.len);
-        }
-        Ok(())
-    }
-
-    /// The elements of the first `len` entries, under fixed-size lists of these `sizes`.
-    fn elements(&self, len: u64, sizes: &[usize], dtype: &DType) -> Result<Region> {
-        self.check(len)?;
-        match sizes {
-            [] => self.data.part(0, dtype.size_of(len)?).map_err(|_| {
-                err!(Corrupt, "a buffer of {} bytes is too short for {len} elements of {dtype}", self.data.len())
-            }),
-            [size, inner @ ..] => self.children[0].elements(len.saturating_mul(*size as u64), inner, dtype),
-        }
-    }
-
     fn integers(&self, count: u64, dtype: DType, limits: &Limits) -> Result<Vec<i64>> {
         limits.check_index(dtype.size_of(count)?)?;
         let integers = LazyTensor::dense(&self.data, 0, dtype, Layout::row_major(&[count as usize])?)?;
         integers.cast(DType::Int64)?.load()?.to_vec()
-    }
-}
-
-/// The dtype under any number of fixed-size lists, and their sizes.
-fn nesting(data_type: &DataType) -> Option<(DType, Vec<i32>)> {
-    match data_type {
-        DataType::FixedSizeList(item, size) => {
-            nesting(item.data_type()).map(|(dtype, sizes)| (dtype, [vec![*size], sizes].concat()))
-        }
-        element => Some((dtype_of(element)?, Vec::new())),
     }
 }
 
@@ -84,9 +57,17 @@ fn unsupported(field: &Field) -> crate::error::Error {
     err!(Unsupported, "a column of {} is no tensor of numbers", field.data_type())
 }
 
-fn fixed(field: &Field, batches: &[Array], limits: &Limits) -> Result<Value> {
-    let (dtype, sizes) = nesting(field.data_type()).ok_or_else(|| unsupported(field))?;
-    let sizes: Vec<usize> = sizes.into_iter().map(|len| size(len, "the size of a list")).collect::<Result<_>>()?;
+/// Whether it takes a look at the rows to tell if the column is a tensor.
+fn may_be_ragged(field: &Field) -> bool {
+    nesting(field.data_type()).is_some_and(|(_, levels)| levels.iter().any(|level| matches!(level, Level::Offsets(_))))
+}
+
+fn fixed(field: &Field, batches: &[Array], limits: &Limits, scanned: &mut u64) -> Result<Value> {
+    let (dtype, levels) = nesting(field.data_type()).ok_or_else(|| unsupported(field))?;
+    let mut lists = Axes::new(&dtype, &levels, limits, scanned)?;
+    let batches = batches.iter().filter(|batch| batch.len > 0);
+    let parts = batches.clone().map(|batch| lists.elements(batch)).collect::<Result<Vec<_>>>()?;
+    let sizes = lists.shape();
     let is_marked = field.extension_type_name() == Some(FIXED);
     let extension = if is_marked { Extension::of(field)? } else { Extension::default() };
     let shape = extension.shape.as_ref().unwrap_or(&sizes);
@@ -95,9 +76,7 @@ fn fixed(field: &Field, batches: &[Array], limits: &Limits) -> Result<Value> {
         bail!(Corrupt, "the shape {shape:?} does not fit lists of {sizes:?} elements");
     }
     let axes: Vec<_> = [0].into_iter().chain(extension.axes(shape.len())?.iter().map(|axis| axis + 1)).collect();
-    let batches = batches.iter().filter(|batch| batch.len > 0);
-    let rows = batches.clone().fold(0u64, |rows, batch| rows.saturating_add(batch.len));
-    let parts = batches.map(|batch| batch.elements(batch.len, &sizes, &dtype)).collect::<Result<Vec<_>>>()?;
+    let rows = batches.fold(0u64, |rows, batch| rows.saturating_add(batch.len));
     let storage = if parts.is_empty() { Region::empty() } else { Region::joined(parts)? };
     let layout = Layout::row_major(&[&[usize::try_from(rows).unwrap_or(usize::MAX)], &shape[..]].concat())?;
     let mut names = vec![field.metadata().get(ROW_AXIS).cloned().unwrap_or_default()];
@@ -114,13 +93,13 @@ fn variable_storage(field: &Field) -> Option<([usize; 2], DType, DType, i32)> {
         DataType::LargeList(item) => (DType::Int64, item),
         _ => return None,
     };
-    let (DType::Int32, sizes) = nesting(shape.data_type())? else { return None };
-    let [rank] = sizes[..] else { return None };
+    let (DType::Int32, levels) = nesting(shape.data_type())? else { return None };
+    let [Level::Fixed(rank)] = levels[..] else { return None };
     Some(([data_at, shape_at], offsets, dtype_of(item.data_type())?, rank))
 }
 
 /// A tensor for each row, or null.
-fn variable(field: &Field, batches: &[Array], limits: &Limits) -> Result<Value> {
+fn variable(field: &Field, batches: &[Array], limits: &Limits, scanned: &mut u64) -> Result<Value> {
     let (positions, offset_type, dtype, rank) = variable_storage(field).ok_or_else(|| unsupported(field))?;
     let (rank, extension): (usize, _) = (size(rank, "a rank")?, Extension::of(field)?);
     limits.check_rank(rank)?;
@@ -134,7 +113,7 @@ fn variable(field: &Field, batches: &[Array], limits: &Limits) -> Result<Value> 
         let offsets = lists.integers(batch.len + 1, offset_type.clone(), limits)?;
         let lens = shapes.children[0].integers(batch.len.saturating_mul(rank as u64), DType::Int32, limits)?;
         let validity = if batch.null_count > 0 { batch.validity.read(0, batch.len as usize)? } else { Vec::new() };
-        let elements = recent.share(lists.children[0].elements(lists.children[0].len, &[], &dtype)?);
+        let elements = recent.share(Axes::new(&dtype, &[], limits, scanned)?.elements(&lists.children[0])?);
         let row = |row: usize| -> Result<Value> {
             let shape = lens[row * rank..][..rank].iter().map(|&len| size(len, "the length of an axis"));
             let layout = Layout::row_major(&shape.collect::<Result<Vec<_>>>()?)?;
@@ -157,14 +136,15 @@ fn variable(field: &Field, batches: &[Array], limits: &Limits) -> Result<Value> 
 }
 
 /// One tensor with the rows as its first axis, or a list of tensors if their shapes vary.
-pub(crate) fn value(field: &Field, batches: &[Array], limits: &Limits) -> Result<Value> {
+/// `scanned` counts the bytes that are read to find the shapes of a table's columns.
+pub(crate) fn value(field: &Field, batches: &[Array], limits: &Limits, scanned: &mut u64) -> Result<Value> {
     let read = if field.extension_type_name() == Some(VARIABLE) { variable } else { fixed };
-    read(field, batches, limits).map_err(crate::error::Error::into_corrupt)
+    read(field, batches, limits, scanned).map_err(crate::error::Error::into_corrupt)
 }
 
 /// `columns` has the batches of each field that [`holds_tensors`].
 pub(crate) fn table(schema: &Schema, columns: Vec<Vec<Array>>, limits: &Limits) -> Result<Contents> {
-    let (mut root, mut warnings, mut nodes) = (Map::new(), Vec::new(), 0);
+    let (mut root, mut warnings, mut nodes, mut scanned) = (Map::new(), Vec::new(), 0, 0);
     for (field, batches) in schema.fields.iter().zip(columns) {
         if !holds_tensors(field) {
             warnings.push(format!(
@@ -174,8 +154,12 @@ pub(crate) fn table(schema: &Schema, columns: Vec<Vec<Array>>, limits: &Limits) 
             ));
             continue;
         }
-        let value = match value(field, &batches, limits) {
+        let value = match value(field, &batches, limits, &mut scanned) {
             Err(error) if matches!(error.kind(), ErrorKind::Io | ErrorKind::Cancelled) => return Err(error),
+            Err(error) if error.kind() == ErrorKind::Unsupported && may_be_ragged(field) => {
+                warnings.push(format!("skipped the column {:?}: {}", field.name(), error.reason()));
+                continue;
+            }
             other => other.unwrap_or_else(|error| Value::Unreadable(error.in_tensor(field.name()))),
         };
         nodes += value.as_list().map_or(1, <[Value]>::len) as u64;

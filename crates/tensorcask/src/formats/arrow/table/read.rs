@@ -157,7 +157,14 @@ pub(crate) fn read_stream(input: &Input<'_>) -> Result<Contents> {
         end = offset;
     }
     let mut contents = table.finish()?;
-    if offset == end {
+    // The format lets a writer leave the mark out, but all of Arrow's own write it when they are closed.
+    if offset == end && !input.settings.skips_checksums {
+        bail!(
+            Truncated,
+            "truncated: the Arrow stream has no end mark, so it was cut or its writer was not closed; to read the \
+             batches that are there, turn verification off (--no-verify)"
+        );
+    } else if offset == end {
         contents.warnings.push("the stream has no end mark, so it may be truncated".into());
     } else if offset < file.len() {
         contents.warnings.push(format!("skipped {} bytes after the end of the stream", file.len() - offset));

@@ -5,7 +5,7 @@ use flatbuffers::{ForwardsUOffset, Vector};
 
 use super::{
     super::message::{self, size},
-    IS_MATRIX, NAME,
+    HAS_NEXT, IS_MATRIX, NAME,
 };
 use crate::{
     dtype::DType,
@@ -32,6 +32,10 @@ fn element(kind: ipc::Type, int: Option<ipc::Int<'_>>, float: Option<ipc::Floati
         (_, Some(Precision::DOUBLE)) => Ok(DType::Float64),
         _ => bail!(Unsupported, "the dtype {kind:?} is no type of number that an Arrow tensor can have"),
     }
+}
+
+fn entry<'a>(message: ipc::Message<'a>, key: &str) -> Option<&'a str> {
+    message.custom_metadata()?.iter().find(|entry| entry.key() == Some(key))?.value()
 }
 
 struct Body<'a> {
@@ -137,11 +141,10 @@ impl Body<'_> {
     }
 
     fn named_value(&self, message: ipc::Message<'_>) -> Result<(String, Value)> {
-        let entry = |key| message.custom_metadata()?.iter().find(|entry| entry.key() == Some(key))?.value();
         let value = match (message.header_as_tensor(), message.header_as_sparse_tensor()) {
             (Some(header), _) => self.dense(header),
             (_, Some(header)) => {
-                self.sparse(header).map(|sparse| sparse.with_matrix(entry(IS_MATRIX).is_some()).into())
+                self.sparse(header).map(|sparse| sparse.with_matrix(entry(message, IS_MATRIX).is_some()).into())
             }
             _ => bail!(Corrupt, "a {:?} message stands where a tensor should", message.header_type()),
         };
@@ -149,16 +152,27 @@ impl Body<'_> {
             Err(error) if error.kind() == ErrorKind::Unsupported => Value::Unreadable(error),
             other => other?,
         };
-        Ok((entry(NAME).unwrap_or_default().into(), value))
+        Ok((entry(message, NAME).unwrap_or_default().into(), value))
     }
 }
 
 pub(crate) fn read(input: &Input<'_>) -> Result<Contents> {
     let (limits, mut offset, mut tensors) = (input.limits(), 0, Vec::new());
-    let named = |message: ipc::Message<'_>, bytes| Body { bytes, limits }.named_value(message);
-    while let Some(tensor) = message::read(&input.file, &mut offset, limits, named)? {
+    let mut has_next = false;
+    let mut named = |message: ipc::Message<'_>, bytes| {
+        has_next = entry(message, HAS_NEXT).is_some();
+        Body { bytes, limits }.named_value(message)
+    };
+    while let Some(tensor) = message::read(&input.file, &mut offset, limits, &mut named)? {
         tensors.push(tensor);
         limits.check_nodes(tensors.len() as u64)?;
+    }
+    if has_next && !input.settings.skips_checksums {
+        bail!(
+            Truncated,
+            "truncated: its last message says that another follows; to read those that are there, turn verification \
+             off (--no-verify)"
+        );
     }
     let mut contents = Contents::of_labelled(tensors);
     if offset < input.file.len() {

@@ -6,7 +6,7 @@ use flatbuffers::{FlatBufferBuilder, ForwardsUOffset, UnionWIPOffset, Vector, WI
 
 use super::{
     super::{message, types::NUMBERS},
-    IS_MATRIX, NAME,
+    HAS_NEXT, IS_MATRIX, NAME,
 };
 use crate::{
     codec::Compression,
@@ -170,8 +170,11 @@ pub(crate) fn plan<'a>(request: Request<'a>) -> Result<Plan<'a>> {
     } else if flat.tensors.len() + all_sparse.len() == 0 {
         bail!(Lossy, "a .tensor file without a tensor would be an empty file, and there is none to write");
     }
-    let metadata =
-        move |number: usize, name: &str| request.label(number, name).map(|name| (NAME, name)).into_iter().collect();
+    let count = flat.tensors.len() + all_sparse.len();
+    let metadata = move |number: usize, name: &str| {
+        let name = request.label(number, name).map(|name| (NAME, name));
+        name.into_iter().chain((number + 1 < count).then_some((HAS_NEXT, "true"))).collect()
+    };
     let mut numbers = (0..).filter(|number| all_sparse.binary_search_by_key(number, |entry| entry.0).is_err());
     let message = |((name, tensor), number): (&(String, &LazyTensor), usize)| {
         dense(tensor, &metadata(number, name)).map_err(|error| error.in_tensor(name))
