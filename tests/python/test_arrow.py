@@ -208,6 +208,8 @@ def test_ragged_lists_and_nulls_are_named(cli, rows, reason):
     with pytest.warns(tc.LossWarning, match=f'"odd".*{reason}'):
         assert list(tc.load(write(table, rows=2))) == ["id"]
     assert reason in cli("convert", "x.arrow", "x.npz", "--strict", status=1).stderr
+    assert "--lossy" in cli("convert", "x.arrow", "y.arrows", status=1).stderr
+    cli("convert", "x.arrow", "y.arrows", "--only", "id")
     for call in (tc.from_arrow, lambda table: tc.save("x.cask", table)):
         with pytest.raises(tc.Error, match=f'"odd".*{reason}'):
             call(table)

@@ -200,3 +200,17 @@ def test_no_operation_cuts_autograd_in_silence():
             assert len(operation()) == 1
     assert tc.labelled.filter_blocks(tensor, tensor.keys).block(0).values.requires_grad
     assert tc.loads(tc.dumps(tensor), "torch") == tensor
+
+
+@pytest.mark.parametrize("max_shard_size", [None, 8])
+def test_a_map_does_not_become_plain_arrays_in_silence(max_shard_size):
+    one = tc.Labels.range("n", 1)
+    tree = {"run": [tc.TensorMap(one, [tc.TensorBlock(np.ones((1, 1)), one, [], one)])]}
+    tc.save("a.cask", tree)
+    with pytest.raises(tc.Error, match=r'TensorMap.*"run/0"'):
+        tc.save("a.safetensors", tree, max_shard_size=max_shard_size)
+    with pytest.raises(tc.Error, match="TensorMap"):
+        tc.convert("a.cask", "a.safetensors", strict=True, max_shard_size=max_shard_size)
+    with pytest.warns(tc.LossWarning, match="plain arrays"):
+        tc.convert("a.cask", "a.safetensors", max_shard_size=max_shard_size)
+    assert tc.load("a.safetensors")["run/0/blocks/0/values"].tolist() == [[1]]

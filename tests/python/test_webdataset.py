@@ -386,3 +386,14 @@ def test_a_batch_rounds_no_integer():
     path = tar_of([("a.n", b"0.5"), ("b.n", b"3"), ("c.n", b"0.5"), ("d.n", str(2**53 + 1).encode())])
     first, second = tc.samples(path, 2, decoders={"n": json.loads})
     assert (first["n"].tolist(), second["n"]) == ([0.5, 3.0], [0.5, 2**53 + 1])
+
+
+def test_a_copy_of_a_shard_does_not_lose_its_images(cli):
+    path = tar_of([("a.cls", b"1"), ("a.jpg", b"image")])
+    Path("a.json").write_text(json.dumps({"wids_version": 1, "shardlist": [{"url": path, "nsamples": 1}]}))
+    for source in (path, "a.json"):
+        assert '"a.jpg"' in cli("convert", source, "b.tar", status=1).stderr
+    assert not os.path.exists("b.tar")
+    for flags in (["--lossy"], ["--only", "*/cls"]):
+        cli("convert", path, "b.tar", *flags)
+        assert theirs("b.tar") == [{"__key__": "a", "cls": 1}]

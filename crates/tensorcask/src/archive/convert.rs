@@ -356,6 +356,20 @@ impl Conversion {
         Ok(())
     }
 
+    /// A copy of a dataset in its own format looks complete, so it must not lack the fields that are no tensors.
+    fn check_is_complete(&self, inputs: &[Archive], target: Format) -> Result<()> {
+        let is_allowed = self.lossy || self.root.is_some() || !self.only.is_empty();
+        match inputs.iter().find(|input| !is_allowed && input.contents.incomplete_as.contains(&target)) {
+            Some(input) => Err(err!(
+                Lossy,
+                "the copy would lack data: {}; choose what to keep (--only), or allow it (--lossy)",
+                input.contents.warnings.join("; ")
+            )
+            .in_file(&input.name)),
+            None => Ok(()),
+        }
+    }
+
     /// Unless the write `is_atomic`, casts are checked before it starts.
     fn run(
         &self,
@@ -364,6 +378,7 @@ impl Conversion {
         is_atomic: bool,
         write: impl FnOnce(Document) -> Result<Vec<String>>,
     ) -> Result<Vec<String>> {
+        target.iter().try_for_each(|&format| self.check_is_complete(inputs, format))?;
         let (converted, casts) = self.apply_with_casts(inputs)?;
         // Such a format keeps ties, and what is distinct was bounded when it was opened.
         if self.dense || !self.slice.is_empty() || !target.is_ok_and(|format| format.handler().holds_everything()) {

@@ -113,7 +113,7 @@ impl WriteOptions {
         let plans: Vec<_> = roots.iter().map(plan).collect::<Result<_>>()?;
         let mut seen = HashSet::new();
         let losses = plans.iter().flat_map(|plan| &plan.losses).filter(|loss| seen.insert(*loss)).cloned().collect();
-        let losses = document.accept(losses)?;
+        let losses = document.accept([losses, Vec::from_iter(request.labelled_loss(format))].concat())?;
 
         let index_text = |files: &[String]| {
             let leaves: Vec<_> = roots.iter().map(|root| root.leaves("")).collect();

@@ -2,10 +2,11 @@
 
 use std::collections::HashSet;
 
-use super::{Contents, Request};
+use super::{Contents, Format, Request};
 use crate::{
     engine::LazyTensor,
     error::{Result, err},
+    labelled::is_labelled,
     sparse::SparseTensor,
     tree::{Key, Map, Value, check_distinct},
 };
@@ -94,6 +95,28 @@ impl Contents {
 }
 
 impl Request<'_> {
+    /// What is lost in a format that keeps all parts of Labels, blocks and maps, but not what they are parts of.
+    pub(crate) fn labelled_loss(&self, format: Format) -> Option<String> {
+        fn walk(value: &Value, name: &str, found: &mut Vec<String>) {
+            let mut within = |key: &dyn std::fmt::Display, child: &Value| {
+                if child.as_map().is_some() || child.as_list().is_some() {
+                    walk(child, &if name.is_empty() { key.to_string() } else { format!("{name}/{key}") }, found);
+                }
+            };
+            match value {
+                Value::Map(map) if !is_labelled(value) => map.iter().for_each(|(key, child)| within(key, child)),
+                Value::List(items) => items.iter().enumerate().for_each(|(at, child)| within(&at, child)),
+                Value::Map(_) => found.push(name.into()),
+                _ => {}
+            }
+        }
+        let mut found = Vec::new();
+        walk(self.root, "", &mut found);
+        let names = found.iter().map(|name| if name.is_empty() { self.stem } else { name });
+        let loss = loss(&format.to_string(), "the structure of the TensorMap, block or Labels", names)?;
+        Some(format!("{loss}, which a conversion writes as plain arrays"))
+    }
+
     /// The label that [`Contents::of_labelled`] needs to give the tensor at this position its name back.
     pub(super) fn label<'a>(&self, position: usize, name: &'a str) -> Option<&'a str> {
         (self.root.is_container() && name != position.to_string()).then_some(name)

@@ -124,6 +124,8 @@ pub(crate) struct Contents {
     pub(crate) types: PythonTypes,
     /// What was skipped.
     pub(crate) warnings: Vec<String>,
+    /// The formats whose readers would miss data that was skipped, such as the images of a tar file.
+    pub(crate) incomplete_as: &'static [Format],
     /// How to compress if the file is written anew.
     pub(crate) compression: Compression,
     pub(crate) has_checksums: bool,

@@ -335,7 +335,10 @@ fn nothing_is_lost_in_silence() {
 
     let nested = map_of([("m", &map)]);
     assert_fails(write(Format::Npz, &nested), "\"m/keys/columns\"");
-    let flat = open(write(Format::Safetensors, &nested).unwrap());
+    assert_fails(write(Format::Safetensors, &nested), "plain arrays");
+    let (mut flat, options) = (Vec::new(), WriteOptions::new().format(Format::Safetensors));
+    Conversion::new().write(&[open(write(Format::Cask, &nested).unwrap())], &mut flat, &options).unwrap();
+    let flat = open(flat);
     assert_eq!(flat.get("m/keys/columns"), Some(&Value::List(vec!["k".into()])));
 }
 

@@ -10,7 +10,7 @@ use crate::{
     dtype::{DType, DTypeKind},
     engine::{Item, write_items},
     error::{Error, Result, bail, err},
-    formats::{Flat, Plan, Request},
+    formats::{Flat, Format, Plan, Request},
 };
 
 /// The reference refuses a longer header.
@@ -67,6 +67,7 @@ pub(super) fn plan(request: Request<'_>) -> Result<Plan<'_>> {
     }
 
     let items: Vec<_> = widest_first.into_iter().map(|at| Item::new(flat.tensors[at].1.clone())).collect();
+    let losses = losses.into_iter().chain(request.labelled_loss(Format::Safetensors)).collect();
     Ok(Plan::new(losses, move |output, job| {
         output.write(&(header.len() as u64).to_le_bytes())?;
         output.write(header.as_bytes())?;

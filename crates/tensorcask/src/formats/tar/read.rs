@@ -135,12 +135,13 @@ pub(super) fn read_archive(input: &Input<'_>) -> Result<Contents> {
     warnings.extend(opaque.warning("are neither arrays nor text"));
     warnings.extend(strays.warning("belong to no sample"));
     warnings.extend(members.warning());
-    Ok(Contents { warnings, ..Contents::of(samples.into_iter().collect::<Map>()) })
+    let incomplete_as: &[_] = if opaque.count > 0 { &[Format::Tar] } else { &[] };
+    Ok(Contents { warnings, incomplete_as, ..Contents::of(samples.into_iter().collect::<Map>()) })
 }
 
 /// The shards that a wids index lists, as one tree.
 pub(super) fn read_set(input: &Input<'_>) -> Result<Contents> {
-    let (mut root, mut warnings) = (Map::new(), Vec::new());
+    let (mut root, mut warnings, mut incomplete_as) = (Map::new(), Vec::new(), &[][..]);
     let list = wids::list(input)?;
     input.expect_siblings(list.len());
     for listed in list {
@@ -148,8 +149,11 @@ pub(super) fn read_set(input: &Input<'_>) -> Result<Contents> {
         let read = if wids::is_index(&shard.head) { None } else { Some(shard.read()?) };
         let Some((Format::Tar, contents)) = read else { bail!(Corrupt, "its part {} is no tar file", listed.url) };
         warnings.extend(contents.warnings.iter().map(|warning| format!("{}: {warning}", listed.url)));
+        if incomplete_as.is_empty() {
+            incomplete_as = contents.incomplete_as;
+        }
         root.merge(contents.root.into_map("")).map_err(|error| error.in_file(&shard.name))?;
         input.settings.limits.check_nodes(root.len() as u64)?;
     }
-    Ok(Contents { warnings, is_set: true, ..Contents::of(root) })
+    Ok(Contents { warnings, incomplete_as, is_set: true, ..Contents::of(root) })
 }

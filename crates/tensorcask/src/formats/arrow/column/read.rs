@@ -14,7 +14,7 @@ use crate::{
     dtype::DType,
     engine::LazyTensor,
     error::{ErrorKind, Result, bail, err},
-    formats::Contents,
+    formats::{Contents, Format},
     layout::Layout,
     limits::Limits,
     storage::Region,
@@ -170,5 +170,6 @@ pub(crate) fn table(schema: &Schema, columns: Vec<Vec<Array>>, limits: &Limits) 
         }
     }
     let metadata = schema.metadata.iter().map(|(key, value)| (key.as_str(), value.as_str())).collect();
-    Ok(Contents { metadata, warnings, ..Contents::of(root) })
+    let incomplete_as: &[_] = if warnings.is_empty() { &[] } else { &[Format::Arrow, Format::ArrowStream] };
+    Ok(Contents { metadata, warnings, incomplete_as, ..Contents::of(root) })
 }
