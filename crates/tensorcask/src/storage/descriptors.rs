@@ -28,7 +28,9 @@ const MAX_CACHED: u64 = 32;
 const CLOCK_TICK: Duration = Duration::from_millis(10);
 
 /// The closable files that are open, by their numbers. The one that was used last comes first.
-static CACHE: PerProcess<Mutex<VecDeque<(u64, Arc<FileSource>)>>> = PerProcess::new();
+type Cache = VecDeque<(u64, Arc<FileSource>)>;
+
+static CACHE: PerProcess<Mutex<Cache>> = PerProcess::new();
 
 fn limit() -> u64 {
     #[cfg(unix)]
