@@ -6,7 +6,6 @@ use super::{Contents, Format, Request};
 use crate::{
     engine::LazyTensor,
     error::{Result, err},
-    labelled::is_labelled,
     sparse::SparseTensor,
     tree::{Key, Map, Value, check_distinct},
 };
@@ -95,7 +94,7 @@ impl Contents {
 }
 
 impl Request<'_> {
-    /// What is lost in a format that keeps all parts of Labels, blocks and maps, but not what they are parts of.
+    /// What is lost in a format that keeps all parts of blocks and maps, but not what they are parts of.
     pub(crate) fn labelled_loss(&self, format: Format) -> Option<String> {
         fn walk(value: &Value, name: &str, found: &mut Vec<String>) {
             let mut within = |key: &dyn std::fmt::Display, child: &Value| {
@@ -104,16 +103,16 @@ impl Request<'_> {
                 }
             };
             match value {
-                Value::Map(map) if !is_labelled(value) => map.iter().for_each(|(key, child)| within(key, child)),
+                _ if value.is_tensor_map() || value.is_tensor_block() => found.push(name.into()),
+                Value::Map(map) => map.iter().for_each(|(key, child)| within(key, child)),
                 Value::List(items) => items.iter().enumerate().for_each(|(at, child)| within(&at, child)),
-                Value::Map(_) => found.push(name.into()),
                 _ => {}
             }
         }
         let mut found = Vec::new();
         walk(self.root, "", &mut found);
         let names = found.iter().map(|name| if name.is_empty() { self.stem } else { name });
-        let loss = loss(&format.to_string(), "the structure of the TensorMap, block or Labels", names)?;
+        let loss = loss(&format.to_string(), "the structure of the TensorMap or block", names)?;
         Some(format!("{loss}, which a conversion writes as plain arrays"))
     }
 
