@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 # Iteration reads rows in batches of about this many bytes.
 _BATCH_BYTES = 4 << 20
+# Copying a smaller part of a tensor is faster than giving it a mapping of its own.
+_MIN_MAPPED_BYTES = 64 << 10
 _MUST_BE_READ = "the tensor must be read into new memory; only plainly stored ones are viewed"
 # A method of `_native.Lazy` that changes the dtype, and its argument.
 Step = tuple[str, Any]
@@ -107,7 +109,10 @@ class LazyTensor:
         """
         part = _select(self._handle, index)
         if out is None:
-            return part.load(self._origin.delivery)
+            how = self._origin.delivery
+            if how.writable_views and part.nbytes < min(self.nbytes, _MIN_MAPPED_BYTES):
+                how = Delivery(wrap=how.wrap)
+            return part.load(how)
         read_into(part, out, self._origin.mmap)
         return out
 

@@ -87,12 +87,13 @@ def to_numpy(tensor: torch.Tensor, is_shared: bool = False) -> NDArray[Any]:
         tensor = tensor.detach().cpu().resolve_conj().resolve_neg()
     if is_shared or IS_SHARING.get():
         torch.empty(0, dtype=torch.uint8, device="cpu").set_(tensor.untyped_storage()).numpy()
-    array: NDArray[Any]
     array = np.asarray(_Borrowed(tensor)) if tensor.numel() else np.empty(tensor.shape, _TYPE_CODES[tensor.dtype])
     if tensor.dtype == _FLOAT4_PAIR:
         pairs = np.atleast_1d(array)
         return np.stack([pairs & 15, pairs >> 4], -1).reshape(*pairs.shape[:-1], 2 * pairs.shape[-1]).view(_FLOAT4)
-    return array.view(_TO_NUMPY[tensor.dtype]) if tensor.dtype in _TO_NUMPY else array
+    if tensor.dtype in _TO_NUMPY:
+        array = array.view(_TO_NUMPY[tensor.dtype])
+    return array
 
 
 def from_numpy(array: NDArray[Any]) -> torch.Tensor:

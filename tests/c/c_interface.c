@@ -304,6 +304,7 @@ static void wrong_arguments(void) {
     FAILS(OUT_OF_BOUNDS, "index 2", tcask_tensor_slice(grid, "2", &out));
     FAILS(OUT_OF_BOUNDS, "axis 0", tcask_tensor_part(grid, huge, huge, 1, &out));
     FAILS(INVALID_ARGUMENT, "float33", tcask_tensor_cast(grid, "float33", &out));
+    FAILS(INVALID_ARGUMENT, "int8 in Rust and int64 in NumPy", tcask_tensor_cast(grid, "i8", &out));
     FAILS(INVALID_ARGUMENT, "axes", tcask_tensor_zeros("int8", huge, (uint64_t)-1, &out));
     FAILS(INVALID_ARGUMENT, "too large", tcask_tensor_zeros("int8", huge, 1, &out));
     FAILS(LIMIT_EXCEEDED, "", tcask_tensor_zeros("int8", huge + 1, 2, &out));

@@ -72,6 +72,16 @@ def test_the_extremes_of_each_float_get_the_verdict_of_ml_dtypes(source, target)
                 cast(values, target)
 
 
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+@pytest.mark.parametrize("others", [0, 1])
+def test_the_check_changes_no_bit_of_any_nan(dtype, others):
+    for bits in (0x7F800001, 0x7FC00000, 0x7FFF8000, 0x7FFFFFFF, 0xFF808000, 0xFFFFFFFF):
+        values = np.full(100, others, np.float32)
+        values.view(np.uint32)[50] = bits
+        assert np.isnan(cast(values, dtype).astype(np.float32)[50])
+        assert cast(values, dtype).tobytes() == cast(values, dtype, lossy=True).tobytes()
+
+
 def test_underflow_counts_among_the_values_that_are_not_zero():
     assert cast(np.array([1e-10, 1, 0, 0, 0]), "float16").tolist() == [0, 1, 0, 0, 0]
     with pytest.raises(ValueError, match="2 of its 3 non-zero values, such as 1e-10, would become 0"):

@@ -102,7 +102,8 @@ READS = {
 @pytest.mark.parametrize("read", READS.values(), ids=READS)
 @pytest.mark.parametrize("name", ["a.safetensors", "a.pt", "a.cask"])
 def test_writing_to_a_mapped_tensor_changes_no_other_read(name, read):
-    tc.save(name, {"before": np.ones(5000), "x": X})
+    values = np.tile(X, 2000)
+    tc.save(name, {"before": np.ones(5000), "x": values})
     file = tc.open(name, "torch", mmap=True)
     earlier, written = read(file), read(file)
     assert is_mapped(written.data_ptr(), name)
@@ -110,7 +111,7 @@ def test_writing_to_a_mapped_tensor_changes_no_other_read(name, read):
     assert torch.equal(earlier + 1, written)
     assert torch.equal(read(file), earlier)
     for later in (np.asarray(file["x"]), tc.loads(tc.dumps(file["x"])), tc.load(name)["x"]):
-        assert_same(later, X)
+        assert_same(later, values)
 
 
 def test_mapped_tensors_of_one_load_keep_their_ties():

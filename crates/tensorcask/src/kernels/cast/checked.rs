@@ -4,7 +4,10 @@
 
 use bytemuck::{Pod, pod_read_unaligned};
 
-use super::Cast;
+use super::{
+    Cast,
+    float::{encode_bfloat16_ignoring_nans, magnitude_below},
+};
 use crate::{
     dtype::{DType, DTypeKind},
     kernels::simd::reduced,
@@ -12,6 +15,8 @@ use crate::{
 
 /// The elements that are cast and checked at a time.
 const BATCH: usize = 2048;
+const FLOAT16_INFINITY: u16 = 0x7c00;
+const BFLOAT16_INFINITY: u16 = 0x7f80;
 
 /// A value that a cast does not keep, and what it becomes.
 #[derive(Clone, Copy, Debug)]
@@ -86,8 +91,8 @@ impl CheckedCast {
             _ => (f64::NEG_INFINITY, f64::INFINITY),
         };
         let infinity = match to {
-            DType::Float16 => Some(0x7c00),
-            DType::BFloat16 => Some(0x7f80),
+            DType::Float16 => Some(FLOAT16_INFINITY),
+            DType::BFloat16 => Some(BFLOAT16_INFINITY),
             _ => None,
         };
         let widen = [Cast::between(from, &wide)?, Cast::between(to, &wide)?];
@@ -99,10 +104,9 @@ impl CheckedCast {
         let (from_size, (to_elements, to_size)) = (self.cast.from_block.1, self.cast.to_block);
         let (mut underflow, mut scratch) = (Underflow::default(), Vec::new());
         for (src, dst) in src.chunks(BATCH * from_size).zip(dst.chunks_mut(BATCH / to_elements * to_size)) {
-            self.cast.run(src, dst);
             let count = src.len() / from_size;
-            if self.infinity.is_some_and(|infinity| are_finite_and_nonzero(dst, infinity)) {
-                underflow.nonzero += count as u64;
+            if let Some(zeros) = self.run_and_screen(src, dst) {
+                underflow.nonzero += (count - zeros) as u64;
                 continue;
             }
             let len = count * if self.compares_in_float64 { 8 } else { 4 };
@@ -117,6 +121,32 @@ impl CheckedCast {
             }
         }
         Ok(underflow)
+    }
+
+    /// Casts a batch. Returns the number of its zeros if a quick look shows that nothing was lost or flushed, as is
+    /// usual for weights.
+    fn run_and_screen(&self, src: &[u8], dst: &mut [u8]) -> Option<usize> {
+        let Some(infinity) = self.infinity else {
+            self.cast.run(src, dst);
+            return None;
+        };
+        let is_from_float32 = self.cast.from_block.1 == 4;
+        // The commonest cast pays for its check by leaving NaNs, which the check finds anyway, to a second run.
+        let ignores_nans = is_from_float32 && infinity == BFLOAT16_INFINITY;
+        let largest = if ignores_nans {
+            encode_bfloat16_ignoring_nans(src, dst)
+        } else {
+            self.cast.run(src, dst);
+            largest_magnitude_below(dst)
+        };
+        if largest < magnitude_below(infinity) {
+            return Some(0);
+        }
+        let zeros = if is_from_float32 { count_true_zeros(src, dst, infinity) } else { None };
+        if zeros.is_none() && ignores_nans {
+            self.cast.run(src, dst);
+        }
+        zeros
     }
 
     fn compare<F: Float>(&self, before: &[u8], after: &[u8], underflow: &mut Underflow) -> Result<(), Loss> {
@@ -152,17 +182,30 @@ impl CheckedCast {
     }
 }
 
-/// The usual case for weights, which the result alone shows at a fraction of the cost of a comparison.
-fn are_finite_and_nonzero(floats: &[u8], infinity: u16) -> bool {
-    let largest = reduced(
+fn largest_magnitude_below(halves: &[u8]) -> u16 {
+    reduced(
+        #[inline(always)]
+        || halves.as_chunks().0.iter().map(|half| magnitude_below(u16::from_ne_bytes(*half))).fold(0, u16::max),
+    )
+}
+
+/// The number of zeros, if the 16-bit results are finite, and zero only where their float32 sources are.
+fn count_true_zeros(floats: &[u8], halves: &[u8], infinity: u16) -> Option<usize> {
+    reduced(
         #[inline(always)]
         || {
-            // Zero wraps around to the top.
-            let below = |bytes: &[u8; 2]| (u16::from_ne_bytes(*bytes) & 0x7fff).wrapping_sub(1);
-            floats.as_chunks().0.iter().map(below).fold(0, u16::max)
+            let (mut largest, mut zeros, mut source_zeros) = (0, 0u16, 0u32);
+            for half in halves.as_chunks().0 {
+                let magnitude = u16::from_ne_bytes(*half) & 0x7fff;
+                largest = largest.max(magnitude);
+                zeros = zeros.wrapping_add(u16::from(magnitude == 0));
+            }
+            for float in floats.as_chunks().0 {
+                source_zeros = source_zeros.wrapping_add(u32::from(u32::from_ne_bytes(*float) << 1 == 0));
+            }
+            (largest < infinity && u32::from(zeros) == source_zeros).then_some(zeros.into())
         },
-    );
-    largest < infinity - 1
+    )
 }
 
 #[inline(always)]

@@ -4,7 +4,7 @@
 //! quiet bit. ml_dtypes drops the payload.
 #![allow(unsafe_code)]
 
-use crate::kernels::simd::map;
+use crate::kernels::simd::{map, vectorized};
 
 pub(super) const SIGN: u32 = 1 << 31;
 pub(super) const INFINITY: u32 = 0x7f80_0000;
@@ -92,6 +92,31 @@ pub(super) fn decode_bfloat16_with_plain_nans(src: &[u8], dst: &mut [u8]) {
 
 pub(super) fn encode_bfloat16(src: &[u8], dst: &mut [u8]) {
     map(src, dst, |bits: u32| shift_rounding(with_plain_nan(bits), 16) as u16);
+}
+
+/// As [`encode_bfloat16`], but a NaN may become infinity or zero. Returns the largest [`magnitude_below`] of the results.
+pub(super) fn encode_bfloat16_ignoring_nans(src: &[u8], dst: &mut [u8]) -> u16 {
+    let mut largest = 0;
+    vectorized(
+        src,
+        dst,
+        #[inline(always)]
+        |src, dst| {
+            let encode = |(src, dst): (&[u8; 4], &mut [u8; 2])| {
+                let half = shift_rounding(u32::from_ne_bytes(*src), 16) as u16;
+                *dst = half.to_ne_bytes();
+                magnitude_below(half)
+            };
+            largest = src.as_chunks().0.iter().zip(dst.as_chunks_mut().0).map(encode).fold(0, u16::max);
+        },
+    );
+    largest
+}
+
+/// The magnitude of a 16-bit float, less one. Zero wraps around, so that one maximum finds it, infinity and NaN.
+#[inline(always)]
+pub(super) fn magnitude_below(half: u16) -> u16 {
+    (half & 0x7fff).wrapping_sub(1)
 }
 
 #[inline(always)]
