@@ -55,9 +55,10 @@ def to_plain(obj: Any) -> Plain:
 
 
 def _from_torch(tensor: Any) -> Plain:
-    from ._torch_bridge import to_numpy
+    from ._torch_bridge import to_numpy, unwrapped
     from ._torch_types import describe_tensor
 
+    tensor = unwrapped(tensor)
     description = describe_tensor(tensor)
     if str(tensor.layout).startswith("torch.sparse_"):
         value: object = {TAG: "sparse", **_sparse.from_torch(tensor)}

@@ -23,8 +23,10 @@ _TYPE_CODES = {getattr(torch, name): np.dtype(name).str for name in _NUMPY_NAMES
 _TYPE_CODES |= {theirs: f"<u{ours.itemsize}" for theirs, ours in _TO_NUMPY.items()} | {_FLOAT4_PAIR: "|u1"}
 
 
-def check_plain(tensor: torch.Tensor) -> None:
-    """Raises unless the tensor's values are the elements of its own storage."""
+def unwrapped(tensor: torch.Tensor) -> torch.Tensor:
+    """The tensor itself, or the one that it waits for. Subclasses that do not hold their own values are refused."""
+    if is_instance(tensor, "torch.distributed._functional_collectives", "AsyncCollectiveTensor"):
+        tensor = tensor.trigger_wait()
     kind = type(tensor).__name__
     if is_instance(tensor, "torch.distributed.tensor", "DTensor"):
         raise _errors.TypeError("a DTensor holds only this rank's part; use full_tensor(), on all ranks, or to_local()")
@@ -32,16 +34,23 @@ def check_plain(tensor: torch.Tensor) -> None:
         raise _errors.TypeError("a ShardedTensor holds only this rank's part; use gather(), on all ranks")
     if torch.nn.parameter.is_lazy(tensor):
         raise _errors.TypeError(f"an {kind} has no values; run its module once")
+    if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__ and not tensor.is_nested:
+        raise _errors.TypeError(
+            f"a {kind} keeps its values in a way of its own; use a plain tensor, such as dequantize() gives"
+        )
+    return tensor
+
+
+def _dense(tensor: torch.Tensor) -> torch.Tensor:
+    """The unwrapped tensor, if its values are the elements of its storage."""
+    tensor = unwrapped(tensor)
     if tensor.is_meta:
         raise _errors.TypeError("a tensor on the meta device has no values")
     if tensor.is_quantized or tensor.is_nested or tensor.layout != torch.strided:
         raise _errors.TypeError("the torch tensor is not a plain dense one; call dequantize(), unbind() or to_dense()")
-    if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
-        raise _errors.TypeError(
-            f"a {kind} keeps its values in a way of its own; use a plain tensor, such as dequantize() gives"
-        )
     if tensor.numel() and not _has_memory(tensor):
         raise _errors.TypeError("the tensor has no memory, as after FSDP has freed it; use the full state dict")
+    return tensor
 
 
 def _has_memory(tensor: torch.Tensor) -> bool:
@@ -78,20 +87,19 @@ def to_numpy(tensor: torch.Tensor, is_shared: bool = False) -> NDArray[Any]:
     Resizing the tensor would free the array's memory. So an array that outlives the call must be `is_shared`, or be
     made within `sharing`; torch then refuses to resize the tensor, for good.
     """
-    if is_instance(tensor, "torch.distributed._functional_collectives", "AsyncCollectiveTensor"):
-        tensor = tensor.trigger_wait()
-    check_plain(tensor)
+    tensor = _dense(tensor)
     if tensor.dtype not in _TYPE_CODES:
         raise _errors.TypeError(f"no file holds the dtype {tensor.dtype}; convert it with to() or view()")
     if not tensor.is_cpu or tensor.is_conj() or tensor.is_neg():
         tensor = tensor.detach().cpu().resolve_conj().resolve_neg()
     if is_shared or IS_SHARING.get():
         torch.empty(0, dtype=torch.uint8, device="cpu").set_(tensor.untyped_storage()).numpy()
-    array = np.asarray(_Borrowed(tensor)) if tensor.numel() else np.empty(tensor.shape, _TYPE_CODES[tensor.dtype])
+    code = _TYPE_CODES[tensor.dtype]
+    array: NDArray[Any] = np.asarray(_Borrowed(tensor)) if tensor.numel() else np.empty(tensor.shape, code)
     if tensor.dtype == _FLOAT4_PAIR:
         pairs = np.atleast_1d(array)
-        return np.stack([pairs & 15, pairs >> 4], -1).reshape(*pairs.shape[:-1], 2 * pairs.shape[-1]).view(_FLOAT4)
-    if tensor.dtype in _TO_NUMPY:
+        array = np.stack([pairs & 15, pairs >> 4], -1).reshape(*pairs.shape[:-1], 2 * pairs.shape[-1]).view(_FLOAT4)
+    elif tensor.dtype in _TO_NUMPY:
         array = array.view(_TO_NUMPY[tensor.dtype])
     return array
 
@@ -115,7 +123,7 @@ def from_numpy(array: NDArray[Any]) -> torch.Tensor:
 
 def read_into(part: _native.Lazy, out: torch.Tensor, is_mapped: bool) -> None:
     """Fills `out`, as an in-place operation under `no_grad` would."""
-    check_plain(out)
+    out = _dense(out)
     is_plain = out.device.type == "cpu" and not out.is_conj() and not out.is_neg()
     if is_plain and not is_mapped and part.read_into(to_numpy(out)):
         torch.autograd.graph.increment_version(out)
