@@ -33,7 +33,7 @@ class Origin:
         self.archive = _streams.open_archive(source, _native.OpenOptions(**options))
         path = _streams.as_path(source, "read")
         self.name = _streams.name_of(source) if path is None else _native.display_name(path)
-        self.path = None if path is None else _streams.anchored(path)
+        self.path = None if path is None else _native.absolute_path(path)
 
     def __reduce__(self) -> tuple[Any, ...]:
         if self.path is None:

@@ -16,7 +16,7 @@ from dask.base import tokenize
 from . import _convert, _errors, _native, _read, _write
 from ._frameworks import Delivery
 from ._lazy import LazyTensor, _select
-from ._streams import Path, anchored
+from ._streams import Path
 
 
 class _Source:
@@ -64,7 +64,7 @@ class _Run:
     def __init__(self, path: Path, count: int) -> None:
         if count == 0:
             raise _errors.ValueError("there is nothing to write")
-        self.path = anchored(os.fsdecode(path)).removesuffix(".index.json")
+        self.path = _native.absolute_path(os.fsdecode(path)).removesuffix(".index.json")
         name = os.path.basename(self.path)
         if name.encode(errors="replace").decode() != name:
             raise _errors.ValueError(f"an index can only hold names that are UTF-8, not {name!r}")
@@ -172,6 +172,6 @@ def convert(sources: Sequence[Path], path: Path, **options: Any) -> None:
     # Renaming makes a shard flat, and gives a lone tensor the name of its source.
     rules = options.get("rename") or ()
     options["rename"] = [*(rules.items() if isinstance(rules, Mapping) else rules), ("^", "")]
-    parts = [(anchored(os.fsdecode(source)), options) for source in sources]
+    parts = [(_native.absolute_path(os.fsdecode(source)), options) for source in sources]
     losses = run.write(_convert_shard, parts, options.get("sync"))
     _errors._warn(list(dict.fromkeys(loss for of_shard in losses for loss in of_shard)))

@@ -213,7 +213,8 @@ class ShardWriter:
         pattern: Has the shard's number as %d or %06d; without one, all goes to one file. `.gz` or `.zst` compresses.
         max_samples: The most samples in a shard. Without any limit, a shard ends at 100,000 samples or 3 GB.
         max_shard_size: The largest size of a shard before compression, in bytes or such as "500MB".
-        first_shard: The number to start from.
+        first_shard: The number to start from, by default 0. Other writers may then own the other numbers, so of an old
+            dataset only those shards are removed that its `index` lists.
         index: Where to write a wids index, which spares readers the counting.
         compression: A level for the codec that the name asks for, such as "zstd:9".
         sync: Whether to wait until each shard is on the disk. By default that is done when one is replaced.
@@ -230,7 +231,7 @@ class ShardWriter:
         max_samples: int | None = None,
         max_shard_size: int | str | None = None,
         *,
-        first_shard: int = 0,
+        first_shard: int | None = None,
         index: Path | None = None,
         compression: str | None = None,
         sync: bool | None = None,

@@ -44,11 +44,6 @@ def as_path(place: object, method: str) -> str | None:
     return None
 
 
-def anchored(path: str) -> str:
-    """A path that no change of the working directory affects. Unlike `abspath`, this keeps `link/..` as it is."""
-    return path if os.path.isabs(path) or "://" in path else os.path.join(os.getcwd(), path)
-
-
 def name_of(file: object) -> str:
     name = getattr(file, "name", "")
     return os.fsdecode(name) if isinstance(name, str | bytes | os.PathLike) else ""

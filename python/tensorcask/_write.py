@@ -12,7 +12,7 @@ from . import _errors, _foreign, _native
 from ._archive import Archive
 from ._objects import is_arrow
 from ._read import Globs, Limits, globs
-from ._streams import Target, anchored, as_path, name_of
+from ._streams import Target, as_path, name_of
 
 # For bytes and file objects, which have no extension to go by. It holds everything.
 _DEFAULT_FORMAT = "cask"
@@ -240,7 +240,7 @@ class Writer:
             self._staging = (tempfile.TemporaryDirectory(), target)
             target = _stand_in(self._staging[0].name, target)
         # The working directory may change before the file is written.
-        self._path = anchored(target)
+        self._path = _native.absolute_path(target)
         self._writer = native.create(self._path)
         self._owner = os.getpid()
 

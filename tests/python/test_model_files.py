@@ -77,6 +77,28 @@ def test_an_index_keeps_its_metadata(name):
     assert counted == model.num_parameters() - model.transformer.wpe.weight.numel()
 
 
+@pytest.mark.parametrize("name", ["model.safetensors", "pytorch_model.bin"])
+def test_a_folder_with_a_stale_index_gives_what_transformers_loads(name):
+    gpt2(1).config.save_pretrained("model")
+    tc.save(f"model/{name}", gpt2(1).state_dict(), max_shard_size="2KB")
+    tc.save(name, gpt2(2).state_dict())
+    Path(name).rename(f"model/{name}")
+    expected = type(gpt2()).from_pretrained("model").lm_head.weight
+    assert torch.equal(tc.load("model", "torch")["lm_head.weight"], expected)
+
+
+def test_a_variant_is_found_and_written_as_transformers_does():
+    (model := gpt2()).save_pretrained("model", max_shard_size="2KB", variant="fp16")
+    for source in "model", "model/model.fp16.safetensors", "model/model.safetensors.index.fp16.json":
+        assert torch.equal(tc.load(source, "torch")["transformer.wte.weight"], model.lm_head.weight)
+    for size in "3KB", None, "2KB":
+        tc.convert("model/model.fp16.safetensors", "model/model.fp16.safetensors", max_shard_size=size)
+        assert torch.equal(logits(type(model).from_pretrained("model", variant="fp16")), logits(model))
+        counts = {path.name.partition("-of-")[2] for path in Path("model").glob("*.safetensors")}
+        assert len(counts) == 1
+        assert len(list(Path("model").glob("*index*"))) == (size is not None)
+
+
 def tied():
     model = torch.nn.ModuleDict({"embed": torch.nn.Embedding(4, 3), "head": torch.nn.Linear(3, 4)})
     model["head"].weight = model["embed"].weight

@@ -1,4 +1,5 @@
 import functools
+import json
 import multiprocessing
 import os
 import pickle
@@ -201,6 +202,31 @@ def test_the_hub_s_token_stays_with_the_hub_and_a_set_with_its_commit(web, nginx
         hub.fault = lambda seen: Answer(302, {"location": seen.path})
         with pytest.raises(OSError, match="redirects more than"):
             tc.open("hf://owner/repo/m.npy")
+
+
+def test_a_url_may_name_a_folder(web, site):
+    (site / "a folder").mkdir()
+    tc.save(site / "a folder/model.safetensors", {"a": np.ones(9), "b": np.zeros(9)}, max_shard_size=72)
+    for url in f"{web.url}/a%20folder/", f"{web.url}/a%20folder/?signed=1":
+        assert list(tc.open(url)) == ["a", "b"]
+    with pytest.raises(FileNotFoundError, match="cannot be listed"):
+        tc.open(f"{web.url}/nothing/")
+
+
+@pytest.mark.parametrize("has_listing", [True, False])
+def test_a_url_may_name_a_repository(web, site, monkeypatch, has_listing):
+    repository = site / f"me/repo{has_listing}"
+    revision, name = ("abc", "weights.npz") if has_listing else ("main", "pytorch_model.bin")
+    for folder in "", "unet":
+        (repository / "resolve" / revision / folder).mkdir(parents=True)
+        tc.save(repository / "resolve" / revision / folder / name, {folder or "top": np.ones(1)})
+    if has_listing:
+        (listing := site / f"api/models/me/{repository.name}/revision").mkdir(parents=True)
+        files = [{"rfilename": it} for it in ("README.md", name, f"unet/{name}")]
+        (listing / "main").write_text(json.dumps({"sha": revision, "siblings": files}))
+    monkeypatch.setenv("HF_ENDPOINT", web.url)
+    for path, key in ("", "top"), ("/", "top"), ("@main", "top"), ("/unet/", "unet"), ("/unet", "unet"):
+        assert list(tc.open(f"hf://me/{repository.name}{path}")) == [key]
 
 
 def test_remote_tensors_survive_fork_and_pickle(web):

@@ -278,11 +278,12 @@ impl ShardWriter {
         options: &WriteOptions,
         max_samples: Option<u64>,
         max_shard_size: Option<&Bound<'_, PyAny>>,
-        first_shard: u64,
+        first_shard: Option<u64>,
         index: Option<PathBuf>,
     ) -> PyResult<Self> {
         type Writer = dataset::ShardWriter;
-        let mut writer = Writer::new(pattern).or_raise()?.options(options.0.clone()).first_shard(first_shard);
+        let mut writer = Writer::new(pattern).or_raise()?.options(options.0.clone());
+        writer = first_shard.into_iter().fold(writer, Writer::first_shard);
         writer = max_samples.into_iter().fold(writer, Writer::max_samples);
         writer = shard_bytes(max_shard_size)?.into_iter().fold(writer, Writer::max_shard_size);
         Ok(Self(Exclusive::new(Some(index.into_iter().fold(writer, Writer::index)))))

@@ -23,6 +23,7 @@ use crate::{
 
 pub(crate) fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(format_of_path, module)?)?;
+    module.add_function(wrap_pyfunction!(absolute_path, module)?)?;
     module.add_function(wrap_pyfunction!(display_name, module)?)?;
     module.add_function(wrap_pyfunction!(copy_stream, module)?)?;
     module.add_class::<WriteOptions>()?;
@@ -32,6 +33,11 @@ pub(crate) fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
 #[pyfunction]
 fn format_of_path(path: PathBuf) -> Option<String> {
     Format::from_path(path).map(|format| format.to_string())
+}
+
+#[pyfunction]
+fn absolute_path(path: PathBuf) -> std::ffi::OsString {
+    tensorcask::absolute_path(path).into()
 }
 
 #[pyfunction]

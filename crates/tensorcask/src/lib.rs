@@ -63,7 +63,7 @@ pub use questions::{Comparison, Deviation, Diff, Histogram, Stats, TensorDiff, d
 #[cfg(feature = "plot")]
 pub use questions::{Plot, PlotColors, PlotKind};
 pub use sparse::{SparseLayout, SparseTensor};
-pub use storage::{Source, display_name};
+pub use storage::{Source, absolute_path, display_name};
 pub use tensor::{Element, Tensor};
 pub use tree::serde::{from_value, to_value, with};
 pub use tree::{Key, Map, Number, PythonTypes, Value};

@@ -1,6 +1,6 @@
 //! Adding rows and tensors to a file.
 
-use std::path::Path;
+use std::{cell::Cell, path::Path};
 
 use super::{
     Archive, WriteOptions,
@@ -11,9 +11,9 @@ use super::{
 use crate::{
     engine::LazyTensor,
     error::{Result, bail, err},
-    formats::{Format, Growth, Input, Settings, shards},
+    formats::{Format, Growth, Input, Request, Settings, shards},
     labelled::check_tree,
-    storage::{as_url, lock_folder, lock_for_update},
+    storage::AppendLock,
     tree::{Map, PythonTypes, Value, check_distinct},
 };
 
@@ -92,23 +92,36 @@ impl WriteOptions {
         self.append_locked(path, new).map_err(|error| error.in_file(path.display()))
     }
 
-    fn append_locked(&self, path: &Path, mut new: Document) -> Result<Vec<String>> {
-        if as_url(path).is_some() {
-            bail!(Unsupported, "a remote file cannot be appended to; convert it together with the new tensors");
+    /// `None` if another appender has been quicker.
+    fn create_unless_another_does(&self, path: &Path, new: &Document) -> Result<Option<Vec<String>>> {
+        let is_late = Cell::new(false);
+        let check = || {
+            is_late.set(!self.durability.direct && path.exists());
+            if is_late.get() { Err(err!(Io, "another writer has created it")) } else { Ok(()) }
+        };
+        let save = |format: Format, request: Request<'_>| {
+            self.save_file(path, new, format.handler().plan(request)?, Some(&check))
+        };
+        match self.with_request(path, new, save) {
+            Err(_) if is_late.get() => Ok(None),
+            saved => saved.map(Some),
         }
-        let path = shards::without_index_suffix(path);
+    }
+
+    fn append_locked(&self, path: &Path, mut new: Document) -> Result<Vec<String>> {
+        let path = &shards::single_path(path);
         let sharded =
             || err!(Unsupported, "a sharded set cannot be appended to; convert it together with the new tensors");
         if self.max_shard_size.is_some() {
             return Err(sharded());
         }
-        let file = loop {
-            if let Some(file) = lock_for_update(path)? {
-                break file;
-            }
-            let _creating = lock_folder(path);
-            if !path.exists() {
-                return if shards::index_path(path).exists() { Err(sharded()) } else { self.save_document(path, &new) };
+        let lock = loop {
+            if let Some(lock) = AppendLock::acquire(path, &self.workers.job(0))? {
+                break lock;
+            } else if shards::index_paths(path).iter().any(|index| index.exists()) {
+                return Err(sharded());
+            } else if let Some(losses) = self.create_unless_another_does(path, &new)? {
+                return Ok(losses);
             }
         };
         let settings = Settings { format: self.format, limits: self.limits, ..Settings::default() };
@@ -145,17 +158,17 @@ impl WriteOptions {
             let plan = format.handler().plan(request)?;
             let losses = whole.accept(plan.losses.clone())?;
             let sync = self.durability.sync.unwrap_or(true);
-            let growth = Growth {
-                file: &file,
+            let growth = lock.file_to_change().map(|file| Growth {
+                file,
                 input: &input,
                 old: &old.contents,
                 compression: self.compression,
                 rows: &merged.rows,
                 is_only_rows: merged.is_only_rows,
                 sync,
-            };
+            });
             let job = self.workers.job(whole.root.tensor_bytes().saturating_sub(old.root().tensor_bytes()));
-            if format.handler().append_in_place(&growth, request, &job)? {
+            if growth.map_or(Ok(false), |growth| format.handler().append_in_place(&growth, request, &job))? {
                 return Ok(losses);
             }
             if let Some(skipped) = old.warnings().first() {
@@ -164,7 +177,11 @@ impl WriteOptions {
             if self.durability.direct {
                 bail!(Unsupported, "appending would write the file anew, which cannot be done directly over it");
             }
-            options.save_file(path, &whole, plan, Some(&input))
+            let check = || match input.is_replaced() {
+                true => Err(err!(Io, "another writer has replaced the file meanwhile, so nothing was appended")),
+                false => Ok(()),
+            };
+            options.save_file(path, &whole, plan, Some(&check))
         })?;
         Ok([conflicts, losses].concat())
     }

@@ -16,7 +16,7 @@ use crate::{
     labelled::{LabelAxis, Labels, check_tree, select_in_tree, untag_broken},
     layout::Index,
     sparse::SparseTensor,
-    storage::{Output, as_url},
+    storage::{Output, canonical_path, is_special},
     tree::{
         Map, PythonTypes, TAG, Value,
         python_types::{OBJECT, type_of},
@@ -412,15 +412,13 @@ impl Conversion {
     /// A tensor is never left out: one that the format cannot hold is an error.
     pub fn save(&self, inputs: &[Archive], path: impl AsRef<Path>, options: &WriteOptions) -> Result<Vec<String>> {
         let path = path.as_ref();
-        let is_target =
-            |input: &Path| input.canonicalize().is_ok_and(|input| path.canonicalize().is_ok_and(|it| it == input));
+        let is_target = |input: &Path| is_same_file(input, path);
         let replaces_an_input = inputs.iter().filter_map(|input| input.path.as_deref()).any(is_target);
         if options.durability.direct && replaces_an_input {
             bail!(InvalidArgument, "{} is an input, so it cannot be written directly", path.display());
         }
         inputs.iter().try_for_each(|input| self.check_spares_set(input, path))?;
-        let is_pipe_or_device = path.metadata().is_ok_and(|target| !target.is_file() && !target.is_dir());
-        let is_atomic = !options.durability.direct && !is_pipe_or_device;
+        let is_atomic = !options.durability.direct && !is_special(path);
         self.check_is_whole(inputs, path)?;
         // What is left out of a file that takes the place of its input is gone for good.
         let conversion = self.clone().strict(self.strict || (replaces_an_input && !self.lossy));
@@ -432,9 +430,8 @@ impl Conversion {
         let Some(named) = input.path.as_deref().filter(|_| input.contents.is_set && !self.keeps_all()) else {
             return Ok(());
         };
-        let whole = |path: &Path| if as_url(path).is_some() { Some(path.to_owned()) } else { path.canonicalize().ok() };
-        let index = whole(&shards::index_path(shards::without_index_suffix(target)));
-        let replaces_it = index.is_some() && whole(Path::new(&input.name)) == index;
+        let indexes = shards::index_paths(&shards::single_path(target));
+        let replaces_it = indexes.iter().any(|index| is_same_file(index, Path::new(&input.name)));
         if replaces_it && named.file_name() != target.file_name() {
             bail!(
                 InvalidArgument,
@@ -461,6 +458,10 @@ impl Conversion {
             options.write_document(&mut Output::stream(&mut writer), &document)
         })
     }
+}
+
+fn is_same_file(first: &Path, second: &Path) -> bool {
+    canonical_path(first).is_ok_and(|first| canonical_path(second).is_ok_and(|second| first == second))
 }
 
 fn merge(mut all: Archive, next: Archive) -> Result<Archive> {

@@ -1,15 +1,15 @@
 //! Makes a set of files that were written apart, perhaps on many machines.
 
-use std::path::Path;
+use std::{collections::HashSet, path::Path};
 
 use indexmap::IndexMap;
 
-use super::{WriteOptions, shard::remove_shards, writer::pattern_of};
+use super::{WriteOptions, writer::pattern_of};
 use crate::{
     engine::LazyTensor,
     error::{Result, bail},
     formats::{Input, Settings, shards},
-    storage::{Destination, remove_if_there},
+    storage::{self, Commit, Index},
 };
 
 /// ```
@@ -32,7 +32,7 @@ impl WriteOptions {
     /// The set then replaces whatever stood under its name. Shards of an old set are removed if their names are like
     /// `m-00001-of-00009.cask` or `m-anything-00001-of-00009.cask`, for a `path` of `m.cask`.
     pub fn save_index(&self, path: impl AsRef<Path>, files: &[impl AsRef<str>]) -> Result<()> {
-        let path = shards::without_index_suffix(path.as_ref());
+        let path = &shards::single_path(path.as_ref());
         let files: Vec<&str> = files.iter().map(AsRef::as_ref).collect();
         self.index_over(path, &files).map_err(|error| error.in_file(path.display()))
     }
@@ -40,9 +40,12 @@ impl WriteOptions {
     /// Removes `files` that were written for the set `path`, when [`save_index`](Self::save_index) is not to follow.
     /// Those that the set's index names stay, as do those that are not named like its shards or cannot be removed.
     pub fn discard_shards(&self, path: impl AsRef<Path>, files: &[impl AsRef<str>]) {
-        let path = shards::without_index_suffix(path.as_ref());
-        let in_use = shards::files_named_by(&shards::index_path(path));
-        remove_shards(path, files.iter().map(|file| file.as_ref().to_owned()).filter(|file| !in_use.contains(file)));
+        let (path, job) = (&shards::single_path(path.as_ref()), self.workers.job(0));
+        let Ok(in_use) = shards::files_of_set(path, false, &job) else { return };
+        let ours = files.iter().map(AsRef::as_ref).filter(|file| shards::is_shard_of(path, file));
+        for file in ours.map(|file| path.with_file_name(file)).filter(|file| !in_use.contains(file)) {
+            let _ = storage::remove(&file);
+        }
     }
 
     fn index_over(&self, path: &Path, files: &[&str]) -> Result<()> {
@@ -78,13 +81,19 @@ impl WriteOptions {
                 places.push((name, file));
             }
         }
-        let index = shards::index_path(path);
-        let old_files = shards::files_named_by(&index);
-        let text = shards::index_text(&self.metadata, total, places.iter().map(|(name, file)| (&**name, *file)));
-        let mut destination = Destination::create(&index, self.durability)?;
-        destination.fill(|output| output.write(text.as_bytes()))?;
-        destination.commit()?;
-        remove_shards(path, old_files.into_iter().filter(|file| !files.contains(&&**file)));
-        remove_if_there(path)
+        let job = self.workers.job(0);
+        let members: HashSet<_> = files.iter().map(|file| path.with_file_name(file)).collect();
+        let old_files = || {
+            let mut old = shards::files_of_set(path, true, &job)?;
+            old.retain(|file| !members.contains(file));
+            Ok(old)
+        };
+        let text = |_: &[String]| {
+            shards::index_text(&self.metadata, total, places.iter().map(|(name, file)| (&**name, *file)))
+        };
+        let index = Index { path: &shards::index_paths(path)[0], text: &text };
+        let transaction = storage::begin(path, self.durability, &old_files, &job)?;
+        members.iter().try_for_each(|member| transaction.adopt(member))?;
+        transaction.commit(Commit { old_files: Some(&old_files), index: Some(index), ..Commit::default() })
     }
 }

@@ -85,7 +85,7 @@ impl Archive {
         let notice = input.notice().or(contents.notice).map(str::to_owned);
         Ok(Self {
             on_demand,
-            version: input.version.as_ref().map(|version| format!("{version} {:x}", contents.versions)),
+            version: input.version().map(|version| format!("{version} {:x}", contents.versions)),
             warnings: notice.into_iter().chain(contents.warnings.clone()).collect(),
             format,
             contents,

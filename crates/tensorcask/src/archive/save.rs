@@ -8,10 +8,10 @@ use super::{Writer, ties};
 use crate::{
     codec::Compression,
     error::{Result, bail, err},
-    formats::{ByteOrder, Format, Input, Plan, Request, shards, stem_of},
+    formats::{ByteOrder, Format, Plan, Request, shards, stem_of},
     limits::Limits,
     parallel::{Job, Progress, Workers},
-    storage::{Destination, Durability, Output, Uninterrupted},
+    storage::{self, Commit, Durability, Output},
     tree::{Key, Map, PythonTypes, Value, serde::to_tree},
 };
 
@@ -298,31 +298,30 @@ impl WriteOptions {
 
     /// Gives what was left out.
     pub(super) fn save_document(&self, path: &Path, document: &Document) -> Result<Vec<String>> {
-        let path = shards::without_index_suffix(path);
+        let path = &shards::single_path(path);
         self.with_request(path, document, |format, request| match self.max_shard_size {
             Some(bytes) => self.save_shards(path, document, format, request, bytes),
             None => self.save_file(path, document, format.handler().plan(request)?, None),
         })
     }
 
-    /// `base` is the file at `path`, if the document builds on it.
+    /// `check` runs just before the file takes the place of what stands under its name.
     pub(super) fn save_file(
         &self,
         path: &Path,
         document: &Document,
         plan: Plan<'_>,
-        base: Option<&Input<'_>>,
+        check: Option<&dyn Fn() -> Result<()>>,
     ) -> Result<Vec<String>> {
         let losses = document.accept(plan.losses)?;
-        let (mut pending, job) = (Destination::create(path, self.durability)?, self.job(&document.root));
-        pending.fill(|output| (plan.write)(output, &job))?;
+        let job = self.job(&document.root);
+        let old_files = || shards::files_of_set(path, false, &job);
+        let transaction = storage::begin(path, self.durability, &old_files, &job)?;
+        transaction.create(path)?.fill(|output| (plan.write)(output, &job))?;
         job.finish()?;
-        if base.is_some_and(Input::is_replaced) {
-            bail!(Io, "another writer has replaced the file meanwhile, so nothing was appended");
-        }
-        let _uninterrupted = matches!(pending, Destination::File(_)).then(Uninterrupted::begin);
-        pending.commit()?;
-        super::shard::remove_set(path)?;
+        // In an object store, a look for an old set costs a request.
+        let may_be_set = transaction.can_rename() || self.format_for(path)?.handler().can_shard();
+        transaction.commit(Commit { old_files: may_be_set.then_some(&old_files), check, ..Commit::default() })?;
         Ok(losses)
     }
 

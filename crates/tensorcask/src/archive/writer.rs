@@ -17,7 +17,7 @@ use crate::{
     engine::{Item, LazyTensor, write_items},
     error::{Result, bail},
     layout::{Index, Layout},
-    storage::{FileSource, Output, Region, as_url, folder_of, temporary_file},
+    storage::{FileSource, Output, Region, spool_beside},
     tensor::Tensor,
     tree::{Map, PythonTypes, Value},
 };
@@ -72,10 +72,7 @@ impl Writer {
     pub(super) fn new(options: WriteOptions, path: &Path) -> Result<Self> {
         let create = || {
             options.format_for(path)?;
-            let is_plain = as_url(path).is_none()
-                && !options.durability.direct
-                && path.metadata().ok().is_none_or(|old| old.is_file());
-            if is_plain { Ok(tempfile::tempfile_in(folder_of(path))?) } else { temporary_file() }
+            spool_beside(path, options.durability)
         };
         let spool = create().map_err(|error| error.in_file(path.display()))?;
         let (root, tensors, names) = Default::default();

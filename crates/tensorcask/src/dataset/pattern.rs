@@ -204,6 +204,14 @@ impl Numbering {
         self.rest.is_some()
     }
 
+    /// The number of the shard whose file is called `name`, if it is one.
+    pub(super) fn number_of(&self, name: &Path) -> Option<u64> {
+        let text = name.to_string_lossy();
+        let (before, (_, after)) = (self.before.rsplit(std::path::is_separator).next()?, self.rest.as_ref()?);
+        let number = text.strip_prefix(before)?.strip_suffix(after)?.parse().ok()?;
+        (self.path(number).file_name() == Some(name.as_os_str())).then_some(number)
+    }
+
     pub(super) fn path(&self, number: u64) -> PathBuf {
         match &self.rest {
             Some((width, after)) => (self.path_of)(&format!("{}{number:0width$}{after}", self.before)),

@@ -16,7 +16,7 @@ use crate::{
         Input, Settings,
         tar::{Feed, wids},
     },
-    storage::{Region, display_name},
+    storage::{Region, display_name, is_special},
 };
 
 type Pipe = Box<dyn Read + Send>;
@@ -56,7 +56,7 @@ fn is_standard_input(path: &Path) -> bool {
 }
 
 fn is_pipe(path: &Path) -> bool {
-    is_standard_input(path) || path.metadata().is_ok_and(|metadata| !metadata.is_file() && !metadata.is_dir())
+    is_standard_input(path) || is_special(path)
 }
 
 impl Shard {
@@ -78,7 +78,7 @@ impl Shard {
                             name,
                             path: path.clone(),
                             listed: Some(listed),
-                            version: index.version.clone(),
+                            version: index.version().map(str::to_owned),
                             reader: None,
                         }
                     };
@@ -128,13 +128,14 @@ impl Shard {
         if let Some(listed) = &self.listed {
             let shard = listed.open(&input);
             // A writer takes the index away first, so under an index that is still there, the shard is its own.
-            if !settings.skips_checksums && (input.version != self.version || input.is_replaced()) {
+            if !settings.skips_checksums && (input.version() != self.version.as_deref() || input.is_replaced()) {
                 bail!(Io, "its index has been written to since it was opened; open it again");
             }
             input = shard?;
         }
         let (wrapper, verifies) = (Wrapper::of(&input.head), !settings.skips_checksums);
-        Ok(Opened::File(ShardFile { file: input.file, wrapper, version: input.version, verifies, md5sum: None }))
+        let version = input.version().map(str::to_owned);
+        Ok(Opened::File(ShardFile { file: input.file, wrapper, version, verifies, md5sum: None }))
     }
 
     /// For reading all of the shard, so that the MD5 sum in its index is due.

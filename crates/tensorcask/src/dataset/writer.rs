@@ -1,6 +1,7 @@
 //! Writing samples to shards.
 
 use std::{
+    collections::BTreeSet,
     fmt,
     io::{BufWriter, Write},
     path::{Path, PathBuf},
@@ -11,16 +12,19 @@ use crate::{
     archive::WriteOptions,
     codec::{Compression, Wrapping},
     error::{Error, Result, bail, err},
-    formats::tar::{END, Prepared, duplicate, join_name, padding, push_header, wids},
+    formats::{
+        Input, Settings,
+        tar::{END, Prepared, duplicate, join_name, padding, push_header, wids},
+    },
     parallel::Job,
-    storage::{Destination, Staged, as_url, folder_of},
+    storage::{self, Commit, NewFile, Transaction, absolute_path, canonical_path, folder_of},
 };
 
 const BUFFER: usize = 256 << 10;
 
 /// Writes samples to numbered tar shards. The same samples give the same bytes, and a shard appears only when it is
 /// whole: dropping the writer without [`finish`](Self::finish) discards the last. Shards that replace files
-/// all wait for `finish`, so that an old dataset is never mixed with a new one.
+/// all wait for `finish`, so that an old dataset is never mixed with a new one; its other shards are then removed.
 ///
 /// Bytes and text are stored as they are, and other values as the extension of their field says.
 ///
@@ -39,17 +43,21 @@ const BUFFER: usize = 256 << 10;
 #[must_use]
 pub struct ShardWriter {
     names: Numbering,
-    /// The working directory at the start, which may change before the last shard is written.
+    /// What makes the names absolute. The working directory may change before the last shard is written.
     folder: PathBuf,
     max_samples: Option<u64>,
     max_shard_size: Option<u64>,
-    first: u64,
+    first: Option<u64>,
     index: Option<PathBuf>,
     pub(super) options: WriteOptions,
     current: Option<Open>,
     written: Vec<wids::Listed>,
-    /// The shards from the first one that replaces a file.
-    staged: Staged,
+    /// Holds the shards that are not in place yet.
+    transaction: Option<Box<dyn Transaction>>,
+    /// Whether there is an old dataset, so that the shards wait for `finish`.
+    replaces: bool,
+    /// How many shards have been put in place one by one, before any replaced a file.
+    in_place: usize,
     last_key: String,
     /// Those of the current shard.
     seen: SeenKeys,
@@ -60,7 +68,7 @@ pub struct ShardWriter {
 
 struct Open {
     name: String,
-    sink: Wrapping<BufWriter<Destination>>,
+    sink: Wrapping<BufWriter<Box<dyn NewFile>>>,
     samples: u64,
     /// Before compression.
     bytes: u64,
@@ -70,17 +78,20 @@ impl ShardWriter {
     /// `pattern` has the shard's number as `%d` or `%06d`; without one, all goes to one file. An ending of `.gz`,
     /// `.tgz` or `.zst` compresses. A numbered shard ends at 100,000 samples or 3 GB, unless a limit is set.
     pub fn new(pattern: impl AsRef<Path>) -> Result<Self> {
+        let pattern = pattern.as_ref();
         Ok(Self {
             names: Numbering::new(pattern)?,
-            folder: std::env::current_dir().unwrap_or_default(),
+            folder: if absolute_path(pattern) == pattern { PathBuf::new() } else { absolute_path("") },
             max_samples: None,
             max_shard_size: None,
-            first: 0,
+            first: None,
             index: None,
             options: WriteOptions::new(),
             current: None,
             written: Vec::new(),
-            staged: Staged::default(),
+            transaction: None,
+            replaces: false,
+            in_place: 0,
             last_key: String::new(),
             seen: SeenKeys::default(),
             failure: None,
@@ -100,15 +111,16 @@ impl ShardWriter {
         self
     }
 
-    /// The number of the first shard. The default is 0.
+    /// The number of the first shard; by default 0. Since other writers may then own the other numbers, only those old
+    /// shards are removed that the old [`index`](Self::index) lists.
     pub fn first_shard(mut self, number: u64) -> Self {
-        self.first = number;
+        self.first = Some(number);
         self
     }
 
     /// Writes a wids index at the end, which spares readers the counting. It must lie in or above the shards' folder.
     pub fn index(mut self, path: impl Into<PathBuf>) -> Self {
-        self.index = Some(anchored(&self.folder, path.into()));
+        self.index = Some(absolute_path(path.into()));
         self
     }
 
@@ -158,23 +170,87 @@ impl ShardWriter {
         if self.current.insert(open).samples >= max_samples { self.close() } else { Ok(()) }
     }
 
-    fn path(&self, shard: usize) -> PathBuf {
-        self.names.path(self.first.saturating_add(shard as u64))
+    fn name(&self, shard: usize) -> PathBuf {
+        self.names.path(self.first.unwrap_or(0).saturating_add(shard as u64))
     }
 
-    fn open(&self) -> Result<Open> {
-        let path = self.path(self.written.len());
-        let (name, path) = (path.to_string_lossy().into_owned(), anchored(&self.folder, path));
-        let open = || {
+    fn path(&self, shard: usize) -> PathBuf {
+        self.folder.join(self.name(shard))
+    }
+
+    /// The numbers of the shards that are there, or with a given first number, of those from it on that the index lists.
+    fn old_numbers(&self, job: &Job) -> Result<BTreeSet<u64>> {
+        let mut numbers = BTreeSet::new();
+        if let Some(index) = &self.index {
+            let settings = Settings { workers: job.workers(), ..Settings::default() };
+            let listed = Input::of_file(index, &settings).and_then(|index| wids::list(&index)).unwrap_or_default();
+            let is_ours = |url: &str, number| {
+                name_in_index(&self.folder.join(self.names.path(number)), index).is_ok_and(|name| name == url)
+            };
+            for shard in listed {
+                let number = Path::new(&shard.url).file_name().and_then(|name| self.names.number_of(name.as_ref()));
+                numbers
+                    .extend(number.filter(|&number| number >= self.first.unwrap_or(0) && is_ours(&shard.url, number)));
+            }
+        }
+        if self.first.is_some() || !self.names.is_numbered() {
+            return Ok(numbers);
+        }
+        let is_in_one_folder = folder_of(&self.path(0)) == folder_of(&self.path(1));
+        match is_in_one_folder.then(|| storage::names_beside(&self.path(0), job)).flatten() {
+            Some(names) => numbers.extend(names.iter().filter_map(|name| self.names.number_of(name))),
+            None => {
+                let mut next = 0;
+                while storage::exists(&self.path(next), job)? {
+                    numbers.insert(next as u64);
+                    next += 1;
+                }
+            }
+        }
+        Ok(numbers)
+    }
+
+    /// The index and the shards of the old dataset, and whatever lies where the first `count` new shards will.
+    fn old_files(&self, count: usize, job: &Job) -> Result<Vec<PathBuf>> {
+        let numbers = self.old_numbers(job)?;
+        let mut files: Vec<_> = numbers.iter().map(|&number| self.folder.join(self.names.path(number))).collect();
+        let unlisted = (0..count).filter(|&shard| !numbers.contains(&(self.first.unwrap_or(0) + shard as u64)));
+        for path in unlisted.map(|shard| self.path(shard)) {
+            files.extend(storage::exists(&path, job)?.then_some(path));
+        }
+        if let Some(index) = self.index.as_ref().filter(|_| !files.is_empty()) {
+            files.splice(..0, storage::exists(index, job)?.then(|| index.clone()));
+        }
+        Ok(files)
+    }
+
+    /// Starts the next shard, in the transaction that it belongs to.
+    fn create(&mut self, path: &Path) -> Result<Box<dyn NewFile>> {
+        let job = self.options.workers.job(0);
+        if let Some(transaction) = &self.transaction {
+            return transaction.create(path);
+        }
+        let old = match self.written.is_empty() {
+            true => self.old_files(1, &job)?,
+            false => Vec::from_iter(storage::exists(path, &job)?.then(|| path.into())),
+        };
+        self.replaces = !old.is_empty();
+        self.transaction.insert(storage::begin(path, self.options.durability, &|| Ok(old.clone()), &job)?).create(path)
+    }
+
+    fn open(&mut self) -> Result<Open> {
+        let (name, path) =
+            (self.name(self.written.len()).to_string_lossy().into_owned(), self.path(self.written.len()));
+        let mut open = || {
             if !self.names.is_numbered() && (self.max_samples.is_some() || self.max_shard_size.is_some()) {
                 bail!(InvalidArgument, "for shards of a limited size, the name needs a number, as in train-%06d.tar");
             } else if self.max_samples == Some(0) {
                 bail!(InvalidArgument, "a shard must be allowed at least one sample");
             }
             let compression = compression_for(&name, self.options.compression)?;
-            let pending = Destination::create(&path, self.options.durability)?;
+            let file = self.create(&path)?;
             self.index.iter().try_for_each(|index| name_in_index(&path, index).map(drop))?;
-            Wrapping::new(BufWriter::with_capacity(BUFFER, pending), compression)
+            Wrapping::new(BufWriter::with_capacity(BUFFER, file), compression)
         };
         Ok(Open { sink: open().map_err(|error| error.in_file(&name))?, name, samples: 0, bytes: 0 })
     }
@@ -184,20 +260,28 @@ impl ShardWriter {
         self.seen = SeenKeys::default();
         let close = || {
             sink.write_all(&END)?;
-            let mut pending = sink.finish()?.into_inner().map_err(|error| error.into_error())?;
-            pending.fill(|_| Ok(()))?;
-            let Destination::File(pending) = pending else { return pending.commit().map(|()| None) };
-            let filesize = Some(pending.file().metadata()?).filter(|file| file.is_file()).map(|file| file.len());
-            if pending.replaces() || !self.staged.is_empty() {
-                self.staged.push(pending)?
-            } else {
-                pending.commit()?
+            let filesize = sink.finish()?.into_inner().map_err(|error| error.into_error())?.finish()?;
+            if let Some(transaction) = self.transaction.take_if(|_| !self.replaces) {
+                transaction.commit(Commit::default())?;
+                self.in_place += 1;
             }
             Ok(filesize)
         };
-        let filesize = close().map_err(|error| error.in_file(&name))?;
+        let filesize = close().map_err(|error: Error| error.in_file(&name))?;
         self.written.push(wids::Listed { url: name, md5sum: None, nsamples: samples, filesize });
         Ok(())
+    }
+
+    fn write_index(&self, index: &Path) -> Result<()> {
+        let mut listed = self.written.clone();
+        for (number, shard) in listed.iter_mut().enumerate() {
+            shard.url = name_in_index(&self.path(number), index)?;
+        }
+        let text = wids::index_text(&listed);
+        match &self.transaction {
+            Some(transaction) => transaction.create(index)?.fill(|output| output.write(text.as_bytes())),
+            None => storage::write_file(index, text.as_bytes(), self.options.durability, &self.options.workers.job(0)),
+        }
     }
 
     /// Puts the last shard and the index in place, and gives the name and the number of samples of each shard.
@@ -208,22 +292,18 @@ impl ShardWriter {
         }
         self.close()?;
         let shards = self.written.iter().map(|shard| (shard.url.clone(), shard.nsamples)).collect();
-        if let Some(index) = &self.index {
-            let paths: Vec<_> = (0..self.written.len()).map(|shard| anchored(&self.folder, self.path(shard))).collect();
-            let mut write = || {
-                for (shard, path) in self.written.iter_mut().zip(&paths) {
-                    shard.url = name_in_index(path, index)?;
-                }
-                let mut pending = Destination::create(index, self.options.durability)?;
-                pending.fill(|output| output.write(wids::index_text(&self.written).as_bytes()))?;
-                match pending {
-                    Destination::File(pending) if !self.staged.is_empty() => self.staged.push(pending),
-                    pending => pending.commit(),
-                }
-            };
-            write().map_err(|error: Error| error.in_file(index.display()))?;
+        if let Some(index) = self.index.clone() {
+            self.write_index(&index).map_err(|error| error.in_file(index.display()))?;
         }
-        self.staged.swap_in().map_err(|error| error.in_file(self.names.path(self.first).display()))?;
+        if let Some(transaction) = self.transaction.take() {
+            let job = self.options.workers.job(0);
+            let old_files = || {
+                let new: BTreeSet<_> = (0..self.in_place).map(|shard| self.path(shard)).collect();
+                Ok(self.old_files(self.written.len(), &job)?.into_iter().filter(|file| !new.contains(file)).collect())
+            };
+            let commit = Commit { old_files: Some(&old_files), is_numbered: true, ..Commit::default() };
+            transaction.commit(commit).map_err(|error| error.in_file(self.name(0).display()))?;
+        }
         Ok(shards)
     }
 }
@@ -273,14 +353,9 @@ fn compression_for(name: &str, asked: Option<Compression>) -> Result<Compression
     }
 }
 
-fn anchored(folder: &Path, path: impl AsRef<Path>) -> PathBuf {
-    if as_url(path.as_ref()).is_some() { path.as_ref().into() } else { folder.join(path) }
-}
-
 /// The shard's path from the folder of the index.
 fn name_in_index(shard: &Path, index: &Path) -> Result<String> {
-    let folder =
-        |path: &Path| if as_url(path).is_some() { Ok(folder_of(path).into()) } else { folder_of(path).canonicalize() };
+    let folder = |path: &Path| canonical_path(folder_of(path));
     let whole = folder(shard)?.join(shard.file_name().unwrap_or_default());
     let relative = whole.strip_prefix(folder(index)?);
     let relative =

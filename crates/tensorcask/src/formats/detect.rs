@@ -40,6 +40,11 @@ pub(super) fn read(input: &Input<'_>) -> Result<(Format, Contents)> {
     }
 }
 
+pub(super) fn is_page(head: &[u8]) -> bool {
+    let text = without_byte_order_mark(head).trim_ascii_start().to_ascii_lowercase();
+    ["<!doctype", "<html", "<head", "<body", "<!--", "<?xml"].iter().any(|sign| text.starts_with(sign.as_bytes()))
+}
+
 /// What a failed download leaves in the place of a tensor file, and near relatives of the formats.
 pub(super) fn impostor(head: &[u8]) -> Option<Error> {
     let text = without_byte_order_mark(head).trim_ascii_start().to_ascii_lowercase();
@@ -48,7 +53,7 @@ pub(super) fn impostor(head: &[u8]) -> Option<Error> {
         Some(err!(Truncated, "the file is empty"))
     } else if starts(&["version https://git-lfs", "version https://hawser"]) {
         Some(err!(UnknownFormat, "this is a Git LFS pointer, not the data; fetch it with `git lfs pull`"))
-    } else if starts(&["<!doctype", "<html", "<head", "<body", "<!--", "<?xml"]) {
+    } else if is_page(head) {
         Some(err!(UnknownFormat, "this is an HTML or XML page, not the data; the download has probably failed"))
     } else if head.starts_with(b"PAR1") || head.starts_with(b"PARE") {
         Some(err!(Unsupported, "this is a Parquet file, which is not read; write it as Feather with pyarrow first"))

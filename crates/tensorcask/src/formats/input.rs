@@ -1,9 +1,8 @@
 //! A file that is being opened, and the way to the files beside and within it.
 
 use std::{
-    cell::{Cell, OnceCell},
-    fs::{File, Metadata},
-    io::{self, Read},
+    cell::OnceCell,
+    io::Read,
     ops::Range,
     path::{Path, PathBuf},
     sync::Arc,
@@ -14,26 +13,21 @@ use super::{
     tally::{Sizes, Tally},
 };
 use crate::{
-    buffer::{MayMap, map_file},
+    buffer::MayMap,
     codec::Wrapper,
     dtype::DType,
     engine::Origin,
-    error::{ErrorKind, Result, bail},
+    error::{Result, bail},
     limits::Limits,
-    parallel::Workers,
-    storage::{
-        Region, Source, Spool, as_url, is_absence, leads_to,
-        remote::{self, Remote},
-        spare_descriptors,
-    },
+    parallel::{Job, Workers},
+    storage::{Location, Object, Region, Source, Spool, Store},
     tree::Value,
     zip::{Zip, is_zip},
 };
 
-const MOST_OPENED_AT_ONCE: usize = 32;
 const HEAD: usize = 1024;
 /// How deep files may lie within files, or be named by them.
-const MOST_DEPTH: usize = 8;
+const MAX_DEPTH: usize = 8;
 
 /// How the user asked for files to be opened.
 #[derive(Clone, Debug, Default)]
@@ -46,14 +40,27 @@ pub(crate) struct Settings {
     pub(crate) void_as: Option<DType>,
 }
 
-#[derive(Clone)]
-enum Neighbours {
-    None,
-    Folder(PathBuf),
-    OfSource(Arc<dyn Source>),
-    Remote(Remote),
+/// Where an input lies.
+pub(super) enum Place {
+    /// Bytes or a stream of the user's.
+    Nowhere,
+    /// Within another file.
+    Member,
+    /// The file `key` in `store`.
+    File { store: Arc<dyn Store>, key: PathBuf, object: Object },
+    /// The input is this folder, and has no bytes of its own.
+    Folder(Arc<dyn Store>),
 }
 
+/// What an input shares with the files that it holds or names.
+#[derive(Clone)]
+struct Bounds {
+    limits: Limits,
+    tally: Arc<Tally>,
+    depth: usize,
+}
+
+/// A file or a folder that is being opened.
 pub(crate) struct Input<'a> {
     pub(crate) file: Region,
     /// The first kibibyte.
@@ -63,20 +70,8 @@ pub(crate) struct Input<'a> {
     pub(crate) settings: &'a Settings,
     /// The format that the user or the extension suggests. It only breaks ties.
     pub(crate) hint: Option<Format>,
-    /// See `Archive::fingerprint`.
-    pub(crate) version: Option<String>,
-    /// The path of a local file, and what was there.
-    local: Option<(PathBuf, Metadata)>,
-    neighbours: Neighbours,
-    /// How many more files could be kept open when this one was opened.
-    spare_descriptors: u64,
-    /// Whether the files that this one names are too many to keep open.
-    closes_siblings: Cell<bool>,
-    depth: usize,
-    /// Whether it lies within another file.
-    is_member: bool,
-    limits: Limits,
-    tally: Arc<Tally>,
+    place: Place,
+    bounds: Bounds,
     zip: OnceCell<Result<Zip>>,
 }
 
@@ -87,32 +82,26 @@ pub(crate) fn stem_of(file: &str) -> String {
 }
 
 impl<'a> Input<'a> {
-    fn new(file: Region, name: String, neighbours: Neighbours, settings: &'a Settings) -> Result<Self> {
+    pub(super) fn new(file: Region, name: String, place: Place, settings: &'a Settings) -> Result<Self> {
         let head = file.head(HEAD).map_err(|error| error.in_file(&name))?;
         let hint = settings.format.or_else(|| Format::from_path(&name));
-        let tally = Arc::new(Tally::default());
-        tally.add_file(file.len());
-        Ok(Self {
-            limits: settings.limits.for_file(file.len()),
-            tally,
-            is_member: false,
-            file,
-            head,
-            name,
-            settings,
-            hint,
-            version: None,
-            local: None,
-            neighbours,
-            spare_descriptors: u64::MAX,
-            closes_siblings: Cell::new(false),
-            depth: 0,
-            zip: OnceCell::new(),
-        })
+        let bounds = Bounds { limits: settings.limits.for_file(file.len()), tally: Arc::default(), depth: 0 };
+        bounds.tally.add_file(file.len());
+        Ok(Self { file, head, name, settings, hint, place, bounds, zip: OnceCell::new() })
+    }
+
+    pub(super) fn of_object(
+        store: &Arc<dyn Store>,
+        key: &Path,
+        object: Object,
+        settings: &'a Settings,
+    ) -> Result<Self> {
+        let (file, name) = (object.bytes.clone(), store.name(key));
+        Self::new(file, name, Place::File { store: store.clone(), key: key.into(), object }, settings)
     }
 
     pub(crate) fn of_region(file: Region, settings: &'a Settings) -> Result<Self> {
-        Self::new(file, String::new(), Neighbours::None, settings)
+        Self::new(file, String::new(), Place::Nowhere, settings)
     }
 
     pub(crate) fn of_reader(reader: impl Read, settings: &'a Settings) -> Result<Self> {
@@ -121,99 +110,64 @@ impl<'a> Input<'a> {
 
     pub(crate) fn of_source(source: Arc<dyn Source>, settings: &'a Settings) -> Result<Self> {
         let name = source.name().to_owned();
-        let file = Region::of_source(source.clone()).map_err(|error| error.in_file(&name))?;
-        Self::new(file, name, Neighbours::OfSource(source), settings)
-    }
-
-    /// Opens a file, the model in a folder, or the sharded set that stands in for a missing file.
-    pub(crate) fn of_path(path: &Path, settings: &'a Settings) -> Result<Self> {
-        let open = || {
-            if let Some(url) = as_url(path) {
-                return Self::of_url(url, settings);
-            }
-            let index = shards::index_path(path);
-            match File::open(path) {
-                Err(error) if error.kind() == io::ErrorKind::NotFound && index.is_file() => {
-                    Self::of_path(&index, settings)
-                }
-                Err(_) if path.is_dir() => Self::of_path(&shards::find_in_folder(path)?, settings),
-                file => Self::of_file(file?, path, false, settings),
-            }
-        };
-        open().map_err(|error| error.in_file(path.display()))
-    }
-
-    fn of_url(url: &str, settings: &'a Settings) -> Result<Self> {
-        let _current = settings.workers.job(0).enter();
-        let opened = remote::open(url).or_else(|error| {
-            let is_web = url.get(..4).is_some_and(|start| start.eq_ignore_ascii_case("http"));
-            let (file, query) = url.split_at(url.find('?').filter(|_| is_web).unwrap_or(url.len()));
-            // A store tells those who may not list it that a missing object is forbidden.
-            let may_be_missing = error.kind() == ErrorKind::NotFound || (!is_web && is_absence(&error));
-            if !(may_be_missing && shards::could_be_a_set(file)) {
-                return Err(error);
-            }
-            remote::open(&format!("{file}{}{query}", shards::INDEX_SUFFIX)).map_err(|_| error)
-        })?;
-        Self::of_remote(opened, settings)
-    }
-
-    fn of_remote((file, remote): (Region, Remote), settings: &'a Settings) -> Result<Self> {
-        let version = Some(format!("{} {}", file.len(), remote.tag()));
-        Ok(Self { version, ..Self::new(file, remote.name(), Neighbours::Remote(remote), settings)? })
+        let (object, store) = Location::of_source(source).map_err(|error| error.in_file(&name))?;
+        let key = Path::new(&name).file_name().unwrap_or_default().into();
+        Self::new(object.bytes.clone(), name, Place::File { store, key, object }, settings)
     }
 
     /// A zip file whose directory has been read.
     pub(super) fn of_zip(file: Region, name: String, zip: Zip, settings: &'a Settings) -> Result<Self> {
-        Ok(Self { zip: OnceCell::from(Ok(zip)), ..Self::new(file, name, Neighbours::None, settings)? })
+        Ok(Self { zip: OnceCell::from(Ok(zip)), ..Self::new(file, name, Place::Nowhere, settings)? })
+    }
+
+    fn job(&self) -> Job {
+        self.settings.workers.job(0)
+    }
+
+    fn object(&self) -> Option<&Object> {
+        if let Place::File { object, .. } = &self.place { Some(object) } else { None }
+    }
+
+    /// The folder that this input is, if it is one.
+    #[expect(dead_code, reason = "no format is a folder yet")]
+    pub(crate) fn folder(&self) -> Option<&Arc<dyn Store>> {
+        if let Place::Folder(store) = &self.place { Some(store) } else { None }
+    }
+
+    /// The name of the file within its folder.
+    pub(super) fn file_name(&self) -> String {
+        let path = if let Place::File { key, .. } = &self.place { key } else { Path::new(&self.name) };
+        path.file_name().unwrap_or_default().to_string_lossy().into_owned()
+    }
+
+    /// See `Archive::fingerprint`.
+    pub(crate) fn version(&self) -> Option<&str> {
+        self.object()?.version.as_deref()
     }
 
     /// What the user should know about how the file was fetched.
     pub(crate) fn notice(&self) -> Option<&'static str> {
-        if let Neighbours::Remote(remote) = &self.neighbours { remote.notice() } else { None }
-    }
-
-    fn of_file(file: File, path: &Path, closes: bool, settings: &'a Settings) -> Result<Self> {
-        let (metadata, spare) = (file.metadata()?, spare_descriptors(&file));
-        let region = match settings.map {
-            _ if metadata.is_dir() => return Self::of_path(&shards::find_in_folder(path)?, settings),
-            _ if !metadata.is_file() => Spool::drain(file, &settings.workers.job(0))?,
-            Some(promise) if metadata.len() > 0 => Region::of_buffer(map_file(&file, path, promise)?),
-            _ if closes || spare.is_none() => Region::of_closable_file(file, &metadata, path)?,
-            _ => Region::of_file(file, &metadata),
-        };
-        // Links are not resolved: in a Hugging Face cache, the shards lie beside the link.
-        let folder = path.parent().unwrap_or(Path::new("")).to_owned();
-        let changed = metadata.modified().ok().and_then(|time| time.duration_since(std::time::UNIX_EPOCH).ok());
-        let version =
-            changed.filter(|_| metadata.is_file()).map(|time| format!("{} {}", metadata.len(), time.as_nanos()));
-        let local = metadata.is_file().then(|| (path.to_owned(), metadata));
-        Ok(Self {
-            version,
-            local,
-            spare_descriptors: spare.unwrap_or(0),
-            ..Self::new(region, path.display().to_string(), Neighbours::Folder(folder), settings)?
-        })
+        self.object()?.notice
     }
 
     /// Says that an append in place leaves `data` as it is, so that its readers can go on.
     pub(super) fn may_grow(&self, data: Range<u64>) -> Result<()> {
-        if self.local.is_some() { self.file.may_grow(data) } else { Ok(()) }
+        if self.object().is_some_and(Object::can_grow) { self.file.may_grow(data) } else { Ok(()) }
     }
 
-    /// Whether the path now leads to another file, or to none.
+    /// Returns `true` if the path now leads to another file, or to none.
     pub(crate) fn is_replaced(&self) -> bool {
-        self.local.as_ref().is_some_and(|(path, opened)| !leads_to(path, opened))
+        self.object().is_some_and(Object::is_replaced)
     }
 
     /// The limits for this file. Those for a whole set are in `settings`.
     pub(crate) fn limits(&self) -> &Limits {
-        &self.limits
+        &self.bounds.limits
     }
 
     /// The contents of a wrapper in this file.
     pub(super) fn unpack(&self, wrapper: Wrapper, packed: &Region) -> Result<impl Read> {
-        Ok(self.tally.unpacking(wrapper.unwrap(packed.stream()?)?, &self.settings.limits))
+        Ok(self.bounds.tally.unpacking(wrapper.unwrap(packed.stream()?)?, &self.settings.limits))
     }
 
     /// The directory, if this is a zip file. It is read once, however many formats look at it.
@@ -221,71 +175,73 @@ impl<'a> Input<'a> {
         self.zip.get_or_init(|| Zip::open(&self.file, self.limits())).as_ref().map_err(Clone::clone)
     }
 
-    fn nested(&self, inner: Self) -> Result<Self> {
-        if self.depth >= MOST_DEPTH {
-            bail!(LimitExceeded, "files lie within or refer to each other more than {MOST_DEPTH} deep");
+    fn is_member(&self) -> bool {
+        matches!(self.place, Place::Member)
+    }
+
+    /// Counts `inner` against this input's bounds.
+    fn nested(&self, mut inner: Self) -> Result<Self> {
+        if self.bounds.depth >= MAX_DEPTH {
+            bail!(LimitExceeded, "files lie within or refer to each other more than {MAX_DEPTH} deep");
         }
-        if !inner.is_member {
-            self.tally.add_file(inner.file.len());
-        }
-        Ok(Self { depth: self.depth + 1, tally: self.tally.clone(), ..inner })
+        let limits = if inner.is_member() {
+            self.bounds.limits
+        } else {
+            self.bounds.tally.add_file(inner.file.len());
+            inner.bounds.limits
+        };
+        inner.bounds = Bounds { limits, tally: self.bounds.tally.clone(), depth: self.bounds.depth + 1 };
+        Ok(inner)
     }
 
     /// A file that this one holds.
     pub(crate) fn member(&self, name: String, file: Region) -> Result<Self> {
-        let inner = Self::new(file, name, Neighbours::None, self.settings)?;
-        self.nested(Self { is_member: true, limits: self.limits, ..inner })
+        self.nested(Self::new(file, name, Place::Member, self.settings)?)
     }
 
-    /// Says that `count` files that this one names will be in use together. If they cannot all be kept open, none is,
-    /// which leaves the descriptors to the files and sets that can.
-    pub(crate) fn expect_siblings(&self, count: usize) {
-        self.closes_siblings.set(count as u64 > self.spare_descriptors);
-    }
-
-    /// A file that this one names. The name cannot lead out of the folder.
-    pub(crate) fn sibling(&self, name: &str) -> Result<Self> {
+    /// The store in which the files that this input names lie, and the key of `name` in it.
+    fn locate(&self, name: &str) -> Result<(&Arc<dyn Store>, PathBuf)> {
         shards::check_stays_in_folder(name)?;
-        let open = || match &self.neighbours {
-            Neighbours::None => bail!(Unsupported, "it needs this file beside it, so it must be opened by its path"),
-            Neighbours::OfSource(source) => Self::of_source(source.sibling(name)?.into(), self.settings),
-            Neighbours::Remote(remote) => Self::of_remote(remote.sibling(name)?, self.settings),
-            Neighbours::Folder(folder) => {
-                let path = folder.join(name);
-                // Opening a pipe would wait for ever.
-                if !path.metadata()?.is_file() {
-                    bail!(Corrupt, "it is no regular file");
-                }
-                Self::of_file(File::open(&path)?, &path, self.closes_siblings.get(), self.settings)
+        match &self.place {
+            Place::File { store, key, .. } => Ok((store, key.with_file_name(name))),
+            Place::Folder(store) => Ok((store, name.into())),
+            Place::Nowhere | Place::Member => {
+                bail!(Unsupported, "its part {name}: it needs this file beside it, so it must be opened by its path")
             }
-        };
-        self.nested(open().map_err(|error| error.context(format_args!("its part {name}")))?)
+        }
+    }
+
+    /// Says that `count` files that this one names will be in use together.
+    pub(crate) fn expect_siblings(&self, count: usize) {
+        if let Place::File { store, .. } | Place::Folder(store) = &self.place {
+            store.will_open(count);
+        }
+    }
+
+    /// A file beside this one, or within this folder. The name cannot lead out of there.
+    pub(crate) fn sibling(&self, name: &str) -> Result<Self> {
+        let (store, key) = self.locate(name)?;
+        self.opened_sibling(name, store.open_file(&key, &self.job()))
     }
 
     /// As [`sibling`](Self::sibling) for each name. Remote files are opened several at a time.
     pub(crate) fn siblings(&self, names: &[&str]) -> Result<Vec<Self>> {
-        self.expect_siblings(names.len());
-        let Neighbours::Remote(remote) = &self.neighbours else {
-            return names.iter().map(|name| self.sibling(name)).collect();
-        };
-        names.iter().try_for_each(|name| shards::check_stays_in_folder(name))?;
-        let mut opened: Vec<_> = names.iter().map(|&name| (name, None)).collect();
-        let job = Workers { threads: MOST_OPENED_AT_ONCE, ..self.settings.workers.clone() }.job(0);
-        job.for_each(opened.iter_mut().collect(), u64::MAX, |(name, place)| {
-            *place = Some(remote.sibling(name).map_err(|error| error.context(format_args!("its part {name}")))?);
-            Ok(())
-        })?;
-        opened
-            .into_iter()
-            .filter_map(|(_, opened)| opened)
-            .map(|opened| self.nested(Self::of_remote(opened, self.settings)?))
-            .collect()
+        let located: Vec<_> = names.iter().map(|name| self.locate(name)).collect::<Result<_>>()?;
+        let Some((store, _)) = located.first() else { return Ok(Vec::new()) };
+        let keys: Vec<&Path> = located.iter().map(|(_, key)| &**key).collect();
+        let opened = store.open_many(&keys, &self.job())?;
+        names.iter().zip(opened).map(|(name, object)| self.opened_sibling(name, object)).collect()
+    }
+
+    fn opened_sibling(&self, name: &str, object: Result<Object>) -> Result<Self> {
+        let (store, key) = self.locate(name)?;
+        let input = object.and_then(|object| Self::of_object(store, &key, object, self.settings));
+        self.nested(input.map_err(|error| error.context(format_args!("its part {name}")))?)
     }
 
     /// Finds out the format and reads the index.
     pub(crate) fn read(&self) -> Result<(Format, Contents)> {
-        let current = (self.file.is_remote() || matches!(self.neighbours, Neighbours::Remote(_)))
-            .then(|| self.settings.workers.job(0).enter());
+        let current = self.file.is_remote().then(|| self.job().enter());
         if current.is_some()
             && is_zip(&self.head)
             && let Ok(zip) = self.zip()
@@ -294,12 +250,12 @@ impl<'a> Input<'a> {
         }
         let (format, mut contents) = detect::read(self).map_err(|error| error.in_file(&self.name))?;
         let (limits, sizes) = (&self.settings.limits, Sizes::of(&contents.root));
-        self.tally.check_names(sizes, limits).map_err(|error| error.in_file(&self.name))?;
+        self.bounds.tally.check_names(sizes, limits).map_err(|error| error.in_file(&self.name))?;
         if format.handler().accounts_for_tensors() && self.is_bare(format) {
-            self.tally.add_accounted(&mut contents.root, sizes, &self.limits);
+            self.bounds.tally.add_accounted(&mut contents.root, sizes, self.limits());
         }
-        if self.depth == 0 {
-            contents.vouched = Some(self.tally.bound_tensors(&mut contents.root, sizes, limits));
+        if self.bounds.depth == 0 {
+            contents.vouched = Some(self.bounds.tally.bound_tensors(&mut contents.root, sizes, limits));
         }
         label(&mut contents.root, &self.origin(), &stem_of(&self.name));
         Ok((format, contents))
@@ -307,7 +263,7 @@ impl<'a> Input<'a> {
 
     /// Whether the stored bytes themselves are of `format`, and not a wrapper or an index around such files.
     fn is_bare(&self, format: Format) -> bool {
-        !self.is_member && format.handler().probe(self) == Match::Yes
+        !self.is_member() && format.handler().probe(self) == Match::Yes
     }
 
     /// See [`Handler::read_on_demand`](super::Handler::read_on_demand).
@@ -323,7 +279,7 @@ impl<'a> Input<'a> {
             file: self.name.clone(),
             verify: !skips_checksums,
             workers: workers.clone(),
-            limits: self.limits,
+            limits: self.bounds.limits,
         })
     }
 }

@@ -12,6 +12,7 @@ mod gguf;
 mod gzip;
 mod hpt;
 mod input;
+mod locate;
 mod mts;
 mod npy;
 mod npz;
@@ -337,7 +338,8 @@ impl Format {
     /// ```
     pub fn from_path(path: impl AsRef<Path>) -> Option<Self> {
         let name = path.as_ref().file_name()?.to_string_lossy().to_ascii_lowercase();
-        let name = [".gz", shards::INDEX_SUFFIX].iter().find_map(|outer| name.strip_suffix(outer)).unwrap_or(&name);
+        let name = shards::single_name(&name).unwrap_or(name);
+        let name = name.strip_suffix(".gz").unwrap_or(&name);
         let (_, extension) = name.rsplit_once('.')?;
         Self::ALL.iter().copied().find(|format| format.handler().extensions().contains(&extension))
     }

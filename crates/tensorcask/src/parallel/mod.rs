@@ -145,6 +145,11 @@ impl Drop for StopOnPanic<'_> {
 }
 
 impl Job {
+    /// The settings that it was started with.
+    pub(crate) fn workers(&self) -> Workers {
+        Workers { threads: self.threads, progress: self.progress.clone() }
+    }
+
     /// Counts `bytes` as done, and fails if the job should stop.
     pub(crate) fn advance(&self, bytes: u64) -> Result<()> {
         self.done.fetch_add(bytes, Relaxed);

@@ -1,29 +1,26 @@
-//! Where bytes come from and where they go.
+//! Where bytes come from and where they go. Nothing above this module asks whether a path is a URL.
 
-mod atomic;
 mod descriptors;
-mod destination;
+mod local;
 mod output;
+mod paths;
 mod payload;
 #[cfg_attr(not(feature = "remote"), path = "no_remote.rs")]
-pub(crate) mod remote;
-mod signals;
+mod remote;
 mod source;
 mod spool;
-mod staged;
-mod url;
+mod store;
+mod transaction;
 
-pub(crate) use atomic::{
-    Durability, Pending, folder_of, is_hidden_name, leads_to, lock_folder, lock_for_update, switch_header, sync_folder,
-};
-pub(crate) use descriptors::spare_descriptors;
-pub(crate) use destination::{Destination, is_absence, is_there, remove_if_there};
+pub(crate) use local::{AppendLock, switch_header, sync_data};
 pub(crate) use output::Output;
+pub use paths::{absolute_path, display_name};
+pub(crate) use paths::{canonical_path, exists, folder_of, is_special, names_beside, spool_beside};
 pub(crate) use payload::{Access, Chunks, Partials, Pass, Payload, Reader, Region, Swap, Transform};
-pub(crate) use signals::Uninterrupted;
 pub use source::Source;
 pub(crate) use source::{FileSource, write_at};
 pub(crate) use spool::{Spool, temporary_file};
-pub(crate) use staged::{Exchange, Staged};
-pub(crate) use url::as_url;
-pub use url::display_name;
+pub(crate) use store::{Location, Object, Opened, Store, is_absence, locate};
+pub(crate) use transaction::{
+    Commit, Durability, Index, NewFile, Transaction, begin, is_temporary_name, remove, write_file,
+};

@@ -10,7 +10,7 @@ use std::{
     },
 };
 
-use super::{FileSource, Pass, Region, Source, spare_descriptors, write_at};
+use super::{FileSource, Pass, Region, Source, descriptors::spare_descriptors, write_at};
 use crate::{
     buffer::{Buffer, with_scratch},
     error::{Error, Result},

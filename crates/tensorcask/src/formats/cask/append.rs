@@ -16,7 +16,7 @@ use crate::{
     error::{Result, bail},
     formats::{Growth, Request, Rows},
     parallel::Job,
-    storage::{Output, switch_header, write_at},
+    storage::{Output, switch_header, sync_data, write_at},
 };
 
 /// What an append does to a file. Tests record it, to try a kill after each byte.
@@ -36,7 +36,7 @@ impl Medium for File {
     }
 
     fn sync(&self) -> io::Result<()> {
-        self.sync_data()
+        sync_data(self)
     }
 }
 

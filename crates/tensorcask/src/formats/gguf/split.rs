@@ -32,7 +32,7 @@ pub(super) fn complete(input: &Input<'_>, mut tensors: Map, metadata: Map) -> Re
         }
     };
     let first = suffix(0, parts);
-    let file_name = input.name.rsplit(std::path::is_separator).next().unwrap_or_default();
+    let file_name = input.file_name();
     let Some(stem) = file_name.strip_suffix(&first) else {
         bail!(Unsupported, "this is the first of {parts} parts; the others are found only from a name like *{first}");
     };

@@ -13,7 +13,7 @@ use crate::{
     engine::{Item, LazyTensor, write_items},
     error::{Result, bail},
     parallel::Job,
-    storage::{Output, switch_header, write_at},
+    storage::{Output, switch_header, sync_data, write_at},
     tree::Value,
 };
 
@@ -128,7 +128,7 @@ impl Handler for Npy {
         }
         let items: Vec<_> = growth.rows.iter().map(|rows| Item::new(rows.added.clone())).collect();
         let mut file = growth.file;
-        let sync = move || if growth.sync { growth.file.sync_data() } else { Ok(()) };
+        let sync = move || if growth.sync { sync_data(growth.file) } else { Ok(()) };
         let mut write_rows = || {
             // The size changes first: by that, readers tell an append from a file that is written anew.
             file.set_len(old.len.saturating_add(grown.byte_len()))?;

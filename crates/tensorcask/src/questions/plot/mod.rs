@@ -16,7 +16,7 @@ use figure::Figure;
 use crate::{
     engine::LazyTensor,
     error::{Error, Result, bail},
-    storage::{Durability, Pending},
+    storage::{Durability, write_file},
 };
 
 /// A way to draw a tensor. Axes of length 1 do not count.
@@ -136,11 +136,6 @@ impl Plot {
             bail!(InvalidArgument, "a plot is saved as PNG, so {} must end in .png", path.display());
         }
         let png = self.to_png(tensor)?;
-        let save = || {
-            let pending = Pending::create(path, Durability::default())?;
-            pending.fill(|output| output.write(&png))?;
-            pending.commit()
-        };
-        save().map_err(|error| error.in_file(path.display()))
+        write_file(path, &png, Durability::default(), &tensor.job(0)).map_err(|error| error.in_file(path.display()))
     }
 }

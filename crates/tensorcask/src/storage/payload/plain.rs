@@ -15,7 +15,6 @@ impl Region {
         Ok(Self::new(Sourced(source), len))
     }
 
-    #[cfg(feature = "arrow")]
     pub(crate) fn empty() -> Self {
         Self::of_buffer(Buffer::from_vec(Vec::<u64>::new()))
     }

@@ -4,14 +4,17 @@
 
 mod cache;
 mod connector;
+mod folder;
 mod forecast;
 mod http;
 mod location;
 mod network;
 mod object;
 mod store;
+mod transaction;
 mod transfer;
 mod upload;
 
-pub(crate) use object::{Remote, open};
-pub(crate) use upload::{Upload, remove};
+pub(super) use folder::locate;
+pub(super) use transaction::begin;
+pub(super) use upload::remove;

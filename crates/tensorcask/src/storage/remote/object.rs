@@ -9,15 +9,15 @@ use std::{
 use super::{
     cache::Cache,
     forecast::{self, LARGEST_GAP, MOST_REQUESTS, PIECE},
-    location::{self, Location},
+    location::Location,
     network::{Patience, Task},
     transfer::Endpoint,
 };
 use crate::{
     buffer::Buffer,
-    error::{Result, without_secrets},
+    error::Result,
     parallel::Job,
-    storage::{Access, Pass, Payload, Reader, Region, Spool},
+    storage::{Access, Object, Pass, Payload, Reader, Region, Spool},
 };
 
 /// The first request, which also gives the size. Most indexes at the start of a file lie within it.
@@ -67,27 +67,14 @@ impl Fetch {
     }
 }
 
-struct Object {
+struct RemoteFile {
     endpoint: Arc<Endpoint>,
     head: Vec<u8>,
     cache: Arc<Cache>,
 }
 
-/// Where a file was found.
-#[derive(Clone)]
-pub(crate) struct Remote {
-    url: String,
-    commit: Option<String>,
-    tag: String,
-    ignores_ranges: bool,
-}
-
-pub(crate) fn open(url: &str) -> Result<(Region, Remote)> {
-    open_at(url.to_owned(), None)
-}
-
-fn open_at(url: String, commit: Option<&str>) -> Result<(Region, Remote)> {
-    let location = Location::parse(&url, commit)?;
+/// Opens a file, and also returns the commit that the hub has resolved its revision to.
+pub(super) fn open(location: Location) -> Result<(Object, Option<String>)> {
     let endpoint = Arc::new(Endpoint { location, version: OnceLock::new(), patience: Patience::from_env()? });
     let shared = endpoint.clone();
     let start = Task::start(async move {
@@ -101,38 +88,17 @@ fn open_at(url: String, commit: Option<&str>) -> Result<(Region, Remote)> {
         Location::Stored(_) => None,
     };
     let tag = endpoint.version.get().and_then(|version| version.tag.clone()).unwrap_or_default();
-    let remote = Remote { url, commit, tag, ignores_ranges: start.len() > HEAD };
-    match endpoint.version.get().and_then(|version| version.size).filter(|&size| size > start.len()) {
+    let notice = (start.len() > HEAD).then_some("the server ignores Range requests, so all was downloaded");
+    let bytes = match endpoint.version.get().and_then(|version| version.size).filter(|&size| size > start.len()) {
         Some(size) => {
-            let (head, cache) = (start.head(HEAD as usize)?, Cache::new(size));
-            Ok((Region::new(Object { endpoint, head, cache }, size), remote))
+            Region::new(RemoteFile { endpoint, head: start.head(HEAD as usize)?, cache: Cache::new(size) }, size)
         }
-        None => Ok((start, remote)),
-    }
+        None => start,
+    };
+    Ok((Object { version: Some(format!("{} {tag}", bytes.len())), notice, ..Object::of_bytes(bytes) }, commit))
 }
 
-impl Remote {
-    pub(crate) fn name(&self) -> String {
-        without_secrets(&self.url)
-    }
-
-    /// The ETag or the time of the last change, if the server gives one.
-    pub(crate) fn tag(&self) -> &str {
-        &self.tag
-    }
-
-    /// What the user should know, though nothing is lost.
-    pub(crate) fn notice(&self) -> Option<&'static str> {
-        self.ignores_ranges.then_some("the server ignores Range requests, so all was downloaded")
-    }
-
-    /// On the hub it comes from the same commit, so that a push cannot mix two versions of a set.
-    pub(crate) fn sibling(&self, name: &str) -> Result<(Region, Self)> {
-        open_at(location::sibling(&self.url, name)?, self.commit.as_deref())
-    }
-}
-
-impl Payload for Object {
+impl Payload for RemoteFile {
     fn access(&self) -> Access {
         Access::Random
     }
@@ -147,7 +113,7 @@ impl Payload for Object {
     }
 }
 
-impl Reader for Object {
+impl Reader for RemoteFile {
     fn read(&self, mut offset: u64, mut dst: &mut [u8]) -> Result<()> {
         while !dst.is_empty() {
             let len = if let Some(head) = self.head.get(offset as usize..).filter(|head| !head.is_empty()) {

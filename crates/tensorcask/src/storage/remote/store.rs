@@ -47,10 +47,10 @@ pub(super) fn store_error(error: object_store::Error) -> Error {
 impl Stored {
     /// `rest` is `bucket/key`, where the key is taken as it stands, without unescaping.
     pub(super) fn new(scheme: &str, rest: &str) -> Result<Self> {
-        let Some((bucket, key)) = rest.split_once('/').filter(|(bucket, key)| !bucket.is_empty() && !key.is_empty())
-        else {
+        let (bucket, key) = rest.split_once('/').unwrap_or((rest, ""));
+        if bucket.is_empty() {
             bail!(InvalidArgument, "an object is written {scheme}://bucket/key");
-        };
+        }
         let key = Path::parse(key).map_err(|error| err!(InvalidArgument, "this is no valid key: {error}"))?;
         Ok(Self { scheme: scheme.into(), bucket: bucket.into(), key })
     }

@@ -16,7 +16,7 @@ const FIRST_PART: usize = 8 << 20;
 const PARTS_OF_ONE_SIZE: usize = 2000;
 const MOST_UNDER_WAY: usize = 4;
 
-pub(crate) struct Upload {
+pub(super) struct Upload {
     store: Arc<dyn ObjectStore>,
     key: Path,
     patience: Patience,
@@ -29,10 +29,13 @@ pub(crate) struct Upload {
 }
 
 impl Upload {
-    pub(crate) fn new(url: &str) -> Result<Self> {
-        let Location::Stored(stored) = Location::parse(url, None)? else {
+    pub(super) fn new(url: &std::path::Path) -> Result<Self> {
+        let Location::Stored(stored) = Location::parse(&url.to_string_lossy(), None)? else {
             bail!(Unsupported, "only s3://, gs:// and az:// URLs can be written to");
         };
+        if stored.key.as_ref().is_empty() {
+            bail!(InvalidArgument, "it names a bucket, and no object in it");
+        }
         let patience = Patience::from_env()?;
         let store = stored.store(patience, true)?;
         Ok(Self {
@@ -72,14 +75,14 @@ impl Upload {
     }
 
     /// Sends all that was written, without making the object appear.
-    pub(crate) fn send_rest(&mut self) -> Result<()> {
+    pub(super) fn send_rest(&mut self) -> Result<()> {
         if !self.held.is_empty() {
             self.send_held()?;
         }
         self.wait_until(0)
     }
 
-    pub(crate) fn complete(mut self) -> Result<()> {
+    pub(super) fn complete(mut self) -> Result<()> {
         if self.parts.is_some() {
             self.send_rest()?;
         }
@@ -126,7 +129,7 @@ impl Drop for Upload {
 }
 
 /// Removes an object, if there is one.
-pub(crate) fn remove(url: &str) -> Result<()> {
+pub(in crate::storage) fn remove(url: &std::path::Path) -> Result<()> {
     let Upload { store, key, .. } = &Upload::new(url)?;
     let (store, key) = (store.clone(), key.clone());
     match Task::start(async move { store.delete(&key).await.map_err(store_error) })?.join() {

@@ -2,14 +2,14 @@
 #![allow(unsafe_code)]
 
 /// While it lives, this thread takes no signal that asks a process to end. One that comes is delivered afterwards.
-pub(crate) struct Uninterrupted {
+pub(super) struct SignalGuard {
     #[cfg(unix)]
     before: libc::sigset_t,
 }
 
-impl Uninterrupted {
+impl SignalGuard {
     #[cfg(unix)]
-    pub(crate) fn begin() -> Self {
+    pub(super) fn begin() -> Self {
         // SAFETY: a set of signals is plain integers, and the calls touch only these two and the thread's own mask.
         unsafe {
             let (mut held, mut before) = (std::mem::zeroed(), std::mem::zeroed());
@@ -23,13 +23,13 @@ impl Uninterrupted {
     }
 
     #[cfg(not(unix))]
-    pub(crate) fn begin() -> Self {
+    pub(super) fn begin() -> Self {
         Self {}
     }
 }
 
 #[cfg(unix)]
-impl Drop for Uninterrupted {
+impl Drop for SignalGuard {
     fn drop(&mut self) {
         // SAFETY: the set is the one that `begin` was given.
         unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &self.before, std::ptr::null_mut()) };

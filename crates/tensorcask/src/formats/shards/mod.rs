@@ -1,41 +1,31 @@
 //! Sharded sets, as Hugging Face lays them out: a JSON index that maps each tensor to a file beside it.
 
+mod names;
+
 use std::{
     collections::HashMap,
-    fs,
-    path::{Component, Path, PathBuf},
+    path::{Path, PathBuf},
 };
 
-use indexmap::IndexMap;
+use indexmap::{IndexMap, IndexSet};
 use serde_json::{Value as Json, json};
+
+pub(crate) use names::{
+    Numbered, check_stays_in_folder, index_paths, is_shard_of, single_name, single_path, split_name,
+};
+pub(super) use names::{WELL_KNOWN, choose_in_folder};
 
 use super::{Contents, Format, Input, Settings, detect::without_byte_order_mark};
 use crate::{
     engine::LazyTensor,
-    error::{Result, bail, err},
-    storage::as_url,
+    error::{ErrorKind, Result, bail, err},
+    parallel::Job,
+    storage::{exists, is_absence},
     tree::{Key, Map, Value, check_distinct, from_json, to_json},
 };
 
-pub(super) const INDEX_SUFFIX: &str = ".index.json";
 const TOTAL_SIZE: &str = "total_size";
 pub(crate) const TOTAL_PARAMETERS: &str = "total_parameters";
-
-pub(crate) fn index_path(file: &Path) -> PathBuf {
-    let mut path = file.as_os_str().to_owned();
-    path.push(INDEX_SUFFIX);
-    path.into()
-}
-
-/// Whether a missing file is worth a look for an index that stands in for it.
-pub(super) fn could_be_a_set(name: &str) -> bool {
-    !name.ends_with(INDEX_SUFFIX) && Format::from_path(name).is_some()
-}
-
-/// The file that an index stands in for; any other path as it is.
-pub(crate) fn without_index_suffix(path: &Path) -> &Path {
-    path.to_str().and_then(|path| path.strip_suffix(INDEX_SUFFIX)).map_or(path, Path::new)
-}
 
 /// Drops the metadata that describes the files of a set, which is no loss when they are written anew.
 pub(crate) fn without_bookkeeping(mut contents: Contents) -> Contents {
@@ -55,80 +45,8 @@ pub(crate) fn count_parameters_again(contents: &mut Contents) {
     }
 }
 
-/// A name such as `model-00002-of-00003.safetensors`.
-pub(crate) struct Numbered {
-    pub(crate) name: String,
-    stem: String,
-    pub(crate) number: u32,
-    pub(crate) count: u32,
-}
-
-impl Numbered {
-    /// `None` unless the name of the file is that of one of several.
-    pub(crate) fn of_path(path: &Path) -> Option<Self> {
-        let name = path.file_name()?.to_str()?;
-        let (start, end) = name.rsplit_once("-of-")?;
-        let (stem, number) = start.rsplit_once('-')?;
-        let count = end.split('.').next()?.parse().ok().filter(|&count| count > 1)?;
-        Some(Self { name: name.into(), stem: stem.into(), number: number.parse().ok()?, count })
-    }
-
-    /// Returns `true` if both are shards of one set.
-    pub(crate) fn is_beside(&self, other: &Self) -> bool {
-        (&self.stem, self.count) == (&other.stem, other.count)
-    }
-}
-
-/// The parts of a GGUF file find each other without an index.
-fn is_one_of_several(name: &str) -> bool {
-    Numbered::of_path(Path::new(name)).is_some() && !name.ends_with(".gguf") && !name.ends_with(INDEX_SUFFIX)
-}
-
 pub(super) fn is_index(head: &[u8]) -> bool {
     without_byte_order_mark(head).trim_ascii_start().starts_with(b"{") && !head.contains(&0)
-}
-
-pub(crate) fn check_stays_in_folder(name: &str) -> Result<()> {
-    let stays = Path::new(name).components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
-    if name.is_empty() || !stays || name.contains('\\') {
-        bail!(Corrupt, "it names the file {name:?}, which lies outside its folder");
-    }
-    Ok(())
-}
-
-/// The file that stands for a model's folder.
-pub(super) fn find_in_folder(folder: &Path) -> Result<PathBuf> {
-    let mut names = Vec::new();
-    for entry in fs::read_dir(folder)? {
-        let entry = entry?;
-        if !entry.file_name().as_encoded_bytes().starts_with(b".") && entry.path().is_file() {
-            names.push((entry.file_name().to_string_lossy().into_owned(), entry.path()));
-        }
-    }
-    names.sort();
-    let preferences: [fn(&str) -> bool; 7] = [
-        |name| name == "model.safetensors.index.json",
-        |name| name == "model.safetensors",
-        |name| name.ends_with(INDEX_SUFFIX) && name.contains(".safetensors"),
-        |name| name.ends_with(INDEX_SUFFIX),
-        |name| name.ends_with(".safetensors"),
-        |name| name == "pytorch_model.bin" || (name.contains("-00001-of-") && name.ends_with(".gguf")),
-        |name| Format::from_path(name).is_some(),
-    ];
-    for fits in preferences {
-        let found: Vec<_> = names.iter().filter(|(name, _)| fits(name)).collect();
-        match found[..] {
-            [] => {}
-            [(name, _)] if is_one_of_several(name) => {
-                bail!(NotFound, "this folder holds {name} without its index; the download is probably incomplete")
-            }
-            [(_, path)] => return Ok(path.clone()),
-            [(first, _), (second, _), ..] => {
-                bail!(InvalidArgument, "this folder holds several candidates, such as {first} and {second}; name one")
-            }
-        }
-    }
-    bail!(NotFound, "this folder holds neither a shard index nor a tensor file")
 }
 
 /// Each tensor's file, or the files that hold its rows one after the other.
@@ -167,13 +85,31 @@ fn parse_index(input: &Input<'_>) -> Result<(Map, Places)> {
     Ok((metadata, places))
 }
 
-/// The files that the index at `path` names, if there is one.
-pub(crate) fn files_named_by(path: &Path) -> Vec<String> {
-    if as_url(path).is_none() && !path.is_file() {
-        return Vec::new();
+/// The files that the index at `path` names. `None` if there is no such index.
+pub(crate) fn files_named_by(path: &Path, job: &Job) -> Result<Option<Vec<String>>> {
+    let settings = Settings { workers: job.workers(), ..Settings::default() };
+    match Input::of_file(path, &settings).and_then(|input| parse_index(&input)) {
+        Ok((_, places)) => Ok(Some(places.into_iter().flat_map(|(_, files)| files).collect())),
+        // A store that fails to answer may well have one.
+        Err(error) if matches!(error.kind(), ErrorKind::Io | ErrorKind::Cancelled) && !is_absence(&error) => Err(error),
+        Err(_) => Ok(None),
     }
-    let index = Input::of_path(path, &Settings::default()).and_then(|input| parse_index(&input));
-    index.into_iter().flat_map(|(_, places)| places).flat_map(|(_, files)| files).collect()
+}
+
+/// The files that stand under the name `single`: with `counts_single` that file, then each index and its shards.
+pub(crate) fn files_of_set(single: &Path, counts_single: bool, job: &Job) -> Result<Vec<PathBuf>> {
+    let (mut files, mut shards) = (Vec::new(), IndexSet::new());
+    if counts_single && exists(single, job)? {
+        files.push(single.into());
+    }
+    for index in index_paths(single) {
+        if let Some(named) = files_named_by(&index, job)? {
+            files.push(index);
+            shards.extend(named.into_iter().filter(|file| is_shard_of(single, file)));
+        }
+    }
+    files.extend(shards.into_iter().map(|file| single.with_file_name(file)));
+    Ok(files)
 }
 
 /// Of `metadata`, the index takes what JSON can hold, but for the framework, which is the shards' to name.
@@ -214,7 +150,7 @@ pub(super) fn read(input: &Input<'_>) -> Result<(Format, Contents)> {
         }
         let contents;
         (format, contents) = shard.read()?;
-        versions.update(shard.version.as_deref().unwrap_or_default().as_bytes());
+        versions.update(shard.version().unwrap_or_default().as_bytes());
         set.types.extend_below("", &contents.types);
         set.notice = set.notice.or(shard.notice());
         set.has_checksums &= contents.has_checksums;

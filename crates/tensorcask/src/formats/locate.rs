@@ -1,0 +1,94 @@
+//! Finds what a path or a URL stands for: a file, the index of a set, a folder that is a format, or the model in a folder.
+
+use std::{path::Path, sync::Arc};
+
+use super::{
+    Format, Input, Settings, detect,
+    input::Place,
+    shards::{self, WELL_KNOWN},
+};
+use crate::{
+    error::{Error, ErrorKind, Result, bail},
+    storage::{Location, Opened, Region, Store, is_absence, locate},
+};
+
+/// Where a missing `key` may be found instead: a set stands in for a file, and either spelling of an index for the other.
+fn stand_ins(key: &Path) -> impl Iterator<Item = std::path::PathBuf> {
+    shards::index_paths(&shards::single_path(key)).into_iter().filter(move |index| index != key)
+}
+
+impl<'a> Input<'a> {
+    /// Opens the regular file at `path`, and nothing in its place.
+    pub(crate) fn of_file(path: &Path, settings: &'a Settings) -> Result<Self> {
+        let Location { store, key } = locate(path, settings.map)?;
+        Self::of_key(&store, &key, settings)
+    }
+
+    fn of_key(store: &Arc<dyn Store>, key: &Path, settings: &'a Settings) -> Result<Self> {
+        Self::of_object(store, key, store.open_file(key, &settings.workers.job(0))?, settings)
+    }
+
+    pub(crate) fn of_path(path: &Path, settings: &'a Settings) -> Result<Self> {
+        let open = || {
+            let Location { store, key } = locate(path, settings.map)?;
+            match store.open(&key, &settings.workers.job(0)) {
+                Ok(Opened::Folder) => Self::of_folder(store.folder(&key)?, settings),
+                Ok(Opened::File(object)) => {
+                    let input = Self::of_object(&store, &key, object, settings)?;
+                    // A web server answers for a folder with a page.
+                    let may_be_folder =
+                        store.may_be_folder(&key) && input.hint.is_none() && detect::is_page(&input.head);
+                    Ok(may_be_folder
+                        .then(|| Self::of_folder(store.folder(&key).ok()?, settings).ok())
+                        .flatten()
+                        .unwrap_or(input))
+                }
+                Err(error) => Self::in_place_of(&store, &key, error, settings),
+            }
+        };
+        open().map_err(|error| error.in_file(path.display()))
+    }
+
+    /// What stands in for `key`, which has failed to open with `error`.
+    fn in_place_of(store: &Arc<dyn Store>, key: &Path, error: Error, settings: &'a Settings) -> Result<Self> {
+        // A store tells those who may not list it that a missing object is forbidden.
+        let may_be_folder = store.may_be_folder(key);
+        if !(error.kind() == ErrorKind::NotFound || (may_be_folder && is_absence(&error))) {
+            return Err(error);
+        }
+        let is_file_name = Format::from_path(key).is_some();
+        let mut indexes = stand_ins(key).filter(|_| is_file_name || !may_be_folder);
+        if let Some(index) = indexes.find_map(|index| Self::of_key(store, &index, settings).ok()) {
+            return Ok(index);
+        } else if is_file_name || !may_be_folder {
+            return Err(error);
+        }
+        Self::of_folder(store.folder(key)?, settings)
+            .map_err(|other| if is_absence(&other) || other.kind() == ErrorKind::NotFound { error } else { other })
+    }
+
+    fn of_folder(store: Arc<dyn Store>, settings: &'a Settings) -> Result<Self> {
+        let folder = Self::new(Region::empty(), store.name(Path::new("")), Place::Folder(store.clone()), settings)?;
+        if detect::sure_format(&folder).is_some() {
+            return Ok(folder);
+        }
+        if let Some(entries) = store.list(&settings.workers.job(0))? {
+            let files = entries.into_iter().filter(|entry| !entry.is_folder).map(|entry| entry.name);
+            return Self::of_key(&store, &shards::choose_in_folder(files.collect())?, settings);
+        }
+        let mut refusal = None;
+        for name in WELL_KNOWN {
+            match Self::of_key(&store, Path::new(name), settings) {
+                Err(error) if error.kind() == ErrorKind::NotFound => {}
+                Err(error) if is_absence(&error) => refusal = Some(error),
+                found => return found,
+            }
+        }
+        match refusal {
+            Some(error) => Err(error),
+            None => {
+                bail!(NotFound, "this folder cannot be listed, and has no {} or the like; name a file", WELL_KNOWN[0])
+            }
+        }
+    }
+}

@@ -1,0 +1,30 @@
+//! Files and folders on a mounted file system.
+
+mod append;
+mod exchange;
+mod folder;
+mod lock;
+mod pending;
+mod permissions;
+mod signals;
+mod sync;
+mod transaction;
+
+use std::{fs::Metadata, path::Path};
+
+pub(crate) use append::{AppendLock, switch_header};
+pub(super) use folder::locate;
+pub(crate) use sync::sync_data;
+pub(super) use transaction::LocalTransaction;
+
+/// Returns `true` if `path` is still a name of `file`.
+pub(super) fn leads_to(path: &Path, file: &Metadata) -> bool {
+    #[cfg(unix)]
+    let identity = |file: &Metadata| {
+        use std::os::unix::fs::MetadataExt;
+        (file.dev(), file.ino())
+    };
+    #[cfg(not(unix))]
+    let identity = |file: &Metadata| (file.len(), file.modified().ok());
+    path.metadata().is_ok_and(|now| identity(&now) == identity(file))
+}

@@ -1,0 +1,81 @@
+//! What can be asked about a path, whether it is local or a URL.
+
+use std::{
+    fs::File,
+    path::{Path, PathBuf},
+};
+
+use super::{Durability, is_absence, locate, temporary_file};
+use crate::{error::Result, parallel::Job};
+
+const SCHEMES: [&str; 6] = ["http", "https", "hf", "s3", "gs", "az"];
+
+pub(super) fn as_url(path: &Path) -> Option<&str> {
+    let text = path.to_str()?;
+    let (scheme, _) = text.split_once("://")?;
+    SCHEMES.iter().any(|known| known.eq_ignore_ascii_case(scheme)).then_some(text)
+}
+
+/// A path or URL as messages show it: a web URL lacks its password and its query, which may hold a token.
+///
+/// ```
+/// assert_eq!(tensorcask::display_name("https://me:secret@example.org/a.npy?token=1"), "https://example.org/a.npy");
+/// ```
+pub fn display_name(path: impl AsRef<Path>) -> String {
+    crate::error::without_secrets(&path.as_ref().to_string_lossy())
+}
+
+/// A path or URL that names the same file after the working directory has changed.
+///
+/// ```
+/// assert!(tensorcask::absolute_path("a.npy").is_absolute());
+/// assert_eq!(tensorcask::absolute_path("s3://bucket/a.npy").to_str(), Some("s3://bucket/a.npy"));
+/// ```
+pub fn absolute_path(path: impl AsRef<Path>) -> PathBuf {
+    let path = path.as_ref();
+    if path.is_absolute() || as_url(path).is_some() {
+        return path.into();
+    }
+    std::env::current_dir().unwrap_or_default().join(path)
+}
+
+/// A spelling that is the same for all paths that lead to one existing file or folder.
+pub(crate) fn canonical_path(path: &Path) -> Result<PathBuf> {
+    if as_url(path).is_some() { Ok(path.into()) } else { Ok(path.canonicalize()?) }
+}
+
+pub(crate) fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+/// Returns `true` if `path` is a regular file or an object.
+pub(crate) fn exists(path: &Path, job: &Job) -> Result<bool> {
+    if as_url(path).is_none() {
+        return Ok(path.is_file());
+    }
+    let location = locate(path, None)?;
+    match location.store.open_file(&location.key, job) {
+        Ok(_) => Ok(true),
+        Err(error) if is_absence(&error) => Ok(false),
+        Err(error) => Err(error),
+    }
+}
+
+/// Returns `true` if `path` is a pipe or a device, which can be read only once, and where no write can be taken back.
+pub(crate) fn is_special(path: &Path) -> bool {
+    path.metadata().is_ok_and(|metadata| !metadata.is_file() && !metadata.is_dir())
+}
+
+/// The names of the files in the folder of `path`. `None` if it is missing or cannot be listed.
+pub(crate) fn names_beside(path: &Path, job: &Job) -> Option<Vec<PathBuf>> {
+    let entries = locate(path, None).ok()?.store.list(job).ok()??;
+    Some(entries.into_iter().filter(|entry| !entry.is_folder).map(|entry| entry.name).collect())
+}
+
+/// A nameless file for what will be written to `path`: on the same disk, where that is one.
+pub(crate) fn spool_beside(path: &Path, durability: Durability) -> Result<File> {
+    if as_url(path).is_some() || durability.direct || is_special(path) || path.is_dir() {
+        return temporary_file();
+    }
+    Ok(tempfile::tempfile_in(folder_of(path))?)
+}

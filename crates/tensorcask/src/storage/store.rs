@@ -1,0 +1,139 @@
+//! Folders that files are read from: on a disk, on a web server, on the hub or in an object store.
+
+use std::{
+    fs::Metadata,
+    io,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use super::{Region, Source, local, paths::as_url, remote};
+use crate::{
+    buffer::MayMap,
+    error::{Error, Result, bail, err},
+    parallel::Job,
+};
+
+/// A folder. Keys are paths relative to it; the caller sees to it that they do not lead out.
+pub(crate) trait Store: Send + Sync {
+    /// The path or URL of `key`, for messages.
+    fn name(&self, key: &Path) -> String;
+
+    /// Opens whatever the user has named: a file or, on a disk, also a pipe or a folder.
+    fn open(&self, key: &Path, job: &Job) -> Result<Opened>;
+
+    /// Opens a regular file that another file has named.
+    fn open_file(&self, key: &Path, job: &Job) -> Result<Object> {
+        match self.open(key, job)? {
+            Opened::File(object) => Ok(object),
+            Opened::Folder => bail!(Corrupt, "it is no regular file"),
+        }
+    }
+
+    /// Opens files that will be in use together, and returns the outcome for each.
+    fn open_many(&self, keys: &[&Path], job: &Job) -> Result<Vec<Result<Object>>> {
+        self.will_open(keys.len());
+        Ok(keys.iter().map(|key| self.open_file(key, job)).collect())
+    }
+
+    /// Says that so many files will be in use together, which may be more than the process can keep open.
+    fn will_open(&self, _count: usize) {}
+
+    /// The files and folders right within this one, in no order. `None` if the store lists nothing.
+    fn list(&self, job: &Job) -> Result<Option<Vec<Entry>>>;
+
+    /// The folder `key` within this one.
+    fn folder(&self, key: &Path) -> Result<Arc<dyn Store>>;
+
+    /// Returns `true` if `key` may be a folder although it did not open as one, as any prefix of a URL may.
+    fn may_be_folder(&self, _key: &Path) -> bool {
+        false
+    }
+}
+
+pub(crate) enum Opened {
+    File(Object),
+    Folder,
+}
+
+pub(crate) struct Entry {
+    pub(crate) name: PathBuf,
+    pub(crate) is_folder: bool,
+}
+
+/// An open file.
+#[derive(Clone)]
+pub(crate) struct Object {
+    pub(crate) bytes: Region,
+    /// Text that differs once the file has been changed, if there is any.
+    pub(crate) version: Option<String>,
+    /// What the user should know about how it was fetched.
+    pub(crate) notice: Option<&'static str>,
+    /// The path of a local file, and what was there.
+    pub(super) local: Option<(PathBuf, Metadata)>,
+}
+
+impl Object {
+    pub(crate) fn of_bytes(bytes: Region) -> Self {
+        Self { bytes, version: None, notice: None, local: None }
+    }
+
+    /// Returns `true` if the file's path now leads to another file, or to none.
+    pub(crate) fn is_replaced(&self) -> bool {
+        self.local.as_ref().is_some_and(|(path, opened)| !local::leads_to(path, opened))
+    }
+
+    /// Returns `true` if an append may grow the file in place while it is open.
+    pub(crate) fn can_grow(&self) -> bool {
+        self.local.is_some()
+    }
+}
+
+/// What a path or a URL names: a key in a store. The key is empty if it can only be the folder itself.
+pub(crate) struct Location {
+    pub(crate) store: Arc<dyn Store>,
+    pub(crate) key: PathBuf,
+}
+
+/// With `map`, local files are mapped.
+pub(crate) fn locate(path: &Path, map: Option<MayMap>) -> Result<Location> {
+    match as_url(path) {
+        Some(url) => remote::locate(url),
+        None => Ok(local::locate(path, map)),
+    }
+}
+
+/// Returns `true` if the error can mean that there is no such file. A store tells those who may not list a bucket that
+/// a missing object is forbidden.
+pub(crate) fn is_absence(error: &Error) -> bool {
+    error.io_error().is_some_and(|io| matches!(io.kind(), io::ErrorKind::NotFound | io::ErrorKind::PermissionDenied))
+}
+
+/// The folder of a user's own source.
+struct Siblings(Arc<dyn Source>);
+
+impl Location {
+    /// A source, and the files that it can open beside itself.
+    pub(crate) fn of_source(source: Arc<dyn Source>) -> Result<(Object, Arc<dyn Store>)> {
+        Ok((Object::of_bytes(Region::of_source(source.clone())?), Arc::new(Siblings(source))))
+    }
+}
+
+impl Store for Siblings {
+    fn name(&self, key: &Path) -> String {
+        Path::new(self.0.name()).with_file_name(key).display().to_string()
+    }
+
+    fn open(&self, key: &Path, _: &Job) -> Result<Opened> {
+        let source = self.0.sibling(&key.to_string_lossy())?;
+        Ok(Opened::File(Object::of_bytes(Region::of_source(source.into())?)))
+    }
+
+    fn list(&self, _: &Job) -> Result<Option<Vec<Entry>>> {
+        Ok(None)
+    }
+
+    fn folder(&self, _: &Path) -> Result<Arc<dyn Store>> {
+        Err(err!(Unsupported, "a source has no folders"))
+    }
+}
