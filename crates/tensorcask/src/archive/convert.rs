@@ -251,7 +251,8 @@ impl Conversion {
         let dequantizes = self.dtype.is_some() || !self.slice.is_empty();
         contents.types.retain(|_, description| {
             let is_dequantized = dequantizes && description.get("quantization").is_some();
-            !is_dequantized && !(self.lossy && type_of(description) == OBJECT)
+            let becomes_plain = self.lossy && type_of(description) == OBJECT;
+            !(is_dequantized || becomes_plain)
         });
         contents
     }

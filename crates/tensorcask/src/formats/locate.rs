@@ -51,11 +51,10 @@ impl<'a> Input<'a> {
 
     /// What stands in for `key`, which has failed to open with `error`.
     fn in_place_of(store: &Arc<dyn Store>, key: &Path, error: Error, settings: &'a Settings) -> Result<Self> {
-        // A store tells those who may not list it that a missing object is forbidden.
-        let may_be_folder = store.may_be_folder(key);
-        if !(error.kind() == ErrorKind::NotFound || (may_be_folder && is_absence(&error))) {
+        if !store.may_be_missing(&error) {
             return Err(error);
         }
+        let may_be_folder = store.may_be_folder(key);
         let is_file_name = Format::from_path(key).is_some();
         let mut indexes = stand_ins(key).filter(|_| is_file_name || !may_be_folder);
         if let Some(index) = indexes.find_map(|index| Self::of_key(store, &index, settings).ok()) {

@@ -10,7 +10,7 @@ use std::{
 use super::{Region, Source, local, paths::as_url, remote};
 use crate::{
     buffer::MayMap,
-    error::{Error, Result, bail, err},
+    error::{Error, ErrorKind, Result, bail, err},
     parallel::Job,
 };
 
@@ -44,6 +44,11 @@ pub(crate) trait Store: Send + Sync {
 
     /// The folder `key` within this one.
     fn folder(&self, key: &Path) -> Result<Arc<dyn Store>>;
+
+    /// Returns `true` if `error`, from opening a file, can mean that there is none.
+    fn may_be_missing(&self, error: &Error) -> bool {
+        error.kind() == ErrorKind::NotFound
+    }
 
     /// Returns `true` if `key` may be a folder although it did not open as one, as any prefix of a URL may.
     fn may_be_folder(&self, _key: &Path) -> bool {

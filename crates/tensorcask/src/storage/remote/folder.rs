@@ -10,13 +10,13 @@ use once_cell::race::OnceBox;
 use serde::Deserialize;
 
 use super::{
-    location::{Hub, Location as Address, split_url, with_key},
+    location::{Hub, Location as Address, is_web, split_url, with_key},
     network::{Patience, Task},
     object,
     store::{Stored, store_error},
 };
 use crate::{
-    error::{Result, err, without_secrets},
+    error::{Error, ErrorKind, Result, err, without_secrets},
     parallel::{Job, Workers},
     storage::{Location, Object, Opened, Store, is_absence, store::Entry},
 };
@@ -132,6 +132,10 @@ impl Store for Folder {
             with_key(&self.url, &format!("{}/", key.display()))?
         };
         Ok(Arc::new(Self { url, named: None, commit: self.commit.clone() }))
+    }
+
+    fn may_be_missing(&self, error: &Error) -> bool {
+        error.kind() == ErrorKind::NotFound || (!is_web(&self.url) && is_absence(error))
     }
 
     fn may_be_folder(&self, _: &Path) -> bool {

@@ -17,7 +17,7 @@ fn parse_web(text: &str) -> Result<Url> {
     Url::parse(text).map_err(|error| err!(InvalidArgument, "this is no valid URL: {error}"))
 }
 
-fn is_web(url: &str) -> bool {
+pub(super) fn is_web(url: &str) -> bool {
     url.get(..4).is_some_and(|start| start.eq_ignore_ascii_case("http"))
 }
 
