@@ -7,12 +7,11 @@ use super::{
     cast::Casts,
     patterns::{Glob, Rename},
     rename::{Move, rename_tree},
-    save::Document,
 };
 use crate::{
     dtype::DType,
     error::{Result, bail, err},
-    formats::{Contents, Format, shards},
+    formats::{Document, Format, Sets, shards},
     labelled::{LabelAxis, Labels, check_tree, select_in_tree, untag_broken},
     layout::Index,
     sparse::SparseTensor,
@@ -179,7 +178,7 @@ impl Conversion {
 
     fn subtree(&self, input: &Archive) -> Result<(Value, String)> {
         let Some(path) = self.root.as_deref().map(|path| path.trim_end_matches(['/', '.'])) else {
-            return Ok((input.root_with_ties().into_owned(), input.stem.clone()));
+            return Ok((input.root_with_ties().into_owned(), input.document.stem.clone()));
         };
         if let Some(value) = input.get(path) {
             return Ok((value.clone(), path.rsplit('/').next().unwrap_or(path).into()));
@@ -190,7 +189,7 @@ impl Conversion {
         let mut entries = input.entries()?;
         entries.extend(input.tied_names().into_iter().filter_map(|(alias, _)| Some((alias.into(), input.get(alias)?))));
         let map: Map = entries.iter().filter_map(below).collect();
-        if map.is_empty() { Err(input.missing(path)) } else { Ok((map.into(), input.stem.clone())) }
+        if map.is_empty() { Err(input.missing(path)) } else { Ok((map.into(), input.document.stem.clone())) }
     }
 
     /// The name that the leaf called `name` has in the [`subtree`](Self::subtree) of its input, if it lies there.
@@ -199,7 +198,7 @@ impl Conversion {
         let Some(input) = inputs.iter().find(|input| input.get(path).is_some()) else {
             return name.strip_prefix(path)?.strip_prefix(['/', '.']);
         };
-        if name == path || input.format.handler().alias(path) == Some(name) {
+        if name == path || input.format.info().alias(path) == Some(name) {
             return path.rsplit('/').next();
         }
         name.strip_prefix(path)?.strip_prefix('/')
@@ -238,23 +237,24 @@ impl Conversion {
         self.renames.iter().fold(name.to_owned(), |name, rule| rule.apply(&name))
     }
 
-    /// The contents of `input` around `root`, which has been made from its own.
-    fn contents_with(&self, input: &Archive, root: Value) -> Contents {
-        let mut contents = shards::without_bookkeeping(input.contents.with_root(root));
+    /// The document of `input` around `root`, which has been made from its own.
+    fn document_with(&self, input: &Archive, root: Value, stem: String) -> Document {
+        let mut document = shards::without_bookkeeping(Document { stem, ..input.document.with_root(root.clone()) });
         let inputs = std::slice::from_ref(input);
         let new_name = |name: &str| self.name_in_subtree(inputs, name).map(|name| self.renamed(name));
-        let change = Move { input, output: &contents.root, new_name: &new_name };
+        let change = Move { input, output: &root, new_name: &new_name };
         if !(self.keeps_names() && self.renames.is_empty()) {
-            contents.types = change.python_types();
+            document.types = change.python_types();
+            change.move_attributes(&mut document);
         }
-        change.update_ties(&mut contents.metadata);
+        change.update_ties(&mut document.metadata);
         let dequantizes = self.dtype.is_some() || !self.slice.is_empty();
-        contents.types.retain(|_, description| {
+        document.types.retain(|_, description| {
             let is_dequantized = dequantizes && description.get("quantization").is_some();
             let becomes_plain = self.lossy && type_of(description) == OBJECT;
             !(is_dequantized || becomes_plain)
         });
-        contents
+        document
     }
 
     /// The converted contents of the inputs as one archive. Nothing is written yet, and no values are read, so a cast
@@ -298,13 +298,12 @@ impl Conversion {
                 on_demand: None,
                 version: None,
                 warnings: input.warnings().iter().map(in_file).collect(),
-                stem,
-                contents: self.contents_with(input, root),
+                document: self.document_with(input, root, stem),
                 name: input.name.clone(),
                 format: input.format,
                 path: None,
             };
-            next.contents.warnings = input.contents.warnings.iter().map(in_file).collect();
+            next.document.warnings = input.document.warnings.iter().map(in_file).collect();
             result = Some(match result {
                 Some(so_far) => merge(so_far, next).map_err(|error| error.in_file(&input.name))?,
                 None => next,
@@ -312,11 +311,11 @@ impl Conversion {
         }
         let mut result = result.ok_or_else(|| err!(InvalidArgument, "there is no input to convert"))?;
         if !(self.keeps_names() && self.slice.is_empty() && inputs.len() == 1) {
-            shards::count_parameters_again(&mut result.contents);
+            shards::count_parameters_again(&mut result.document);
         }
         if let Some(casts) = &casts {
-            casts.update_metadata(&mut result.contents.metadata);
-            result.contents.warnings.extend(casts.warning());
+            casts.update_metadata(&mut result.document.metadata);
+            result.document.warnings.extend(casts.warning());
             result.warnings.extend(casts.warning());
         }
         match only.iter().find(|(_, has_matched)| !has_matched) {
@@ -340,7 +339,8 @@ impl Conversion {
         if self.lossy || is_chosen || shards::Numbered::of_path(target).is_some() {
             return Ok(());
         }
-        let models = inputs.iter().filter(|input| input.format.handler().holds_models() && !input.contents.is_set);
+        let models =
+            inputs.iter().filter(|input| input.format.info().sets != Sets::None && !input.document.provenance.is_set);
         let given: Vec<_> = models.filter_map(|input| shards::Numbered::of_path(Path::new(&input.name))).collect();
         for shard in &given {
             let numbers: HashSet<_> = given.iter().filter(|it| it.is_beside(shard)).map(|it| it.number).collect();
@@ -360,11 +360,11 @@ impl Conversion {
     /// A copy of a dataset in its own format looks complete, so it must not lack the fields that are no tensors.
     fn check_is_complete(&self, inputs: &[Archive], target: Format) -> Result<()> {
         let is_allowed = self.lossy || self.root.is_some() || !self.only.is_empty();
-        match inputs.iter().find(|input| !is_allowed && input.contents.incomplete_as.contains(&target)) {
+        match inputs.iter().find(|input| !is_allowed && input.document.provenance.incomplete_as.contains(&target)) {
             Some(input) => Err(err!(
                 Lossy,
                 "the copy would lack data: {}; choose what to keep (--only), or allow it (--lossy)",
-                input.contents.warnings.join("; ")
+                input.document.warnings.join("; ")
             )
             .in_file(&input.name)),
             None => Ok(()),
@@ -377,35 +377,29 @@ impl Conversion {
         inputs: &[Archive],
         target: Result<Format>,
         is_atomic: bool,
-        write: impl FnOnce(Document) -> Result<Vec<String>>,
+        options: &WriteOptions,
+        write: impl FnOnce(&WriteOptions, Document) -> Result<Vec<String>>,
     ) -> Result<Vec<String>> {
         target.iter().try_for_each(|&format| self.check_is_complete(inputs, format))?;
         let (converted, casts) = self.apply_with_casts(inputs)?;
+        let holds_everything = target.is_ok_and(|format| format.info().holds_everything);
         // Such a format keeps ties, and what is distinct was bounded when it was opened.
-        if self.dense || !self.slice.is_empty() || !target.is_ok_and(|format| format.handler().holds_everything()) {
+        if self.dense || !self.slice.is_empty() || !holds_everything {
             converted.check_total(converted.root().tensor_bytes())?;
         }
-        let Archive { contents, stem, mut warnings, .. } = converted;
-        check_tree(&contents.root)?;
-        if self.strict && !contents.warnings.is_empty() {
-            bail!(Lossy, "{}", contents.warnings.join("; "));
+        let Archive { mut document, mut warnings, .. } = converted;
+        check_tree(&document.root)?;
+        if self.strict && !document.warnings.is_empty() {
+            bail!(Lossy, "{}", document.warnings.join("; "));
         }
         if let Some(casts) = casts.filter(|_| !is_atomic) {
             casts.check()?;
         }
-        let is_unnamed = inputs.iter().all(|input| input.root().tensor().is_some());
-        let (root, metadata, tolerates_losses) = (contents.root, contents.metadata, !self.strict);
-        let is_copy = inputs.len() == 1 && inputs[0].contents.is_set && self.keeps_all();
-        warnings.extend(write(Document {
-            full_metadata: is_copy.then(|| inputs[0].metadata().clone()),
-            root,
-            metadata,
-            types: contents.types,
-            stem: Some(stem),
-            is_unnamed,
-            is_dotted: false,
-            tolerates_losses,
-        })?);
+        // Such a copy of a set keeps even what describes its files.
+        if let ([input], true) = (inputs, holds_everything && self.keeps_all() && self.renames.is_empty()) {
+            document.metadata = input.metadata().clone();
+        }
+        warnings.extend(write(&WriteOptions { tolerates_losses: !self.strict, ..options.clone() }, document)?);
         Ok(warnings)
     }
 
@@ -423,12 +417,15 @@ impl Conversion {
         self.check_is_whole(inputs, path)?;
         // What is left out of a file that takes the place of its input is gone for good.
         let conversion = self.clone().strict(self.strict || (replaces_an_input && !self.lossy));
-        conversion.run(inputs, options.format_for(path), is_atomic, |document| options.save_document(path, &document))
+        conversion.run(inputs, options.format_for(path), is_atomic, options, |options, document| {
+            options.save_document(path, document)
+        })
     }
 
     /// A file replaces the set of its name. That must not cost data unless the user has given one name for both.
     fn check_spares_set(&self, input: &Archive, target: &Path) -> Result<()> {
-        let Some(named) = input.path.as_deref().filter(|_| input.contents.is_set && !self.keeps_all()) else {
+        let Some(named) = input.path.as_deref().filter(|_| input.document.provenance.is_set && !self.keeps_all())
+        else {
             return Ok(());
         };
         let indexes = shards::index_paths(&shards::single_path(target));
@@ -447,16 +444,17 @@ impl Conversion {
     /// As [`save`](Self::save), but adds to the file as [`WriteOptions::append`] does.
     pub fn append(&self, inputs: &[Archive], path: impl AsRef<Path>, options: &WriteOptions) -> Result<Vec<String>> {
         let path = path.as_ref();
-        self.run(inputs, options.format_for(path), !options.durability.direct, |document| {
-            options.append_document(path, document)
+        let is_unnamed = inputs.iter().all(|input| input.root().tensor().is_some());
+        self.run(inputs, options.format_for(path), !options.durability.direct, options, |options, document| {
+            options.append_document(path, document, is_unnamed)
         })
     }
 
     /// As [`save`](Self::save), but to a stream.
     pub fn write(&self, inputs: &[Archive], mut writer: impl Write, options: &WriteOptions) -> Result<Vec<String>> {
         self.check_is_whole(inputs, Path::new(""))?;
-        self.run(inputs, options.format_for(Path::new("")), false, |document| {
-            options.write_document(&mut Output::stream(&mut writer), &document)
+        self.run(inputs, options.format_for(Path::new("")), false, options, |options, document| {
+            options.write_document(&mut Output::stream(&mut writer), document)
         })
     }
 }
@@ -468,7 +466,7 @@ fn is_same_file(first: &Path, second: &Path) -> bool {
 fn merge(mut all: Archive, next: Archive) -> Result<Archive> {
     let mut types = PythonTypes::new();
     for part in [&next, &all] {
-        let place = if part.root().is_container() { String::new() } else { format!("/{}", part.stem) };
+        let place = if part.root().is_container() { String::new() } else { format!("/{}", part.document.stem) };
         types.extend_below(&place, part.python_types());
     }
     if let (Some(first), Some(second)) =
@@ -476,27 +474,35 @@ fn merge(mut all: Archive, next: Archive) -> Result<Archive> {
     {
         types.set_module_versions("", first.clone().into_entries().chain(second.clone().into_entries()).collect());
     }
-    all.contents.types = types;
-    let mut root = std::mem::take(&mut all.contents.root).into_map(&all.stem);
-    root.merge(next.contents.root.into_map(&next.stem))?;
+    all.document.types = types;
+    for (name, attributes) in next.document.attributes.iter() {
+        all.document.add_attributes(&name.to_string(), attributes.clone().into_map(""));
+    }
+    let mut root = std::mem::take(&mut all.document.root).into_map(&all.document.stem);
+    root.merge(next.document.root.into_map(&next.document.stem))?;
     // With the entries of another file in it, a block or a map is only a group of names.
     root.remove(TAG);
-    all.contents.root = root.into();
-    all.contents.warnings.extend(next.contents.warnings);
+    all.document.root = root.into();
+    all.document.warnings.extend(next.document.warnings);
     all.warnings.extend(next.warnings);
-    let known = all.contents.warnings.len();
-    all.contents.vouched = all.contents.vouched.zip(next.contents.vouched).map(|(a, b)| a.saturating_add(b));
-    all.contents.has_checksums &= next.contents.has_checksums;
-    for (key, value) in next.contents.metadata.into_entries() {
-        match all.contents.metadata.get(&key.to_string()) {
-            None => drop(all.contents.metadata.insert(key, value)),
+    let known = all.document.warnings.len();
+    all.document.provenance.max_tensor_bytes = all
+        .document
+        .provenance
+        .max_tensor_bytes
+        .zip(next.document.provenance.max_tensor_bytes)
+        .map(|(a, b)| a.saturating_add(b));
+    all.document.provenance.has_checksums &= next.document.provenance.has_checksums;
+    for (key, value) in next.document.metadata.into_entries() {
+        match all.document.metadata.get(&key.to_string()) {
+            None => drop(all.document.metadata.insert(key, value)),
             Some(kept) if *kept == value => {}
             Some(_) => all
-                .contents
+                .document
                 .warnings
                 .push(format!("{}: left out its metadata \"{key}\", which an earlier input has", next.name)),
         }
     }
-    all.warnings.extend_from_slice(&all.contents.warnings[known..]);
+    all.warnings.extend_from_slice(&all.document.warnings[known..]);
     Ok(all)
 }

@@ -140,10 +140,8 @@ impl<'a> Merger<'a> {
         let is_replaced = self.replace.iter().any(|glob| glob.matches(name));
         let Some(old) = self.merged.root.get_mut(name) else {
             // In a flat file, the entries of a container have names of their own.
-            if !new.is_leaf() && !(new.as_list().is_some() && has_no_tensor(&new)) {
-                return self.container(name, new);
-            }
-            return Ok(Some(new));
+            let is_one_value = new.is_leaf() || (new.as_list().is_some() && has_no_tensor(&new));
+            return if is_one_value { Ok(Some(new)) } else { self.container(name, new) };
         };
         if is_replaced {
             *old = new;

@@ -1,6 +1,7 @@
 //! Whole files: opening, saving, appending and converting.
 
 mod append;
+mod attributes;
 mod cast;
 mod convert;
 mod dense;
@@ -11,7 +12,6 @@ mod patterns;
 mod rename;
 mod save;
 mod shard;
-mod ties;
 mod writer;
 
 use std::{borrow::Cow, collections::HashSet, path::PathBuf, sync::Arc};
@@ -26,7 +26,7 @@ pub use writer::Writer;
 use crate::{
     engine::{ByIdentity, LazyTensor},
     error::{Error, Result, err},
-    formats::{Contents, Format, Input, OnDemand, stem_of},
+    formats::{Document, Format, Input, OnDemand, stem_of, ties},
     labelled::check_tree,
     layout::Index,
     limits::{Limits, check_vouched},
@@ -62,35 +62,32 @@ const MOST_SUGGESTED: usize = 5;
 #[derive(Clone, Debug)]
 pub struct Archive {
     format: Format,
-    contents: Contents,
+    document: Document,
     /// For messages.
     name: String,
-    /// The name of a root that is a lone value.
-    stem: String,
     path: Option<PathBuf>,
     limits: Limits,
     version: Option<String>,
-    /// Takes the place of the root in `contents`.
+    /// Takes the place of the root in `document`.
     on_demand: Option<Arc<dyn OnDemand>>,
-    /// Those of `contents`, and notes that tell of no loss.
+    /// Those of `document`, and notes that tell of no loss.
     warnings: Vec<String>,
 }
 
 impl Archive {
     fn read(input: &Input<'_>) -> Result<Self> {
-        let (format, contents, on_demand) = match input.read_on_demand() {
-            Some((format, contents, root)) => (format, contents, Some(root)),
-            None => input.read().map(|(format, contents)| (format, contents, None))?,
+        let (format, document, on_demand) = match input.read_on_demand() {
+            Some((format, document, root)) => (format, document, Some(root)),
+            None => input.read().map(|(format, document)| (format, document, None))?,
         };
-        let notice = input.notice().or(contents.notice).map(str::to_owned);
+        let notice = input.notice().or(document.provenance.notice).map(str::to_owned);
         Ok(Self {
             on_demand,
-            version: input.version().map(|version| format!("{version} {:x}", contents.versions)),
-            warnings: notice.into_iter().chain(contents.warnings.clone()).collect(),
+            version: input.version().map(|version| format!("{version} {:x}", document.provenance.versions)),
+            warnings: notice.into_iter().chain(document.warnings.clone()).collect(),
             format,
-            contents,
+            document: Document { stem: stem_of(&input.name), ..document },
             name: input.name.clone(),
-            stem: stem_of(&input.name),
             path: None,
             limits: *input.limits(),
         })
@@ -109,22 +106,22 @@ impl Archive {
 
     /// All that the file holds. A file with one unnamed tensor has that tensor as its root.
     pub fn root(&self) -> &Value {
-        self.on_demand.as_ref().map_or(&self.contents.root, |arrays| arrays.root())
+        self.on_demand.as_ref().map_or(&self.document.root, |arrays| arrays.root())
     }
 
     /// The same file with another tree.
     pub(crate) fn with_root(&self, root: Value) -> Self {
-        Self { contents: self.contents.with_root(root), on_demand: None, ..self.clone() }
+        Self { document: self.document.with_root(root), on_demand: None, ..self.clone() }
     }
 
     /// What the file says about itself.
     pub fn metadata(&self) -> &Map {
-        &self.contents.metadata
+        &self.document.metadata
     }
 
     /// The Python types of the values in a PyTorch checkpoint, or in a file that was saved from Python.
     pub fn python_types(&self) -> &PythonTypes {
-        &self.contents.types
+        &self.document.types
     }
 
     /// The second names of tensors that the metadata records, as safetensors' `save_model` does for tied weights: each
@@ -154,7 +151,7 @@ impl Archive {
 
     /// Whether the file has checksums, so that [`verify`](Self::verify) notices a changed value.
     pub fn has_checksums(&self) -> bool {
-        self.contents.has_checksums
+        self.document.provenance.has_checksums
     }
 
     /// The value called `name`, which may be a list or a map.
@@ -168,8 +165,8 @@ impl Archive {
             return arrays.get(name);
         }
         match self.root() {
-            root if root.is_container() => root.get(name).or_else(|| root.get(self.format.handler().alias(name)?)),
-            lone => (name == self.stem).then_some(lone),
+            root if root.is_container() => root.get(name).or_else(|| root.get(self.format.info().alias(name)?)),
+            lone => (name == self.document.stem).then_some(lone),
         }
     }
 
@@ -188,8 +185,8 @@ impl Archive {
     /// [`LazyTensor`] and [`Value`] fields stay in the file, and so does all that `T` has no field for.
     /// Names such as `layers.0.weight` or `layers/0/weight` fill nested fields.
     pub fn load<T: DeserializeOwned>(&self) -> Result<T> {
-        let (root, is_flat) = (self.root_with_ties(), self.format.handler().is_flat());
-        from_tree(&root, Some(&self.stem), is_flat, &self.limits).map_err(|error| error.in_file(&self.name))
+        let (root, is_flat) = (self.root_with_ties(), self.format.info().is_flat());
+        from_tree(&root, Some(&self.document.stem), is_flat, &self.limits).map_err(|error| error.in_file(&self.name))
     }
 
     /// The tensor of a file that has just one, with its name.
@@ -221,7 +218,7 @@ impl Archive {
     }
 
     fn missing(&self, name: &str) -> Error {
-        let leaves = self.root().leaves(&self.stem);
+        let leaves = self.root().leaves(&self.document.stem);
         let mut names: Vec<_> = leaves.iter().map(|(name, _)| name).collect();
         let shared_start = |known: &str| known.bytes().zip(name.bytes()).take_while(|(a, b)| a == b).count();
         names.sort_by_cached_key(|known| std::cmp::Reverse((known.contains(name), shared_start(known))));
@@ -237,7 +234,7 @@ impl Archive {
     /// Every tensor, scalar and empty container with its name, in the order of the file.
     /// It is an error if two paths give one name.
     pub fn entries(&self) -> Result<Vec<(String, &Value)>> {
-        let leaves = self.root().leaves(&self.stem);
+        let leaves = self.root().leaves(&self.document.stem);
         check_distinct(leaves.iter().map(|(name, _)| name.as_str())).map_err(|error| error.in_file(&self.name))?;
         Ok(leaves)
     }
@@ -262,7 +259,8 @@ impl Archive {
     }
 
     fn check_total(&self, bytes: u64) -> Result<()> {
-        check_vouched(bytes, self.contents.vouched.unwrap_or(u64::MAX)).map_err(|error| error.in_file(&self.name))
+        check_vouched(bytes, self.document.provenance.max_tensor_bytes.unwrap_or(u64::MAX))
+            .map_err(|error| error.in_file(&self.name))
     }
 
     /// A sparse tensor that is too large by itself has no dense form, and does not count.

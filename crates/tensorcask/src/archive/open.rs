@@ -145,7 +145,8 @@ impl OpenOptions {
         for _ in 0..MOST_REOPENINGS {
             let archive = Archive::read(&input).map(|archive| Archive { path: Some(path.into()), ..archive });
             // A save replaces the index of a set first, so under an index that is still there, all shards are its own.
-            let may_be_mixed = archive.as_ref().map_or(true, |archive| archive.contents.is_set) && input.is_replaced();
+            let may_be_mixed =
+                archive.as_ref().map_or(true, |archive| archive.document.provenance.is_set) && input.is_replaced();
             // An append in place can overtake a reader, which then finds a length and a header that do not go together.
             let kind = archive.as_ref().err().map(Error::kind);
             if !(may_be_mixed || matches!(kind, Some(ErrorKind::Truncated | ErrorKind::Checksum)) && path.is_file()) {

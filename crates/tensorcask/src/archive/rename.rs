@@ -1,8 +1,9 @@
 //! Renames the leaves of a tree, and carries along what refers to them by name.
 
-use super::Archive;
+use super::{Archive, attributes::Names};
 use crate::{
     error::{Result, bail},
+    formats::Document,
     tree::{Key, Map, PythonTypes, TAG, Value},
 };
 
@@ -71,7 +72,7 @@ impl Move<'_> {
     fn new_path(&self, path: &str) -> Option<String> {
         let old = path.strip_prefix('/').map_or(Some(self.input.root()), |name| self.input.root().get(name))?;
         let new_path = if !old.is_container() || (old.is_leaf() && !path.is_empty()) {
-            let name = (self.new_name)(path.strip_prefix('/').unwrap_or(&self.input.stem))?;
+            let name = (self.new_name)(path.strip_prefix('/').unwrap_or(&self.input.document.stem))?;
             if self.output.is_container() { format!("/{name}") } else { String::new() }
         } else {
             let child = (self.new_name)(&format!("{path}/{ANY_CHILD}")[1..])?;
@@ -110,6 +111,24 @@ impl Move<'_> {
             None => (String::new(), &*name),
         };
         Some((path, parameter.rsplit_once('.').map_or("", |(module, _)| module).into()))
+    }
+
+    /// Gives `output` the attributes of what is still there. Those of a group that has become the root are metadata.
+    pub(super) fn move_attributes(&self, output: &mut Document) {
+        let names = Names::of(self.output);
+        for (name, attributes) in std::mem::take(&mut output.attributes).into_entries() {
+            let name = name.to_string();
+            let new_name = match self.input.root().get(&name).filter(|value| value.is_leaf()) {
+                Some(_) => {
+                    (self.new_name)(&name).map(|name| if self.output.is_container() { name } else { String::new() })
+                }
+                None => (self.new_name)(&format!("{name}/{ANY_CHILD}"))
+                    .map(|child| child.rsplit_once('/').map_or("", |(group, _)| group).into()),
+            };
+            if let Some(name) = new_name.filter(|name| name.is_empty() || names.contains(name)) {
+                output.add_attributes(&name, attributes.into_map(""));
+            }
+        }
     }
 
     /// Brings the ties in the input's `metadata` up to date.

@@ -4,11 +4,11 @@ use std::{io::Write, ops::ControlFlow, path::Path, sync::Arc};
 
 use serde::Serialize;
 
-use super::{Writer, ties};
+use super::Writer;
 use crate::{
     codec::Compression,
     error::{Result, bail, err},
-    formats::{ByteOrder, Format, Plan, Request, shards, stem_of},
+    formats::{ByteOrder, Document, Format, Plan, Sets, shards, stem_of},
     limits::Limits,
     parallel::{Job, Progress, Workers},
     storage::{self, Commit, Durability, Output},
@@ -61,62 +61,15 @@ pub struct WriteOptions {
     pub(super) byte_order: ByteOrder,
     pub(crate) compression: Option<Compression>,
     pub(super) metadata: Map,
+    pub(super) attributes: Map,
     pub(super) types: PythonTypes,
+    /// Whether to go on, and report it, when the format has no place for something.
+    pub(super) tolerates_losses: bool,
     pub(super) max_shard_size: Option<u64>,
     pub(super) replace: Vec<String>,
     pub(super) limits: Limits,
     pub(crate) durability: Durability,
     pub(crate) workers: Workers,
-}
-
-/// What to write, and how much may be lost on the way.
-#[derive(Clone, Default)]
-pub(super) struct Document {
-    pub(super) root: Value,
-    pub(super) metadata: Map,
-    pub(super) types: PythonTypes,
-    /// The metadata of a set that is copied unchanged, with what describes its files.
-    pub(super) full_metadata: Option<Map>,
-    /// The name of a lone root, if it has brought one along.
-    pub(super) stem: Option<String>,
-    /// Whether the names in the root were made up from those of files with one tensor each.
-    pub(super) is_unnamed: bool,
-    /// Whether a format without nesting joins keys with dots, as models do, and not with slashes.
-    pub(super) is_dotted: bool,
-    /// Whether to go on, and report it, when the format has no place for something.
-    pub(super) tolerates_losses: bool,
-}
-
-impl Document {
-    pub(super) fn of(root: Value) -> Self {
-        Self { root, ..Self::default() }
-    }
-
-    pub(super) fn accept(&self, losses: Vec<String>) -> Result<Vec<String>> {
-        if !losses.is_empty() && !self.tolerates_losses {
-            bail!(Lossy, "{}; leave that out, or write .cask", losses.join("; "));
-        }
-        Ok(losses.into_iter().map(|loss| format!("left out: {loss}")).collect())
-    }
-}
-
-/// Changes the tree and the metadata of `document` into the form in which `format` holds them.
-fn adapt(format: Format, document: &Document, root: &mut Value, metadata: &mut Map) {
-    // A type of the user's own could not be loaded from that form.
-    if !document.is_dotted {
-        format.handler().adapt(root);
-    }
-    let aliases = ties::spelled_out(root, metadata);
-    match root {
-        Value::Map(map) if format.handler().has_model_metadata() => {
-            aliases.iter().for_each(|alias| _ = map.remove(alias))
-        }
-        _ => aliases.iter().for_each(|alias| _ = metadata.remove(alias)),
-    }
-    // Only safetensors' readers ask for the framework.
-    if !format.handler().has_model_metadata() && document.metadata.get("format") == Some(&"pt".into()) {
-        metadata.remove("format");
-    }
 }
 
 impl WriteOptions {
@@ -206,18 +159,18 @@ impl WriteOptions {
     /// A format without nesting gets dotted names, such as `layers.0.weight`, from a type of your own. A [`Value`]
     /// keeps the names that it has, with slashes.
     pub fn save<T: Serialize + ?Sized>(&self, path: impl AsRef<Path>, value: &T) -> Result<()> {
-        self.save_document(path.as_ref(), &self.serialized(value)?).map(drop)
+        self.save_document(path.as_ref(), self.serialized(value)?).map(drop)
     }
 
     /// Writes `value` to a stream. The [`format`](Self::format) must be set.
     pub fn write<T: Serialize + ?Sized>(&self, mut writer: impl Write, value: &T) -> Result<()> {
-        self.write_document(&mut Output::stream(&mut writer), &self.serialized(value)?).map(drop)
+        self.write_document(&mut Output::stream(&mut writer), self.serialized(value)?).map(drop)
     }
 
     /// The bytes of the file. The [`format`](Self::format) must be set.
     pub fn to_bytes<T: Serialize + ?Sized>(&self, value: &T) -> Result<Vec<u8>> {
         let mut bytes = Vec::new();
-        self.write_document(&mut Output::memory(&mut bytes), &self.serialized(value)?)?;
+        self.write_document(&mut Output::memory(&mut bytes), self.serialized(value)?)?;
         Ok(bytes)
     }
 
@@ -227,7 +180,7 @@ impl WriteOptions {
     ///
     /// A .cask file and a row-major .npy file grow in place; files that cannot are written anew.
     pub fn append<T: Serialize + ?Sized>(&self, path: impl AsRef<Path>, value: &T) -> Result<()> {
-        self.append_document(path.as_ref(), self.serialized(value)?).map(drop)
+        self.append_document(path.as_ref(), self.serialized(value)?, false).map(drop)
     }
 
     /// Starts a file that is given its tensors a piece at a time.
@@ -246,63 +199,50 @@ impl WriteOptions {
         })
     }
 
-    /// Calls `act` with the format and the request for writing `document` to `path`, which may be empty.
-    pub(super) fn with_request<T>(
-        &self,
-        path: &Path,
-        document: &Document,
-        act: impl FnOnce(Format, Request<'_>) -> Result<T>,
-    ) -> Result<T> {
+    /// The format for `path`, which may be empty, and `document` as these options and that format make it.
+    pub(super) fn prepare(&self, path: &Path, mut document: Document) -> Result<(Format, Document)> {
+        let format = self.format_for(path)?;
         let is_gzip = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("gz"));
         let compression = self.compression.unwrap_or(if is_gzip { Compression::Gzip(None) } else { Compression::None });
-        let keeps_all = self.format_for(path).is_ok_and(|format| format.handler().holds_everything());
-        let mut metadata = document.full_metadata.as_ref().filter(|_| keeps_all).unwrap_or(&document.metadata).clone();
-        metadata.extend(self.metadata.clone().into_entries());
-        let stem = document.stem.clone().unwrap_or_else(|| stem_of(&path.to_string_lossy()));
-        let separator = if document.is_dotted { '.' } else { '/' };
-        let mut root = document.root.clone();
-        if let Ok(format) = self.format_for(path) {
-            adapt(format, document, &mut root, &mut metadata);
+        let is_gzipped = compression.check_level()? != Compression::None && format.info().compresses_whole;
+        if is_gzip && !is_gzipped {
+            bail!(InvalidArgument, "the name ends in .gz, but this {format} file would not be gzipped");
+        } else if is_gzipped && !is_gzip && Format::from_path(path) == Some(format) {
+            bail!(
+                InvalidArgument,
+                "{format} is compressed only as a whole; end the name in .gz, or write .npz or .cask"
+            );
         }
-        let request = Request {
-            root: &root,
-            metadata: &metadata,
-            types: &document.types,
-            stem: &stem,
-            separator,
-            byte_order: self.byte_order,
-            compression,
-        };
-        let act = || {
-            let format = self.format_for(path)?;
-            let is_gzipped = compression.check_level()? != Compression::None && format.handler().compresses_whole();
-            if is_gzip && !is_gzipped {
-                bail!(InvalidArgument, "the name ends in .gz, but this {format} file would not be gzipped");
-            } else if is_gzipped && !is_gzip && Format::from_path(path) == Some(format) {
-                bail!(
-                    InvalidArgument,
-                    "{format} is compressed only as a whole; end the name in .gz, or write .npz or .cask"
-                );
-            }
-            if self.byte_order == ByteOrder::Big && !format.handler().writes_big_endian() {
-                bail!(Unsupported, "{format} is written only little-endian");
-            }
-            act(format, request)
-        };
-        act().map_err(|error| error.in_file(path.display()))
+        (document.compression, document.byte_order) = (compression, self.byte_order);
+        if document.stem.is_empty() {
+            document.stem = stem_of(&path.to_string_lossy());
+        }
+        format.info().adapt(&mut document);
+        self.add_attributes_to(&mut document)?;
+        document.metadata.extend(self.metadata.clone().into_entries());
+        Ok((format, document))
+    }
+
+    /// Turns what would be left out into warnings, or else into an error.
+    pub(super) fn accept(&self, losses: Vec<String>) -> Result<Vec<String>> {
+        if !losses.is_empty() && !self.tolerates_losses {
+            bail!(Lossy, "{}; leave that out, or write .cask", losses.join("; "));
+        }
+        Ok(losses.into_iter().map(|loss| format!("left out: {loss}")).collect())
     }
 
     pub(super) fn job(&self, root: &Value) -> Job {
         self.workers.job(root.tensor_bytes())
     }
 
-    /// Gives what was left out.
-    pub(super) fn save_document(&self, path: &Path, document: &Document) -> Result<Vec<String>> {
+    /// Returns what was left out.
+    pub(super) fn save_document(&self, path: &Path, document: Document) -> Result<Vec<String>> {
         let path = &shards::single_path(path);
-        self.with_request(path, document, |format, request| match self.max_shard_size {
-            Some(bytes) => self.save_shards(path, document, format, request, bytes),
-            None => self.save_file(path, document, format.handler().plan(request)?, None),
-        })
+        let saved = self.prepare(path, document).and_then(|(format, document)| match self.max_shard_size {
+            Some(bytes) => self.save_shards(path, format, &document, bytes),
+            None => self.save_file(path, &document, format.plan(&document)?, None),
+        });
+        saved.map_err(|error| error.in_file(path.display()))
     }
 
     /// `check` runs just before the file takes the place of what stands under its name.
@@ -313,29 +253,28 @@ impl WriteOptions {
         plan: Plan<'_>,
         check: Option<&dyn Fn() -> Result<()>>,
     ) -> Result<Vec<String>> {
-        let losses = document.accept(plan.losses)?;
+        let losses = self.accept(plan.losses)?;
         let job = self.job(&document.root);
         let old_files = || shards::files_of_set(path, false, &job);
         let transaction = storage::begin(path, self.durability, &old_files, &job)?;
         transaction.create(path)?.fill(|output| (plan.write)(output, &job))?;
         job.finish()?;
         // In an object store, a look for an old set costs a request.
-        let may_be_set = transaction.can_rename() || self.format_for(path)?.handler().can_shard();
+        let may_be_set = transaction.can_rename() || self.format_for(path)?.info().sets == Sets::Indexed;
         transaction.commit(Commit { old_files: may_be_set.then_some(&old_files), check, ..Commit::default() })?;
         Ok(losses)
     }
 
-    pub(super) fn write_document(&self, output: &mut Output<'_>, document: &Document) -> Result<Vec<String>> {
+    pub(super) fn write_document(&self, output: &mut Output<'_>, document: Document) -> Result<Vec<String>> {
         if self.max_shard_size.is_some() {
             bail!(InvalidArgument, "shards can only be written to a path");
         }
-        self.with_request(Path::new(""), document, |format, request| {
-            let (plan, job) = (format.handler().plan(request)?, self.job(&document.root));
-            let losses = document.accept(plan.losses)?;
-            (plan.write)(output, &job)?;
-            output.flush()?;
-            job.finish()?;
-            Ok(losses)
-        })
+        let (format, document) = self.prepare(Path::new(""), document)?;
+        let (plan, job) = (format.plan(&document)?, self.job(&document.root));
+        let losses = self.accept(plan.losses)?;
+        (plan.write)(output, &job)?;
+        output.flush()?;
+        job.finish()?;
+        Ok(losses)
     }
 }

@@ -6,10 +6,10 @@ use std::{
     path::Path,
 };
 
-use super::{WriteOptions, save::Document};
+use super::{WriteOptions, attributes::Names};
 use crate::{
     error::{Result, bail, err},
-    formats::{Flat, Format, Request, shards},
+    formats::{Document, Flat, Format, Metadata, Sets, shards},
     storage::{self, Commit, Index},
     tree::{Key, Map, Value, to_json},
 };
@@ -35,34 +35,39 @@ impl WriteOptions {
     pub(super) fn save_shards(
         &self,
         path: &Path,
-        document: &Document,
         format: Format,
-        request: Request<'_>,
+        document: &Document,
         max_bytes: u64,
     ) -> Result<Vec<String>> {
-        if !format.handler().can_shard() {
+        if format.info().sets != Sets::Indexed {
             bail!(Unsupported, "{format} has no sharded form; write .safetensors");
         }
-        let roots: Vec<Value> = partition(&Flat::of(request)?, max_bytes).into_iter().map(Value::Map).collect();
+        let roots: Vec<Value> = partition(&Flat::of(document)?, max_bytes).into_iter().map(Value::Map).collect();
         if roots.len() == 1 {
-            return self.save_file(path, document, format.handler().plan(request)?, None);
+            return self.save_file(path, document, format.plan(document)?, None);
         }
         let (stem, extension) =
             shards::split_name(path).ok_or_else(|| err!(InvalidArgument, "the name of a set must be UTF-8"))?;
         // The index has a place for metadata too.
-        let is_for_shards = |(key, value): &(&Key, &Value)| match format.handler().has_model_metadata() {
+        let is_for_shards = |(key, value): &(&Key, &Value)| match format.info().metadata == Metadata::Model {
             true => key.as_str() != Some(shards::TOTAL_PARAMETERS),
             false => to_json(value).is_none(),
         };
         let metadata: Map =
-            request.metadata.iter().filter(is_for_shards).map(|(key, value)| (key.clone(), value.clone())).collect();
-        let plan = |root| format.handler().plan(Request { root, metadata: &metadata, ..request });
-        let plans: Vec<_> = roots.iter().map(plan).collect::<Result<_>>()?;
+            document.metadata.iter().filter(is_for_shards).map(|(key, value)| (key.clone(), value.clone())).collect();
+        let shard_of = |root: &Value| {
+            let names = Names::of(root);
+            let is_here = |(name, _): &(Key, Value)| names.contains(&name.to_string());
+            let attributes = document.attributes.clone().into_entries().filter(is_here).collect();
+            Document { metadata: metadata.clone(), attributes, ..document.with_root(root.clone()) }
+        };
+        let documents: Vec<_> = roots.iter().map(shard_of).collect();
+        let plans: Vec<_> = documents.iter().map(|shard| format.plan(shard)).collect::<Result<_>>()?;
         let mut seen = HashSet::new();
         let losses = plans.iter().flat_map(|plan| &plan.losses).filter(|loss| seen.insert(*loss)).cloned().collect();
-        let losses = document.accept([losses, Vec::from_iter(request.labelled_loss(format))].concat())?;
+        let losses = self.accept([losses, Vec::from_iter(document.labelled_loss(format))].concat())?;
 
-        let job = self.job(request.root);
+        let job = self.job(&document.root);
         let old_files = || shards::files_of_set(path, true, &job);
         let transaction = storage::begin(path, self.durability, &old_files, &job)?;
         let stem = match transaction.can_rename() || shards::files_of_set(path, false, &job)?.is_empty() {
@@ -79,7 +84,7 @@ impl WriteOptions {
             let places = leaves.iter().zip(files).flat_map(|(leaves, file)| {
                 leaves.iter().filter(|(_, value)| value.as_tensor().is_some()).map(move |(name, _)| (&**name, &**file))
             });
-            shards::index_text(request.metadata, request.root.tensor_bytes(), places)
+            shards::index_text(&document.metadata, document.root.tensor_bytes(), places)
         };
         let index = Index { path: &shards::index_paths(path)[0], text: &text };
         transaction.commit(Commit { old_files: Some(&old_files), index: Some(index), ..Commit::default() })?;

@@ -12,10 +12,11 @@ use std::{
 
 use indexmap::IndexMap;
 
-use super::{WriteOptions, save::Document};
+use super::WriteOptions;
 use crate::{
     engine::{Item, LazyTensor, write_items},
     error::{Result, bail},
+    formats::{Document, Sets},
     layout::{Index, Layout},
     storage::{FileSource, Output, Region, spool_beside},
     tensor::Tensor,
@@ -36,6 +37,9 @@ use crate::{
 /// for batch in 0..3 {
 ///     writer.append("features", Tensor::from_vec(vec![batch; 8], &[2, 4])?)?;
 /// }
+/// # let mut with_attributes = WriteOptions::new().create("features.cask")?;
+/// # with_attributes.add("x", 1)?;
+/// # with_attributes.add_attribute("x", "units", "m");
 /// writer.add_python_types(&tensorcask::PythonTypes::new());
 /// writer.finish()?;
 /// assert_eq!(tensorcask::open("features.npz")?.tensor("features")?.shape(), [6, 4]);
@@ -83,8 +87,9 @@ impl Writer {
 
     /// What `finish` would refuse whatever is added is refused now, not after hours of writing.
     fn check_target(&self) -> Result<()> {
-        self.options.with_request(&self.path, &Document::default(), |format, _| {
-            if self.options.max_shard_size.is_some() && !format.handler().can_shard() {
+        let check = || {
+            let (format, _) = self.without_attributes().prepare(&self.path, Document::default())?;
+            if self.options.max_shard_size.is_some() && format.info().sets != Sets::Indexed {
                 bail!(Unsupported, "{format} has no sharded form; write .safetensors");
             }
             // Opening a pipe would wait for its reader.
@@ -92,14 +97,20 @@ impl Writer {
                 File::options().write(true).open(&self.path)?;
             }
             Ok(())
-        })
+        };
+        check().map_err(|error| error.in_file(self.path.display()))
+    }
+
+    /// The options for a trial with a part of the file, which lacks names that attributes are given for.
+    fn without_attributes(&self) -> WriteOptions {
+        WriteOptions { attributes: Map::new(), ..self.options.clone() }
     }
 
     /// Likewise for an entry that the format cannot hold: by itself or, where one can be the most, beside another.
     fn check_entry(&self, entry: &Document) -> Result<()> {
         let mut checked = entry.clone();
         let format = self.options.format_for(&self.path)?;
-        if self.root.len() == 1 && format.handler().holds_some_only_alone() {
+        if self.root.len() == 1 && format.info().holds_some_only_alone {
             checked.root = self
                 .root
                 .clone()
@@ -108,9 +119,11 @@ impl Writer {
                 .collect::<Map>()
                 .into();
         }
-        self.options.with_request(&self.path, &checked, |format, request| {
-            checked.accept(format.handler().plan(request)?.losses).map(drop)
-        })
+        let check = || {
+            let (format, checked) = self.without_attributes().prepare(&self.path, checked)?;
+            self.options.accept(format.plan(&checked)?.losses).map(drop)
+        };
+        check().map_err(|error| error.in_file(self.path.display()))
     }
 
     /// Adds a tensor, a scalar, or a tree of them under a new name.
@@ -118,7 +131,7 @@ impl Writer {
         if self.root.get(name).is_some() {
             bail!(InvalidArgument, "{name:?} has been added already; append adds rows to it");
         }
-        let mut entry = Document::of(Map::from_iter([(name, value.into())]).into());
+        let mut entry = Document::of(Map::from_iter([(name, value.into())]));
         self.check_entry(&entry)?;
         let (mut added, mut names) = (IndexMap::new(), HashSet::new());
         entry.root.retain_leaves("", &mut |name, value| {
@@ -141,6 +154,11 @@ impl Writer {
         self.tensors.extend(added);
         self.root.extend(entry.root.into_map("").into_entries());
         Ok(())
+    }
+
+    /// Gives a tensor or a group that has been added an attribute.
+    pub fn add_attribute(&mut self, name: &str, key: &str, value: impl Into<Value>) {
+        self.options = std::mem::take(&mut self.options).attribute(name, key, value);
     }
 
     /// Adds the Python types of values that have been added.
@@ -199,7 +217,7 @@ impl Writer {
             Ok(true)
         })?;
         let document = Document { types: self.options.types.clone(), ..Document::of(root) };
-        self.options.save_document(&self.path, &document).map(drop)
+        self.options.save_document(&self.path, document).map(drop)
     }
 }
 

@@ -1,6 +1,6 @@
 //! Tells a file's format from its contents, and says what it is when it has none.
 
-use super::{Contents, Format, Input, Match, gzip, shards};
+use super::{Document, Format, Input, Match, gzip, shards};
 use crate::{
     codec::Wrapper,
     error::{Error, Result, err},
@@ -10,7 +10,7 @@ pub(super) fn sure_format(input: &Input<'_>) -> Option<Format> {
     Format::ALL.iter().copied().find(|format| format.handler().probe(input) == Match::Yes)
 }
 
-pub(super) fn read(input: &Input<'_>) -> Result<(Format, Contents)> {
+pub(super) fn read(input: &Input<'_>) -> Result<(Format, Document)> {
     let read_as = |format: Format| Ok((format, format.handler().read(input)?));
     let mut possible = Vec::new();
     for &format in Format::ALL {

@@ -2,15 +2,13 @@
 
 use std::collections::HashSet;
 
-use super::{Contents, Format, Request};
+use super::{Document, Format, info::loss};
 use crate::{
     engine::LazyTensor,
     error::{Result, err},
     sparse::SparseTensor,
     tree::{Key, Map, Value, check_distinct},
 };
-
-const MOST_NAMED: usize = 8;
 
 pub(crate) struct Flat<'a> {
     pub(crate) tensors: Vec<(String, &'a LazyTensor)>,
@@ -23,19 +21,19 @@ pub(crate) struct Flat<'a> {
 type Sparse = Vec<(usize, String, SparseTensor)>;
 
 impl<'a> Flat<'a> {
-    pub(crate) fn of(request: Request<'a>) -> Result<Self> {
-        let (flat, sparse) = Self::with_sparse(request)?;
+    pub(crate) fn of(document: &'a Document) -> Result<Self> {
+        let (flat, sparse) = Self::with_sparse(document)?;
         let Some((_, name, _)) = sparse.first() else { return Ok(flat) };
         let error = err!(Lossy, "it is sparse, which this file cannot be; write .cask, or fill in the zeros (--dense)");
         Err(error.in_tensor(name))
     }
 
     /// For a format that can hold sparse tensors.
-    pub(super) fn with_sparse(request: Request<'a>) -> Result<(Self, Sparse)> {
+    pub(super) fn with_sparse(document: &'a Document) -> Result<(Self, Sparse)> {
         let mut sparse = Vec::new();
-        let leaves = request.root.leaves_joined(request.stem, request.separator);
+        let leaves = document.root.leaves_joined(&document.stem, document.separator());
         check_distinct(leaves.iter().map(|(name, _)| name.as_str()))?;
-        let metadata = request.metadata.iter().collect();
+        let metadata = document.metadata.iter().collect();
         let mut flat = Self { tensors: Vec::new(), values: Vec::new(), metadata };
         for (name, value) in leaves {
             if let Some(tensor) = SparseTensor::if_sparse(value) {
@@ -57,24 +55,13 @@ impl<'a> Flat<'a> {
         Ok((flat, sparse))
     }
 
-    /// What is lost in a format that holds only tensors.
+    /// What is lost in a format that holds no scalars.
     pub(super) fn losses(&self, format: &str) -> Vec<String> {
-        let with_names = self.tensors.iter().filter(|(_, tensor)| tensor.dim_names().is_some());
-        let mut losses = self.losses_but_dim_names(format);
-        losses.extend(loss(format, "the dimension names of", with_names.map(|(name, _)| name)));
-        losses
-    }
-
-    pub(super) fn losses_but_dim_names(&self, format: &str) -> Vec<String> {
-        let losses = [
-            loss(format, "the values", self.values.iter().map(|(name, _)| name)),
-            loss(format, "the metadata", self.metadata.iter().map(|(key, _)| key)),
-        ];
-        losses.into_iter().flatten().collect()
+        loss(format, "the values", self.values.iter().map(|(name, _)| name)).into_iter().collect()
     }
 }
 
-impl Contents {
+impl Document {
     /// For a row of tensors whose labels are optional and may repeat. One with an empty label goes by its position.
     pub(super) fn of_labelled(tensors: Vec<(String, Value)>) -> Self {
         let name = |(number, (label, _)): (usize, &(String, Value))| match label.is_empty() {
@@ -91,9 +78,7 @@ impl Contents {
             has_labels.then(|| "skipped the labels, since they repeat; tensors go by their positions".into());
         Self { warnings: warnings.into_iter().collect(), ..Self::of(Value::of_unnamed(tensors.collect())) }
     }
-}
 
-impl Request<'_> {
     /// What is lost in a format that keeps all parts of blocks and maps, but not what they are parts of.
     pub(crate) fn labelled_loss(&self, format: Format) -> Option<String> {
         fn walk(value: &Value, name: &str, found: &mut Vec<String>) {
@@ -110,24 +95,14 @@ impl Request<'_> {
             }
         }
         let mut found = Vec::new();
-        walk(self.root, "", &mut found);
-        let names = found.iter().map(|name| if name.is_empty() { self.stem } else { name });
+        walk(&self.root, "", &mut found);
+        let names = found.iter().map(|name| if name.is_empty() { &self.stem } else { name });
         let loss = loss(&format.to_string(), "the structure of the TensorMap or block", names)?;
         Some(format!("{loss}, which a conversion writes as plain arrays"))
     }
 
-    /// The label that [`Contents::of_labelled`] needs to give the tensor at this position its name back.
+    /// The label that [`Document::of_labelled`] needs to give the tensor at this position its name back.
     pub(super) fn label<'a>(&self, position: usize, name: &'a str) -> Option<&'a str> {
         (self.root.is_container() && name != position.to_string()).then_some(name)
     }
-}
-
-/// A sentence that names what `format` leaves out, if there is anything.
-pub(super) fn loss(format: &str, what: &str, mut names: impl Iterator<Item = impl ToString>) -> Option<String> {
-    let named: Vec<_> = names.by_ref().take(MOST_NAMED).map(|name| format!("{:?}", name.to_string())).collect();
-    let more = match names.count() {
-        0 => String::new(),
-        count => format!(" and {count} more"),
-    };
-    (!named.is_empty()).then(|| format!("{format} has no place for {what} {}{more}", named.join(", ")))
 }

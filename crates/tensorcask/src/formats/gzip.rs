@@ -1,6 +1,6 @@
 //! A gzip wrapper around a file of any format. Those of bzip2, xz and zstd are only read.
 
-use super::{Contents, Format, Input};
+use super::{Document, Format, Input};
 use crate::{
     codec::{Compression, GZIP_HEADER, Wrapper},
     engine::{Item, stream},
@@ -11,12 +11,12 @@ use crate::{
 };
 
 /// A wrapper states no reliable size and cannot be sliced, so the file is unpacked once, to memory or a temporary file.
-pub(super) fn read(input: &Input<'_>, wrapper: Wrapper) -> Result<(Format, Contents)> {
+pub(super) fn read(input: &Input<'_>, wrapper: Wrapper) -> Result<(Format, Document)> {
     let inner = Spool::drain(input.unpack(wrapper, &input.file)?, &input.settings.workers.job(0))?;
-    let (format, contents) = input.member(input.name.clone(), inner)?.read()?;
+    let (format, mut contents) = input.member(input.name.clone(), inner)?.read()?;
     let compression = if wrapper == Wrapper::Gzip { Compression::Gzip(None) } else { Compression::Zstd(None) };
-    let has_checksums = contents.has_checksums || wrapper.has_checksum(&input.head);
-    Ok((format, Contents { compression, has_checksums, ..contents }))
+    contents.provenance.has_checksums |= wrapper.has_checksum(&input.head);
+    Ok((format, Document { compression, ..contents }))
 }
 
 /// Writes the items as one gzip member, compressed on all threads.

@@ -9,7 +9,7 @@ use std::{
 };
 
 use super::{
-    Contents, Format, Match, OnDemand, detect, shards,
+    Document, Format, Match, OnDemand, detect, shards,
     tally::{Sizes, Tally},
 };
 use crate::{
@@ -240,7 +240,7 @@ impl<'a> Input<'a> {
     }
 
     /// Finds out the format and reads the index.
-    pub(crate) fn read(&self) -> Result<(Format, Contents)> {
+    pub(crate) fn read(&self) -> Result<(Format, Document)> {
         let current = self.file.is_remote().then(|| self.job().enter());
         if current.is_some()
             && is_zip(&self.head)
@@ -251,11 +251,12 @@ impl<'a> Input<'a> {
         let (format, mut contents) = detect::read(self).map_err(|error| error.in_file(&self.name))?;
         let (limits, sizes) = (&self.settings.limits, Sizes::of(&contents.root));
         self.bounds.tally.check_names(sizes, limits).map_err(|error| error.in_file(&self.name))?;
-        if format.handler().accounts_for_tensors() && self.is_bare(format) {
+        if format.info().accounts_for_tensors && self.is_bare(format) {
             self.bounds.tally.add_accounted(&mut contents.root, sizes, self.limits());
         }
         if self.bounds.depth == 0 {
-            contents.vouched = Some(self.bounds.tally.bound_tensors(&mut contents.root, sizes, limits));
+            contents.provenance.max_tensor_bytes =
+                Some(self.bounds.tally.bound_tensors(&mut contents.root, sizes, limits));
         }
         label(&mut contents.root, &self.origin(), &stem_of(&self.name));
         Ok((format, contents))
@@ -267,7 +268,7 @@ impl<'a> Input<'a> {
     }
 
     /// See [`Handler::read_on_demand`](super::Handler::read_on_demand).
-    pub(crate) fn read_on_demand(&self) -> Option<(Format, Contents, Arc<dyn OnDemand>)> {
+    pub(crate) fn read_on_demand(&self) -> Option<(Format, Document, Arc<dyn OnDemand>)> {
         let _current = self.file.is_remote().then(|| self.settings.workers.job(0).enter());
         let format = detect::sure_format(self)?;
         format.handler().read_on_demand(self).map(|(contents, root)| (format, contents, root))

@@ -7,10 +7,12 @@ mod byte_order;
 mod cask;
 mod cursor;
 mod detect;
+mod document;
 mod flat;
 mod gguf;
 mod gzip;
 mod hpt;
+mod info;
 mod input;
 mod locate;
 mod mts;
@@ -24,15 +26,16 @@ pub(crate) mod shards;
 mod tally;
 pub(crate) mod tar;
 mod ten;
+pub(crate) mod ties;
 mod torch;
 mod zipped;
 
 use std::{fmt, fs::File, path::Path, str::FromStr, sync::Arc};
 
-use once_cell::race::OnceBox;
-
 pub use byte_order::ByteOrder;
+pub(crate) use document::{Document, Provenance};
 pub(crate) use flat::Flat;
+pub(crate) use info::{Info, Metadata, Names, Sets};
 pub(crate) use input::{Input, Settings, stem_of};
 
 use crate::{
@@ -41,7 +44,7 @@ use crate::{
     error::{Error, Result, err},
     parallel::Job,
     storage::Output,
-    tree::{Map, PythonTypes, Value},
+    tree::Value,
 };
 
 macro_rules! formats {
@@ -117,45 +120,6 @@ impl Match {
     }
 }
 
-/// What a file holds.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Contents {
-    pub(crate) root: Value,
-    pub(crate) metadata: Map,
-    pub(crate) types: PythonTypes,
-    /// What was skipped.
-    pub(crate) warnings: Vec<String>,
-    /// The formats whose readers would miss data that was skipped, such as the images of a tar file.
-    pub(crate) incomplete_as: &'static [Format],
-    /// How to compress if the file is written anew.
-    pub(crate) compression: Compression,
-    pub(crate) has_checksums: bool,
-    /// Whether the contents come from several files.
-    pub(crate) is_set: bool,
-    /// A hash of the versions of those files.
-    pub(crate) versions: u32,
-    /// What the user should know about how they were fetched.
-    pub(crate) notice: Option<&'static str>,
-    /// The most bytes that the tensors may add up to, if a file has set a bound.
-    pub(crate) vouched: Option<u64>,
-}
-
-impl Contents {
-    pub(crate) fn of(root: impl Into<Value>) -> Self {
-        Self { root: root.into(), ..Self::default() }
-    }
-
-    pub(crate) fn with_root(&self, root: Value) -> Self {
-        Self {
-            root,
-            metadata: self.metadata.clone(),
-            types: self.types.clone(),
-            warnings: self.warnings.clone(),
-            ..*self
-        }
-    }
-}
-
 /// A root whose values are made only when they are asked for.
 pub(crate) trait OnDemand: Send + Sync {
     fn get(&self, name: &str) -> Option<&Value>;
@@ -166,37 +130,6 @@ pub(crate) trait OnDemand: Send + Sync {
 impl fmt::Debug for dyn OnDemand {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("OnDemand")
-    }
-}
-
-/// What to write.
-#[derive(Clone, Copy)]
-pub(crate) struct Request<'a> {
-    pub(crate) root: &'a Value,
-    pub(crate) metadata: &'a Map,
-    pub(crate) types: &'a PythonTypes,
-    /// The name of a root that is a lone tensor, for formats that need one.
-    pub(crate) stem: &'a str,
-    /// What joins the keys of a path, for formats without nesting.
-    pub(crate) separator: char,
-    pub(crate) byte_order: ByteOrder,
-    pub(crate) compression: Compression,
-}
-
-impl<'a> Request<'a> {
-    /// A tree alone, with every default.
-    pub(crate) fn plain(root: &'a Value, stem: &'a str) -> Self {
-        static NOTHING: OnceBox<(Map, PythonTypes)> = OnceBox::new();
-        let (metadata, types) = NOTHING.get_or_init(Box::default);
-        Self {
-            root,
-            metadata,
-            types,
-            stem,
-            separator: '/',
-            byte_order: ByteOrder::Little,
-            compression: Compression::None,
-        }
     }
 }
 
@@ -229,7 +162,7 @@ pub(crate) struct Growth<'a> {
     pub(crate) file: &'a File,
     pub(crate) input: &'a Input<'a>,
     /// What was read from `input`.
-    pub(crate) old: &'a Contents,
+    pub(crate) old: &'a Document,
     pub(crate) rows: &'a [Rows],
     /// Whether these rows are all that changes.
     pub(crate) is_only_rows: bool,
@@ -238,91 +171,27 @@ pub(crate) struct Growth<'a> {
     pub(crate) sync: bool,
 }
 
+/// A format. The last two methods are optional.
 pub(crate) trait Handler: Sync {
-    fn name(&self) -> &'static str;
+    fn info(&self) -> &'static Info;
 
-    /// In lower case, without the dot.
-    fn extensions(&self) -> &'static [&'static str];
-
+    /// Looks at a file or a folder.
     fn probe(&self, input: &Input<'_>) -> Match;
 
     /// Reads the index, and no tensor.
-    fn read(&self, input: &Input<'_>) -> Result<Contents>;
+    fn read(&self, input: &Input<'_>) -> Result<Document>;
+
+    /// Refuses what the format cannot hold exactly. What its `info` rules out has been seen to already.
+    fn plan<'a>(&self, document: &'a Document) -> Result<Plan<'a>>;
 
     /// As [`read`](Self::read) with the root apart, for a file where that saves much. `None` leaves it to `read`.
-    fn read_on_demand(&self, _input: &Input<'_>) -> Option<(Contents, Arc<dyn OnDemand>)> {
+    fn read_on_demand(&self, _input: &Input<'_>) -> Option<(Document, Arc<dyn OnDemand>)> {
         None
-    }
-
-    /// Refuses what the format cannot hold exactly.
-    fn plan<'a>(&self, request: Request<'a>) -> Result<Plan<'a>>;
-
-    /// Whether `read` sees to it that no stored byte serves two different tensors. Such a file may hold all that its
-    /// codecs can, which is more than the general bound.
-    fn accounts_for_tensors(&self) -> bool {
-        false
-    }
-
-    /// Whether compression means a gzip wrapper, which the file's name should then show.
-    fn compresses_whole(&self) -> bool {
-        false
-    }
-
-    /// Whether the format has no nesting, so that its names stand for paths.
-    fn is_flat(&self) -> bool {
-        false
-    }
-
-    /// The name that `name` also stands for in a look-up.
-    fn alias<'a>(&self, _name: &'a str) -> Option<&'a str> {
-        None
-    }
-
-    /// Whether a file's one tensor is stored without its name.
-    fn drops_name(&self) -> bool {
-        false
-    }
-
-    /// Whether there are tensors that a file can hold only if it holds nothing else.
-    fn holds_some_only_alone(&self) -> bool {
-        false
-    }
-
-    /// The format that such a file opens as, if it is another one.
-    fn opens_as(&self) -> Option<Format> {
-        None
-    }
-
-    fn writes_big_endian(&self) -> bool {
-        false
-    }
-
-    /// Whether a copy in this format must lose nothing at all, not even what describes the files of a set.
-    fn holds_everything(&self) -> bool {
-        false
-    }
-
-    /// Whether readers look in its metadata for what safetensors has there: the framework, and the names of ties.
-    fn has_model_metadata(&self) -> bool {
-        false
-    }
-
-    /// Whether a file that is named like a shard is a part of a model, which is of no use alone.
-    fn holds_models(&self) -> bool {
-        self.can_shard()
-    }
-
-    /// Changes a tree into the form in which the format holds it, where that loses nothing.
-    fn adapt(&self, _root: &mut Value) {}
-
-    /// Whether a set of such files with an index is a thing that others read.
-    fn can_shard(&self) -> bool {
-        false
     }
 
     /// Appends without writing the file anew, such that a kill leaves the old or the new contents.
-    /// Gives false, having changed nothing, if it cannot. `whole` is what the file should hold afterwards.
-    fn append_in_place(&self, _growth: &Growth<'_>, _whole: Request<'_>, _job: &Job) -> Result<bool> {
+    /// Returns `false`, having changed nothing, if it cannot. `whole` is what the file should hold afterwards.
+    fn append_in_place(&self, _growth: &Growth<'_>, _whole: &Document, _job: &Job) -> Result<bool> {
         Ok(false)
     }
 }
@@ -341,17 +210,29 @@ impl Format {
         let name = shards::single_name(&name).unwrap_or(name);
         let name = name.strip_suffix(".gz").unwrap_or(&name);
         let (_, extension) = name.rsplit_once('.')?;
-        Self::ALL.iter().copied().find(|format| format.handler().extensions().contains(&extension))
+        Self::ALL.iter().copied().find(|format| format.info().extensions.contains(&extension))
+    }
+
+    pub(crate) fn info(self) -> &'static Info {
+        self.handler().info()
+    }
+
+    /// Checks that the format can hold `document`, which has been [adapted](Info::adapt) to it.
+    pub(crate) fn plan(self, document: &Document) -> Result<Plan<'_>> {
+        let losses = self.info().losses(document)?;
+        let mut plan = self.handler().plan(document)?;
+        plan.losses.extend(losses);
+        Ok(plan)
     }
 
     pub(crate) fn names() -> String {
-        Self::ALL.iter().map(|format| format.handler().name()).collect::<Vec<_>>().join(", ")
+        Self::ALL.iter().map(|format| format.info().name).collect::<Vec<_>>().join(", ")
     }
 }
 
 impl fmt::Display for Format {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.handler().name())
+        f.pad(self.info().name)
     }
 }
 
@@ -359,7 +240,7 @@ impl FromStr for Format {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        let by_name = Self::ALL.iter().copied().find(|format| format.handler().name().eq_ignore_ascii_case(text));
+        let by_name = Self::ALL.iter().copied().find(|format| format.info().name.eq_ignore_ascii_case(text));
         let found = by_name.or_else(|| Self::from_path(format!("x.{text}")));
         found.ok_or_else(|| err!(InvalidArgument, "unknown format {text:?}; there are {}", Self::names()))
     }

@@ -1,8 +1,9 @@
 //! NumPy's .npz: a zip file of .npy members.
 
 use super::{
-    Contents, Flat, Format, Handler, Input, Match, Plan, Request,
+    Document, Flat, Format, Handler, Info, Input, Match, Metadata, Names, Plan, Provenance,
     detect::is_macos_metadata,
+    info::loss,
     npy::{self, header::Header},
     scipy, zipped,
 };
@@ -26,30 +27,18 @@ pub(super) fn read_member(input: &Input<'_>, zip: &Zip, entry: &Entry) -> Result
 }
 
 impl Handler for Npz {
-    fn name(&self) -> &'static str {
-        "npz"
-    }
-
-    fn extensions(&self) -> &'static [&'static str] {
-        &["npz"]
-    }
-
-    fn is_flat(&self) -> bool {
-        true
-    }
-
-    /// NumPy takes a member's whole name too.
-    fn alias<'a>(&self, name: &'a str) -> Option<&'a str> {
-        name.strip_suffix(SUFFIX)
-    }
-
-    /// A sparse matrix is a whole file.
-    fn holds_some_only_alone(&self) -> bool {
-        true
-    }
-
-    fn adapt(&self, root: &mut Value) {
-        super::scalars::to_arrays(root);
+    fn info(&self) -> &'static Info {
+        &Info {
+            name: "npz",
+            extensions: &["npz"],
+            title: ".npz",
+            names: Names::Flat { suffix: Some(SUFFIX) },
+            metadata: Metadata::Some,
+            scalars_as_arrays: true,
+            // A sparse matrix is a whole file.
+            holds_some_only_alone: true,
+            ..Info::PLAIN
+        }
     }
 
     fn probe(&self, input: &Input<'_>) -> Match {
@@ -60,7 +49,7 @@ impl Handler for Npz {
         }
     }
 
-    fn read(&self, input: &Input<'_>) -> Result<Contents> {
+    fn read(&self, input: &Input<'_>) -> Result<Document> {
         let zip = input.zip()?;
         let (mut arrays, mut warnings) = (Map::with_capacity(zip.entries.len()), Vec::new());
         // Arrays in `x` and `x.npy` would get one name. As in NumPy, each then goes by its member's whole name.
@@ -98,25 +87,27 @@ impl Handler for Npz {
         // Who names the format gets the members, as with metatensor's files.
         let wants_members = input.settings.format == Some(Format::Npz);
         let root = if wants_members { arrays.into() } else { scipy::root(arrays, input.limits())? };
-        Ok(Contents { warnings, compression, has_checksums: true, ..Contents::of(root) })
+        Ok(Document { warnings, compression, provenance: Provenance::checksummed(true), ..Document::of(root) })
     }
 
-    fn read_on_demand(&self, input: &Input<'_>) -> Option<(Contents, std::sync::Arc<dyn super::OnDemand>)> {
+    fn read_on_demand(&self, input: &Input<'_>) -> Option<(Document, std::sync::Arc<dyn super::OnDemand>)> {
         super::remote_npz::open(input)
     }
 
-    fn plan<'a>(&self, request: Request<'a>) -> Result<Plan<'a>> {
-        if request.root.is_tensor_map() || request.root.is_tensor_block() {
+    fn plan<'a>(&self, document: &'a Document) -> Result<Plan<'a>> {
+        if document.root.is_tensor_map() || document.root.is_tensor_block() {
             // metatensor's files are .npz files, and were once called that.
-            return super::mts::plan(request);
+            return super::mts::plan(document);
         }
-        match Flat::of(request) {
-            Ok(flat) => plan_members(&flat, request.compression, flat.losses(".npz")),
+        let mut plan = match Flat::of(document) {
+            Ok(flat) => plan_members(&flat, document.compression, flat.losses(".npz"))?,
             Err(refusal) => {
-                let (root, losses) = scipy::members(request)?.ok_or(refusal)?;
-                plan_members(&Flat::of(Request { root: &root, ..request })?, request.compression, losses)
+                let (root, losses) = scipy::members(document)?.ok_or(refusal)?;
+                plan_members(&Flat::of(&document.with_root(root))?, document.compression, losses)?
             }
-        }
+        };
+        plan.losses.extend(loss(".npz", "the metadata", document.metadata.iter().map(|(key, _)| key)));
+        Ok(plan)
     }
 }
 

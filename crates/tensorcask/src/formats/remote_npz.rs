@@ -7,7 +7,7 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 use once_cell::race::OnceBox;
 
-use super::{Contents, Input, OnDemand, Settings};
+use super::{Document, Input, OnDemand, Provenance, Settings};
 use crate::{
     error::{Error, ErrorKind, Result},
     storage::Region,
@@ -54,7 +54,7 @@ impl Attempts {
 }
 
 /// `None` unless this is a remote zip file of plain arrays with distinct names, and nothing else.
-pub(super) fn open(input: &Input<'_>) -> Option<(Contents, Arc<dyn OnDemand>)> {
+pub(super) fn open(input: &Input<'_>) -> Option<(Document, Arc<dyn OnDemand>)> {
     let zip = input.file.is_remote().then(|| input.zip().ok()).flatten()?.clone();
     let array = |(number, entry): (usize, &Entry)| {
         let name = entry.name.strip_suffix(".npy").filter(|name| *name != "format" && !name.contains("._"))?;
@@ -66,7 +66,7 @@ pub(super) fn open(input: &Input<'_>) -> Option<(Contents, Arc<dyn OnDemand>)> {
     }
     let (file, name, settings) = (input.file.clone(), input.name.clone(), input.settings.clone());
     let members = Members { file, name, settings, zip, arrays, root: Attempts::default() };
-    Some((Contents { has_checksums: true, ..Contents::default() }, Arc::new(members)))
+    Some((Document { provenance: Provenance::checksummed(true), ..Document::default() }, Arc::new(members)))
 }
 
 impl Members {

@@ -52,7 +52,7 @@ fn padded(strings: Vec<Vec<u8>>, unit: usize, dtype: fn(u32) -> DType, shape: &[
 }
 
 /// The array that holds `value` exactly, if there is one.
-pub(super) fn to_array(value: &Value) -> Option<LazyTensor> {
+fn to_array(value: &Value) -> Option<LazyTensor> {
     let (mut shape, mut first) = (Vec::new(), Some(value));
     while let Some(Value::List(items)) = first.filter(|_| shape.len() < MAX_RANK) {
         shape.push(items.len());
@@ -80,6 +80,14 @@ pub(super) fn to_array(value: &Value) -> Option<LazyTensor> {
         padded(all(&scalars, |scalar| scalar.as_bytes().map(<[u8]>::to_vec))?, 1, DType::Bytes, &shape)
     };
     tensor.map(LazyTensor::from)
+}
+
+/// Replaces a tree that is one scalar or list of scalars, perhaps under a name, by its array.
+pub(super) fn to_lone_array(root: &mut Value) {
+    let only = root.as_map().filter(|map| map.len() == 1).and_then(|map| map.iter().next());
+    if let Some(array) = to_array(only.map_or(root, |(_, value)| value)) {
+        *root = array.into();
+    }
 }
 
 /// Replaces each scalar and each list of scalars in the tree by an array, where one holds it exactly.

@@ -1,6 +1,6 @@
 //! SciPy's `save_npz`: an .npz file whose members are the parts of one sparse tensor.
 
-use super::{Flat, Request, flat::loss};
+use super::{Document, Flat};
 use crate::{
     dtype::{DType, DTypeKind},
     engine::LazyTensor,
@@ -99,10 +99,9 @@ fn parts(sparse: &SparseTensor) -> Result<Value> {
 }
 
 /// If the only tensor to write is sparse: its members, and what they leave out.
-pub(super) fn members(request: Request<'_>) -> Result<Option<(Value, Vec<String>)>> {
-    let (flat, sparse) = Flat::with_sparse(request)?;
+pub(super) fn members(document: &Document) -> Result<Option<(Value, Vec<String>)>> {
+    let (flat, sparse) = Flat::with_sparse(document)?;
     let ([], [(_, name, sparse)]) = (&flat.tensors[..], &sparse[..]) else { return Ok(None) };
-    let mut losses = flat.losses(".npz");
-    losses.extend(loss(".npz", "the dimension names of", sparse.dim_names().map(|_| name).into_iter()));
+    let losses = flat.losses(".npz");
     Ok(Some((parts(sparse).map_err(|error| error.in_tensor(name))?, losses)))
 }

@@ -1,6 +1,6 @@
 //! WebDataset's .ten: for each array, a chunk with its header and a chunk with its elements.
 
-use super::{Contents, Flat, Handler, Input, Match, Plan, Request};
+use super::{Document, Flat, Handler, Info, Input, Match, Plan};
 use crate::{
     codec::Compression,
     dtype::DType,
@@ -96,19 +96,15 @@ fn item(label: &str, tensor: &LazyTensor) -> Result<Item> {
 }
 
 impl Handler for Ten {
-    fn name(&self) -> &'static str {
-        "ten"
-    }
-
-    fn extensions(&self) -> &'static [&'static str] {
-        &["ten", "tb"]
+    fn info(&self) -> &'static Info {
+        &Info { name: "ten", extensions: &["ten", "tb"], title: ".ten", ..Info::PLAIN }
     }
 
     fn probe(&self, input: &Input<'_>) -> Match {
         Match::of_magic(&input.head, MAGIC)
     }
 
-    fn read(&self, input: &Input<'_>) -> Result<Contents> {
+    fn read(&self, input: &Input<'_>) -> Result<Document> {
         let (mut arrays, mut offset) = (Vec::new(), 0);
         while offset < input.file.len() {
             let (header, data) = (chunk(&input.file, &mut offset)?, chunk(&input.file, &mut offset)?);
@@ -124,20 +120,20 @@ impl Handler for Ten {
             );
         }
         let cut = (offset > input.file.len()).then(|| "the last array lacks padding, so it may be truncated".into());
-        let mut contents = Contents::of_labelled(arrays);
+        let mut contents = Document::of_labelled(arrays);
         contents.warnings.extend(cut);
         Ok(contents)
     }
 
-    fn plan<'a>(&self, request: Request<'a>) -> Result<Plan<'a>> {
-        let flat = Flat::of(request)?;
-        if request.compression != Compression::None {
+    fn plan<'a>(&self, document: &'a Document) -> Result<Plan<'a>> {
+        let flat = Flat::of(document)?;
+        if document.compression != Compression::None {
             bail!(Unsupported, ".ten has no compression; write .npz or .cask");
         } else if flat.tensors.is_empty() {
             bail!(Lossy, "a .ten file without an array would be an empty file, and there is none to write");
         }
         let labelled = |(number, (name, tensor)): (usize, &(String, &LazyTensor))| {
-            item(request.label(number, name).unwrap_or_default(), tensor).map_err(|error| error.in_tensor(name))
+            item(document.label(number, name).unwrap_or_default(), tensor).map_err(|error| error.in_tensor(name))
         };
         let items: Vec<_> = flat.tensors.iter().enumerate().map(labelled).collect::<Result<_>>()?;
         Ok(Plan::new(flat.losses(".ten"), move |output, job| write_padded(&items, PADDING, job, output)))

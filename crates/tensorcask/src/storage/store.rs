@@ -75,7 +75,7 @@ pub(crate) struct Object {
     /// What the user should know about how it was fetched.
     pub(crate) notice: Option<&'static str>,
     /// The path of a local file, and what was there.
-    pub(super) local: Option<(PathBuf, Metadata)>,
+    pub(super) local: Option<Arc<(PathBuf, Metadata)>>,
 }
 
 impl Object {
@@ -85,7 +85,7 @@ impl Object {
 
     /// Returns `true` if the file's path now leads to another file, or to none.
     pub(crate) fn is_replaced(&self) -> bool {
-        self.local.as_ref().is_some_and(|(path, opened)| !local::leads_to(path, opened))
+        self.local.as_deref().is_some_and(|(path, opened)| !local::leads_to(path, opened))
     }
 
     /// Returns `true` if an append may grow the file in place while it is open.

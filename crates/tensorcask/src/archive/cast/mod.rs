@@ -62,7 +62,7 @@ impl Casts {
                 "there is no cast to {dtype}; a dtype for a whole file is a float, complex, integer or bool type"
             );
         }
-        let leaves = inputs.iter().flat_map(|input| input.root().leaves(&input.stem));
+        let leaves = inputs.iter().flat_map(|input| input.root().leaves(&input.document.stem));
         let tensors = Tensors(leaves.filter_map(|(name, value)| Some((name, value.as_tensor()?))).collect());
         let layers = comfy::Layers::of(inputs.iter().map(Archive::metadata));
         let mut planner = Planner { dtype, roles: HashMap::new(), plain_modules: Vec::new(), scaled: HashMap::new() };

@@ -29,7 +29,7 @@ use super::{
 use crate::{
     buffer::Buffer,
     error::{Error, Result, bail, err},
-    formats::Request,
+    formats::Document,
     limits::Limits,
     storage::Region,
     tensor::Tensor,
@@ -104,8 +104,8 @@ pub fn from_array(field: &Field, array: &dyn arrow_array::Array) -> Result<Tenso
 
 /// The table that an .arrow file of `value` would hold. A lone tensor is the column `array`.
 pub fn to_batch(value: &Value) -> Result<RecordBatch> {
-    let request = Request::plain(value, "array");
-    let Table { schema, rows, columns, losses } = Table::of(request)?;
+    let document = &Document { stem: "array".into(), ..Document::of(value.clone()) };
+    let Table { schema, rows, columns, losses } = Table::of(document)?;
     if !losses.is_empty() {
         bail!(Lossy, "{}", losses.join("; "));
     }

@@ -17,7 +17,7 @@ mod tensor;
 #[cfg(feature = "arrow")]
 mod types;
 
-use super::{Contents, Handler, Input, Match, Plan, Request};
+use super::{Document, Handler, Info, Input, Match, Metadata, Plan};
 use crate::error::Result;
 
 const MAGIC: &[u8] = b"ARROW1";
@@ -48,20 +48,21 @@ fn first_message(head: &[u8]) -> Option<Arrow> {
 }
 
 impl Handler for Arrow {
-    fn name(&self) -> &'static str {
-        self.extensions()[0]
-    }
-
-    fn extensions(&self) -> &'static [&'static str] {
+    fn info(&self) -> &'static Info {
+        const TABLE: Info = Info {
+            title: "Arrow",
+            metadata: Metadata::Some,
+            dim_names: true,
+            accounts_for_tensors: true,
+            ..Info::PLAIN
+        };
         match self {
-            Self::File => &["arrow", "feather", "ipc"],
-            Self::Stream => &["arrows"],
-            Self::Tensors => &["tensor"],
+            Self::File => &Info { name: "arrow", extensions: &["arrow", "feather", "ipc"], ..TABLE },
+            Self::Stream => &Info { name: "arrows", extensions: &["arrows"], ..TABLE },
+            Self::Tensors => {
+                &Info { name: "tensor", extensions: &["tensor"], title: ".tensor", dim_names: true, ..Info::PLAIN }
+            }
         }
-    }
-
-    fn accounts_for_tensors(&self) -> bool {
-        *self != Self::Tensors
     }
 
     fn probe(&self, input: &Input<'_>) -> Match {
@@ -74,7 +75,7 @@ impl Handler for Arrow {
     }
 
     #[cfg(feature = "arrow")]
-    fn read(&self, input: &Input<'_>) -> Result<Contents> {
+    fn read(&self, input: &Input<'_>) -> Result<Document> {
         match self {
             Self::File => table::read_file(input),
             Self::Stream => table::read_stream(input),
@@ -83,17 +84,17 @@ impl Handler for Arrow {
     }
 
     #[cfg(feature = "arrow")]
-    fn plan<'a>(&self, request: Request<'a>) -> Result<Plan<'a>> {
-        if *self == Self::Tensors { tensor::plan(request) } else { table::plan(request, *self) }
+    fn plan<'a>(&self, document: &'a Document) -> Result<Plan<'a>> {
+        if *self == Self::Tensors { tensor::plan(document) } else { table::plan(document, *self) }
     }
 
     #[cfg(not(feature = "arrow"))]
-    fn read(&self, _: &Input<'_>) -> Result<Contents> {
+    fn read(&self, _: &Input<'_>) -> Result<Document> {
         Err(missing_feature())
     }
 
     #[cfg(not(feature = "arrow"))]
-    fn plan<'a>(&self, _: Request<'a>) -> Result<Plan<'a>> {
+    fn plan<'a>(&self, _: &'a Document) -> Result<Plan<'a>> {
         Err(missing_feature())
     }
 }

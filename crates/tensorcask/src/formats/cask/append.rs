@@ -14,7 +14,7 @@ use super::{
 use crate::{
     engine::{Identity, LazyTensor},
     error::{Result, bail},
-    formats::{Growth, Request, Rows},
+    formats::{Document, Growth, Rows},
     parallel::Job,
     storage::{Output, switch_header, sync_data, write_at},
 };
@@ -69,13 +69,13 @@ struct Change<'a> {
 /// How the tensors of the opened file are stored, as told by a second reading of its index.
 fn stored_tensors<'a>(growth: &Growth<'a>, old: &'a Index) -> Result<HashMap<Identity<'a>, &'a Stored>> {
     let reread: HashMap<_, _> = old.tensors.iter().map(|(tensor, stored)| (tensor.identity(), stored)).collect();
-    let opened = Tensors::all(&growth.old.root, &growth.old.metadata)?;
-    let pairs = opened.into_iter().zip(Tensors::all(&old.root, &old.metadata)?);
+    let opened = Tensors::all(growth.old)?;
+    let pairs = opened.into_iter().zip(Tensors::all(&old.document)?);
     Ok(pairs.map(|(opened, twin)| (opened.identity(), reread[&twin.identity()])).collect())
 }
 
 impl<'a> Change<'a> {
-    fn new(growth: &Growth<'a>, old: &'a Index, whole: Request<'a>) -> Result<Self> {
+    fn new(growth: &Growth<'a>, old: &'a Index, whole: &'a Document) -> Result<Self> {
         let stored = stored_tensors(growth, old)?;
         // Tied tensors that get the same rows stay tied.
         let (mut firsts, mut grown) = (HashMap::new(), HashMap::<_, &Rows>::new());
@@ -84,7 +84,7 @@ impl<'a> Change<'a> {
             grown.insert(rows.grown.identity(), first);
         }
         let tied = |tensor: &'a LazyTensor| grown.get(&tensor.identity()).map_or(tensor, |first| &first.grown);
-        let tensors = Tensors::tie(Tensors::all(whole.root, whole.metadata)?.into_iter().map(tied).collect());
+        let tensors = Tensors::tie(Tensors::all(whole)?.into_iter().map(tied).collect());
         // Runs have one owner. A tensor that outgrows its tie is written anew.
         let mut owned: HashSet<_> = tensors.distinct.iter().map(|tensor| tensor.identity()).collect();
         let (mut origins, mut parts) = (Vec::new(), Vec::new());
@@ -96,7 +96,8 @@ impl<'a> Change<'a> {
             let rows = grown.get(&tensor.identity());
             let before = rows.and_then(|rows| stored.get(&rows.old.identity()).copied());
             let asked = rows.map_or(tensor, |rows| &rows.added).compression().or(growth.compression);
-            let compression = asked.or(before.and_then(|stored| stored.compression)).unwrap_or(old.compression);
+            let compression =
+                asked.or(before.and_then(|stored| stored.compression)).unwrap_or(old.document.compression);
             let extending = rows.filter(|rows| before.is_some() && owned.insert(rows.old.identity()));
             let mut part = Part::new(extending.map_or(tensor, |rows| &rows.added), compression)?;
             let before = extending.and(before);
@@ -108,7 +109,7 @@ impl<'a> Change<'a> {
     }
 
     /// Writes the new data and the new index where no reader looks, and gives the anchor that leads to them.
-    fn write(&self, medium: &dyn Medium, old: &Index, whole: Request<'_>, job: &Job) -> Result<Anchor> {
+    fn write(&self, medium: &dyn Medium, old: &Index, whole: &Document, job: &Job) -> Result<Anchor> {
         let mut end = End { medium, offset: old.anchor.end };
         let mut output = Output::stream_from(&mut end, old.anchor.end);
         let mut written = write_parts(&self.parts, &mut output, job)?.into_iter().zip(&self.parts);
@@ -118,10 +119,10 @@ impl<'a> Change<'a> {
             (Some(before), true) => {
                 Some(Stored { runs: [&before.runs[..], &written.next()?.0].concat().into(), ..*before })
             }
-            (None, _) => written.next().map(|(runs, part)| part.stored(runs, old.compression)),
+            (None, _) => written.next().map(|(runs, part)| part.stored(runs, old.document.compression)),
         };
         let stored: Vec<_> = self.origins.iter().filter_map(store).collect();
-        let mut index = index::encode(whole, (&self.tensors, &stored), old.compression).0;
+        let mut index = index::encode(whole, (&self.tensors, &stored), old.document.compression).0;
         let len = (index.len() + index::encode_slots(&Slots::default()).len()) as u64;
         let (mut current, mut end) = (old.slots.spare.clone(), output.position());
         if current.end - current.start < len {
@@ -136,7 +137,7 @@ impl<'a> Change<'a> {
     }
 }
 
-pub(super) fn append(medium: &dyn Medium, growth: &Growth<'_>, whole: Request<'_>, job: &Job) -> Result<()> {
+pub(super) fn append(medium: &dyn Medium, growth: &Growth<'_>, whole: &Document, job: &Job) -> Result<()> {
     let old = Index::read(growth.input)?;
     if old.has_unknown_fields {
         bail!(Unsupported, "a newer tensorcask wrote this file, and appending would lose what it added; upgrade");

@@ -10,46 +10,39 @@ mod tests;
 mod wire;
 mod write;
 
-use super::{Contents, Growth, Handler, Input, Match, Plan, Request};
+use super::{Document, Growth, Handler, Info, Input, Match, Metadata, Plan};
 use crate::{error::Result, parallel::Job};
 
 pub(super) struct Cask;
 
 impl Handler for Cask {
-    fn name(&self) -> &'static str {
-        "cask"
-    }
-
-    fn extensions(&self) -> &'static [&'static str] {
-        &["cask"]
-    }
-
-    fn holds_everything(&self) -> bool {
-        true
-    }
-
-    fn accounts_for_tensors(&self) -> bool {
-        true
-    }
-
-    fn has_model_metadata(&self) -> bool {
-        true
+    fn info(&self) -> &'static Info {
+        &Info {
+            name: "cask",
+            extensions: &["cask"],
+            title: ".cask",
+            metadata: Metadata::Model,
+            attributes: true,
+            dim_names: true,
+            holds_everything: true,
+            accounts_for_tensors: true,
+            ..Info::PLAIN
+        }
     }
 
     fn probe(&self, input: &Input<'_>) -> Match {
         Match::of_magic(&input.head, anchor::MAGIC)
     }
 
-    fn read(&self, input: &Input<'_>) -> Result<Contents> {
-        let index::Index { root, metadata, types, compression, .. } = index::Index::read(input)?;
-        Ok(Contents { metadata, types, compression, has_checksums: true, ..Contents::of(root) })
+    fn read(&self, input: &Input<'_>) -> Result<Document> {
+        Ok(index::Index::read(input)?.document)
     }
 
-    fn plan<'a>(&self, request: Request<'a>) -> Result<Plan<'a>> {
-        write::plan(request)
+    fn plan<'a>(&self, document: &'a Document) -> Result<Plan<'a>> {
+        write::plan(document)
     }
 
-    fn append_in_place(&self, growth: &Growth<'_>, whole: Request<'_>, job: &Job) -> Result<bool> {
+    fn append_in_place(&self, growth: &Growth<'_>, whole: &Document, job: &Job) -> Result<bool> {
         append::append(growth.file, growth, whole, job).map(|()| true)
     }
 }

@@ -7,7 +7,7 @@ use crate::{
     buffer::Buffer,
     engine::LazyTensor,
     error::Result,
-    formats::{Contents, Format, Growth, Input, Request, Rows, Settings},
+    formats::{Document, Format, Growth, Input, Rows, Settings},
     parallel::Workers,
     storage::{Output, Region},
     tensor::Tensor,
@@ -69,7 +69,7 @@ impl Medium for Recorder {
     }
 }
 
-fn with_contents<T>(file: &[u8], act: impl FnOnce(&Input<'_>, Contents) -> T) -> T {
+fn with_contents<T>(file: &[u8], act: impl FnOnce(&Input<'_>, Document) -> T) -> T {
     let settings = Settings::default();
     let input = Input::of_region(Region::of_buffer(Buffer::from_owner(file.to_vec())), &settings).unwrap();
     act(&input, input.read().unwrap().1)
@@ -85,7 +85,7 @@ fn state(tensor: LazyTensor) -> Value {
 }
 
 fn count_of(file: &[u8]) -> u32 {
-    with_contents(file, |_, Contents { root, .. }| {
+    with_contents(file, |_, Document { root, .. }| {
         let count = root.get("count").unwrap().as_number().unwrap().as_int().unwrap();
         let found = root.get("numbers").unwrap().as_tensor().unwrap().load().unwrap();
         assert_eq!(found.to_vec::<u32>().unwrap(), Vec::from_iter(0..count));
@@ -93,14 +93,10 @@ fn count_of(file: &[u8]) -> u32 {
     })
 }
 
-fn request<'a>(root: &'a Value, metadata: &'a Map) -> Request<'a> {
-    Request { metadata, ..Request::plain(root, "") }
-}
-
 fn new_file() -> Vec<u8> {
-    let (root, metadata, mut file) = (state(numbers(0..5)), Map::new(), Vec::new());
+    let (document, mut file) = (Document::of(state(numbers(0..5))), Vec::new());
     let mut output = Output::memory(&mut file);
-    let plan = Format::Cask.handler().plan(request(&root, &metadata)).unwrap();
+    let plan = Format::Cask.plan(&document).unwrap();
     (plan.write)(&mut output, &Workers::default().job(0)).and_then(|()| output.flush()).unwrap();
     file
 }
@@ -112,7 +108,7 @@ fn add_five(file: &[u8], recorder: &Recorder) -> Result<()> {
         let grown = LazyTensor::concat(&[old.clone(), added.clone()])?;
         let (root, file, rows) = (state(grown.clone()), &tempfile::tempfile()?, &[Rows { old, added, grown }]);
         let growth = Growth { file, input, old: &contents, rows, is_only_rows: false, compression: None, sync: true };
-        append(recorder, &growth, request(&root, &Map::new()), &Workers::default().job(0))
+        append(recorder, &growth, &Document::of(root), &Workers::default().job(0))
     })
 }
 

@@ -16,7 +16,7 @@ use crate::{
     dtype::DType,
     engine::{Item, LazyTensor, Piece, stream},
     error::Result,
-    formats::{Plan, Request},
+    formats::{Document, Plan},
     parallel::{Job, lock},
     storage::Output,
 };
@@ -30,16 +30,16 @@ const MOST_WAITING: usize = 1 << 20;
 /// The time that compressing takes, in copies.
 const EFFORT: u64 = 8;
 
-pub(super) fn plan(request: Request<'_>) -> Result<Plan<'_>> {
-    let tensors = Tensors::tie(Tensors::all(request.root, request.metadata)?);
-    Method::of(request.compression)?;
-    let part = |tensor: &&LazyTensor| Part::new(tensor, tensor.compression().unwrap_or(request.compression));
+pub(super) fn plan(document: &Document) -> Result<Plan<'_>> {
+    let tensors = Tensors::tie(Tensors::all(document)?);
+    Method::of(document.compression)?;
+    let part = |tensor: &&LazyTensor| Part::new(tensor, tensor.compression().unwrap_or(document.compression));
     let parts: Vec<Part> = tensors.distinct.iter().map(part).collect::<Result<_>>()?;
     Ok(Plan::new(Vec::new(), move |output, job| {
         output.write(&anchor::header())?;
-        let store = |(runs, part): (Vec<Run>, &Part)| part.stored(runs, request.compression);
+        let store = |(runs, part): (Vec<Run>, &Part)| part.stored(runs, document.compression);
         let stored: Vec<_> = write_parts(&parts, output, job)?.into_iter().zip(&parts).map(store).collect();
-        let index = index::encode(request, (&tensors, &stored), request.compression).0;
+        let index = index::encode(document, (&tensors, &stored), document.compression).0;
         let end = output.position() + index.len() as u64 + ANCHOR_LEN;
         let trailer = Anchor::new(&index, output.position(), end).to_bytes();
         output.write(&index)?;

@@ -5,7 +5,7 @@ mod split;
 
 use header::{Header, Listing, MAGIC};
 
-use super::{Contents, Handler, Input, Match, Plan, Request};
+use super::{Document, Handler, Info, Input, Match, Metadata, Plan, Sets};
 use crate::{
     dtype::{DType, Quantization},
     engine::LazyTensor,
@@ -110,7 +110,7 @@ fn read_part(input: &Input<'_>, tensors: &mut Map) -> Result<Map> {
 
 /// Tensors of more than four axes, or whose rows do not fill blocks, are stored under another shape, and the metadata
 /// then has the real one.
-fn restore_shapes(contents: &mut Contents) {
+fn restore_shapes(contents: &mut Document) {
     for (key, shape) in contents.metadata.iter() {
         let name = key.as_str().and_then(|key| key.strip_prefix("comfy.gguf.orig_shape."));
         let Some(value) = name.and_then(|name| contents.root.get_mut(name)) else { continue };
@@ -128,23 +128,22 @@ fn restore_shapes(contents: &mut Contents) {
 }
 
 impl Handler for Gguf {
-    fn name(&self) -> &'static str {
-        "gguf"
-    }
-
-    fn extensions(&self) -> &'static [&'static str] {
-        &["gguf"]
-    }
-
-    fn holds_models(&self) -> bool {
-        true
+    fn info(&self) -> &'static Info {
+        &Info {
+            name: "gguf",
+            extensions: &["gguf"],
+            title: "GGUF",
+            metadata: Metadata::Some,
+            sets: Sets::Split,
+            ..Info::PLAIN
+        }
     }
 
     fn probe(&self, input: &Input<'_>) -> Match {
         Match::of_magic(&input.head, MAGIC)
     }
 
-    fn read(&self, input: &Input<'_>) -> Result<Contents> {
+    fn read(&self, input: &Input<'_>) -> Result<Document> {
         let mut tensors = Map::new();
         let metadata = read_part(input, &mut tensors)?;
         let mut contents = split::complete(input, tensors, metadata)?;
@@ -152,7 +151,7 @@ impl Handler for Gguf {
         Ok(contents)
     }
 
-    fn plan<'a>(&self, _: Request<'a>) -> Result<Plan<'a>> {
+    fn plan<'a>(&self, _: &'a Document) -> Result<Plan<'a>> {
         bail!(Unsupported, "GGUF is read but not written; write .cask, which keeps quantized types and metadata")
     }
 }

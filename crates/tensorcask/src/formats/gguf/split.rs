@@ -3,7 +3,7 @@
 use super::read_part;
 use crate::{
     error::{Result, bail},
-    formats::{Contents, Input},
+    formats::{Document, Input, Provenance},
     tree::Map,
 };
 
@@ -21,14 +21,14 @@ fn suffix(number: usize, parts: usize) -> String {
 }
 
 /// The contents of a file with these tensors and metadata. The first part of a set stands for all of it.
-pub(super) fn complete(input: &Input<'_>, mut tensors: Map, metadata: Map) -> Result<Contents> {
+pub(super) fn complete(input: &Input<'_>, mut tensors: Map, metadata: Map) -> Result<Document> {
     let parts = match place(&metadata) {
-        None => return Ok(Contents { metadata, ..Contents::of(tensors) }),
+        None => return Ok(Document { metadata, ..Document::of(tensors) }),
         Some((0, parts)) => parts,
         Some((number, parts)) => {
             let (number, first) = (number.saturating_add(1), suffix(0, parts));
             let warnings = vec![format!("this is only part {number} of {parts}; open *{first} for the whole set")];
-            return Ok(Contents { metadata, warnings, ..Contents::of(tensors) });
+            return Ok(Document { metadata, warnings, ..Document::of(tensors) });
         }
     };
     let first = suffix(0, parts);
@@ -48,6 +48,10 @@ pub(super) fn complete(input: &Input<'_>, mut tensors: Map, metadata: Map) -> Re
         Some(expected) if expected != tensors.len() => {
             bail!(Corrupt, "the set should have {expected} tensors, but its parts hold {}", tensors.len())
         }
-        _ => Ok(Contents { metadata, is_set: true, ..Contents::of(tensors) }),
+        _ => Ok(Document {
+            metadata,
+            provenance: Provenance { is_set: true, ..Provenance::default() },
+            ..Document::of(tensors)
+        }),
     }
 }

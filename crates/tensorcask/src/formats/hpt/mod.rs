@@ -6,7 +6,7 @@ mod index;
 mod record;
 mod write;
 
-use super::{Contents, Flat, Format, Handler, Input, Match, Plan, Request};
+use super::{Document, Flat, Format, Handler, Info, Input, Match, Names, Plan};
 use crate::{
     error::{Result, bail, err},
     tree::{Map, Value},
@@ -41,69 +41,54 @@ fn index_offset(input: &Input<'_>) -> Result<u64> {
 }
 
 impl Handler for Hpt {
-    fn name(&self) -> &'static str {
-        "hpt"
-    }
-
-    fn extensions(&self) -> &'static [&'static str] {
-        &["hpt"]
+    fn info(&self) -> &'static Info {
+        &Info { name: "hpt", extensions: &["hpt"], title: ".hpt", dim_names: true, big_endian: true, ..Info::PLAIN }
     }
 
     fn probe(&self, input: &Input<'_>) -> Match {
         Match::of_magic(&input.head, MAGIC)
     }
 
-    fn read(&self, input: &Input<'_>) -> Result<Contents> {
+    fn read(&self, input: &Input<'_>) -> Result<Document> {
         let offset = index_offset(input)?;
         let json = input.file.read(offset, input.limits().check_index(input.file.len() - offset)?)?;
         let mut records = record::Reader::new(input.file.part(0, offset)?, input.settings);
         let (root, warnings) = index::parse(&json, input.limits(), &mut |map| records.tensor(map))?;
-        Ok(Contents { warnings, ..records.into_contents(root) })
+        Ok(Document { warnings, ..records.into_contents(root) })
     }
 
-    fn plan<'a>(&self, request: Request<'a>) -> Result<Plan<'a>> {
-        write::plan(request.root, request, ".hpt")
-    }
-
-    fn writes_big_endian(&self) -> bool {
-        true
+    fn plan<'a>(&self, document: &'a Document) -> Result<Plan<'a>> {
+        write::plan(&document.root, document, ".hpt")
     }
 }
 
 impl Handler for Ftz {
-    fn name(&self) -> &'static str {
-        "ftz"
-    }
-
-    fn extensions(&self) -> &'static [&'static str] {
-        &["ftz"]
+    fn info(&self) -> &'static Info {
+        &Info {
+            name: "ftz",
+            extensions: &["ftz"],
+            title: ".ftz",
+            names: Names::Flat { suffix: None },
+            dim_names: true,
+            big_endian: true,
+            opens_as: Some(Format::Hpt),
+            ..Info::PLAIN
+        }
     }
 
     fn probe(&self, _: &Input<'_>) -> Match {
         Match::No
     }
 
-    fn read(&self, input: &Input<'_>) -> Result<Contents> {
+    fn read(&self, input: &Input<'_>) -> Result<Document> {
         Hpt.read(input)
     }
 
-    fn plan<'a>(&self, request: Request<'a>) -> Result<Plan<'a>> {
-        let flat = Flat::of(request)?;
+    fn plan<'a>(&self, document: &'a Document) -> Result<Plan<'a>> {
+        let flat = Flat::of(document)?;
         let tensors: Map = flat.tensors.iter().map(|(name, tensor)| (&**name, (*tensor).clone())).collect();
-        let mut plan = write::plan(&Value::Map(tensors), request, ".ftz")?;
-        plan.losses.extend(super::flat::loss(".ftz", "the values", flat.values.iter().map(|(name, _)| name)));
+        let mut plan = write::plan(&Value::Map(tensors), document, ".ftz")?;
+        plan.losses.extend(super::info::loss(".ftz", "the values", flat.values.iter().map(|(name, _)| name)));
         Ok(plan)
-    }
-
-    fn opens_as(&self) -> Option<Format> {
-        Some(Format::Hpt)
-    }
-
-    fn is_flat(&self) -> bool {
-        true
-    }
-
-    fn writes_big_endian(&self) -> bool {
-        true
     }
 }

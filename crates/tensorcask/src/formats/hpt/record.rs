@@ -13,7 +13,7 @@ use crate::{
     dtype::{DType, DTypeKind},
     engine::LazyTensor,
     error::{Result, bail, err},
-    formats::{ByteOrder, Contents, Settings},
+    formats::{ByteOrder, Document, Provenance, Settings},
     layout::Layout,
     storage::{Region, Swap},
     tree::{Map, Value},
@@ -239,11 +239,11 @@ impl<'a> Reader<'a> {
         Ok(place.insert(payload).clone())
     }
 
-    pub(super) fn into_contents(self, root: Value) -> Contents {
-        Contents {
+    pub(super) fn into_contents(self, root: Value) -> Document {
+        Document {
             compression: self.first_frame.map(Frame::compression).unwrap_or_default(),
-            has_checksums: self.first_frame.is_some() && !self.lacks_checksums,
-            ..Contents::of(root)
+            provenance: Provenance::checksummed(self.first_frame.is_some() && !self.lacks_checksums),
+            ..Document::of(root)
         }
     }
 }

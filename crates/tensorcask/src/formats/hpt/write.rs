@@ -13,7 +13,7 @@ use crate::{
     codec::deflate::compress_chunk,
     engine::{Identity, Item, LazyTensor, Piece, stream},
     error::{Result, bail},
-    formats::{ByteOrder, Plan, Request, flat::loss, zipped::DEFLATE_EFFORT},
+    formats::{ByteOrder, Document, Plan, info::loss, zipped::DEFLATE_EFFORT},
     layout::Layout,
     limits::Limits,
     parallel::Job,
@@ -42,7 +42,7 @@ struct Stored {
 }
 
 struct Planner<'a> {
-    request: Request<'a>,
+    document: &'a Document,
     format: &'a str,
     /// Whether the root is all tensors by name, as `TensorLoader` wants it.
     is_for_loader: bool,
@@ -97,14 +97,14 @@ impl<'a> Planner<'a> {
 
     fn record(&mut self, tensor: &'a LazyTensor) -> Result<Json> {
         record::check_dtype(tensor.dtype(), self.format)?;
-        let coding = Frame::of(tensor.compression().unwrap_or(self.request.compression), self.format)?;
+        let coding = Frame::of(tensor.compression().unwrap_or(self.document.compression), self.format)?;
         let number = *self.known.entry((tensor.identity(), coding)).or_insert(self.items.len());
         if number == self.items.len() {
             self.add(tensor, coding)?;
         }
         self.records.push((self.path.clone(), number));
         let name = self.path.last().filter(|_| self.is_for_loader).map(String::as_str);
-        record::json(tensor, name, coding.map(|(frame, _)| frame), self.request.byte_order)
+        record::json(tensor, name, coding.map(|(frame, _)| frame), self.document.byte_order)
     }
 
     fn add(&mut self, tensor: &LazyTensor, coding: Coding) -> Result<()> {
@@ -113,7 +113,7 @@ impl<'a> Planner<'a> {
         // Only `TensorLoader` needs whole rows.
         let chunk = if row > CHUNK && !self.is_for_loader { CHUNK } else { (CHUNK / row).max(1) * row };
         let mut item = Item::new(tensor.clone());
-        if self.request.byte_order == ByteOrder::Big {
+        if self.document.byte_order == ByteOrder::Big {
             let swapped = tensor.row_major_bytes().swapped(Swap::Units(dtype.swap_unit()));
             item.tensor = LazyTensor::dense(&swapped, 0, dtype.clone(), Layout::row_major(shape)?)?;
         }
@@ -126,10 +126,10 @@ impl<'a> Planner<'a> {
     }
 }
 
-pub(super) fn plan<'a>(root: &Value, request: Request<'_>, format: &str) -> Result<Plan<'a>> {
-    Frame::of(request.compression, format)?;
+pub(super) fn plan<'a>(root: &Value, document: &Document, format: &str) -> Result<Plan<'a>> {
+    Frame::of(document.compression, format)?;
     let mut planner = Planner {
-        request,
+        document,
         format,
         is_for_loader: root.as_map().is_some_and(|map| map.iter().all(|(_, value)| value.tensor().is_some())),
         path: Vec::new(),
@@ -141,9 +141,7 @@ pub(super) fn plan<'a>(root: &Value, request: Request<'_>, format: &str) -> Resu
     };
     let mut index = planner.json(root)?.unwrap_or_default();
     let Planner { items, mut stored, records, lost, .. } = planner;
-    let metadata = request.metadata.iter();
-    let losses = [loss(format, "the values", lost.iter()), loss(format, "the metadata", metadata.map(|(key, _)| key))];
-    Ok(Plan::new(losses.into_iter().flatten().collect(), move |output, job| {
+    Ok(Plan::new(loss(format, "the values", lost.iter()).into_iter().collect(), move |output, job| {
         write_chunks(&items, &mut stored, job, output)?;
         for (path, number) in records {
             let record = path.iter().fold(&mut index, |json, key| match key.parse::<usize>() {

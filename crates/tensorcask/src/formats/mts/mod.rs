@@ -6,7 +6,7 @@ mod write;
 
 pub(super) use write::plan;
 
-use super::{Contents, Format, Handler, Input, Match, Plan, Request};
+use super::{Document, Format, Handler, Info, Input, Match, Metadata, Plan};
 use crate::{error::Result, zip::is_zip};
 
 const INFO: &str = "info.json";
@@ -14,12 +14,8 @@ const INFO: &str = "info.json";
 pub(super) struct Mts;
 
 impl Handler for Mts {
-    fn name(&self) -> &'static str {
-        "mts"
-    }
-
-    fn extensions(&self) -> &'static [&'static str] {
-        &["mts"]
+    fn info(&self) -> &'static Info {
+        &Info { name: "mts", extensions: &["mts"], title: ".mts", metadata: Metadata::Some, ..Info::PLAIN }
     }
 
     /// These files have no magic of their own, so they are told from NumPy's by their members.
@@ -31,11 +27,11 @@ impl Handler for Mts {
         if is_ours { Match::Yes } else { Match::No }
     }
 
-    fn read(&self, input: &Input<'_>) -> Result<Contents> {
+    fn read(&self, input: &Input<'_>) -> Result<Document> {
         read::read(input)
     }
 
-    fn plan<'a>(&self, request: Request<'a>) -> Result<Plan<'a>> {
-        plan(request)
+    fn plan<'a>(&self, document: &'a Document) -> Result<Plan<'a>> {
+        plan(document)
     }
 }

@@ -12,7 +12,7 @@ use super::{
 use crate::{
     codec::Compression,
     error::{Result, err},
-    formats::{Contents, Format, Input, npy::header::Header},
+    formats::{Document, Format, Input, Provenance, npy::header::Header},
     labelled::{block_value, map_value},
     tree::{Map, Value},
     zip::{Entry, is_zip},
@@ -95,11 +95,11 @@ impl Reader<'_> {
     }
 }
 
-pub(super) fn read(input: &Input<'_>) -> Result<Contents> {
+pub(super) fn read(input: &Input<'_>) -> Result<Document> {
     let unknown = || err!(UnknownFormat, "this is none of metatensor's files");
     if !is_zip(&input.head) {
         let header = Header::read(&input.file, 0, input.limits())?.ok_or_else(unknown)?;
-        return Ok(Contents::of(labels(&header, &input.file, input)?));
+        return Ok(Document::of(labels(&header, &input.file, input)?));
     }
     let entries = &input.zip()?.entries;
     let mut reader = Reader { input, members: Members::of(input)?, gradients: HashMap::new() };
@@ -118,5 +118,5 @@ pub(super) fn read(input: &Input<'_>) -> Result<Contents> {
     let warnings =
         strays.map(|entry| format!("skipped the member {:?}, which belongs to no block", entry.name)).collect();
     let compression = if entries.iter().any(Entry::is_compressed) { Compression::Auto } else { Compression::None };
-    Ok(Contents { metadata, warnings, compression, has_checksums: true, ..Contents::of(root) })
+    Ok(Document { metadata, warnings, compression, provenance: Provenance::checksummed(true), ..Document::of(root) })
 }

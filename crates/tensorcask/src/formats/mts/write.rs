@@ -8,7 +8,7 @@ use crate::{
     dtype::{DType, Field, Record},
     engine::{Item, LazyTensor, write_items},
     error::{Result, bail},
-    formats::{Plan, Request, flat::loss, npy::header, zipped},
+    formats::{Document, Plan, info::loss, npy::header, zipped},
     labelled::{check_tree, is_labelled},
     tensor::Tensor,
     tree::{TAG, Value},
@@ -59,12 +59,12 @@ fn check_gradient_names(block: &Value) -> Result<()> {
 }
 
 /// The map's info with the text in the file's metadata added, and the keys of the metadata that has no place.
-fn info_of(request: Request<'_>) -> (BTreeMap<String, &str>, Vec<String>) {
-    let own = request.root.get("info").and_then(Value::as_map).into_iter().flat_map(|map| map.iter());
+fn info_of(document: &Document) -> (BTreeMap<String, &str>, Vec<String>) {
+    let own = document.root.get("info").and_then(Value::as_map).into_iter().flat_map(|map| map.iter());
     let (mut info, mut lost) = (BTreeMap::new(), Vec::new());
-    for (key, value) in own.chain(request.metadata.iter()) {
+    for (key, value) in own.chain(document.metadata.iter()) {
         let key = key.to_string();
-        let has_a_place = |text: &&str| request.root.is_tensor_map() && !text.contains('\0') && !key.contains('\0');
+        let has_a_place = |text: &&str| document.root.is_tensor_map() && !text.contains('\0') && !key.contains('\0');
         match value.as_str().filter(has_a_place).filter(|_| key != TAG) {
             Some(text) => drop(info.insert(key, text)),
             None => lost.push(key),
@@ -73,9 +73,9 @@ fn info_of(request: Request<'_>) -> (BTreeMap<String, &str>, Vec<String>) {
     (info, lost)
 }
 
-pub(in crate::formats) fn plan(request: Request<'_>) -> Result<Plan<'_>> {
-    let records = request.root.as_tensor().and_then(as_labels).transpose()?;
-    let root = records.as_ref().unwrap_or(request.root);
+pub(in crate::formats) fn plan(document: &Document) -> Result<Plan<'_>> {
+    let records = document.root.as_tensor().and_then(as_labels).transpose()?;
+    let root = records.as_ref().unwrap_or(&document.root);
     if !is_labelled(root) {
         bail!(
             Lossy,
@@ -90,19 +90,16 @@ pub(in crate::formats) fn plan(request: Request<'_>) -> Result<Plan<'_>> {
         .unwrap_or(std::slice::from_ref(root))
         .iter()
         .try_for_each(check_gradient_names)?;
-    let (mut members, mut with_dim_names) = (Vec::new(), Vec::new());
-    for (name, value) in root.leaves(request.stem) {
+    let mut members = Vec::new();
+    for (name, value) in root.leaves(&document.stem) {
         let Some(item) = item(value).transpose().map_err(|error| error.in_tensor(&name))? else { continue };
-        with_dim_names.extend(item.tensor.dim_names().map(|_| name.clone()));
-        let compression = item.tensor.compression().unwrap_or(request.compression);
+        let compression = item.tensor.compression().unwrap_or(document.compression);
         members.push((name + ".npy", item, compression.check_level()?.as_deflate(".mts")?));
     }
-    let (info, lost) = info_of(request);
-    let losses =
-        [loss(".mts", "the metadata", lost.iter()), loss(".mts", "the dimension names of", with_dim_names.iter())];
-    let losses = losses.into_iter().flatten().collect();
+    let (info, lost) = info_of(document);
+    let losses = loss(".mts", "the metadata", lost.iter()).into_iter().collect();
     if root.is_labels() {
-        if request.compression != Compression::None {
+        if document.compression != Compression::None {
             bail!(Unsupported, "a file of Labels alone cannot be compressed; write .cask");
         }
         let items: Vec<_> = members.into_iter().map(|(_, item, _)| item).collect();

@@ -8,7 +8,7 @@ use std::io::{Seek, SeekFrom};
 
 use header::{Header, MAGIC};
 
-use super::{Contents, Flat, Growth, Handler, Input, Match, Plan, Request, gzip, scalars};
+use super::{Document, Flat, Growth, Handler, Info, Input, Match, Names, Plan, gzip};
 use crate::{
     engine::{Item, LazyTensor, write_items},
     error::{Result, bail},
@@ -29,19 +29,24 @@ pub(super) fn item(name: &str, tensor: &LazyTensor) -> Result<Item> {
 }
 
 impl Handler for Npy {
-    fn name(&self) -> &'static str {
-        "npy"
-    }
-
-    fn extensions(&self) -> &'static [&'static str] {
-        &["npy"]
+    fn info(&self) -> &'static Info {
+        &Info {
+            name: "npy",
+            extensions: &["npy"],
+            title: ".npy",
+            names: Names::None,
+            scalars_as_arrays: true,
+            holds_some_only_alone: true,
+            compresses_whole: true,
+            ..Info::PLAIN
+        }
     }
 
     fn probe(&self, input: &Input<'_>) -> Match {
         Match::of_magic(&input.head, MAGIC)
     }
 
-    fn read(&self, input: &Input<'_>) -> Result<Contents> {
+    fn read(&self, input: &Input<'_>) -> Result<Document> {
         let (mut arrays, mut offset, mut data) = (Vec::new(), 0, 0..0);
         while let Some(header) = Header::read(&input.file, offset, input.limits())? {
             if let Err(error) = &header.stored {
@@ -51,7 +56,7 @@ impl Handler for Npy {
                 } else {
                     error
                 }));
-                return Ok(Contents::of(Value::of_unnamed(arrays)));
+                return Ok(Document::of(Value::of_unnamed(arrays)));
             }
             let tensor = header.tensor(&input.file, offset, input.settings)?;
             data = offset + header.len..offset + header.len + tensor.byte_len();
@@ -62,16 +67,16 @@ impl Handler for Npy {
         if arrays.len() == 1 {
             input.may_grow(data)?;
         }
-        let mut contents = Contents::of(Value::of_unnamed(arrays));
+        let mut contents = Document::of(Value::of_unnamed(arrays));
         if offset < input.file.len() {
             contents.warnings.push(format!("the last {} bytes belong to no array", input.file.len() - offset));
         }
         Ok(contents)
     }
 
-    fn plan<'a>(&self, request: Request<'a>) -> Result<Plan<'a>> {
-        let flat = Flat::of(request)?;
-        let is_chain = request.root.as_list().is_some_and(|items| items.iter().all(Value::is_leaf));
+    fn plan<'a>(&self, document: &'a Document) -> Result<Plan<'a>> {
+        let flat = Flat::of(document)?;
+        let is_chain = document.root.as_list().is_some_and(|items| items.iter().all(Value::is_leaf));
         match flat.tensors.len() {
             0 => {
                 bail!(Lossy, "an .npy file holds an array, and there is none to write")
@@ -85,35 +90,16 @@ impl Handler for Npy {
             _ => {}
         }
         let items: Vec<_> = flat.tensors.iter().map(|(name, tensor)| item(name, tensor)).collect::<Result<_>>()?;
-        let compression = request.compression.as_deflate(".npy")?;
+        let compression = document.compression.as_deflate(".npy")?;
         Ok(Plan::new(flat.losses(".npy"), move |output, job| match compression {
             Some(level) => gzip::write(items, level, job, output),
             None => write_items(&items, job, output),
         }))
     }
 
-    fn compresses_whole(&self) -> bool {
-        true
-    }
-
-    fn adapt(&self, root: &mut Value) {
-        let only = root.as_map().filter(|map| map.len() == 1).and_then(|map| map.iter().next());
-        if let Some(array) = scalars::to_array(only.map_or(root, |(_, value)| value)) {
-            *root = array.into();
-        }
-    }
-
-    fn drops_name(&self) -> bool {
-        true
-    }
-
-    fn holds_some_only_alone(&self) -> bool {
-        true
-    }
-
     /// The rows go first and the header last, so a kill leaves the old array, with some bytes after it.
-    fn append_in_place(&self, growth: &Growth<'_>, whole: Request<'_>, job: &Job) -> Result<bool> {
-        let (true, Value::Tensor(grown)) = (growth.is_only_rows, whole.root) else { return Ok(false) };
+    fn append_in_place(&self, growth: &Growth<'_>, whole: &Document, job: &Job) -> Result<bool> {
+        let (true, Value::Tensor(grown)) = (growth.is_only_rows, &whole.root) else { return Ok(false) };
         let Some(old) = Header::read(&growth.input.file, 0, growth.input.limits())? else { return Ok(false) };
         let text = header::dictionary(&descr::text(grown.dtype())?, grown.shape());
         let new_header = header::frame(&text, |least| least.max(old.len as usize))?;

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map as Object, Value as Json, json};
 
 use crate::{
-    formats::{Contents, Flat, flat::loss},
+    formats::{Document, Flat, info::loss},
     tree::{Map, PythonTypes, Value, from_json, to_json},
 };
 
@@ -21,6 +21,9 @@ struct Extras {
     spelled_values: Vec<String>,
     #[serde(skip_serializing_if = "Object::is_empty")]
     dim_names: Object<String, Json>,
+    /// By the name of a tensor or a group.
+    #[serde(skip_serializing_if = "Object::is_empty")]
+    attributes: Object<String, Json>,
     /// The keys of the metadata whose text is the JSON of something that is not text.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     json_metadata: Vec<String>,
@@ -52,7 +55,8 @@ fn module_versions(types: &PythonTypes) -> Option<Object<String, Json>> {
 }
 
 /// The text metadata for a file, and what even that cannot hold.
-pub(super) fn metadata_of(flat: &Flat<'_>, types: &PythonTypes) -> (Object<String, Json>, Vec<String>) {
+pub(super) fn metadata_of(flat: &Flat<'_>, document: &Document) -> (Object<String, Json>, Vec<String>) {
+    let types = &document.types;
     let mut metadata = Object::new();
     let mut extras = Extras { module_versions: module_versions(types).unwrap_or_default(), ..Extras::default() };
     let (mut lost_values, mut lost_metadata) = (Vec::new(), Vec::new());
@@ -81,6 +85,17 @@ pub(super) fn metadata_of(flat: &Flat<'_>, types: &PythonTypes) -> (Object<Strin
             lost_values.push(name);
         }
     }
+    let mut lost_attributes = Vec::new();
+    for (name, attributes) in document.attributes.iter() {
+        let mut held = Object::new();
+        for (key, value) in attributes.as_map().into_iter().flat_map(Map::iter) {
+            match to_json(value) {
+                Some(json) => _ = held.insert(key.to_string(), json),
+                None => lost_attributes.push(format!("{name}/{key}")),
+            }
+        }
+        extras.attributes.extend((!held.is_empty()).then(|| (name.to_string(), held.into())));
+    }
     let with_names = flat.tensors.iter().filter_map(|(name, tensor)| Some((name.clone(), tensor.dim_names()?.into())));
     extras.dim_names.extend(with_names);
     if extras != Extras::default() && metadata.insert(KEY.into(), json!(extras).to_string().into()).is_some() {
@@ -88,14 +103,15 @@ pub(super) fn metadata_of(flat: &Flat<'_>, types: &PythonTypes) -> (Object<Strin
     }
     let losses = [
         loss("safetensors", "the values", lost_values.into_iter()),
+        loss("safetensors", "the attributes", lost_attributes.into_iter()),
         loss("safetensors", "the metadata", lost_metadata.into_iter()),
     ];
     (metadata, losses.into_iter().flatten().collect())
 }
 
 /// The inverse of [`metadata_of`]. An entry that is not as we write it stays plain metadata.
-pub(super) fn restore(mut root: Map, mut metadata: Object<String, Json>) -> Contents {
-    let mut types = PythonTypes::new();
+pub(super) fn restore(mut root: Map, mut metadata: Object<String, Json>) -> Document {
+    let (mut types, mut attributes) = (PythonTypes::new(), Map::new());
     let extras: Option<Extras> = metadata.get(KEY).and_then(|text| serde_json::from_str(text.as_str()?).ok());
     if let Some(extras) = extras.filter(|extras| *extras != Extras::default()) {
         metadata.shift_remove(KEY);
@@ -111,6 +127,9 @@ pub(super) fn restore(mut root: Map, mut metadata: Object<String, Json>) -> Cont
                 root.insert(name, named);
             }
         }
+        attributes.extend(
+            extras.attributes.into_iter().filter(|(_, all)| all.is_object()).map(|(name, all)| (name, from_json(all))),
+        );
         let spelled: std::collections::HashSet<_> = extras.spelled_values.into_iter().collect();
         for (name, json) in extras.values {
             if root.get(&name).is_none() {
@@ -124,5 +143,5 @@ pub(super) fn restore(mut root: Map, mut metadata: Object<String, Json>) -> Cont
     }
     types.set_torch(metadata.get("format").is_some_and(|format| format == "pt"));
     let metadata = metadata.into_iter().map(|(key, json)| (key, from_json(json))).collect();
-    Contents { metadata, types, ..Contents::of(Value::Map(root)) }
+    Document { metadata, attributes, types, ..Document::of(Value::Map(root)) }
 }

@@ -7,7 +7,7 @@ mod write;
 
 use std::sync::Arc;
 
-use super::{Contents, Handler, Input, Match, OnDemand, Plan, Request};
+use super::{Document, Handler, Info, Input, Match, Metadata, Names, OnDemand, Plan, Sets};
 use crate::{dtype::DType, error::Result};
 
 const METADATA_KEY: &str = "__metadata__";
@@ -45,23 +45,21 @@ fn split_length(head: &[u8]) -> Option<(u64, &[u8])> {
 }
 
 impl Handler for Safetensors {
-    fn name(&self) -> &'static str {
-        "safetensors"
-    }
-
-    fn extensions(&self) -> &'static [&'static str] {
-        &["safetensors", "sft"]
+    fn info(&self) -> &'static Info {
+        &Info {
+            name: "safetensors",
+            extensions: &["safetensors", "sft"],
+            title: "safetensors",
+            names: Names::Flat { suffix: None },
+            metadata: Metadata::Model,
+            attributes: true,
+            dim_names: true,
+            sets: Sets::Indexed,
+            ..Info::PLAIN
+        }
     }
 
     /// There is no magic: the sign is a length that fits the file, with a JSON object after it.
-    fn is_flat(&self) -> bool {
-        true
-    }
-
-    fn has_model_metadata(&self) -> bool {
-        true
-    }
-
     fn probe(&self, input: &Input<'_>) -> Match {
         match split_length(&input.head).map(|(len, rest)| (len, rest.trim_ascii_start().first())) {
             // The magic of another format reads as a length of over 4 GiB, which a large file does have.
@@ -72,19 +70,15 @@ impl Handler for Safetensors {
         }
     }
 
-    fn read(&self, input: &Input<'_>) -> Result<Contents> {
+    fn read(&self, input: &Input<'_>) -> Result<Document> {
         read::Listing::read(input).map(|listing| listing.contents(listing.tensors()))
     }
 
-    fn read_on_demand(&self, input: &Input<'_>) -> Option<(Contents, Arc<dyn OnDemand>)> {
+    fn read_on_demand(&self, input: &Input<'_>) -> Option<(Document, Arc<dyn OnDemand>)> {
         on_demand::open(input)
     }
 
-    fn plan<'a>(&self, request: Request<'a>) -> Result<Plan<'a>> {
-        write::plan(request)
-    }
-
-    fn can_shard(&self) -> bool {
-        true
+    fn plan<'a>(&self, document: &'a Document) -> Result<Plan<'a>> {
+        write::plan(document)
     }
 }

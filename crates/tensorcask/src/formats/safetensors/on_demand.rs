@@ -8,7 +8,7 @@ use once_cell::race::OnceBox;
 use super::{read::Listing, split_length};
 use crate::{
     engine::Origin,
-    formats::{Contents, Input, OnDemand, input::label},
+    formats::{Document, Input, OnDemand, input::label},
     tree::{Map, Value},
 };
 
@@ -23,7 +23,7 @@ struct Scanned {
     root: OnceBox<Value>,
 }
 
-pub(super) fn open(input: &Input<'_>) -> Option<(Contents, Arc<dyn OnDemand>)> {
+pub(super) fn open(input: &Input<'_>) -> Option<(Document, Arc<dyn OnDemand>)> {
     split_length(&input.head).filter(|&(len, _)| len >= SHORTEST_HEADER)?;
     let listing = Listing::read(input).ok().filter(Listing::is_plain)?;
     let contents = listing.contents(Map::new());

@@ -13,7 +13,7 @@ use crate::{
     dtype::DType,
     engine::LazyTensor,
     error::{Result, bail, err},
-    formats::{Contents, Input},
+    formats::{Document, Input},
     layout::{Dims, Layout},
     storage::Region,
     tree::{Map, Value},
@@ -135,7 +135,7 @@ impl Listing {
         self.header.metadata.as_ref().is_none_or(|metadata| !metadata.contains_key(extras::KEY))
     }
 
-    pub(super) fn contents(&self, tensors: Map) -> Contents {
+    pub(super) fn contents(&self, tensors: Map) -> Document {
         let mut contents = extras::restore(tensors, self.header.metadata.clone().unwrap_or_default());
         contents.warnings.extend((self.unused > 0).then(|| format!("{} bytes belong to no tensor", self.unused)));
         contents

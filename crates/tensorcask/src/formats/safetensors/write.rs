@@ -10,7 +10,7 @@ use crate::{
     dtype::{DType, DTypeKind},
     engine::{Item, write_items},
     error::{Error, Result, bail, err},
-    formats::{Flat, Format, Plan, Request},
+    formats::{Document, Flat, Format, Plan},
 };
 
 /// The reference refuses a longer header.
@@ -25,11 +25,11 @@ fn cannot_hold(dtype: &DType) -> Error {
     err!(Lossy, "safetensors cannot hold {dtype}; {way_out}")
 }
 
-pub(super) fn plan(request: Request<'_>) -> Result<Plan<'_>> {
-    if request.compression != Compression::None {
+pub(super) fn plan(document: &Document) -> Result<Plan<'_>> {
+    if document.compression != Compression::None {
         bail!(Unsupported, "safetensors cannot be compressed; write .cask or .npz");
     }
-    let flat = Flat::of(request)?;
+    let flat = Flat::of(document)?;
     let mut widest_first: Vec<usize> = (0..flat.tensors.len()).collect();
     widest_first.sort_by_key(|&at| Reverse(flat.tensors[at].1.dtype().item_size()));
     let (mut starts, mut end) = (vec![0; flat.tensors.len()], 0u64);
@@ -40,7 +40,7 @@ pub(super) fn plan(request: Request<'_>) -> Result<Plan<'_>> {
             .ok_or_else(|| err!(LimitExceeded, "the file's size overflows"))?;
     }
 
-    let (metadata, losses) = extras::metadata_of(&flat, request.types);
+    let (metadata, losses) = extras::metadata_of(&flat, document);
     let mut header = String::from('{');
     if !metadata.is_empty() {
         let _ = write!(header, "\"{METADATA_KEY}\":{},", Json::Object(metadata));
@@ -67,7 +67,7 @@ pub(super) fn plan(request: Request<'_>) -> Result<Plan<'_>> {
     }
 
     let items: Vec<_> = widest_first.into_iter().map(|at| Item::new(flat.tensors[at].1.clone())).collect();
-    let losses = losses.into_iter().chain(request.labelled_loss(Format::Safetensors)).collect();
+    let losses = losses.into_iter().chain(document.labelled_loss(Format::Safetensors)).collect();
     Ok(Plan::new(losses, move |output, job| {
         output.write(&(header.len() as u64).to_le_bytes())?;
         output.write(header.as_bytes())?;

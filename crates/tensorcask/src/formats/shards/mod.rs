@@ -15,7 +15,7 @@ pub(crate) use names::{
 };
 pub(super) use names::{WELL_KNOWN, choose_in_folder};
 
-use super::{Contents, Format, Input, Settings, detect::without_byte_order_mark};
+use super::{Document, Format, Input, Provenance, Settings, detect::without_byte_order_mark};
 use crate::{
     engine::LazyTensor,
     error::{ErrorKind, Result, bail, err},
@@ -28,15 +28,15 @@ const TOTAL_SIZE: &str = "total_size";
 pub(crate) const TOTAL_PARAMETERS: &str = "total_parameters";
 
 /// Drops the metadata that describes the files of a set, which is no loss when they are written anew.
-pub(crate) fn without_bookkeeping(mut contents: Contents) -> Contents {
-    if contents.is_set && matches!(contents.metadata.get(TOTAL_SIZE), Some(Value::Number(_))) {
+pub(crate) fn without_bookkeeping(mut contents: Document) -> Document {
+    if contents.provenance.is_set && matches!(contents.metadata.get(TOTAL_SIZE), Some(Value::Number(_))) {
         contents.metadata.remove(TOTAL_SIZE);
     }
     contents
 }
 
 /// Brings the number of parameters in the metadata, if it has one, up to date with the tensors.
-pub(crate) fn count_parameters_again(contents: &mut Contents) {
+pub(crate) fn count_parameters_again(contents: &mut Document) {
     if contents.metadata.get(TOTAL_PARAMETERS).is_some_and(|count| count.as_number().is_some()) {
         let leaves = contents.root.leaves("");
         let tensors = leaves.iter().filter_map(|(_, value)| value.as_tensor());
@@ -131,10 +131,11 @@ pub(crate) fn index_text<'a>(
     format!("{:#}\n", json!({"metadata": metadata, "weight_map": weight_map}))
 }
 
-pub(super) fn read(input: &Input<'_>) -> Result<(Format, Contents)> {
+pub(super) fn read(input: &Input<'_>) -> Result<(Format, Document)> {
     let (metadata, places) = parse_index(input)?;
     input.limits().check_nodes(places.len() as u64)?;
-    let mut set = Contents { metadata, is_set: true, has_checksums: !places.is_empty(), ..Contents::default() };
+    let provenance = Provenance { is_set: true, ..Provenance::checksummed(!places.is_empty()) };
+    let mut set = Document { metadata, provenance, ..Document::default() };
     let mut format = Format::Safetensors;
     // A lone tensor takes the name that the index has for it.
     let mut first_names: IndexMap<&str, &str> = IndexMap::new();
@@ -151,9 +152,10 @@ pub(super) fn read(input: &Input<'_>) -> Result<(Format, Contents)> {
         let contents;
         (format, contents) = shard.read()?;
         versions.update(shard.version().unwrap_or_default().as_bytes());
+        set.attributes.extend(contents.attributes.into_entries());
         set.types.extend_below("", &contents.types);
-        set.notice = set.notice.or(shard.notice());
-        set.has_checksums &= contents.has_checksums;
+        set.provenance.notice = set.provenance.notice.or(shard.notice());
+        set.provenance.has_checksums &= contents.provenance.has_checksums;
         set.warnings.extend(contents.warnings.iter().map(|warning| format!("{file}: {warning}")));
         let is_new = |(key, _): &(Key, Value)| set.metadata.get(&key.to_string()).is_none();
         let new: Vec<_> = contents.metadata.into_entries().filter(is_new).collect();
@@ -162,7 +164,7 @@ pub(super) fn read(input: &Input<'_>) -> Result<(Format, Contents)> {
         check_distinct(leaves.iter().map(|(name, _)| name.as_str()))?;
         shards.insert(file, leaves.into_iter().map(|(name, value)| (name, value.clone())).collect());
     }
-    set.versions = versions.finalize();
+    set.provenance.versions = versions.finalize();
     let mut root = Map::with_capacity(places.len());
     for (name, files) in &places {
         let mut parts = Vec::new();
@@ -180,7 +182,7 @@ pub(super) fn read(input: &Input<'_>) -> Result<(Format, Contents)> {
             root.insert(key, value);
         }
     }
-    Ok((format, Contents { root: root.into(), ..set }))
+    Ok((format, Document { root: root.into(), ..set }))
 }
 
 /// One value as it is, or the rows of several tensors.

@@ -12,7 +12,7 @@ use crate::{
     engine::{Item, LazyTensor, write_items},
     error::{Error, Result, bail, err},
     formats::{
-        Format, Plan, Request, Settings,
+        Document, Format, Settings,
         npy::{self, header::Header},
     },
     limits::Limits,
@@ -107,7 +107,7 @@ impl Arrays {
 enum Content<'a> {
     Bytes(Cow<'a, [u8]>),
     Array(Item),
-    File(Plan<'a>),
+    File(Format, Box<Document>),
 }
 
 /// A field that has passed every check that can be made without reading a tensor.
@@ -177,12 +177,13 @@ impl<'a> Prepared<'a> {
                 ),
             },
             (Coding::Arrays(extension), Value::Tensor(_) | Value::List(_) | Value::Map(_)) => {
-                let request = Request::plain(value, "arr_0");
-                let plan = extension.parse::<Format>()?.handler().plan(request)?;
-                if !plan.losses.is_empty() {
-                    bail!(Lossy, "{}", plan.losses.join("; "));
+                let document = Document { stem: "arr_0".into(), ..Document::of(value.clone()) };
+                let format = extension.parse::<Format>()?;
+                let losses = format.plan(&document)?.losses;
+                if !losses.is_empty() {
+                    bail!(Lossy, "{}", losses.join("; "));
                 }
-                Content::File(plan)
+                Content::File(format, Box::new(document))
             }
             _ => return Err(misplaced(field, value)),
         };
@@ -205,7 +206,7 @@ impl<'a> Prepared<'a> {
                 Ok(tensor) if tensor.is_row_major() => [&item.prefix, tensor.as_bytes()?].concat().into(),
                 _ => written(|output| write_items(&[item], job, output))?.into(),
             },
-            Content::File(plan) => written(|output| (plan.write)(output, job))?.into(),
+            Content::File(format, document) => written(|output| (format.plan(&document)?.write)(output, job))?.into(),
         };
         if !self.needs_gzip {
             return Ok(bytes);

@@ -16,18 +16,14 @@ pub(crate) use header::{END, padding, push_header};
 pub(crate) use members::{Member, Members, last_name};
 pub(crate) use names::{duplicate, join_name, linked_field, split_name};
 
-use super::{Contents, Format, Handler, Input, Match, Plan, Request};
+use super::{Document, Format, Handler, Info, Input, Match, Plan};
 use crate::error::Result;
 
 pub(super) struct Tar;
 
 impl Handler for Tar {
-    fn name(&self) -> &'static str {
-        "tar"
-    }
-
-    fn extensions(&self) -> &'static [&'static str] {
-        &["tar"]
+    fn info(&self) -> &'static Info {
+        &Info { name: "tar", extensions: &["tar"], title: "tar", compresses_whole: true, ..Info::PLAIN }
     }
 
     fn probe(&self, input: &Input<'_>) -> Match {
@@ -52,15 +48,11 @@ impl Handler for Tar {
         }
     }
 
-    fn read(&self, input: &Input<'_>) -> Result<Contents> {
+    fn read(&self, input: &Input<'_>) -> Result<Document> {
         if wids::is_index(&input.head) { read::read_set(input) } else { read::read_archive(input) }
     }
 
-    fn plan<'a>(&self, request: Request<'a>) -> Result<Plan<'a>> {
-        write::plan(request)
-    }
-
-    fn compresses_whole(&self) -> bool {
-        true
+    fn plan<'a>(&self, document: &'a Document) -> Result<Plan<'a>> {
+        write::plan(document)
     }
 }

@@ -9,7 +9,7 @@ use crate::{
     buffer::memory_size,
     codec::Wrapper,
     error::{ErrorKind, Result, bail},
-    formats::{Contents, Format, Input, detect::is_macos_metadata},
+    formats::{Document, Format, Input, Provenance, detect::is_macos_metadata},
     limits::most_json_values,
     storage::{Region, Spool},
     tree::{Map, Value},
@@ -50,7 +50,7 @@ fn or_unreadable(value: Result<Value>) -> Result<Value> {
     }
 }
 
-pub(super) fn read_archive(input: &Input<'_>) -> Result<Contents> {
+pub(super) fn read_archive(input: &Input<'_>) -> Result<Document> {
     let (limits, job) = (input.limits(), input.settings.workers.job(0));
     let mut members = Members::new(Feed::of_file(input.file.clone()));
     let (mut found, mut spool) = (Vec::new(), Spool::default());
@@ -136,11 +136,15 @@ pub(super) fn read_archive(input: &Input<'_>) -> Result<Contents> {
     warnings.extend(strays.warning("belong to no sample"));
     warnings.extend(members.warning());
     let incomplete_as: &[_] = if opaque.count > 0 { &[Format::Tar] } else { &[] };
-    Ok(Contents { warnings, incomplete_as, ..Contents::of(samples.into_iter().collect::<Map>()) })
+    Ok(Document {
+        warnings,
+        provenance: Provenance { incomplete_as, ..Provenance::default() },
+        ..Document::of(samples.into_iter().collect::<Map>())
+    })
 }
 
 /// The shards that a wids index lists, as one tree.
-pub(super) fn read_set(input: &Input<'_>) -> Result<Contents> {
+pub(super) fn read_set(input: &Input<'_>) -> Result<Document> {
     let (mut root, mut warnings, mut incomplete_as) = (Map::new(), Vec::new(), &[][..]);
     let list = wids::list(input)?;
     input.expect_siblings(list.len());
@@ -150,10 +154,14 @@ pub(super) fn read_set(input: &Input<'_>) -> Result<Contents> {
         let Some((Format::Tar, contents)) = read else { bail!(Corrupt, "its part {} is no tar file", listed.url) };
         warnings.extend(contents.warnings.iter().map(|warning| format!("{}: {warning}", listed.url)));
         if incomplete_as.is_empty() {
-            incomplete_as = contents.incomplete_as;
+            incomplete_as = contents.provenance.incomplete_as;
         }
         root.merge(contents.root.into_map("")).map_err(|error| error.in_file(&shard.name))?;
         input.settings.limits.check_nodes(root.len() as u64)?;
     }
-    Ok(Contents { warnings, incomplete_as, is_set: true, ..Contents::of(root) })
+    Ok(Document {
+        warnings,
+        provenance: Provenance { incomplete_as, is_set: true, ..Provenance::default() },
+        ..Document::of(root)
+    })
 }

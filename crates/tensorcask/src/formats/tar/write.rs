@@ -9,7 +9,7 @@ use crate::{
     codec::Wrapping,
     engine::write_items,
     error::{Result, bail},
-    formats::{Flat, Plan, Request, flat::loss},
+    formats::{Document, Flat, Plan, info::loss},
     storage::Output,
     tree::Value,
 };
@@ -45,9 +45,9 @@ fn collect<'a>(path: &str, value: &'a Value, samples: &mut Samples<'a>, strays: 
     }
 }
 
-pub(super) fn plan(request: Request<'_>) -> Result<Plan<'_>> {
+pub(super) fn plan(document: &Document) -> Result<Plan<'_>> {
     let (mut samples, mut strays, mut members) = (Samples::new(), Vec::new(), Vec::new());
-    collect("", request.root, &mut samples, &mut strays)?;
+    collect("", &document.root, &mut samples, &mut strays)?;
     for (key, fields) in samples {
         for (field, value) in fields {
             let name = join_name(&key, &field)?;
@@ -55,11 +55,11 @@ pub(super) fn plan(request: Request<'_>) -> Result<Plan<'_>> {
             members.push((name, prepared));
         }
     }
-    Wrapping::new(std::io::sink(), request.compression)?;
-    let mut losses = Flat { values: Vec::new(), ..Flat::of(request)? }.losses("tar");
-    losses.extend(loss("tar", "the values", strays.iter()));
+    Wrapping::new(std::io::sink(), document.compression)?;
+    Flat::of(document)?;
+    let losses = loss("tar", "the values", strays.iter()).into_iter().collect();
     Ok(Plan::new(losses, move |output, job| {
-        let mut wrapping = Wrapping::new(output, request.compression)?;
+        let mut wrapping = Wrapping::new(output, document.compression)?;
         let mut output = Output::stream(&mut wrapping);
         for (name, prepared) in members {
             let mut header = Vec::new();

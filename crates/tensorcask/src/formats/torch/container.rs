@@ -12,7 +12,7 @@ use crate::{
     dtype::DType,
     engine::LazyTensor,
     error::{Result, bail, err},
-    formats::{Contents, Input, cursor::Cursor, stem_of},
+    formats::{Document, Input, Provenance, cursor::Cursor, stem_of},
     limits::Limits,
     storage::{Pass, Region},
     tree::{PythonTypes, from_json},
@@ -127,7 +127,7 @@ impl Members<'_> {
     }
 
     /// Reads `{part}.pkl`, whose storages lie in `{part}/`.
-    fn read(&self, part: &str, stem: &str) -> Result<Contents> {
+    fn read(&self, part: &str, stem: &str) -> Result<Document> {
         let limits = self.input.limits();
         let bytes = self.contents(&format!("{part}.pkl"))?;
         let bytes = Region::of_buffer(Buffer::from_vec(bytes));
@@ -140,7 +140,7 @@ impl Members<'_> {
     }
 }
 
-pub(super) fn read_zip(input: &Input<'_>) -> Result<Contents> {
+pub(super) fn read_zip(input: &Input<'_>) -> Result<Document> {
     let zip = input.zip()?;
     let folder = folder(zip).ok_or_else(|| err!(Corrupt, "the zip file has no data.pkl"))?;
     let entries = zip.entries.iter().filter_map(|entry| Some((entry.name.strip_prefix(folder)?, entry))).collect();
@@ -157,7 +157,10 @@ pub(super) fn read_zip(input: &Input<'_>) -> Result<Contents> {
     let others =
         zip.entries.iter().filter(|entry| !entry.name.starts_with(folder) && entry.name.ends_with("/data.pkl"));
     contents.warnings.extend(others.map(|entry| format!("skipped a second checkpoint, {:?}", entry.name)));
-    Ok(Contents { has_checksums: members.entries.get("data.pkl").is_some_and(|entry| entry.crc != 0), ..contents })
+    Ok(Document {
+        provenance: Provenance::checksummed(members.entries.get("data.pkl").is_some_and(|entry| entry.crc != 0)),
+        ..contents
+    })
 }
 
 /// Five pickles: the magic, a version, facts about the machine, the object, and the keys of the storages.
@@ -183,7 +186,7 @@ pub(super) fn split_legacy(file: &Region, limits: &Limits) -> Result<(Pickle, St
 }
 
 /// Unfolds a pickle whose file should stop at `end`.
-fn unfold_ending(input: &Input<'_>, pickle: &Pickle, storages: &Storages, end: u64) -> Result<Contents> {
+fn unfold_ending(input: &Input<'_>, pickle: &Pickle, storages: &Storages, end: u64) -> Result<Document> {
     let mut contents = tree::unfold(pickle, storages, &stem_of(&input.name), input.limits())?;
     if end < input.file.len() {
         contents.warnings.push(format!("skipped the {} bytes that follow the first object", input.file.len() - end));
@@ -191,13 +194,13 @@ fn unfold_ending(input: &Input<'_>, pickle: &Pickle, storages: &Storages, end: u
     Ok(contents)
 }
 
-pub(super) fn read_legacy(input: &Input<'_>) -> Result<Contents> {
+pub(super) fn read_legacy(input: &Input<'_>) -> Result<Document> {
     let (pickle, storages, end) = split_legacy(&input.file, input.limits())?;
     unfold_ending(input, &pickle, &storages, end)
 }
 
 /// What `pickle.dump` writes, with the storages inside.
-pub(super) fn read_bare(input: &Input<'_>) -> Result<Contents> {
+pub(super) fn read_bare(input: &Input<'_>) -> Result<Document> {
     let pickle = Pickle::read(&mut Cursor::new(&input.file, input.limits())?, input.limits())?;
     unfold_ending(input, &pickle, &Storages::default(), pickle.len)
 }

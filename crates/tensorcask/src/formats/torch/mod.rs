@@ -15,7 +15,7 @@ mod write;
 
 pub(super) use tarball::is_tarball;
 
-use super::{Contents, Handler, Input, Match, Plan, Request};
+use super::{Document, Handler, Info, Input, Match, Metadata, Plan, Sets};
 use crate::{error::Result, zip::is_zip};
 
 /// The record in which a zip file of ours has the Python types that its pickle does not show. torch passes it by.
@@ -24,12 +24,15 @@ const HINTS: &str = "tensorcask.json";
 pub(super) struct Torch;
 
 impl Handler for Torch {
-    fn name(&self) -> &'static str {
-        "torch"
-    }
-
-    fn extensions(&self) -> &'static [&'static str] {
-        &["pt", "pth", "ckpt", "bin"]
+    fn info(&self) -> &'static Info {
+        &Info {
+            name: "torch",
+            extensions: &["pt", "pth", "ckpt", "bin"],
+            title: "a PyTorch file",
+            metadata: Metadata::Some,
+            sets: Sets::Indexed,
+            ..Info::PLAIN
+        }
     }
 
     fn probe(&self, input: &Input<'_>) -> Match {
@@ -41,7 +44,7 @@ impl Handler for Torch {
         }
     }
 
-    fn read(&self, input: &Input<'_>) -> Result<Contents> {
+    fn read(&self, input: &Input<'_>) -> Result<Document> {
         match is_zip(&input.head) {
             true => container::read_zip(input),
             false if container::is_legacy(&input.head) => container::read_legacy(input),
@@ -50,11 +53,7 @@ impl Handler for Torch {
         }
     }
 
-    fn plan<'a>(&self, request: Request<'a>) -> Result<Plan<'a>> {
-        write::plan(request)
-    }
-
-    fn can_shard(&self) -> bool {
-        true
+    fn plan<'a>(&self, document: &'a Document) -> Result<Plan<'a>> {
+        write::plan(document)
     }
 }

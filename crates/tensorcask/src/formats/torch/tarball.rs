@@ -15,7 +15,7 @@ use crate::{
     engine::LazyTensor,
     error::{Error, Result, err},
     formats::{
-        Contents, Format, Input,
+        Document, Format, Input,
         cursor::Cursor,
         stem_of,
         tar::{Feed, Members},
@@ -110,7 +110,7 @@ impl List<'_> {
     }
 }
 
-pub(super) fn read(input: &Input<'_>) -> Result<Contents> {
+pub(super) fn read(input: &Input<'_>) -> Result<Document> {
     let (limits, mut members, mut regions) =
         (input.limits(), Members::new(Feed::of_file(input.file.clone())), HashMap::new());
     while let Some(member) = members.next()? {

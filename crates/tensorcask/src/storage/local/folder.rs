@@ -85,7 +85,7 @@ impl Folder {
         };
         let modified = metadata.modified().ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok());
         let version = modified.map(|time| format!("{} {}", metadata.len(), time.as_nanos()));
-        Ok(Object { bytes, version, notice: None, local: Some((path, metadata)) })
+        Ok(Object { bytes, version, notice: None, local: Some(Arc::new((path, metadata))) })
     }
 
     fn open_any(&self, key: &Path, job: &Job) -> Result<Opened> {

@@ -14,7 +14,7 @@ use crate::{
     dtype::DType,
     engine::LazyTensor,
     error::{ErrorKind, Result, bail, err},
-    formats::{Contents, Format},
+    formats::{Document, Format, Provenance},
     layout::Layout,
     limits::Limits,
     storage::Region,
@@ -143,7 +143,7 @@ pub(crate) fn value(field: &Field, batches: &[Array], limits: &Limits, scanned: 
 }
 
 /// `columns` has the batches of each field that [`holds_tensors`].
-pub(crate) fn table(schema: &Schema, columns: Vec<Vec<Array>>, limits: &Limits) -> Result<Contents> {
+pub(crate) fn table(schema: &Schema, columns: Vec<Vec<Array>>, limits: &Limits) -> Result<Document> {
     let (mut root, mut warnings, mut nodes, mut scanned) = (Map::new(), Vec::new(), 0, 0);
     for (field, batches) in schema.fields.iter().zip(columns) {
         if !holds_tensors(field) {
@@ -171,5 +171,10 @@ pub(crate) fn table(schema: &Schema, columns: Vec<Vec<Array>>, limits: &Limits) 
     }
     let metadata = schema.metadata.iter().map(|(key, value)| (key.as_str(), value.as_str())).collect();
     let incomplete_as: &[_] = if warnings.is_empty() { &[] } else { &[Format::Arrow, Format::ArrowStream] };
-    Ok(Contents { metadata, warnings, incomplete_as, ..Contents::of(root) })
+    Ok(Document {
+        metadata,
+        warnings,
+        provenance: Provenance { incomplete_as, ..Provenance::default() },
+        ..Document::of(root)
+    })
 }

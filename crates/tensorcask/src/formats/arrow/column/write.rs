@@ -7,7 +7,7 @@ use crate::{
     dtype::DType,
     engine::LazyTensor,
     error::{Result, bail, err},
-    formats::{Flat, Request, flat::loss},
+    formats::{Document, Flat, info::loss},
     layout::Layout,
     storage::Region,
     tensor::Tensor,
@@ -114,19 +114,19 @@ pub(crate) struct Table {
 }
 
 /// A column for each tensor under `name`, but one for each list of tensors that are alike.
-fn with_variable_columns(name: &str, value: &Value, request: Request<'_>) -> Result<Vec<Column>> {
+fn with_variable_columns(name: &str, value: &Value, document: &Document) -> Result<Vec<Column>> {
     if let Some(rows) = Column::rows_of(value) {
-        let name = if name.is_empty() { request.stem } else { name };
+        let name = if name.is_empty() { &document.stem } else { name };
         return Ok(vec![Column::variable(name, &rows).map_err(|error| error.in_tensor(name))?]);
     }
     let Some(map) = value.as_map().filter(|map| map.tag().is_none()) else {
         let root = &if name.is_empty() { value.clone() } else { Map::from_iter([(name, value.clone())]).into() };
-        return fixed_columns(&Flat::of(Request { root, ..request })?);
+        return fixed_columns(&Flat::of(&document.with_root(root.clone()))?);
     };
     let mut columns = Vec::new();
     for (key, child) in map.iter() {
-        let path = if name.is_empty() { key.to_string() } else { format!("{name}{}{key}", request.separator) };
-        columns.extend(with_variable_columns(&path, child, request)?);
+        let path = if name.is_empty() { key.to_string() } else { format!("{name}{}{key}", document.separator()) };
+        columns.extend(with_variable_columns(&path, child, document)?);
     }
     Ok(columns)
 }
@@ -146,14 +146,14 @@ fn fixed_columns(flat: &Flat<'_>) -> Result<Vec<Column>> {
 }
 
 impl Table {
-    pub(crate) fn of(request: Request<'_>) -> Result<Self> {
-        let flat = Flat::of(request)?;
+    pub(crate) fn of(document: &Document) -> Result<Self> {
+        let flat = Flat::of(document)?;
         let is_even = flat.tensors.windows(2).all(|pair| pair[0].1.shape().first() == pair[1].1.shape().first());
-        let variable = || with_variable_columns("", request.root, request);
+        let variable = || with_variable_columns("", &document.root, document);
         let share_rows = |columns: &Vec<Column>| columns.windows(2).all(|pair| pair[0].node.len == pair[1].node.len);
         // Images of three channels and any size have one first axis too, but each of them is a row.
         let columns = match is_even {
-            true => has_ragged_list(request.root).then(variable).and_then(Result::ok).filter(share_rows),
+            true => has_ragged_list(&document.root).then(variable).and_then(Result::ok).filter(share_rows),
             false => Some(variable()?),
         };
         let columns = columns.map_or_else(|| fixed_columns(&flat), Ok)?;

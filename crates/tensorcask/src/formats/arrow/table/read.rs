@@ -13,7 +13,7 @@ use super::super::{
 use crate::{
     codec::Compression,
     error::{Result, bail, err},
-    formats::{Contents, Input},
+    formats::{Document, Input},
     limits::Limits,
     storage::Region,
 };
@@ -143,12 +143,12 @@ impl<'a> Table<'a> {
         Ok(())
     }
 
-    fn finish(self) -> Result<Contents> {
-        Ok(Contents { compression: self.compression, ..column::table(&self.schema, self.columns, self.limits)? })
+    fn finish(self) -> Result<Document> {
+        Ok(Document { compression: self.compression, ..column::table(&self.schema, self.columns, self.limits)? })
     }
 }
 
-pub(crate) fn read_stream(input: &Input<'_>) -> Result<Contents> {
+pub(crate) fn read_stream(input: &Input<'_>) -> Result<Document> {
     let (file, limits, mut offset) = (&input.file, input.limits(), 0);
     let table = message::read(file, &mut offset, limits, |message, _| Table::new(message.header_as_schema(), limits))?;
     let mut table = table.ok_or_else(|| err!(Corrupt, "the Arrow stream ends before its schema"))?;
@@ -172,7 +172,7 @@ pub(crate) fn read_stream(input: &Input<'_>) -> Result<Contents> {
     Ok(contents)
 }
 
-pub(crate) fn read_file(input: &Input<'_>) -> Result<Contents> {
+pub(crate) fn read_file(input: &Input<'_>) -> Result<Document> {
     let (file, limits) = (&input.file, input.limits());
     let mut tail = [0; 4 + MAGIC.len()];
     let end = file.len().saturating_sub(tail.len() as u64);

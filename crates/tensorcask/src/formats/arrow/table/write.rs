@@ -16,7 +16,7 @@ use crate::{
     buffer::with_scratch,
     engine::{Item, Piece, stream, write_padded},
     error::Result,
-    formats::{Plan, Request},
+    formats::{Document, Plan},
     parallel::Job,
     storage::{Output, temporary_file},
 };
@@ -118,9 +118,9 @@ fn footer(schema: &Schema, block: ipc::Block) -> Vec<u8> {
     [bytes, &(bytes.len() as u32).to_le_bytes(), MAGIC].concat()
 }
 
-pub(crate) fn plan<'a>(request: Request<'a>, kind: Arrow) -> Result<Plan<'a>> {
-    let Table { schema, rows, columns, losses } = Table::of(request)?;
-    let mut batch = Batch { rows, codec: Codec::of(request.compression)?, ..Batch::default() };
+pub(crate) fn plan<'a>(document: &'a Document, kind: Arrow) -> Result<Plan<'a>> {
+    let Table { schema, rows, columns, losses } = Table::of(document)?;
+    let mut batch = Batch { rows, codec: Codec::of(document.compression)?, ..Batch::default() };
     columns.into_iter().for_each(|column| batch.add(column));
     Ok(Plan::new(losses, move |output, job| {
         let mut start = if kind == Arrow::File { [MAGIC, &[0; 2]].concat() } else { Vec::new() };

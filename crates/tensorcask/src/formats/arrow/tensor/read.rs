@@ -11,7 +11,7 @@ use crate::{
     dtype::DType,
     engine::LazyTensor,
     error::{Error, ErrorKind, Result, bail, err},
-    formats::{Contents, Input},
+    formats::{Document, Input},
     layout::Layout,
     limits::Limits,
     sparse::{SparseLayout, SparseTensor},
@@ -156,7 +156,7 @@ impl Body<'_> {
     }
 }
 
-pub(crate) fn read(input: &Input<'_>) -> Result<Contents> {
+pub(crate) fn read(input: &Input<'_>) -> Result<Document> {
     let (limits, mut offset, mut tensors) = (input.limits(), 0, Vec::new());
     let mut has_next = false;
     let mut named = |message: ipc::Message<'_>, bytes| {
@@ -174,7 +174,7 @@ pub(crate) fn read(input: &Input<'_>) -> Result<Contents> {
              off (--no-verify)"
         );
     }
-    let mut contents = Contents::of_labelled(tensors);
+    let mut contents = Document::of_labelled(tensors);
     if offset < input.file.len() {
         contents.warnings.push(format!("skipped the last {} bytes, which are no message", input.file.len() - offset));
     }

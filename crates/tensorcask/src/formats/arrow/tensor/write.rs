@@ -13,7 +13,7 @@ use crate::{
     dtype::{DType, DTypeKind},
     engine::{Item, LazyTensor, write_padded},
     error::{Result, bail},
-    formats::{Flat, Plan, Request},
+    formats::{Document, Flat, Plan},
     sparse::{SparseLayout::*, SparseTensor},
 };
 
@@ -163,16 +163,16 @@ fn sparse(sparse: &SparseTensor, metadata: &Metadata) -> Result<Vec<Item>> {
     Ok(items)
 }
 
-pub(crate) fn plan<'a>(request: Request<'a>) -> Result<Plan<'a>> {
-    let (flat, all_sparse) = Flat::with_sparse(request)?;
-    if request.compression != Compression::None {
+pub(crate) fn plan<'a>(document: &'a Document) -> Result<Plan<'a>> {
+    let (flat, all_sparse) = Flat::with_sparse(document)?;
+    if document.compression != Compression::None {
         bail!(Unsupported, "Arrow's tensor messages have no compression; write .arrow or .cask");
     } else if flat.tensors.len() + all_sparse.len() == 0 {
         bail!(Lossy, "a .tensor file without a tensor would be an empty file, and there is none to write");
     }
     let count = flat.tensors.len() + all_sparse.len();
     let metadata = move |number: usize, name: &str| {
-        let name = request.label(number, name).map(|name| (NAME, name));
+        let name = document.label(number, name).map(|name| (NAME, name));
         name.into_iter().chain((number + 1 < count).then_some((HAS_NEXT, "true"))).collect()
     };
     let mut numbers = (0..).filter(|number| all_sparse.binary_search_by_key(number, |entry| entry.0).is_err());
@@ -181,7 +181,7 @@ pub(crate) fn plan<'a>(request: Request<'a>) -> Result<Plan<'a>> {
     };
     let messages: Vec<_> = flat.tensors.iter().zip(&mut numbers).map(message).collect::<Result<_>>()?;
     all_sparse.iter().try_for_each(|(_, name, tensor)| check(tensor.dtype()).map_err(|error| error.in_tensor(name)))?;
-    Ok(Plan::new(flat.losses_but_dim_names(".tensor"), move |output, job| {
+    Ok(Plan::new(flat.losses(".tensor"), move |output, job| {
         let (mut messages, mut next) = (messages.into_iter(), 0);
         // One sparse tensor at a time is in memory.
         for (number, name, tensor) in &all_sparse {

@@ -8,7 +8,7 @@ use crate::{
     engine::LazyTensor,
     error::{ErrorKind, Result, bail, err},
     formats::{
-        Input,
+        Document, Input, Provenance,
         cask::{
             anchor::{Anchor, HEADER_LEN},
             payload,
@@ -50,12 +50,14 @@ impl Index {
         };
         let mut cursor = Cursor(&bytes);
         let (root, metadata) = (decoder.value(&mut cursor, 0)?, decoder.map(&mut cursor, 1)?);
-        let (mut compression, mut types) = (Compression::None, PythonTypes::new());
+        let mut document =
+            Document { root, metadata, provenance: Provenance::checksummed(true), ..Document::default() };
         let mut slots = Slots { current: anchor.index.clone(), spare: 0..0 };
         while let Some((id, mut body)) = cursor.field()? {
             match id {
-                field::COMPRESSION => compression = decoder.compression(body)?.unwrap_or_default(),
-                field::PYTHON_TYPES => types = decoder.python_types(body)?,
+                field::COMPRESSION => document.compression = decoder.compression(body)?.unwrap_or_default(),
+                field::PYTHON_TYPES => document.types = decoder.python_types(body)?,
+                field::ATTRIBUTES => document.attributes = decoder.map(&mut body, 0)?,
                 field::SLOTS => {
                     slots.current.end = slots.current.end.max(slots.current.start.saturating_add(body.u64()?));
                     let start = body.u64()?;
@@ -65,7 +67,7 @@ impl Index {
             }
         }
         let Decoder { tensors, has_unknown_fields, .. } = decoder;
-        let index = Self { anchor, root, metadata, types, compression, slots, tensors, has_unknown_fields };
+        let index = Self { anchor, document, slots, tensors, has_unknown_fields };
         index.check_places()?;
         Ok(index)
     }

@@ -7,11 +7,11 @@ use crate::{
     codec::Compression,
     engine::LazyTensor,
     error::Result,
-    formats::{Request, cask::wire::Pen},
+    formats::{Document, cask::wire::Pen},
     tree::{Key, Map, Number, Value},
 };
 
-/// The tensors of a tree and its metadata, in the order of the index.
+/// The tensors of a tree, its metadata and its attributes, in the order of the index.
 pub(in crate::formats::cask) struct Tensors<'a> {
     /// Tied ones once.
     pub(in crate::formats::cask) distinct: Vec<&'a LazyTensor>,
@@ -21,7 +21,7 @@ pub(in crate::formats::cask) struct Tensors<'a> {
 
 impl<'a> Tensors<'a> {
     /// Every place where a tensor stands. It is an error if one is unreadable.
-    pub(in crate::formats::cask) fn all(root: &'a Value, metadata: &'a Map) -> Result<Vec<&'a LazyTensor>> {
+    pub(in crate::formats::cask) fn all(document: &'a Document) -> Result<Vec<&'a LazyTensor>> {
         fn walk<'a>(value: &'a Value, found: &mut Vec<&'a LazyTensor>) -> Result<()> {
             match value {
                 Value::List(items) => items.iter().try_for_each(|item| walk(item, found)),
@@ -30,8 +30,12 @@ impl<'a> Tensors<'a> {
             }
         }
         let mut found = Vec::new();
-        walk(root, &mut found)?;
-        metadata.iter().try_for_each(|(_, value)| walk(value, &mut found))?;
+        walk(&document.root, &mut found)?;
+        document
+            .metadata
+            .iter()
+            .chain(document.attributes.iter())
+            .try_for_each(|(_, value)| walk(value, &mut found))?;
         Ok(found)
     }
 
@@ -59,16 +63,22 @@ struct Encoder<'a> {
 
 /// The index of a tree whose distinct `tensors` are `stored` so.
 pub(in crate::formats::cask) fn encode(
-    request: Request<'_>,
+    document: &Document,
     (tensors, stored): (&Tensors<'_>, &[Stored]),
     compression: Compression,
 ) -> Pen {
     let mut encoder = Encoder { pen: Pen::default(), numbers: tensors.numbers.iter(), stored, written: 0 };
-    encoder.value(request.root);
-    encoder.map(request.metadata);
-    if !request.types.is_empty() {
+    encoder.value(&document.root);
+    encoder.map(&document.metadata);
+    if !document.attributes.is_empty() {
+        let before = std::mem::take(&mut encoder.pen);
+        encoder.map(&document.attributes);
+        let body = std::mem::replace(&mut encoder.pen, before);
+        encoder.pen.field(field::ATTRIBUTES, |pen| pen.0.extend(body.0));
+    }
+    if !document.types.is_empty() {
         let mut body = Encoder { pen: Pen::default(), numbers: [].iter(), stored: &[], written: 0 };
-        body.map(request.types.as_map());
+        body.map(document.types.as_map());
         encoder.pen.field(field::PYTHON_TYPES, |pen| pen.0.extend(body.pen.0));
     }
     write_compression(&mut encoder.pen, Some(compression).filter(|&compression| compression != Compression::None));

@@ -9,11 +9,7 @@ use std::{ops::Range, sync::Arc};
 pub(super) use encode::{Tensors, encode, encode_slots};
 
 use super::{anchor::Anchor, run::Run};
-use crate::{
-    codec::Compression,
-    engine::LazyTensor,
-    tree::{Map, PythonTypes, Value},
-};
+use crate::{codec::Compression, engine::LazyTensor, formats::Document};
 
 /// The first byte of a value.
 mod tag {
@@ -41,6 +37,8 @@ mod field {
     pub(super) const SLOTS: u64 = 5;
     /// Of the file.
     pub(super) const PYTHON_TYPES: u64 = 7;
+    /// Of the file.
+    pub(super) const ATTRIBUTES: u64 = 9;
 }
 
 /// How a tensor is stored.
@@ -62,11 +60,7 @@ pub(super) struct Slots {
 /// An index that has been read and checked.
 pub(super) struct Index {
     pub(super) anchor: Anchor,
-    pub(super) root: Value,
-    pub(super) metadata: Map,
-    pub(super) types: PythonTypes,
-    /// How to compress what is added.
-    pub(super) compression: Compression,
+    pub(super) document: Document,
     pub(super) slots: Slots,
     /// The readable tensors, tied ones once.
     pub(super) tensors: Vec<(LazyTensor, Stored)>,

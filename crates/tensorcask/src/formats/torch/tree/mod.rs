@@ -19,7 +19,7 @@ use super::{
 };
 use crate::{
     error::{Result, bail},
-    formats::Contents,
+    formats::Document,
     limits::Limits,
     storage::Region,
     tree::{Key, Map, PythonTypes, Value},
@@ -55,7 +55,7 @@ struct Unfolder<'a> {
     types: PythonTypes,
 }
 
-pub(super) fn unfold(pickle: &Pickle, storages: &Storages, stem: &str, limits: &Limits) -> Result<Contents> {
+pub(super) fn unfold(pickle: &Pickle, storages: &Storages, stem: &str, limits: &Limits) -> Result<Document> {
     let mut unfolder = Unfolder {
         pickle,
         limits,
@@ -91,7 +91,7 @@ pub(super) fn unfold(pickle: &Pickle, storages: &Storages, stem: &str, limits: &
     let attributes = Some(unfolder.attributes).filter(|attributes| !attributes.is_empty());
     let metadata = attributes.map(|map| (ATTRIBUTES, map)).into_iter().collect();
     unfolder.types.set_torch(true);
-    Ok(Contents { metadata, types: unfolder.types, ..Contents::of(root) })
+    Ok(Document { metadata, types: unfolder.types, ..Document::of(root) })
 }
 
 fn holds_tensor(value: &Value) -> bool {

@@ -11,8 +11,7 @@ use crate::{
     codec::Compression,
     engine::{ByIdentity, Item, LazyTensor},
     error::{Result, bail},
-    formats::{Plan, Request, flat::loss, zipped},
-    sparse::SparseTensor,
+    formats::{Document, Plan, info::loss, zipped},
     tensor::Tensor,
     tree::{PythonTypes, Value, check_distinct, python_types::type_of, to_json},
 };
@@ -71,11 +70,11 @@ fn record(name: &str, bytes: Vec<u8>) -> Result<(String, Item)> {
     Ok(member(name, Tensor::from_vec(bytes, &[len])?.into()))
 }
 
-pub(super) fn plan(request: Request<'_>) -> Result<Plan<'_>> {
-    if request.compression != Compression::None {
+pub(super) fn plan(document: &Document) -> Result<Plan<'_>> {
+    if document.compression != Compression::None {
         bail!(Unsupported, "{FORMAT} cannot be compressed, since torch would map its bytes as values; write .cask");
     }
-    let leaves = request.root.leaves(request.stem);
+    let leaves = document.root.leaves(&document.stem);
     check_distinct(leaves.iter().map(|(name, _)| name.as_str()))?;
     let mut writer = Writer {
         pickle: Emitter::new(),
@@ -84,22 +83,15 @@ pub(super) fn plan(request: Request<'_>) -> Result<Plan<'_>> {
         defers_call: false,
         inline_bytes: 0,
     };
-    writer.value(request.root, "", &Scope::new(request.root, request.types))?;
-    let has_dim_names = |value: &Value| match SparseTensor::if_sparse(value) {
-        Some(sparse) => sparse.is_ok_and(|sparse| sparse.dim_names().is_some()),
-        None => value.as_tensor().is_some_and(|tensor| tensor.dim_names().is_some()),
-    };
+    writer.value(&document.root, "", &Scope::new(&document.root, &document.types))?;
     // The attributes of tensors are written from their types.
     let metadata =
-        request.metadata.iter().filter(|(key, _)| !(request.types.is_torch() && key.as_str() == Some(ATTRIBUTES)));
-    let losses = [
-        loss(FORMAT, "the metadata", metadata.map(|(key, _)| key)),
-        loss(FORMAT, "the dimension names of", leaves.iter().filter(|(_, it)| has_dim_names(it)).map(|(name, _)| name)),
-    ];
+        document.metadata.iter().filter(|(key, _)| !(document.types.is_torch() && key.as_str() == Some(ATTRIBUTES)));
+    let losses = loss(FORMAT, "the metadata", metadata.map(|(key, _)| key));
     // Without `.format_version`, which would promise the exact layout of torch's own zip files.
     let mut members = vec![record("data.pkl", writer.pickle.finish())?, record("byteorder", b"little".into())?];
     members.extend(writer.storages.into_iter().enumerate().map(|(key, tensor)| member(&format!("data/{key}"), tensor)));
-    members.extend(hints(request.types).map(|json| record(HINTS, json)).transpose()?);
+    members.extend(hints(&document.types).map(|json| record(HINTS, json)).transpose()?);
     members.push(record("version", b"3\n".into())?);
-    zipped::plan(members, None, losses.into_iter().flatten().collect())
+    zipped::plan(members, None, losses.into_iter().collect())
 }

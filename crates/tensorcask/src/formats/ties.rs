@@ -10,17 +10,17 @@ fn look_alike(alias: &str, stored: &str) -> bool {
 }
 
 /// The name that the metadata gives for `alias`, if it may be that of a tensor.
-pub(super) fn stored_name<'a>(metadata: &'a Map, alias: &str) -> Option<&'a str> {
+pub(crate) fn stored_name<'a>(metadata: &'a Map, alias: &str) -> Option<&'a str> {
     metadata.get(alias)?.as_str().filter(|stored| look_alike(alias, stored))
 }
 
 /// The entries of `metadata` that may be ties: each alias with the name of the stored tensor.
-pub(super) fn candidates(metadata: &Map) -> impl Iterator<Item = (&str, &str)> {
+pub(crate) fn candidates(metadata: &Map) -> impl Iterator<Item = (&str, &str)> {
     metadata.iter().filter_map(|(key, _)| Some((key.as_str()?, stored_name(metadata, key.as_str()?)?)))
 }
 
 /// The ties that `metadata` records and that `root` spells out, having the same tensor under both names.
-pub(super) fn spelled_out(root: &Value, metadata: &Map) -> Vec<String> {
+pub(crate) fn spelled_out(root: &Value, metadata: &Map) -> Vec<String> {
     let Some(map) = root.as_map() else { return Vec::new() };
     let is_tie = |&(alias, stored): &(&str, &str)| {
         let is_stored = stored_name(metadata, stored).is_none();

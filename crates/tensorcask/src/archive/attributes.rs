@@ -1,0 +1,83 @@
+//! The attributes of tensors and groups.
+
+use std::collections::HashSet;
+
+use super::{Archive, WriteOptions};
+use crate::{
+    error::{Result, bail},
+    formats::Document,
+    tree::{Map, Value},
+};
+
+/// The names in a tree, which in a flat one include the groups that its names imply.
+pub(super) struct Names<'a> {
+    root: &'a Value,
+    groups: std::cell::OnceCell<HashSet<&'a str>>,
+}
+
+impl<'a> Names<'a> {
+    pub(super) fn of(root: &'a Value) -> Self {
+        Self { root, groups: Default::default() }
+    }
+
+    pub(super) fn contains(&self, name: &str) -> bool {
+        let groups = || {
+            let keys = self.root.as_map().into_iter().flat_map(Map::iter).filter_map(|(key, _)| key.as_str());
+            keys.flat_map(|key| key.match_indices('/').map(|(slash, _)| &key[..slash])).collect()
+        };
+        self.root.get(name).is_some() || self.groups.get_or_init(groups).contains(name)
+    }
+}
+
+/// ```
+/// use tensorcask::{Map, Tensor, Value, WriteOptions};
+///
+/// # let folder = tempfile::tempdir()?; std::env::set_current_dir(&folder)?;
+/// let field = Value::from(Map::from_iter([("t", Tensor::from_vec(vec![280f32, 281.5], &[2])?)]));
+/// WriteOptions::new().attribute("t", "units", "K").save("field.cask", &field)?;
+///
+/// let archive = tensorcask::open("field.cask")?;
+/// assert_eq!(archive.attributes_of("t").and_then(|all| all.get("units")), Some(&"K".into()));
+/// assert_eq!(archive.attributes().len(), 1);
+/// # Ok::<(), tensorcask::Error>(())
+/// ```
+impl Archive {
+    /// By the name of each tensor or group that has attributes, a map of them. The root's are the
+    /// [`metadata`](Self::metadata).
+    pub fn attributes(&self) -> &Map {
+        &self.document.attributes
+    }
+
+    /// The attributes of the tensor or group called `name`, if it has any. A file's lone tensor has the metadata.
+    pub fn attributes_of(&self, name: &str) -> Option<&Map> {
+        let is_root = || name == self.document.stem && self.on_demand.is_none() && !self.root().is_container();
+        self.document.attributes_of(name).or_else(|| Some(self.metadata()).filter(|all| !all.is_empty() && is_root()))
+    }
+}
+
+impl WriteOptions {
+    /// Gives the tensor or group called `name` an attribute. A name that the file will not have fails the write.
+    pub fn attribute(mut self, name: &str, key: &str, value: impl Into<Value>) -> Self {
+        let mut all = self.attributes.get(name).and_then(Value::as_map).cloned().unwrap_or_default();
+        all.insert(key, value);
+        self.attributes.insert(name, all);
+        self
+    }
+
+    pub(super) fn add_attributes_to(&self, document: &mut Document) -> Result<()> {
+        if self.attributes.is_empty() {
+            return Ok(());
+        }
+        let root = document.root.clone();
+        let names = Names::of(&root);
+        for (name, attributes) in self.attributes.iter() {
+            let (name, attributes) = (name.to_string(), attributes.clone().into_map(""));
+            let is_root = name.trim_matches('/').is_empty() || (!root.is_container() && name == document.stem);
+            if !is_root && !names.contains(&name) {
+                bail!(NoSuchTensor, "attributes are given for {name:?}, but nothing is called so");
+            }
+            document.add_attributes(if is_root { "" } else { &name }, attributes);
+        }
+        Ok(())
+    }
+}
