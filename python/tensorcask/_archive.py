@@ -86,6 +86,16 @@ class Archive(Mapping[str, Any]):
         return self._origin.archive.metadata()
 
     @property
+    def attributes(self) -> dict[str, dict[str, Any]]:
+        """By the name of each tensor or group that has attributes, a new dict of them. The root's are `metadata`.
+
+        >>> tc.save("field.cask", {"t": np.zeros(3)}, attributes={"t": {"units": "K"}})
+        >>> tc.open("field.cask").attributes, tc.open("field.cask")["t"].attrs
+        ({'t': {'units': 'K'}}, {'units': 'K'})
+        """
+        return self._origin.archive.attributes()
+
+    @property
     def warnings(self) -> list[str]:
         """What was skipped in the file, and what else `open` has warned of, each as a sentence."""
         return self._origin.archive.warnings

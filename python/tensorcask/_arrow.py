@@ -68,17 +68,6 @@ def named_tensor(obj: Any) -> _native.Lazy:
     return _native.with_dim_names(array, list(obj.dim_names))
 
 
-def nested_arrow(obj: object) -> object:
-    """What to save for Arrow data within a tree, where a table's metadata has no place."""
-    arrays, metadata = _native.from_arrow(obj)
-    if metadata:
-        raise _errors.ValueError(
-            f"the table would lose its metadata, such as {next(iter(metadata))!r}; "
-            "save the table alone, or from_arrow(table), with what you need of its metadata as metadata="
-        )
-    return arrays
-
-
 def _as_arrays(tree: Any) -> Any:
     if isinstance(tree, dict):
         return {name: _as_arrays(column) for name, column in tree.items()}

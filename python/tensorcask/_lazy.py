@@ -87,6 +87,11 @@ class LazyTensor:
         names = self._handle.dim_names
         return None if names is None else tuple(names)
 
+    @property
+    def attrs(self) -> dict[str, Any]:
+        """The tensor's attributes, as a new dict. Those of a file's lone tensor are the file's metadata."""
+        return self._origin.archive.attributes_of(self._name)
+
     def astype(self, dtype: Any) -> LazyTensor:
         """The tensor as another dtype, still unread. This also dequantizes."""
         return self._after(("cast", dtype))

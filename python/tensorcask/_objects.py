@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from . import _errors, _frames, _python_types, _sparse
-from ._arrow import has_dim_names, named_tensor, nested_arrow, speaks_arrow
+from . import _errors, _frames, _native, _python_types, _sparse
+from ._arrow import has_dim_names, named_tensor, speaks_arrow
 from ._foreign import foreign_array, is_instance
 from ._lazy import LazyTensor
 
@@ -36,9 +36,11 @@ class Plain(NamedTuple):
     """An array, a dict, a list or a scalar; or the object itself if there is none for it."""
     description: dict[str, Any] | None = None
     """Its type, as docs/python-types.md lists them."""
-    attributes: dict[str, Any] | None = None
-    """Those of a torch tensor."""
+    members: dict[str, Any] | None = None
+    """What was set on a torch tensor."""
     is_torch: bool = False
+    attributes: dict[str, dict[str, Any]] | None = None
+    """Its own under "", and those of what it holds by their names."""
 
 
 def to_plain(obj: Any) -> Plain:
@@ -46,9 +48,13 @@ def to_plain(obj: Any) -> Plain:
         return _from_torch(obj)
     if isinstance(obj, LazyTensor):
         types = obj._origin.archive.python_types(obj._name)
-        return Plain(obj._handle, None if obj._steps else types.get(""), is_torch="framework" in types)
+        description = None if obj._steps else types.get("")
+        return Plain(obj._handle, description, is_torch="framework" in types, attributes=_own(obj.attrs))
     if is_instance(obj, "tensorcask", "Archive"):
-        return Plain(_nested_file(obj))
+        return Plain(obj._origin.archive, attributes=_own(obj.metadata) | obj.attributes)
+    if is_arrow(obj) and not has_dim_names(obj):
+        arrays, metadata = _native.from_arrow(obj)
+        return Plain(arrays, attributes=_own(metadata))
     if described := _python_types.describe(obj):
         return Plain(*described)
     return Plain(_untyped(obj))
@@ -67,12 +73,10 @@ def _from_torch(tensor: Any) -> Plain:
     return Plain(value, description, dict(vars(tensor)) or None, is_torch=True)
 
 
-def _nested_file(archive: Any) -> object:
-    if lost := [key for key, value in archive.metadata.items() if (key, value) != ("format", "pt")]:
-        raise _errors.ValueError(
-            f"the open file would lose its metadata, such as {lost[0]!r}; save its .metadata beside dict(file)"
-        )
-    return archive._origin.archive
+def _own(attributes: dict[Any, Any]) -> dict[str, dict[str, Any]]:
+    """The framework that safetensors names is kept with the types."""
+    own = {str(key): value for key, value in attributes.items() if key != "format" or str(value) != "pt"}
+    return {"": own} if own else {}
 
 
 def _untyped(obj: Any) -> object:
@@ -94,8 +98,6 @@ def _untyped(obj: Any) -> object:
         return list(obj)
     if isinstance(obj, tuple):
         return tuple(obj)
-    if is_arrow(obj):
-        return nested_arrow(obj)
     if is_instance(obj, "tensorcask.labelled._stored", "Stored"):
         return obj._current()
     if any(is_instance(obj, "metatensor", name) for name in ("TensorMap", "TensorBlock", "Labels")):

@@ -17,12 +17,14 @@ from ._streams import Target, as_path, name_of
 # For bytes and file objects, which have no extension to go by. It holds everything.
 _DEFAULT_FORMAT = "cask"
 Metadata = Mapping[Any, Any] | None
+Attributes = Mapping[str, Mapping[str, Any]] | None
 Compression = str | bool | None
 
 
 class WriteOptions(TypedDict, total=False):
     """The rarer options of every write, which `save` describes."""
 
+    attributes: Attributes
     format: str | None
     byte_order: str | None
     max_shard_size: int | str | None
@@ -36,6 +38,7 @@ def prepare(
     metadata: Metadata,
     sync: bool | None,
     *,
+    attributes: Attributes = None,
     format: str | None = None,
     byte_order: str | None = None,
     max_shard_size: int | str | None = None,
@@ -53,11 +56,20 @@ def prepare(
         compression=compression,
         byte_order=byte_order,
         metadata=dict(metadata or {}),
+        attributes=[(name, _entries(name, entries)) for name, entries in (attributes or {}).items()],
         max_shard_size=max_shard_size,
         sync=sync,
         direct=direct,
         threads=threads,
     )
+
+
+def _entries(name: str, entries: object) -> dict[str, Any]:
+    if not isinstance(entries, Mapping) or not all(isinstance(key, str) for key in entries):
+        raise _errors.TypeError(
+            f'the attributes of {name!r} must be a dict with str keys, as in attributes={{"t": {{"units": "K"}}}}'
+        )
+    return dict(entries)
 
 
 def _with_own_metadata(obj: object, metadata: Metadata) -> tuple[object, Metadata]:
@@ -103,6 +115,8 @@ def save(
         compression: "auto" (or True), "max", "none", or a codec with an optional level, such as "deflate:9".
         metadata: What the file is to say about itself.
         sync: Whether to wait until the data is on the disk. By default that is done when a file is replaced.
+        attributes: By the name of a tensor or a group, a dict of what is to be said about it, such as its units. Lazy
+            tensors bring their own; a format without attributes leaves those out with a `LossWarning`.
         format: The format, whatever the extension. For a file object without a telling name, the default is "cask".
         byte_order: One of "little" (the default), "big" and "native". Only Hpt files can be big-endian.
         max_shard_size: Splits the tensors among files of at most this many bytes, or such as "2GB", with an index.
@@ -121,6 +135,7 @@ def dumps(
     compression: Compression = None,
     metadata: Metadata = None,
     *,
+    attributes: Attributes = None,
     byte_order: str | None = None,
     threads: int | None = None,
 ) -> bytes:
@@ -130,7 +145,9 @@ def dumps(
     b'NUMPY'
     """
     obj, metadata = _with_own_metadata(obj, metadata)
-    _, native = prepare("", compression, metadata, None, format=format, byte_order=byte_order, threads=threads)
+    _, native = prepare(
+        "", compression, metadata, None, attributes=attributes, format=format, byte_order=byte_order, threads=threads
+    )
     if not isinstance(obj, Archive):
         return native.dumps(obj)
     _put(native, written := io.BytesIO(), obj, appends=False)

@@ -247,8 +247,10 @@ def test_dimension_names_survive_or_are_refused():
 
 def test_a_table_within_a_dict_cannot_lose_its_metadata():
     table = pa.table({"id": [1]}, metadata={"unit": "eV"})
-    with pytest.raises(tc.Error, match=r'"t".*unit.*from_arrow'):
-        tc.save("x.cask", {"t": table})
+    with pytest.raises(tc.Error, match='no place for the attributes of "t"'):
+        tc.save("x.npz", {"t": table})
+    tc.save("x.cask", {"t": table})
+    assert tc.open("x.cask").attributes == {"t": {"unit": "eV"}}
     tc.save("x.cask", {"t": tc.from_arrow(table), "u": table.replace_schema_metadata()})
     assert list(tc.open("x.cask")) == ["t/id", "u/id"]
 

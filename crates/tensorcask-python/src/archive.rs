@@ -147,6 +147,14 @@ impl Archive {
         load(py, &self.0.metadata().clone().into(), &Delivery::default())
     }
 
+    fn attributes<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        load(py, &self.0.attributes().clone().into(), &Delivery::default())
+    }
+
+    fn attributes_of<'py>(&self, py: Python<'py>, name: &str) -> PyResult<Bound<'py, PyAny>> {
+        load(py, &self.0.attributes_of(name).cloned().unwrap_or_default().into(), &Delivery::default())
+    }
+
     fn names(&self) -> PyResult<Vec<String>> {
         Ok(self.look_up(|archive| archive.entries()).or_raise()?.into_iter().map(|(name, _)| name).collect())
     }

@@ -282,7 +282,7 @@ impl ShardWriter {
         index: Option<PathBuf>,
     ) -> PyResult<Self> {
         type Writer = dataset::ShardWriter;
-        let mut writer = Writer::new(pattern).or_raise()?.options(options.0.clone());
+        let mut writer = Writer::new(pattern).or_raise()?.options(options.options.clone());
         writer = first_shard.into_iter().fold(writer, Writer::first_shard);
         writer = max_samples.into_iter().fold(writer, Writer::max_samples);
         writer = shard_bytes(max_shard_size)?.into_iter().fold(writer, Writer::max_shard_size);

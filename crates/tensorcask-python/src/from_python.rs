@@ -23,12 +23,31 @@ const MAX_DEPTH: usize = 128;
 
 /// `object` as a tree whose tensors share the memory of its arrays.
 pub(crate) fn to_value(object: &Bound<'_, PyAny>) -> PyResult<Value> {
-    Walk::default().finish(object).map(|(value, _)| value)
+    Walk::default().finish(object).map(|saved| saved.value)
 }
 
-/// The same, with the types that the tree does not show.
-pub(crate) fn to_typed_value(object: &Bound<'_, PyAny>) -> PyResult<(Value, PythonTypes)> {
+/// What is saved for an object.
+pub(crate) struct Saved {
+    pub(crate) value: Value,
+    /// The types that the tree does not show.
+    pub(crate) types: PythonTypes,
+    pub(crate) attributes: Vec<Attributes>,
+}
+
+/// The attributes that a tensor or a group brings along.
+pub(crate) struct Attributes {
+    pub(crate) name: String,
+    pub(crate) entries: Map,
+    /// Whether a format without attributes may leave them out, as reading a lazy tensor into an array does.
+    pub(crate) is_optional: bool,
+}
+
+pub(crate) fn to_saved(object: &Bound<'_, PyAny>) -> PyResult<Saved> {
     Walk { keeps_types: true, ..Walk::default() }.finish(object)
+}
+
+fn to_typed_value(object: &Bound<'_, PyAny>) -> PyResult<(Value, PythonTypes)> {
+    to_saved(object).map(|saved| (saved.value, saved.types))
 }
 
 /// What an object is saved as. `Plain` in `_objects.py` is its Python form.
@@ -36,8 +55,9 @@ pub(crate) fn to_typed_value(object: &Bound<'_, PyAny>) -> PyResult<(Value, Pyth
 struct Plain<'py> {
     value: Bound<'py, PyAny>,
     description: Option<Bound<'py, PyDict>>,
-    attributes: Option<Bound<'py, PyDict>>,
+    members: Option<Bound<'py, PyDict>>,
     is_torch: bool,
+    attributes: Option<Bound<'py, PyDict>>,
 }
 
 fn holds_tensor(value: &Value) -> bool {
@@ -67,10 +87,11 @@ struct Walk<'py> {
     arrays: Vec<String>,
     /// The attributes of tensors that hold tensors, by their paths, until the nearest dict takes them.
     beside: Vec<(String, Value)>,
+    attributes: Vec<Attributes>,
 }
 
 impl<'py> Walk<'py> {
-    fn finish(mut self, object: &Bound<'py, PyAny>) -> PyResult<(Value, PythonTypes)> {
+    fn finish(mut self, object: &Bound<'py, PyAny>) -> PyResult<Saved> {
         let value = self.value(object).map_err(|error| blame(object.py(), error, self.name()))?;
         if let Some((path, _)) = self.beside.first() {
             let cause = format!("the attribute {:?} of a tensor holds a tensor; put the two in a dict", &path[1..]);
@@ -81,7 +102,7 @@ impl<'py> Walk<'py> {
                 self.types.insert(path, Map::from_iter([("type", "numpy")]));
             }
         }
-        Ok((value, self.types))
+        Ok(Saved { value, types: self.types, attributes: self.attributes })
     }
 
     /// The path of the object in hand, as [`PythonTypes`] spells it.
@@ -136,10 +157,18 @@ impl<'py> Walk<'py> {
             let (description, types) = to_typed_value(&description)?;
             self.describe(description.as_map().cloned().unwrap_or_default(), &types);
         }
+        for (below, entries) in plain.attributes.into_iter().flatten() {
+            let name = self.name().into_iter().chain(Some(below.extract::<String>()?).filter(|it| !it.is_empty()));
+            self.attributes.push(Attributes {
+                name: name.collect::<Vec<_>>().join("/"),
+                entries: to_value(&entries)?.as_map().cloned().unwrap_or_default(),
+                is_optional: plain.value.is_instance_of::<Lazy>(),
+            });
+        }
         // An attribute may lead back to its tensor.
-        if let Some(attributes) = plain.attributes.filter(|_| !self.owners.contains(&object.as_ptr().addr())) {
+        if let Some(members) = plain.members.filter(|_| !self.owners.contains(&object.as_ptr().addr())) {
             self.owners.push(object.as_ptr().addr());
-            for (name, attribute) in attributes {
+            for (name, attribute) in members {
                 self.attribute(name.extract()?, &attribute)?;
             }
             self.owners.pop();

@@ -3,7 +3,7 @@
 use std::{
     collections::HashMap,
     io::{self, BufReader, Write},
-    path::PathBuf,
+    path::{Path, PathBuf},
     sync::{Mutex, PoisonError},
 };
 
@@ -16,7 +16,7 @@ use tensorcask::{Error, ErrorKind, Format, PythonTypes, Value};
 use crate::{
     archive::{Archive, Conversion, parse_size, to_limits},
     errors::{parse, raise},
-    from_python::{to_typed_value, to_value},
+    from_python::{Attributes, to_saved, to_value},
     streams::Stream,
     work::{check_signals, detached},
 };
@@ -64,25 +64,59 @@ enum Target {
 }
 
 #[pyclass(frozen, module = "tensorcask._native")]
-pub(crate) struct WriteOptions(pub(crate) tensorcask::WriteOptions);
+pub(crate) struct WriteOptions {
+    pub(crate) options: tensorcask::WriteOptions,
+    format: Option<Format>,
+}
+
+/// The attributes that go into a file of `format`, each as a name, a key and a value. It warns of the others.
+fn kept(py: Python<'_>, all: Vec<Attributes>, format: Option<Format>) -> PyResult<Vec<(String, String, Value)>> {
+    let without_place = format.filter(|format| !format.has_attributes());
+    let (lost, kept): (Vec<_>, Vec<_>) = all.into_iter().partition(|it| it.is_optional && without_place.is_some());
+    if let (Some(first), Some(format)) = (lost.first(), without_place) {
+        let which = if first.name.is_empty() { "the tensor".into() } else { format!("{:?}", first.name) };
+        let others = if lost.len() > 1 { format!(" and {} more", lost.len() - 1) } else { String::new() };
+        let warning = format!("left out: {format} has no place for the attributes of {which}{others}");
+        py.import("tensorcask._errors")?.call_method1("_warn", ([warning],))?;
+    }
+    let mut entries = Vec::new();
+    for Attributes { name, entries: own, .. } in kept {
+        entries.extend(own.iter().map(|(key, value)| (name.clone(), key.to_string(), value.clone())));
+    }
+    Ok(entries)
+}
 
 impl WriteOptions {
-    fn with_types_of(&self, object: &Bound<'_, PyAny>) -> PyResult<(Value, tensorcask::WriteOptions)> {
-        let (value, types) = to_typed_value(object)?;
-        Ok((value, self.0.clone().python_types(types)))
+    fn format_for(&self, path: Option<&Path>) -> Option<Format> {
+        self.format.or_else(|| Format::from_path(path?))
+    }
+
+    /// The tree for `object`, and options that have what it brings along. The caller's own attributes come first.
+    fn for_object(
+        &self,
+        object: &Bound<'_, PyAny>,
+        path: Option<&Path>,
+    ) -> PyResult<(Value, tensorcask::WriteOptions)> {
+        let saved = to_saved(object)?;
+        let mut options = self.options.clone().python_types(saved.types);
+        for (name, key, value) in kept(object.py(), saved.attributes, self.format_for(path))? {
+            options = options.default_attribute(&name, &key, value);
+        }
+        Ok((saved.value, options))
     }
 }
 
 #[pymethods]
 impl WriteOptions {
     #[new]
-    #[pyo3(signature = (*, format, compression, byte_order, metadata, max_shard_size, sync, direct, threads))]
+    #[pyo3(signature = (*, format, compression, byte_order, metadata, attributes, max_shard_size, sync, direct, threads))]
     #[allow(clippy::too_many_arguments, reason = "they are keywords in Python")]
     fn new(
         format: Option<&str>,
         compression: Option<&str>,
         byte_order: Option<&str>,
         metadata: &Bound<'_, PyDict>,
+        attributes: Vec<(String, Bound<'_, PyDict>)>,
         max_shard_size: Option<&Bound<'_, PyAny>>,
         sync: Option<bool>,
         direct: bool,
@@ -90,7 +124,8 @@ impl WriteOptions {
     ) -> PyResult<Self> {
         type Options = tensorcask::WriteOptions;
         let mut options = Options::new().direct(direct).threads(threads.unwrap_or(0)).progress(check_signals);
-        options = format.map(parse).transpose()?.into_iter().fold(options, Options::format);
+        let format = format.map(parse).transpose()?;
+        options = format.into_iter().fold(options, Options::format);
         options = compression.map(parse).transpose()?.into_iter().fold(options, Options::compression);
         options = byte_order.map(parse).transpose()?.into_iter().fold(options, Options::byte_order);
         options = shard_bytes(max_shard_size)?.into_iter().fold(options, Options::max_shard_size);
@@ -99,17 +134,23 @@ impl WriteOptions {
             options =
                 entries.iter().fold(options, |options, (key, value)| options.metadata(key.clone(), value.clone()));
         }
-        Ok(Self(options))
+        for (name, entries) in attributes {
+            for (key, value) in entries {
+                options = options.attribute(&name, key.extract()?, to_value(&value)?);
+            }
+        }
+        Ok(Self { options, format })
     }
 
     /// A copy with the options that only an append has.
     fn appending(&self, replace: Vec<String>, limits: HashMap<String, Bound<'_, PyAny>>) -> PyResult<Self> {
-        let options = self.0.clone().limits(to_limits(limits)?);
-        Ok(Self(replace.into_iter().fold(options, tensorcask::WriteOptions::replace)))
+        let options = self.options.clone().limits(to_limits(limits)?);
+        Ok(Self { options: replace.into_iter().fold(options, tensorcask::WriteOptions::replace), format: self.format })
     }
 
     fn save(&self, target: Target, object: &Bound<'_, PyAny>) -> PyResult<()> {
-        let (value, options) = self.with_types_of(object)?;
+        let path = if let Target::Path(path) = &target { Some(path.as_path()) } else { None };
+        let (value, options) = self.for_object(object, path)?;
         detached(object.py(), || match target {
             Target::Path(path) => options.save(path, &value),
             Target::File(file) => options.write(Stream(file), &value),
@@ -117,12 +158,12 @@ impl WriteOptions {
     }
 
     fn dumps<'py>(&self, object: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyBytes>> {
-        let (value, options) = self.with_types_of(object)?;
+        let (value, options) = self.for_object(object, None)?;
         Ok(PyBytes::new(object.py(), &detached(object.py(), || options.to_bytes(&value))?))
     }
 
     fn append(&self, path: PathBuf, object: &Bound<'_, PyAny>) -> PyResult<()> {
-        let (value, options) = self.with_types_of(object)?;
+        let (value, options) = self.for_object(object, Some(&path))?;
         detached(object.py(), || options.append(path, &value))
     }
 
@@ -138,29 +179,34 @@ impl WriteOptions {
         detached(py, || {
             let inputs: Vec<_> = inputs.iter().map(|input| input.get().0.clone()).collect();
             match target {
-                Target::Path(path) if append => conversion.0.append(&inputs, path, &self.0),
-                Target::Path(path) => conversion.0.save(&inputs, path, &self.0),
-                Target::File(file) => conversion.0.write(&inputs, Stream(file), &self.0),
+                Target::Path(path) if append => conversion.0.append(&inputs, path, &self.options),
+                Target::Path(path) => conversion.0.save(&inputs, path, &self.options),
+                Target::File(file) => conversion.0.write(&inputs, Stream(file), &self.options),
             }
         })
     }
 
     fn save_index(&self, py: Python<'_>, path: PathBuf, files: Vec<String>) -> PyResult<()> {
-        detached(py, || self.0.save_index(path, &files))
+        detached(py, || self.options.save_index(path, &files))
     }
 
     fn discard_shards(&self, py: Python<'_>, path: PathBuf, files: Vec<String>) {
-        py.detach(|| self.0.discard_shards(path, &files));
+        py.detach(|| self.options.discard_shards(path, &files));
     }
 
     fn create(&self, py: Python<'_>, path: PathBuf) -> PyResult<Writer> {
-        detached(py, || self.0.create(path)).map(|writer| Writer(Mutex::new(Some(writer))))
+        let format = self.format_for(Some(&path));
+        let writer = detached(py, || self.options.create(path))?;
+        Ok(Writer { writer: Mutex::new(Some(writer)), format })
     }
 }
 
 /// Locked only without the GIL, so that threads which share it wait for each other.
 #[pyclass(frozen, module = "tensorcask._native")]
-struct Writer(Mutex<Option<tensorcask::Writer>>);
+struct Writer {
+    writer: Mutex<Option<tensorcask::Writer>>,
+    format: Option<Format>,
+}
 
 impl Writer {
     fn with(
@@ -169,7 +215,7 @@ impl Writer {
         act: impl FnOnce(&mut Option<tensorcask::Writer>) -> Option<tensorcask::Result<()>> + Send,
     ) -> PyResult<()> {
         detached(py, || {
-            let result = act(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner));
+            let result = act(&mut self.writer.lock().unwrap_or_else(PoisonError::into_inner));
             result.unwrap_or_else(|| Err(Error::new(ErrorKind::InvalidArgument, "the writer is closed")))
         })
     }
@@ -181,21 +227,25 @@ impl Writer {
         // Within a dict, so that the attributes of a tensor have a place beside it.
         let entry = PyDict::new(object.py());
         entry.set_item(name, object)?;
-        let (entries, types) = to_typed_value(&entry)?;
+        let saved = to_saved(&entry)?;
+        let attributes = kept(object.py(), saved.attributes, self.format)?;
         self.with(object.py(), |writer| {
             let writer = writer.as_mut()?;
-            let added =
-                entries.as_map()?.iter().try_for_each(|(key, value)| writer.add(&key.to_string(), value.clone()));
-            Some(added.map(|()| writer.add_python_types(&types)))
+            let mut entries = saved.value.as_map()?.iter();
+            Some(entries.try_for_each(|(key, value)| writer.add(&key.to_string(), value.clone())).map(|()| {
+                writer.add_python_types(&saved.types);
+                attributes.into_iter().for_each(|(name, key, value)| writer.add_attribute(&name, &key, value));
+            }))
         })
     }
 
     fn append(&self, name: &str, rows: &Bound<'_, PyAny>) -> PyResult<()> {
-        let (Value::Tensor(tensor), of_rows) = to_typed_value(rows)? else {
+        let saved = to_saved(rows)?;
+        let Value::Tensor(tensor) = saved.value else {
             return Err(raise(ErrorKind::TypeMismatch, format!("the rows of {name:?} must be an array")));
         };
         let mut types = PythonTypes::new();
-        types.set_torch(of_rows.is_torch());
+        types.set_torch(saved.types.is_torch());
         self.with(rows.py(), |writer| {
             let writer = writer.as_mut()?;
             writer.add_python_types(&types);

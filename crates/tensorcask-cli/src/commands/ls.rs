@@ -51,6 +51,7 @@ pub(super) struct Document<'a> {
     tensors: &'a [Row],
     values: Json<&'a [(String, &'a Value)]>,
     metadata: Json<&'a Map>,
+    attributes: Json<&'a Map>,
 }
 
 impl<'a> Document<'a> {
@@ -61,6 +62,7 @@ impl<'a> Document<'a> {
             tensors: &listing.rows,
             values: Json(&listing.values),
             metadata: Json(listing.archive.metadata()),
+            attributes: Json(listing.archive.attributes()),
         }
     }
 }

@@ -7,7 +7,7 @@ use std::{
 };
 
 use console::style;
-use tensorcask::Value;
+use tensorcask::{Map, Value};
 
 use super::{Listing, Row, labelled};
 use crate::{
@@ -92,11 +92,17 @@ impl Listing<'_> {
         self.print_totals(path, out)
     }
 
-    /// Prints the values and the metadata, each after an empty line.
+    /// Prints the values, the metadata and the attributes, each after an empty line.
     pub(crate) fn print_values(&self, is_full: bool, out: &mut Stdout) -> Outcome<()> {
         print_values("values", &self.values, is_full, out)?;
         let metadata: Vec<_> = self.archive.metadata().iter().map(|(key, value)| (key.to_string(), value)).collect();
-        print_values("metadata", &metadata, is_full, out)
+        print_values("metadata", &metadata, is_full, out)?;
+        let mut attributes = Vec::new();
+        for (name, all) in self.archive.attributes().iter() {
+            let entries = all.as_map().into_iter().flat_map(Map::iter);
+            attributes.extend(entries.map(|(key, value)| (format!("{name}: {key}"), value)));
+        }
+        print_values("attributes", &attributes, is_full, out)
     }
 
     fn print_totals(&self, path: &Path, out: &mut Stdout) -> Outcome<()> {

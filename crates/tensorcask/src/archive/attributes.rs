@@ -34,11 +34,12 @@ impl<'a> Names<'a> {
 ///
 /// # let folder = tempfile::tempdir()?; std::env::set_current_dir(&folder)?;
 /// let field = Value::from(Map::from_iter([("t", Tensor::from_vec(vec![280f32, 281.5], &[2])?)]));
-/// WriteOptions::new().attribute("t", "units", "K").save("field.cask", &field)?;
+/// let options = WriteOptions::new().attribute("t", "units", "K").default_attribute("t", "units", "1");
+/// options.save("field.cask", &field)?;
 ///
 /// let archive = tensorcask::open("field.cask")?;
 /// assert_eq!(archive.attributes_of("t").and_then(|all| all.get("units")), Some(&"K".into()));
-/// assert_eq!(archive.attributes().len(), 1);
+/// assert!(archive.format().has_attributes() && archive.attributes().len() == 1);
 /// # Ok::<(), tensorcask::Error>(())
 /// ```
 impl Archive {
@@ -56,12 +57,18 @@ impl Archive {
 }
 
 impl WriteOptions {
-    /// Gives the tensor or group called `name` an attribute. A name that the file will not have fails the write.
+    /// Sets an attribute of the tensor or group called `name`. A name that the file will not have fails the write.
     pub fn attribute(mut self, name: &str, key: &str, value: impl Into<Value>) -> Self {
         let mut all = self.attributes.get(name).and_then(Value::as_map).cloned().unwrap_or_default();
         all.insert(key, value);
         self.attributes.insert(name, all);
         self
+    }
+
+    /// As [`attribute`](Self::attribute), unless that attribute has been set.
+    pub fn default_attribute(self, name: &str, key: &str, value: impl Into<Value>) -> Self {
+        let is_set = self.attributes.get(name).and_then(Value::as_map).is_some_and(|all| all.get(key).is_some());
+        if is_set { self } else { self.attribute(name, key, value) }
     }
 
     pub(super) fn add_attributes_to(&self, document: &mut Document) -> Result<()> {

@@ -156,9 +156,9 @@ impl Writer {
         Ok(())
     }
 
-    /// Gives a tensor or a group that has been added an attribute.
+    /// Sets an attribute of a tensor or a group that has been added, unless the options have set it.
     pub fn add_attribute(&mut self, name: &str, key: &str, value: impl Into<Value>) {
-        self.options = std::mem::take(&mut self.options).attribute(name, key, value);
+        self.options = std::mem::take(&mut self.options).default_attribute(name, key, value);
     }
 
     /// Adds the Python types of values that have been added.

@@ -213,6 +213,11 @@ impl Format {
         Self::ALL.iter().copied().find(|format| format.info().extensions.contains(&extension))
     }
 
+    /// Whether tensors and groups can have attributes in this format.
+    pub fn has_attributes(self) -> bool {
+        self.info().attributes
+    }
+
     pub(crate) fn info(self) -> &'static Info {
         self.handler().info()
     }
