@@ -59,7 +59,17 @@ pub(crate) fn adopt<'py>(
     value: &Value,
     wrap: Option<&Bound<'py, PyAny>>,
 ) -> PyResult<Bound<'py, PyAny>> {
-    let tensors = read_tensors(value, Some(Access::Writable), false).map_err(exception)?;
+    // Fields come by the million, and most are one scalar or one array.
+    let tensors = match value {
+        Value::Number(_) | Value::Str(_) | Value::Bytes(_) => Tensors::default(),
+        Value::Tensor(tensor)
+            if tensor.dtype().item_size().is_some()
+                && let Ok(view) = tensor.view() =>
+        {
+            vec![(view, Access::Writable)].into_iter()
+        }
+        _ => read_tensors(value, Some(Access::Writable), false).map_err(exception)?,
+    };
     let delivery = Delivery { wrap: wrap.cloned(), ..Delivery::default() };
     Builder::new(py, value, Some(tensors), delivery).object(value)
 }

@@ -1,6 +1,9 @@
 //! Samples by number.
 
-use std::{collections::VecDeque, sync::Mutex};
+use std::{
+    collections::VecDeque,
+    sync::{Arc, Mutex},
+};
 
 use once_cell::race::OnceBox;
 
@@ -12,7 +15,7 @@ use super::{
 };
 use crate::{
     error::{Error, Result, bail, err},
-    formats::tar::{Arrays, Members},
+    formats::tar::Arrays,
     parallel::{Job, PerProcess},
 };
 
@@ -50,7 +53,7 @@ struct Offsets {
     /// Where each sample of a shard starts, and where the last ends.
     starts: Vec<u64>,
     /// Of the file in which they were found.
-    version: Option<String>,
+    version: Option<Arc<str>>,
 }
 
 /// The shards that were opened last, by number.
@@ -122,7 +125,7 @@ impl Dataset {
             if file.version != *version && !self.shards.decoder.settings.skips_checksums {
                 bail!(Io, "it has been replaced or written to since its samples were counted; open the dataset again");
             }
-            let mut reader = ShardReader::new(Members::of_part(file.part(starts[at], starts[at + 1])?), name.clone());
+            let mut reader = ShardReader::of_sample(file.part(starts[at], starts[at + 1])?, name.clone());
             let stored = reader.next(true)?.filter(|_| reader.is_at_end());
             let stored = stored.ok_or_else(|| err!(Corrupt, "it has changed since its samples were counted"))?;
             self.shards.decoder.sample(stored.checked()?, &mut Arrays::default())

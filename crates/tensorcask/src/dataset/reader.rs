@@ -5,7 +5,7 @@ use std::{collections::HashSet, sync::Arc};
 use super::{adjacency::SeenKeys, lookahead::Lookahead};
 use crate::{
     error::{Error, Result, err},
-    formats::tar::{Member, Members, duplicate, linked_field, split_name},
+    formats::tar::{Feed, Member, Members, duplicate, linked_field, split_name},
 };
 
 /// Up to this many fields, looking through them all is faster than hashing.
@@ -50,6 +50,7 @@ pub(super) struct ShardReader {
     /// The key, the name and the start of the last link, if no file has had that key yet.
     link: Option<(String, String, u64)>,
     is_at_end: bool,
+    checks_keys: bool,
     pub(super) seen: SeenKeys,
     /// Checks the rest of the shard once a sample has other fields than those before.
     pub(super) lookahead: Option<Lookahead>,
@@ -62,7 +63,23 @@ pub(super) struct ShardReader {
 impl ShardReader {
     pub(super) fn new(members: Members, name: Arc<str>) -> Self {
         let (ahead, link, seen) = (None, None, SeenKeys::default());
-        Self { members, name, ahead, link, is_at_end: false, seen, lookahead: None, count: 0, warn: None }
+        Self {
+            members,
+            name,
+            ahead,
+            link,
+            is_at_end: false,
+            checks_keys: true,
+            seen,
+            lookahead: None,
+            count: 0,
+            warn: None,
+        }
+    }
+
+    /// For the members of one sample.
+    pub(super) fn of_sample(feed: Feed, name: Arc<str>) -> Self {
+        Self { checks_keys: false, ..Self::new(Members::of_part(feed), name) }
     }
 
     pub(super) fn is_at_end(&self) -> bool {
@@ -133,12 +150,14 @@ impl ShardReader {
                 self.is_at_end = true;
                 break;
             };
-            fields |= self.seen.field(&field);
+            if self.checks_keys {
+                fields |= self.seen.field(&field);
+            }
             if let (Some(sample), true) = (&mut sample, is_wanted) {
                 sample.members.push((field, self.members.read(member)?));
             }
         }
-        if let Some(sample) = &sample {
+        if let (Some(sample), true) = (&sample, self.checks_keys) {
             self.seen.add(&sample.key, fields)?;
         }
         Ok(sample)

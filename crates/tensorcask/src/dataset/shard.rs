@@ -45,7 +45,7 @@ pub(super) struct ShardFile {
     pub(super) file: Region,
     pub(super) wrapper: Option<Wrapper>,
     /// See `Archive::fingerprint`.
-    pub(super) version: Option<String>,
+    pub(super) version: Option<Arc<str>>,
     verifies: bool,
     /// The MD5 sum that reading it to its end must give.
     md5sum: Option<String>,
@@ -134,7 +134,7 @@ impl Shard {
             input = shard?;
         }
         let (wrapper, verifies) = (Wrapper::of(&input.head), !settings.skips_checksums);
-        let version = input.version().map(str::to_owned);
+        let version = input.version().map(Arc::from);
         Ok(Opened::File(ShardFile { file: input.file, wrapper, version, verifies, md5sum: None }))
     }
 

@@ -66,8 +66,9 @@ pub(super) fn impostor(head: &[u8]) -> Option<Error> {
 
 /// Whether a member of an archive is named as those that macOS adds: resource forks, and Finder's settings.
 pub(super) fn is_macos_metadata(path: &str) -> bool {
-    let (folders, last) = path.rsplit_once('/').unwrap_or(("", path));
-    last.starts_with("._") || last == ".DS_Store" || folders.split('/').any(|folder| folder == "__MACOSX")
+    let mut parts = path.as_bytes().rsplit(|&byte| byte == b'/');
+    let last = parts.next().unwrap_or_default();
+    last.starts_with(b"._") || last == b".DS_Store" || parts.any(|folder| folder == b"__MACOSX")
 }
 
 pub(super) fn without_byte_order_mark(text: &[u8]) -> &[u8] {

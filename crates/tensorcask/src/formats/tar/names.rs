@@ -12,8 +12,8 @@ fn is_meta(path: &str) -> bool {
 
 /// The key and the lower-case field; `None` for a member that belongs to no sample.
 pub(crate) fn split_name(path: &str) -> Option<(&str, String)> {
-    let last = path.rfind('/').map_or(0, |slash| slash + 1);
-    let dot = last + path[last..].find('.')?;
+    let last = path.bytes().rposition(|byte| byte == b'/').map_or(0, |slash| slash + 1);
+    let dot = last + path[last..].bytes().position(|byte| byte == b'.')?;
     // A hidden file counts only in a folder without a dot, and then that folder is its key.
     let is_hidden = dot == last && path[..last].rsplit('/').nth(1).is_none_or(|folder| folder.contains('.'));
     (!is_hidden && !is_meta(path) && !is_macos_metadata(path)).then(|| (&path[..dot], path[dot + 1..].to_lowercase()))
