@@ -89,9 +89,26 @@ def write_named(path: Path) -> None:
     tc.convert(io.BytesIO(struct.pack("<Q", len(text)) + text + b"\x10\x32\x54\x76"), path)
 
 
+def chunked() -> dict[str, Any]:
+    return {
+        "pages": (np.arange(3 * 701) % 251).astype(np.uint8).reshape(3, 701),
+        "blocks": np.arange(40_000, dtype=np.float32).reshape(2, 100, 200) // 1000,
+        "plain": np.arange(35, dtype=np.int16).reshape(7, 5),
+        "empty": np.zeros((0, 3), np.int8),
+    }
+
+
+def write_chunked(path: Path) -> None:
+    """Grids with two pages, with two blocks in a chunk, with appended rows, and without chunks."""
+    arrays = chunked()
+    tc.save(path, {"pages": arrays["pages"], "plain": arrays["plain"][:3]}, chunks={"pages": (1, 2), "plain": (2, 3)})
+    rest = {"blocks": arrays["blocks"], "plain": arrays["plain"][3:], "empty": arrays["empty"]}
+    tc.append(path, rest, "auto", chunks={"blocks": (4, 90, 200), "empty": (8, 3)})
+
+
 def write_all(folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    for name in (*CODECS, "values", "appended", "named"):
+    for name in (*CODECS, "values", "appended", "named", "chunked"):
         path = folder / f"{name}.cask"
         if path.exists():
             continue
@@ -100,7 +117,7 @@ def write_all(folder: Path) -> None:
         elif name == "values":
             tc.save(path, values(), metadata=METADATA)
         else:
-            (write_appended if name == "appended" else write_named)(path)
+            {"appended": write_appended, "named": write_named, "chunked": write_chunked}[name](path)
 
 
 if __name__ == "__main__":

@@ -15,7 +15,8 @@ from dask.base import tokenize
 
 from . import _convert, _errors, _native, _read, _write
 from ._frameworks import Delivery
-from ._lazy import LazyTensor, _select
+from ._indexing import select
+from ._lazy import LazyTensor
 from ._streams import Path
 
 
@@ -31,14 +32,16 @@ class _Source:
         if origin.archive.fingerprint != self._fingerprint:
             raise _errors.OSError(f"{origin.name}: the file has changed since to_dask was called")
         # Always NumPy, whatever framework the file was opened for.
-        return _select(self._tensor._handle, index).load(Delivery())
+        return select(self._tensor._handle, index).load(Delivery())
 
 
 def _aligned(tensor: LazyTensor, target: int) -> tuple[Any, ...]:
-    """Chunks of about `target` bytes, made of whole slabs of the file."""
-    slab = tensor._handle.chunk_shape
-    count = max(1, target // max(1, math.prod(slab) * tensor.dtype.itemsize))
-    return tuple(-1 if part == whole else part * count for part, whole in zip(slab, tensor.shape, strict=True))
+    """Chunks of about `target` bytes, made of whole chunks or slabs of the file. The last axes grow first."""
+    chunks = [max(1, length) for length in tensor._handle.chunk_shape]
+    for axis in reversed(range(tensor.ndim)):
+        count = max(1, target // max(1, math.prod(chunks) * tensor.dtype.itemsize))
+        chunks[axis] = min(chunks[axis] * count, max(1, tensor.shape[axis]))
+    return tuple(-1 if part >= whole else part for part, whole in zip(chunks, tensor.shape, strict=True))
 
 
 def from_lazy(tensor: LazyTensor, chunks: Any) -> Any:

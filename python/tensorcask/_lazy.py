@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import _dlpack, _errors, _native
-from ._foreign import is_instance
 from ._frameworks import Delivery
+from ._indexing import select, select_orthogonally
 from ._out import read_into
 
 if TYPE_CHECKING:
@@ -38,6 +38,10 @@ class LazyTensor:
     ('x', dtype('int8'), (3, 4), 2, 12, 12, None)
     >>> x[[2, 0], ::2].tolist()
     [[8, 10], [0, 2]]
+    >>> x[[2, 0], [1, 3]].tolist(), x.oindex[[2, 0], [1, 3]].tolist()
+    ([9, 3], [[9, 11], [1, 3]])
+    >>> x.chunks, x.fill_value
+    (None, None)
     >>> x.astype("float32").read(1, out=np.empty(4, np.float32))
     array([4., 5., 6., 7.], dtype=float32)
     >>> x.view("uint8").dtype, x.tobytes() == bytes(range(12))
@@ -92,6 +96,23 @@ class LazyTensor:
         """The tensor's attributes, as a new dict. Those of a file's lone tensor are the file's metadata."""
         return self._origin.archive.attributes_of(self._name)
 
+    @property
+    def chunks(self) -> tuple[int, ...] | None:
+        """The shape of the chunks that the tensor is stored in, or None if it has no regular grid of them."""
+        chunks = self._handle.chunks
+        return None if chunks is None else tuple(chunks)
+
+    @property
+    def fill_value(self) -> Any:
+        """The NumPy scalar that stands for elements that were never written, or None if the file names none."""
+        value = self._handle.fill_value
+        return None if value is None else value.load(Delivery())[()]
+
+    @property
+    def oindex(self) -> _OrthogonalIndexer:
+        """Indexes as in Zarr: each array of integers or bools selects along its own axis, whatever the others do."""
+        return _OrthogonalIndexer(self)
+
     def astype(self, dtype: Any) -> LazyTensor:
         """The tensor as another dtype, still unread. This also dequantizes."""
         return self._after(("cast", dtype))
@@ -112,7 +133,7 @@ class LazyTensor:
         without a copy, unless the file is mapped: then `out` might be a view of it. A failed read leaves `out` partly
         filled.
         """
-        part = _select(self._handle, index)
+        part = select(self._handle, index)
         if out is None:
             how = self._origin.delivery
             if how.writable_views and part.nbytes < min(self.nbytes, _MIN_MAPPED_BYTES):
@@ -136,11 +157,7 @@ class LazyTensor:
         return from_lazy(self, chunks)
 
     def __getitem__(self, index: Any) -> Any:
-        result = self.read(index)
-        if isinstance(result, np.ndarray) and result.ndim == 0:
-            items = index if isinstance(index, tuple) else (index,)
-            return result if any(item is ... for item in items) else result[()]
-        return result
+        return _scalar_if_due(self.read(index), index)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         """The whole tensor, for `np.asarray`."""
@@ -201,6 +218,27 @@ class LazyTensor:
         return _reopen, (self._origin, self._name, self._steps, (self._handle.dtype_name, self.shape))
 
 
+class _OrthogonalIndexer:
+    """What `LazyTensor.oindex` returns."""
+
+    __slots__ = ("_tensor",)
+
+    def __init__(self, tensor: LazyTensor) -> None:
+        self._tensor = tensor
+
+    def __getitem__(self, index: Any) -> Any:
+        part = select_orthogonally(self._tensor._handle, index)
+        return _scalar_if_due(part.load(self._tensor._origin.delivery), index)
+
+
+def _scalar_if_due(result: Any, index: Any) -> Any:
+    """NumPy returns one element as a scalar, unless the index has an ellipsis."""
+    if isinstance(result, np.ndarray) and result.ndim == 0:
+        items = index if isinstance(index, tuple) else (index,)
+        return result if any(item is ... for item in items) else result[()]
+    return result
+
+
 def _reopen(origin: Origin, name: str, steps: tuple[Step, ...], expected: tuple[str, tuple[int, ...]]) -> LazyTensor:
     handle = origin.archive.outline(name)
     if isinstance(handle, _native.Lazy):
@@ -210,45 +248,3 @@ def _reopen(origin: Origin, name: str, steps: tuple[Step, ...], expected: tuple[
         if (tensor._handle.dtype_name, tensor.shape) == expected:
             return tensor
     raise _errors.ValueError(f"{origin.name}: {name!r} is no longer the {expected[0]} {expected[1]} that was pickled")
-
-
-def _is_array(item: object) -> bool:
-    return isinstance(item, list | tuple | range) or getattr(item, "ndim", 0) > 0
-
-
-def _select(tensor: _native.Lazy, index: Any) -> _native.Lazy:
-    """The part that NumPy would select. One array may stand in the index, for the first axis."""
-    items = index if isinstance(index, tuple) else (index,)
-    # A torch bool, unlike NumPy's, passes for an integer.
-    items = tuple(item.item() if is_instance(item, "torch", "Tensor") and not item.ndim else item for item in items)
-    at = next((at for at, item in enumerate(items) if _is_array(item)), None)
-    if at is None:
-        return tensor.slice(items)
-    # Slicing comes first, so that only the wanted part of each row is read.
-    sliced = tensor.slice((*items[:at], slice(None), *items[at + 1 :]))
-    takes_axis = [item is not None and item is not ... for item in items]
-    if any(takes_axis[:at]) or (any(item is ... for item in items[:at]) and sum(takes_axis) < len(tensor.shape)):
-        raise _errors.IndexError("a lazy tensor takes an array of indices only on its first axis")
-    rows = _rows(items[at], tensor.shape[0])
-    new = sum(item is None for item in items[:at])
-    rank = len(sliced.shape)
-    taken = sliced.permute([new, *range(new), *range(new + 1, rank)]).take(rows.ravel().tolist(), rows.shape)
-    # NumPy counts integers as arrays here, and leaves the array's axes in place only if all these stand together.
-    picks = [at for at, item in enumerate(items) if takes_axis[at] and not isinstance(item, slice)]
-    if picks[-1] - picks[0] >= len(picks):
-        return taken
-    own = rows.ndim
-    return taken.permute([*range(own, own + new), *range(own), *range(own + new, rank - 1 + own)])
-
-
-def _rows(item: object, length: int) -> NDArray[Any]:
-    rows = np.asarray(item)
-    if rows.dtype == bool:
-        if rows.shape != (length,):
-            raise _errors.IndexError(f"a mask of shape {rows.shape} does not fit the first axis, of size {length}")
-        return np.flatnonzero(rows)
-    if rows.size and rows.dtype.kind not in "iu":
-        raise _errors.IndexError(f"an array of indices must hold integers or bools, not {rows.dtype}")
-    if rows.size and int(rows.max()) >= length:
-        raise _errors.IndexError(f"index {rows.max()} is out of bounds for axis 0 of size {length}")
-    return rows

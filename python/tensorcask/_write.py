@@ -2,11 +2,12 @@
 
 import contextlib
 import io
+import operator
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator, Mapping
-from typing import Any, Self, TypedDict, Unpack
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Literal, Self, TypedDict, Unpack
 
 from . import _errors, _foreign, _native
 from ._archive import Archive
@@ -19,6 +20,8 @@ _DEFAULT_FORMAT = "cask"
 Metadata = Mapping[Any, Any] | None
 Attributes = Mapping[str, Mapping[str, Any]] | None
 Compression = str | bool | None
+ChunkShape = Sequence[int] | Literal["none"]
+Chunks = ChunkShape | Mapping[str, ChunkShape | None] | None
 
 
 class WriteOptions(TypedDict, total=False):
@@ -26,10 +29,31 @@ class WriteOptions(TypedDict, total=False):
 
     attributes: Attributes
     format: str | None
+    chunks: Chunks
     byte_order: str | None
     max_shard_size: int | str | None
     direct: bool
     threads: int | None
+
+
+def _chunk_shape(shape: Any) -> list[int] | None:
+    if shape is None or (isinstance(shape, str) and shape == "none"):
+        return None
+    try:
+        lengths = [operator.index(length) for length in shape]
+    except TypeError:
+        expected = 'a tuple of integers such as (64, 64), "none", or a dict of those by name'
+        raise _errors.TypeError(f"chunks must be {expected}, not {shape!r}") from None
+    if not all(0 < length < 2**63 for length in lengths):
+        raise _errors.ValueError(f"chunks of {tuple(lengths)} cannot be; give a length of at least 1 for each axis")
+    return lengths
+
+
+def _chunk_rules(chunks: Chunks) -> list[tuple[str | None, list[int] | None]]:
+    """Each shape, with the name or glob that it is for."""
+    if isinstance(chunks, Mapping):
+        return [(str(name), _chunk_shape(shape)) for name, shape in chunks.items()]
+    return [] if chunks is None else [(None, _chunk_shape(chunks))]
 
 
 def prepare(
@@ -40,6 +64,7 @@ def prepare(
     *,
     attributes: Attributes = None,
     format: str | None = None,
+    chunks: Chunks = None,
     byte_order: str | None = None,
     max_shard_size: int | str | None = None,
     direct: bool = False,
@@ -54,6 +79,7 @@ def prepare(
     return target if path is None else path, _native.WriteOptions(
         format=format,
         compression=compression,
+        chunks=_chunk_rules(chunks),
         byte_order=byte_order,
         metadata=dict(metadata or {}),
         attributes=[(name, _entries(name, entries)) for name, entries in (attributes or {}).items()],
@@ -118,6 +144,9 @@ def save(
         attributes: By the name of a tensor or a group, a dict of what is to be said about it, such as its units. Lazy
             tensors bring their own; a format without attributes leaves those out with a `LossWarning`.
         format: The format, whatever the extension. For a file object without a telling name, the default is "cask".
+        chunks: Stores tensors as grids of chunks of this shape, so that any box of one is read without the rest. A
+            tuple applies to the tensors of its rank, a dict to those that match its names or globs. Other tensors keep
+            the chunks that they are stored in, unless it says "none".
         byte_order: One of "little" (the default), "big" and "native". Only Hpt files can be big-endian.
         max_shard_size: Splits the tensors among files of at most this many bytes, or such as "2GB", with an index.
         direct: Writes straight to the target, for mounts that cannot rename. A failure then destroys the old file,
@@ -136,6 +165,7 @@ def dumps(
     metadata: Metadata = None,
     *,
     attributes: Attributes = None,
+    chunks: Chunks = None,
     byte_order: str | None = None,
     threads: int | None = None,
 ) -> bytes:
@@ -146,7 +176,15 @@ def dumps(
     """
     obj, metadata = _with_own_metadata(obj, metadata)
     _, native = prepare(
-        "", compression, metadata, None, attributes=attributes, format=format, byte_order=byte_order, threads=threads
+        "",
+        compression,
+        metadata,
+        None,
+        attributes=attributes,
+        format=format,
+        chunks=chunks,
+        byte_order=byte_order,
+        threads=threads,
     )
     if not isinstance(obj, Archive):
         return native.dumps(obj)

@@ -67,6 +67,13 @@ static void files() {
     EXPECT(file.format() == "cask" && file.names() == std::vector<std::string>{"flags", "numbers"});
     EXPECT(file.metadata().at("by") == "me" && file.warnings().empty());
     EXPECT(file.tensor("flags").to_vector<bool>() == std::vector<bool>{true, false, true});
+    tc::Contents numbered;
+    numbered.add("grid", tc::Tensor(std::vector<int>{0, 1, 2, 3, 4, 5}, {2, 3}));
+    const auto grid = tc::Archive::open_bytes(numbered.to_bytes("format=cask chunks=1,2")).tensor("grid");
+    EXPECT(grid.chunks() == tc::Shape{1, 2} && flags.chunks().empty());
+    EXPECT(grid.take(1, {-1, 0}).take(0, {1}).to_vector<int>() == std::vector<int>{5, 3});
+    THROWS(OUT_OF_BOUNDS, grid.take(2, {0}));
+    THROWS(INVALID_ARGUMENT, numbered.to_bytes("format=cask chunks=other=1,2"));
     THROWS(NOT_FOUND, tc::load("missing.npy"));
     THROWS(INVALID_ARGUMENT, tc::load(std::string("grid.npy\0more", 13)));
     THROWS(INVALID_ARGUMENT, tc::Tensor(std::vector<int>{1, 2}, {3}));

@@ -5,11 +5,14 @@ Only the standard algorithms that those pages name come from libraries.
 
 import io
 import itertools
+import math
+import re
 import struct
 import zlib
 from typing import Any, NamedTuple
 
 import lz4.block
+import numpy as np
 import zstandard
 from pcodec import standalone
 from xxhash import xxh3_64_intdigest as checksum
@@ -20,6 +23,7 @@ class Tensor(NamedTuple):
     shape: tuple[int, ...]
     data: bytes
     dim_names: list[str] | None
+    fill_value: bytes | None = None
 
 
 def check(condition: bool, what: str) -> None:
@@ -44,11 +48,11 @@ class Cursor(io.BytesIO):
     def shape(self) -> tuple[int, ...]:
         return tuple(self.varint() for _ in range(self.varint()))
 
-    def fields(self) -> dict[int, "Cursor"]:
+    def fields(self, *known: int) -> dict[int, "Cursor"]:
         found = {}
         while self.tell() < len(self.getvalue()):
             number = self.varint()
-            check(number % 2 == 1, "field")
+            check(number % 2 == 1 or number in known, "field")
             found[number] = Cursor(self.blob())
         return found
 
@@ -63,13 +67,24 @@ class Cursor(io.BytesIO):
         ]
 
 
+def item_size(dtype: Any) -> int:
+    """Of a dtype whose elements do not share bytes."""
+    if isinstance(dtype, tuple):
+        return int(dtype[0])
+    if dtype[0] in "<|":
+        return np.dtype(dtype).itemsize
+    return 1 if dtype == "bool" else int(re.search(r"\d+", dtype)[0]) // 8
+
+
 class Reader:
-    """Reads all of a file into `root` and `metadata`. `seen` names the codecs and transforms that it met."""
+    """Reads all of a file into `root` and `metadata`. `seen` names the codecs and transforms that it met,
+    and `chunk_shapes` has that of each tensor with a grid."""
 
     def __init__(self, file: bytes) -> None:
         self.file = file
         self.tensors: list[Tensor] = []
         self.seen: set[str] = set()
+        self.chunk_shapes: list[tuple[int, ...]] = []
         check(file[:16] == b"\x89CASK\r\n\x1a" + struct.pack("<Q", 1), "header")
         is_appended = any(file[16:56])
         anchor = file[16:56] if is_appended else file[-40:]
@@ -107,20 +122,49 @@ class Reader:
     def tensor(self, body: Cursor) -> Tensor:
         dtype, shape = body.dtype(), body.shape()
         data = b"".join(self.run(body) for _ in range(body.varint()))
-        names = body.fields().get(3)
-        self.tensors.append(Tensor(dtype, shape, data, [names.text() for _ in shape] if names else None))
+        fields = body.fields(2)
+        if 2 in fields:
+            data = self.grid(fields[2], shape, item_size(dtype))
+        names = [fields[3].text() for _ in shape] if 3 in fields else None
+        self.tensors.append(Tensor(dtype, shape, data, names, fields[11].read() if 11 in fields else None))
         return self.tensors[-1]
+
+    def grid(self, body: Cursor, shape: tuple[int, ...], item: int) -> bytes:
+        chunk_shape = tuple(body.varint() for _ in shape)
+        self.chunk_shapes.append(chunk_shape)
+        return b"".join(self.segment(body, shape, chunk_shape, item) for _ in range(body.varint()))
+
+    def segment(self, body: Cursor, shape: tuple[int, ...], chunk_shape: tuple[int, ...], item: int) -> bytes:
+        kind, rows, step, offset = body.uint(1), body.varint(), body.varint(), body.varint()
+        check(kind < 2, "kind of segment")
+        elements = np.empty((rows, *shape[1:], item), np.uint8)
+        sides = zip(elements.shape[:-1], chunk_shape, strict=True)
+        boxes = list(itertools.product(*([slice(at, at + n) for at in range(0, length, n)] for length, n in sides)))
+        for page in (boxes[first : first + 1024] for first in range(0, len(boxes), 1024)):
+            table = self.checked(offset + body.varint(), 12 * len(page), body.uint(8))
+            for box in page:
+                size, expected, raw = table.uint(4), table.uint(8), elements[box].size
+                blocks = math.ceil(raw / step)
+                stored = size - (blocks * (12 if kind else 8) if blocks > 1 else 0)
+                data = self.chunks(kind, offset, raw, stored, step if blocks > 1 else 0, offset + stored, expected)
+                elements[box] = np.frombuffer(data, np.uint8).reshape(elements[box].shape)
+                offset += size
+            offset += 12 * len(page)
+        return elements.tobytes()
 
     def run(self, body: Cursor) -> bytes:
         kind, offset, raw = body.uint(1), body.varint(), body.varint()
         check(kind < 2, "kind of run")
         stored, step = body.varint() if kind else raw, body.varint()
+        return self.chunks(kind, offset, raw, stored, step, body.varint() if step else 0, body.uint(8))
+
+    def chunks(self, kind: int, offset: int, raw: int, stored: int, step: int, table_at: int, of_run: int) -> bytes:
         if step:
             sizes = [min(step, raw - start) for start in range(0, raw, step)]
-            table = self.checked(body.varint(), len(sizes) * (12 if kind else 8), body.uint(8))
+            table = self.checked(table_at, len(sizes) * (12 if kind else 8), of_run)
             chunks = [(size, table.uint(4) if kind else size, table.uint(8)) for size in sizes]
         else:
-            chunks = [(raw, stored, body.uint(8))]
+            chunks = [(raw, stored, of_run)]
         parts = []
         for size, length, expected in chunks:
             chunk = self.checked(offset, length, expected)

@@ -66,6 +66,14 @@ def test_appends_are_as_specified(folder):
     read_both_ways(folder / "appended.cask", {"rows": np.arange(40), "step": 3})
 
 
+def test_grids_are_as_specified(folder):
+    wanted = MADE["chunked"]()
+    wanted = {name: wanted[name] for name in ("pages", "plain", "blocks", "empty")}
+    reader = read_both_ways(folder / "chunked.cask", wanted)
+    assert reader.chunk_shapes == [(1, 2), (2, 3), (4, 90, 200), (8, 3)]
+    assert [tensor.chunks for tensor in tc.open(folder / "chunked.cask").values()] == reader.chunk_shapes
+
+
 def test_dimension_names_are_as_specified(folder):
     wanted = Tensor("float4_e2m1fn", (2, 4), b"\x10\x32\x54\x76", ["row", ""])
     assert Reader((folder / "named.cask").read_bytes()).root == {"packed": wanted}

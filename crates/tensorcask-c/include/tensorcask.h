@@ -337,7 +337,7 @@ tcask_status tcask_contents_set_metadata(struct tcask_contents *contents, const 
 
 /**
  * Writes the file, in the format of its extension. Whatever happens, `path` holds the old contents or the new ones.
- * Options: format, compression, byte_order, threads, sync, direct and max_shard_size.
+ * Options: format, compression, chunks, byte_order, threads, sync, direct and max_shard_size.
  */
 tcask_status tcask_contents_save(const struct tcask_contents *contents, const char *path, const char *options);
 
@@ -448,6 +448,11 @@ tcask_status tcask_tensor_dtype(const struct tcask_tensor *tensor, const char **
 tcask_status tcask_tensor_shape(const struct tcask_tensor *tensor, const uint64_t **out, uint64_t *rank);
 
 /**
+ * The length of the chunks that a lazy tensor is stored in, along each axis. `rank` is 0 if it has no grid of them.
+ */
+tcask_status tcask_tensor_chunks(const struct tcask_tensor *tensor, const uint64_t **out, uint64_t *rank);
+
+/**
  * The bytes that all elements take in memory.
  */
 tcask_status tcask_tensor_byte_len(const struct tcask_tensor *tensor, uint64_t *out);
@@ -470,6 +475,16 @@ tcask_status tcask_tensor_part(const struct tcask_tensor *tensor,
                                const uint64_t *start,
                                const uint64_t *count,
                                uint64_t rank,
+                               struct tcask_tensor **out);
+
+/**
+ * A lazy part: the entries at `count` indices on one axis, in that order. They may repeat, and negative ones count
+ * from the end. Calls on several axes select every combination of their entries, and read no more than that.
+ */
+tcask_status tcask_tensor_take(const struct tcask_tensor *tensor,
+                               uint64_t axis,
+                               const int64_t *indices,
+                               uint64_t count,
                                struct tcask_tensor **out);
 
 /**

@@ -125,7 +125,7 @@ pub unsafe extern "C" fn tcask_contents_set_metadata(
 }
 
 /// Writes the file, in the format of its extension. Whatever happens, `path` holds the old contents or the new ones.
-/// Options: format, compression, byte_order, threads, sync, direct and max_shard_size.
+/// Options: format, compression, chunks, byte_order, threads, sync, direct and max_shard_size.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tcask_contents_save(
     contents: *const tcask_contents,

@@ -2,7 +2,7 @@
 
 use std::str::FromStr;
 
-use tensorcask::{Error, Limits, OpenOptions, Result, WriteOptions, parse_size};
+use tensorcask::{Chunks, Error, Limits, OpenOptions, Result, WriteOptions, parse_size};
 
 use crate::status::invalid;
 
@@ -40,12 +40,13 @@ pub(crate) fn for_opening(text: Option<&str>) -> Result<OpenOptions> {
 
 pub(crate) fn for_writing(text: Option<&str>) -> Result<WriteOptions> {
     const KNOWN: &str =
-        "format, compression, byte_order, threads, sync, direct, max_shard_size, replace and the limits";
+        "format, compression, chunks, byte_order, threads, sync, direct, max_shard_size, replace and the limits";
     let (mut options, mut limits) = (WriteOptions::new(), Limits::new());
     for (key, value) in words(text) {
         match key {
             "format" => options = options.format(value.parse()?),
             "compression" => options = options.compression(value.parse()?),
+            "chunks" => options = options.chunks(value.parse::<Chunks>()?),
             "byte_order" => options = options.byte_order(value.parse()?),
             "threads" => options = options.threads(number(key, value)?),
             "sync" => options = options.sync(switch(key, value)?),

@@ -24,11 +24,14 @@ pub struct tcask_tensor {
     pub(crate) elements: Elements,
     dtype: CString,
     shape: Vec<u64>,
+    /// Empty if it has none.
+    chunks: Vec<u64>,
 }
 
 impl From<LazyTensor> for tcask_tensor {
     fn from(tensor: LazyTensor) -> Self {
-        Self { dtype: c_text(tensor.dtype()), shape: wide(tensor.shape()), elements: Elements::Lazy(tensor) }
+        let chunks = wide(tensor.chunks().unwrap_or_default());
+        Self { dtype: c_text(tensor.dtype()), shape: wide(tensor.shape()), chunks, elements: Elements::Lazy(tensor) }
     }
 }
 
@@ -37,7 +40,8 @@ impl From<Tensor> for tcask_tensor {
         if !tensor.is_row_major() {
             return LazyTensor::from(tensor).into();
         }
-        Self { dtype: c_text(tensor.dtype()), shape: wide(tensor.shape()), elements: Elements::Loaded(tensor) }
+        let (dtype, shape) = (c_text(tensor.dtype()), wide(tensor.shape()));
+        Self { dtype, shape, chunks: Vec::new(), elements: Elements::Loaded(tensor) }
     }
 }
 
@@ -148,6 +152,17 @@ pub unsafe extern "C" fn tcask_tensor_shape(
     })
 }
 
+/// The length of the chunks that a lazy tensor is stored in, along each axis. `rank` is 0 if it has no grid of them.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tcask_tensor_chunks(
+    tensor: *const tcask_tensor,
+    out: *mut *const u64,
+    rank: *mut u64,
+) -> tcask_status {
+    // SAFETY: the header's rules.
+    guard(|| unsafe { foreign::show(&handle(tensor, "tensor")?.chunks, out, rank) })
+}
+
 /// The bytes that all elements take in memory.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tcask_tensor_byte_len(tensor: *const tcask_tensor, out: *mut u64) -> tcask_status {
@@ -198,6 +213,25 @@ pub unsafe extern "C" fn tcask_tensor_part(
         create(out, || {
             let tensor = handle(tensor, "tensor")?.lazy();
             Ok(part(&tensor, axes(start, rank, "start")?, axes(count, rank, "count")?)?.into())
+        })
+    })
+}
+
+/// A lazy part: the entries at `count` indices on one axis, in that order. They may repeat, and negative ones count
+/// from the end. Calls on several axes select every combination of their entries, and read no more than that.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tcask_tensor_take(
+    tensor: *const tcask_tensor,
+    axis: u64,
+    indices: *const i64,
+    count: u64,
+    out: *mut *mut tcask_tensor,
+) -> tcask_status {
+    // SAFETY: the header's rules.
+    guard(|| unsafe {
+        create(out, || {
+            let (tensor, axis) = (handle(tensor, "tensor")?.lazy(), usize::try_from(axis).unwrap_or(usize::MAX));
+            Ok(tensor.take_along(axis, foreign::array(indices, count, "indices")?)?.into())
         })
     })
 }

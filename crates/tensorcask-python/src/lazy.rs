@@ -1,6 +1,6 @@
 //! Tensors that have not been read yet.
 
-use numpy::{PyArrayDescrMethods, PyUntypedArrayMethods};
+use numpy::{PyArrayDescrMethods, PyReadonlyArray1, PyUntypedArrayMethods};
 use pyo3::{
     IntoPyObjectExt,
     exceptions::PyOverflowError,
@@ -34,7 +34,7 @@ fn position(object: &Bound<'_, PyAny>) -> Option<i64> {
 
 fn to_index(item: &Bound<'_, PyAny>) -> PyResult<Index> {
     let invalid = || {
-        let known = "integers, slices, ..., None, and an array of integers or bools on the first axis";
+        let known = "integers, slices, ..., None, and arrays of integers or bools";
         raise(ErrorKind::OutOfBounds, format!("{item:?} is no index of a lazy tensor; there are {known}"))
     };
     if item.is_instance_of::<PySlice>() {
@@ -68,14 +68,11 @@ pub(crate) fn to_indices(index: &Bound<'_, PyAny>) -> PyResult<Vec<Index>> {
     }
 }
 
-/// As `take`, also for rows of float4 that do not fill whole bytes.
-fn take_rows(tensor: &LazyTensor, rows: &[i64]) -> tensorcask::Result<LazyTensor> {
-    if *tensor.dtype() != DType::Float4E2M1Fn {
-        return tensor.take(rows);
-    }
-    // An even number of rows always does.
-    let even = [rows, &rows[..rows.len() % 2]].concat();
-    tensor.cast(dtypes::FLOAT4_CARRIER)?.take(&even)?.cast(DType::Float4E2M1Fn)?.slice(&[Index::from(..rows.len())])
+/// Packs float4 values again, even if their number is odd.
+fn repacked(values: &LazyTensor) -> tensorcask::Result<LazyTensor> {
+    let flat = values.reshape(&[values.len()])?;
+    let even = LazyTensor::concat(&[flat.clone(), flat.slice(&[Index::from(..values.len() % 2)])?])?;
+    even.cast(DType::Float4E2M1Fn)?.slice(&[Index::from(..values.len())])?.reshape(values.shape())
 }
 
 /// `LazyTensor` in `_lazy.py` is its public face.
@@ -114,6 +111,16 @@ impl Lazy {
     }
 
     #[getter]
+    fn chunks(&self) -> Option<Vec<usize>> {
+        self.0.chunks().map(Vec::from)
+    }
+
+    #[getter]
+    fn fill_value(&self) -> Option<Self> {
+        self.0.fill_value().map(|value| Self(value.into()))
+    }
+
+    #[getter]
     fn nbytes(&self) -> u64 {
         self.0.byte_len()
     }
@@ -122,14 +129,22 @@ impl Lazy {
         self.0.slice(&to_indices(index)?).map(Self).or_raise()
     }
 
-    /// The given rows, which stand in the result in the given shape.
-    fn take(&self, rows: Vec<i64>, shape: Vec<usize>) -> PyResult<Self> {
-        let taken = take_rows(&self.0, &rows).or_raise()?;
-        taken.reshape(&[&shape, &taken.shape()[1..]].concat()).map(Self).or_raise()
-    }
-
-    fn permute(&self, axes: Vec<usize>) -> PyResult<Self> {
-        self.0.permute(&axes).map(Self).or_raise()
+    /// Takes the points of each step in turn, then permutes and reshapes the result.
+    fn take(
+        &self,
+        steps: Vec<Vec<(usize, PyReadonlyArray1<'_, i64>)>>,
+        axes: Vec<usize>,
+        shape: Vec<usize>,
+    ) -> PyResult<Self> {
+        // Two of these share a byte, so they are selected one to a byte.
+        let is_float4 = *self.0.dtype() == DType::Float4E2M1Fn;
+        let mut tensor = if is_float4 { self.0.cast(dtypes::FLOAT4_CARRIER).or_raise()? } else { self.0.clone() };
+        for step in &steps {
+            let points = step.iter().map(|(axis, indices)| Ok((*axis, indices.as_slice()?)));
+            tensor = tensor.take_points(&points.collect::<PyResult<Vec<_>>>()?).or_raise()?;
+        }
+        let tensor = tensor.permute(&axes).and_then(|tensor| tensor.reshape(&shape)).or_raise()?;
+        if is_float4 { repacked(&tensor).map(Self).or_raise() } else { Ok(Self(tensor)) }
     }
 
     fn cast(&self, dtype: &Bound<'_, PyAny>) -> PyResult<Self> {

@@ -11,7 +11,7 @@ use pyo3::{
     prelude::*,
     types::{PyBytes, PyDict},
 };
-use tensorcask::{Error, ErrorKind, Format, PythonTypes, Value};
+use tensorcask::{Chunks, Error, ErrorKind, Format, PythonTypes, Value};
 
 use crate::{
     archive::{Archive, Conversion, parse_size, to_limits},
@@ -109,11 +109,14 @@ impl WriteOptions {
 #[pymethods]
 impl WriteOptions {
     #[new]
-    #[pyo3(signature = (*, format, compression, byte_order, metadata, attributes, max_shard_size, sync, direct, threads))]
+    #[pyo3(signature = (
+        *, format, compression, chunks, byte_order, metadata, attributes, max_shard_size, sync, direct, threads
+    ))]
     #[allow(clippy::too_many_arguments, reason = "they are keywords in Python")]
     fn new(
         format: Option<&str>,
         compression: Option<&str>,
+        chunks: Vec<(Option<String>, Option<Vec<usize>>)>,
         byte_order: Option<&str>,
         metadata: &Bound<'_, PyDict>,
         attributes: Vec<(String, Bound<'_, PyDict>)>,
@@ -127,6 +130,10 @@ impl WriteOptions {
         let format = format.map(parse).transpose()?;
         options = format.into_iter().fold(options, Options::format);
         options = compression.map(parse).transpose()?.into_iter().fold(options, Options::compression);
+        for (glob, shape) in chunks {
+            let rule = shape.map_or_else(Chunks::none, |shape| Chunks::from(&shape[..]));
+            options = options.chunks(glob.into_iter().fold(rule, Chunks::named));
+        }
         options = byte_order.map(parse).transpose()?.into_iter().fold(options, Options::byte_order);
         options = shard_bytes(max_shard_size)?.into_iter().fold(options, Options::max_shard_size);
         options = sync.into_iter().fold(options, Options::sync);

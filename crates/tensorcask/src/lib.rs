@@ -45,7 +45,7 @@ mod tensor;
 mod tree;
 mod zip;
 
-pub use archive::{Archive, Conversion, OpenOptions, WriteOptions, Writer, load, open, save};
+pub use archive::{Archive, Chunks, Conversion, OpenOptions, WriteOptions, Writer, load, open, save};
 pub use codec::Compression;
 pub use dtype::{DType, DTypeKind, Field, Quantization, Record, TimeUnit};
 pub use engine::LazyTensor;

@@ -3,7 +3,7 @@
 use crate::error::{Result, bail, err};
 
 /// The most that deflate expands a byte to. Each stored byte vouches for so many.
-const VOUCHED_PER_BYTE: u64 = 1032;
+pub(crate) const VOUCHED_PER_BYTE: u64 = 1032;
 /// Without compression, no format has more than one value in a byte.
 const NODES_PER_BYTE: u64 = 4;
 const REPEATED_PER_BYTE: u64 = 256;

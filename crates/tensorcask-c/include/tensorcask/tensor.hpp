@@ -125,6 +125,14 @@ public:
     /// The length of each axis.
     const Shape& shape() const noexcept { return shape_; }
 
+    /// The shape of the chunks that a lazy tensor is stored in; empty if it has no grid of them.
+    Shape chunks() const {
+        const uint64_t* lengths = nullptr;
+        uint64_t count = 0;
+        check(tcask_tensor_chunks(c_handle(), &lengths, &count));
+        return Shape(lengths, lengths + count);
+    }
+
     /// The number of axes.
     std::size_t rank() const noexcept { return shape_.size(); }
 
@@ -153,6 +161,11 @@ public:
     [[nodiscard]] Tensor part(const Shape& start, const Shape& count) const {
         if (start.size() != count.size()) throw Error(TCASK_INVALID_ARGUMENT, "each start needs one count");
         return made(tcask_tensor_part, c_handle(), start.data(), count.data(), start.size());
+    }
+
+    /// A lazy part: the entries at these indices on one axis, in that order. Negative ones count from the end.
+    [[nodiscard]] Tensor take(std::size_t axis, const std::vector<int64_t>& indices) const {
+        return made(tcask_tensor_take, c_handle(), axis, indices.data(), indices.size());
     }
 
     /// The lazy tensor of the elements as another dtype.

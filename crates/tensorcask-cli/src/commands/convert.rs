@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use tensorcask::{ByteOrder, Compression, Conversion, DType, Format, Result, WriteOptions};
+use tensorcask::{ByteOrder, Chunks, Compression, Conversion, DType, Format, Result, WriteOptions};
 
 use crate::{
     failure::{Failure, Outcome, SUCCESS},
@@ -22,6 +22,7 @@ Examples:
   tensorcask convert model.safetensors model.npz --compress deflate
   tensorcask convert model.npz half.safetensors --dtype bfloat16 --max-shard-size 100MB
   tensorcask convert checkpoint.pt model.safetensors --root model --rename '^module\.='
+  tensorcask convert volume.npy volume.cask --chunks 64,64,64 --compress auto
   tensorcask convert soap.mts carbon.mts --key center_type=6
   tensorcask convert new-rows.npy all-rows.npy --append
   tensorcask convert model.npz - --only wte.weight --slice :100 --format npy > rows.npy")]
@@ -86,6 +87,10 @@ struct Writing {
     #[arg(long, value_name = "CODEC")]
     compress: Option<Compression>,
 
+    /// Store the tensors of that rank, or of that name or glob, in chunks; none drops the input's; may be repeated
+    #[arg(long, value_name = "[NAME=]64,64")]
+    chunks: Vec<Chunks>,
+
     /// little, big or native; only Hpt files can be big-endian
     #[arg(long, value_name = "ORDER")]
     byte_order: Option<ByteOrder>,
@@ -144,6 +149,7 @@ impl Convert {
         let options = with(options, flags.replace.clone(), WriteOptions::replace);
         let options = with(options, flags.format, WriteOptions::format);
         let options = with(options, flags.compress, WriteOptions::compression);
+        let options = with(options, flags.chunks.clone(), WriteOptions::chunks);
         let options = with(options, flags.byte_order, WriteOptions::byte_order);
         let options = with(options, flags.max_shard_size, WriteOptions::max_shard_size);
         let options = with(options, (flags.sync || flags.no_sync).then_some(flags.sync), WriteOptions::sync);

@@ -52,7 +52,10 @@ pub(crate) struct Row {
 
 impl Row {
     pub(crate) fn of_tensor(tensor: &LazyTensor) -> Self {
+        let lens = |chunks: &[usize]| chunks.iter().map(usize::to_string).collect::<Vec<_>>().join(", ");
         Self {
+            details: tensor.chunks().map(|chunks| ("chunks", chunks.into())).into_iter().collect(),
+            note: tensor.chunks().map_or_else(String::new, |chunks| format!("chunks [{}]", lens(chunks))),
             dtype: tensor.dtype().to_string(),
             shape: Some(tensor.shape().into()),
             dim_names: tensor.dim_names().map(Into::into),

@@ -4,14 +4,16 @@ use std::{cell::Cell, path::Path};
 
 use super::{
     Archive, WriteOptions,
+    chunks::ChunkRules,
     merge::{Merged, Merger, regroup_lists},
     patterns::Glob,
 };
 use crate::{
-    engine::LazyTensor,
+    engine::{ByIdentity, LazyTensor},
     error::{Result, bail, err},
-    formats::{Document, Format, Growth, Input, Names, Settings, shards},
+    formats::{Document, Format, Growth, Input, Names, Rows, Settings, shards},
     labelled::check_tree,
+    layout::tuple_text,
     storage::AppendLock,
     tree::{Map, PythonTypes, Value, check_distinct},
 };
@@ -57,6 +59,7 @@ fn is_same(first: &Value, second: &Value) -> bool {
 }
 
 impl WriteOptions {
+    #[allow(clippy::mutable_key_type, reason = "only a tensor's label can change, and that is no part of its identity")]
     fn merge(&self, old: &Archive, format: Format, mut new: Document, is_unnamed: bool) -> Result<Merged> {
         let separator = new.separator();
         format.info().adapt(&mut new);
@@ -64,12 +67,23 @@ impl WriteOptions {
         // The paths of types start at the root, which is no map in either of these cases.
         let has_names = !is_lone && new.root.is_container();
         let new_types = if has_names { std::mem::take(&mut new.types) } else { PythonTypes::new() };
-        let (mut known, mut new) = (old.root().clone().into_map(&old.document.stem), named(old, new, is_unnamed)?);
+        let mut new = Value::Map(named(old, new, is_unnamed)?);
+        let with_chunks = self.chunks.apply(format, &mut new, "")?;
+        let (mut known, mut new) = (old.root().clone().into_map(&old.document.stem), new.into_map(""));
         if format.info().is_flat() {
             (known, new) = (regroup_lists(known, separator), flattened(new, separator)?);
         }
         let is_list = old.root().as_list().is_some();
         let mut merged = Merger::new(known, old.python_types().clone(), &self.replace).merge(new, &new_types)?;
+        for Rows { old, added, .. } in &merged.rows {
+            if added.chunks() != old.chunks() && with_chunks.contains(&ByIdentity(added.clone())) {
+                let chunks =
+                    old.chunks().map_or("no chunks".into(), |shape| format!("chunks of {}", tuple_text(shape)));
+                return Err(
+                    old.blame(err!(InvalidArgument, "it has {chunks}, and so do new rows; convert it to change that"))
+                );
+            }
+        }
         if let Value::Map(map) = &mut merged.root {
             if is_lone && map.len() == 1 {
                 merged.root = map.remove(&old.document.stem).unwrap_or_default();
@@ -157,7 +171,7 @@ impl WriteOptions {
         }
         (whole.root, whole.types) = (merged.root, merged.types);
         let compression = self.compression.or(Some(old.document.compression));
-        let options = Self { format: Some(format), compression, ..self.clone() };
+        let options = Self { format: Some(format), compression, chunks: ChunkRules::default(), ..self.clone() };
         let (_, whole) = options.prepare(path, whole)?;
         let mut plan = format.plan(&whole)?;
         losses.append(&mut plan.losses);

@@ -386,6 +386,8 @@ impl Conversion {
         // Such a format keeps ties, and what is distinct was bounded when it was opened.
         if self.dense || !self.slice.is_empty() || !holds_everything {
             converted.check_total(converted.root().tensor_bytes())?;
+        } else {
+            converted.check_chunked_total()?;
         }
         let Archive { mut document, mut warnings, .. } = converted;
         check_tree(&document.root)?;

@@ -94,7 +94,7 @@ fn widened(tensor: &LazyTensor, dtype: &DType) -> Result<LazyTensor> {
             dst[..narrow].copy_from_slice(src);
         }
     });
-    LazyTensor::dense(&bytes, 0, dtype.clone(), Layout::row_major(tensor.shape())?)
+    Ok(LazyTensor::dense(&bytes, 0, dtype.clone(), Layout::row_major(tensor.shape())?)?.described_as(tensor))
 }
 
 /// The dtype that holds the strings of both.

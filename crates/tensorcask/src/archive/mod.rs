@@ -3,6 +3,7 @@
 mod append;
 mod attributes;
 mod cast;
+mod chunks;
 mod convert;
 mod dense;
 mod index;
@@ -18,6 +19,7 @@ use std::{borrow::Cow, collections::HashSet, path::PathBuf, sync::Arc};
 
 use serde::de::DeserializeOwned;
 
+pub use chunks::Chunks;
 pub use convert::Conversion;
 pub use open::{OpenOptions, load, open};
 pub use save::{WriteOptions, save};
@@ -29,7 +31,7 @@ use crate::{
     formats::{Document, Format, Input, OnDemand, stem_of, ties},
     labelled::check_tree,
     layout::Index,
-    limits::{Limits, check_vouched},
+    limits::Limits,
     sparse::SparseTensor,
     tree::{Map, PythonTypes, Value, check_distinct, serde::from_tree},
 };
@@ -258,11 +260,6 @@ impl Archive {
         check_tree(self.root()).map_err(|error| error.in_file(&self.name))
     }
 
-    fn check_total(&self, bytes: u64) -> Result<()> {
-        check_vouched(bytes, self.document.provenance.max_tensor_bytes.unwrap_or(u64::MAX))
-            .map_err(|error| error.in_file(&self.name))
-    }
-
     /// A sparse tensor that is too large by itself has no dense form, and does not count.
     fn dense_bytes(&self) -> u64 {
         fn walk(value: &Value) -> u64 {
@@ -286,6 +283,7 @@ impl Archive {
     #[allow(clippy::mutable_key_type, reason = "only a tensor's label can change, and that is no part of its identity")]
     pub fn verify(&self) -> Result<()> {
         self.check_labels()?;
+        self.check_chunked_total()?;
         let (mut tensors, mut sparse_bytes) = (Vec::new(), 0u64);
         for (_, value) in self.entries()? {
             match SparseTensor::if_sparse(value).transpose()? {

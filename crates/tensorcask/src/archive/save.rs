@@ -4,7 +4,10 @@ use std::{io::Write, ops::ControlFlow, path::Path, sync::Arc};
 
 use serde::Serialize;
 
-use super::Writer;
+use super::{
+    Chunks, Writer,
+    chunks::{ChunkRules, check_expansion},
+};
 use crate::{
     codec::Compression,
     error::{Result, bail, err},
@@ -60,6 +63,7 @@ pub struct WriteOptions {
     pub(super) format: Option<Format>,
     pub(super) byte_order: ByteOrder,
     pub(crate) compression: Option<Compression>,
+    pub(super) chunks: ChunkRules,
     pub(super) metadata: Map,
     pub(super) attributes: Map,
     pub(super) types: PythonTypes,
@@ -87,6 +91,28 @@ impl WriteOptions {
     /// How to compress. By default only a path that ends in `.gz` is compressed, and an append follows the file.
     pub fn compression(mut self, compression: Compression) -> Self {
         self.compression = Some(compression);
+        self
+    }
+
+    /// Writes tensors as grids of chunks, so that a box of one can be read without the rest. Call it once for each
+    /// rule: a shape applies to the tensors of its rank, and the first rule with a name that fits wins over those
+    /// without. Any other tensor keeps the [`chunks`](crate::LazyTensor::chunks) that it has.
+    ///
+    /// The write fails if a rule fits no tensor or has a length of 0, or if the format has no chunks.
+    ///
+    /// ```
+    /// use tensorcask::{Chunks, DType, Tensor, WriteOptions};
+    ///
+    /// # let folder = tempfile::tempdir()?; std::env::set_current_dir(&folder)?;
+    /// let images = [Tensor::zeros(DType::UInt8, &[100, 100])?, Tensor::zeros(DType::UInt8, &[8, 8])?];
+    /// WriteOptions::new().chunks([32, 32]).chunks(Chunks::none().named("1")).save("images.cask", &images)?;
+    ///
+    /// let file = tensorcask::open("images.cask")?;
+    /// assert_eq!((file.tensor("0")?.chunks(), file.tensor("1")?.chunks()), (Some(&[32, 32][..]), None));
+    /// # Ok::<(), tensorcask::Error>(())
+    /// ```
+    pub fn chunks(mut self, chunks: impl Into<Chunks>) -> Self {
+        self.chunks.push(chunks.into());
         self
     }
 
@@ -217,6 +243,8 @@ impl WriteOptions {
         if document.stem.is_empty() {
             document.stem = stem_of(&path.to_string_lossy());
         }
+        self.chunks.apply(format, &mut document.root, &document.stem)?;
+        check_expansion(&document.root)?;
         format.info().adapt(&mut document);
         self.add_attributes_to(&mut document)?;
         document.metadata.extend(self.metadata.clone().into_entries());

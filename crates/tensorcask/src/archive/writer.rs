@@ -68,8 +68,7 @@ struct Spooled {
 /// The tensor without its rows, in memory of its own.
 pub(super) fn pattern_of(tensor: &LazyTensor) -> Result<LazyTensor> {
     let empty = if tensor.rank() == 0 { tensor.clone() } else { tensor.slice(&[Index::from(..0)])? };
-    let pattern = Tensor::zeros(empty.dtype().clone(), empty.shape())?;
-    Ok(tensor.dim_names().map_or(Ok(pattern.clone()), |names| pattern.with_dim_names(names))?.into())
+    Ok(LazyTensor::from(Tensor::zeros(empty.dtype().clone(), empty.shape())?).described_as(tensor))
 }
 
 impl Writer {
@@ -88,7 +87,7 @@ impl Writer {
     /// What `finish` would refuse whatever is added is refused now, not after hours of writing.
     fn check_target(&self) -> Result<()> {
         let check = || {
-            let (format, _) = self.without_attributes().prepare(&self.path, Document::default())?;
+            let (format, _) = self.trial_options().prepare(&self.path, Document::default())?;
             if self.options.max_shard_size.is_some() && format.info().sets != Sets::Indexed {
                 bail!(Unsupported, "{format} has no sharded form; write .safetensors");
             }
@@ -101,9 +100,9 @@ impl Writer {
         check().map_err(|error| error.in_file(self.path.display()))
     }
 
-    /// The options for a trial with a part of the file, which lacks names that attributes are given for.
-    fn without_attributes(&self) -> WriteOptions {
-        WriteOptions { attributes: Map::new(), ..self.options.clone() }
+    /// The options for a trial with a part of the file, which lacks names that attributes and chunks are given for.
+    fn trial_options(&self) -> WriteOptions {
+        WriteOptions { attributes: Map::new(), chunks: self.options.chunks.for_part(), ..self.options.clone() }
     }
 
     /// Likewise for an entry that the format cannot hold: by itself or, where one can be the most, beside another.
@@ -120,7 +119,7 @@ impl Writer {
                 .into();
         }
         let check = || {
-            let (format, checked) = self.without_attributes().prepare(&self.path, checked)?;
+            let (format, checked) = self.trial_options().prepare(&self.path, checked)?;
             self.options.accept(format.plan(&checked)?.losses).map(drop)
         };
         check().map_err(|error| error.in_file(self.path.display()))
@@ -208,11 +207,8 @@ impl Writer {
                     .iter()
                     .map(|range| spool.part(range.start, range.end - range.start))
                     .collect::<Result<_>>()?;
-                *tensor =
-                    LazyTensor::dense(&Region::joined(parts)?, 0, pattern.dtype().clone(), Layout::row_major(shape)?)?;
-                if let Some(names) = pattern.dim_names() {
-                    *tensor = tensor.clone().with_dim_names(names)?;
-                }
+                let (dtype, layout) = (pattern.dtype().clone(), Layout::row_major(shape)?);
+                *tensor = LazyTensor::dense(&Region::joined(parts)?, 0, dtype, layout)?.described_as(pattern);
             }
             Ok(true)
         })?;

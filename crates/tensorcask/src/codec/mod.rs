@@ -3,6 +3,7 @@
 pub(crate) mod chunk;
 mod compression;
 pub(crate) mod deflate;
+pub(crate) mod pipeline;
 mod wrapper;
 
 pub use compression::Compression;

@@ -144,7 +144,8 @@ impl LazyTensor {
         let cast = CheckedCast::between(self.dtype(), &dtype)
             .ok_or_else(|| self.blame(err!(Unsupported, "there is no cast from {} to {dtype}", self.dtype())))?;
         // Elements that are to share a byte must be neighbours in row-major order.
-        let (source, layout) = match dtype.is_packed() {
+        let view = self.chunked_view().filter(|_| !dtype.is_packed());
+        let (source, layout) = match dtype.is_packed() || view.is_some() {
             true => (self.row_major_bytes(), Layout::row_major(self.shape())?),
             false => self.bytes_in_storage_order()?,
         };
@@ -152,10 +153,14 @@ impl LazyTensor {
         let unit_in = elements * self.dtype().block().1;
         let (from, to, recounted) = (self.dtype().clone(), dtype.clone(), OnceLock::new());
         let check = Arc::new(Check { cast, from, to, source: source.clone(), unit_in, unit_out, recounted });
-        let storage = source.transformed(unit_in, unit_out, move |Pass { whole, verify, .. }| {
+        let start = move |Pass { whole, verify, .. }: Pass<'_>| -> Result<Arc<dyn Transform>> {
             Ok(Arc::new(CheckingPass { check: check.clone(), whole, verify, tally: Mutex::default() }))
-        });
-        Ok(self.computed(storage, Spec { dtype, layout, ..self.spec().clone() }))
+        };
+        if let Some(view) = view {
+            return Ok(self.cast_view(view, dtype, Arc::new(start)));
+        }
+        let storage = source.transformed(unit_in, unit_out, start);
+        Ok(self.computed(storage, Spec { dtype, layout, ..self.spec().clone() }).with_fill_value_of(self))
     }
 
     /// The axes, from the one that varies slowest in the storage to the fastest.

@@ -9,8 +9,9 @@ const LONGEST_PERIOD: u64 = 32 << 20;
 impl LazyTensor {
     /// The shape of the smallest slabs in which the tensor is best read, for those who share it out among workers.
     ///
-    /// Only the axis that varies slowest in the file is cut. Slabs end on the edges of the file's chunks where the
-    /// rows allow it. A tensor that can only be decoded from its start is one slab.
+    /// A tensor that is stored in a grid of chunks has their shape. Of any other, only the axis that varies slowest in
+    /// the file is cut, where the rows allow it at the edges of compressed blocks. A tensor that can only be decoded
+    /// from its start is one slab.
     ///
     /// ```
     /// use tensorcask::{LazyTensor, Tensor};
@@ -20,6 +21,9 @@ impl LazyTensor {
     /// # Ok::<(), tensorcask::Error>(())
     /// ```
     pub fn chunk_shape(&self) -> Vec<usize> {
+        if self.selectable_view().is_some() {
+            return self.read_unit().to_vec();
+        }
         let mut shape = self.shape().to_vec();
         let strides = self.spec().layout.strides();
         let slowest =
@@ -40,6 +44,6 @@ impl LazyTensor {
     }
 }
 
-fn greatest_divisor(a: u64, b: u64) -> u64 {
+pub(super) fn greatest_divisor(a: u64, b: u64) -> u64 {
     if b == 0 { a } else { greatest_divisor(b, a % b) }
 }

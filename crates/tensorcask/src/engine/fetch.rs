@@ -11,15 +11,15 @@ use crate::{
 };
 
 /// A gap of up to this many bytes is cheaper to read along than to skip.
-const LARGEST_GAP: u64 = 1024;
+pub(super) const MAX_GAP: u64 = 1024;
 /// One more read costs about as much as copying this many bytes.
-const COST_OF_A_READ: u64 = 2048;
+pub(super) const READ_COST: u64 = 2048;
 /// What is staged at a time stays in the L2 cache.
-const STAGE: u64 = 512 << 10;
+pub(super) const STAGE: u64 = 512 << 10;
 /// A run that needs no reordering skips the stage from this size on.
 const LONG_RUN: u64 = 32 << 10;
 /// A transpose wants to write at least this many bytes side by side.
-const SHORTEST_WRITE: usize = 256;
+pub(super) const MIN_WRITE: usize = 256;
 
 /// Every combination of positions on `axes`: a set of items with a place in the source and one in the destination.
 #[derive(Clone)]
@@ -98,7 +98,7 @@ impl Block {
     /// For a block in source order: how many outer axes tell its runs apart, and the bytes of a run, gaps included.
     pub(super) fn runs(&self) -> (usize, u64) {
         let (mut outer, mut span) = (self.axes.len(), self.item as u64);
-        while let Some(axis) = self.axes[..outer].last().filter(|axis| axis.src as u64 <= span + LARGEST_GAP) {
+        while let Some(axis) = self.axes[..outer].last().filter(|axis| axis.src as u64 <= span + MAX_GAP) {
             span += (axis.len as u64 - 1) * axis.src as u64;
             outer -= 1;
         }
@@ -113,7 +113,7 @@ impl Block {
     pub(super) fn cost(self) -> u64 {
         let block = self.in_source_order();
         let (outer, span) = block.runs();
-        block.count(outer).saturating_mul(span + COST_OF_A_READ)
+        block.count(outer).saturating_mul(span + READ_COST)
     }
 
     /// The places in source and destination of each combination of positions on the `outer` first axes.
@@ -151,12 +151,12 @@ impl Block {
         if count.saturating_mul(span.max(64)) > STAGE && !block.axes.is_empty() {
             let outermost = block.axes[0];
             let is_short_write =
-                outermost.dst.unsigned_abs() == block.item && outermost.len * block.item < 2 * SHORTEST_WRITE;
+                outermost.dst.unsigned_abs() == block.item && outermost.len * block.item < 2 * MIN_WRITE;
             let axis = usize::from(may_jump && is_short_write && block.axes.get(1).is_some_and(|next| next.src > 0));
             return block.halves(axis).into_iter().try_for_each(|half| half.fetch(reader, may_jump, dst));
         }
         // An odd number of cache lines from run to run spreads them over the cache's sets.
-        let pitch = (if span > LARGEST_GAP { span.next_multiple_of(64) | 64 } else { span }) as usize;
+        let pitch = (if span > MAX_GAP { span.next_multiple_of(64) | 64 } else { span }) as usize;
         with_scratch(count as usize * pitch, |stage| {
             let runs = block.corners(outer).zip(stage.chunks_mut(pitch));
             reader.read_many(&mut runs.map(|((src, _), run)| (src, &mut run[..span as usize])).collect::<Vec<_>>())?;

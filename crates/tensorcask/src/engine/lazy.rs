@@ -6,15 +6,19 @@ use std::{
     sync::{Arc, OnceLock},
 };
 
-use super::view::RowMajor;
+use super::{
+    chunked::{CastStep, ChunkedView},
+    view::RowMajor,
+};
 use crate::{
     codec::Compression,
     dtype::DType,
     error::{Error, Result, bail, err},
-    layout::{Index, Layout},
+    kernels::Cast,
+    layout::{Index, Layout, Selection},
     limits::Limits,
     parallel::{Job, Workers},
-    storage::{Pass, Region},
+    storage::{Pass, Region, StartTransform, Transform},
     tensor::{Spec, Tensor, cast_between},
 };
 
@@ -28,7 +32,13 @@ pub(crate) struct Origin {
 
 /// Equal for tensors that are the same view of the same bytes, while they live.
 #[derive(PartialEq, Eq, Hash)]
-pub(crate) struct Identity<'a>((usize, u64), &'a DType, &'a Layout, Option<&'a [String]>);
+pub(crate) struct Identity<'a> {
+    storage: (usize, u64),
+    selection: Option<&'a Selection>,
+    dtype: &'a DType,
+    layout: &'a Layout,
+    dim_names: Option<&'a [String]>,
+}
 
 /// A tensor as a key that equals the tensors that are tied to it.
 pub(crate) struct ByIdentity(pub(crate) LazyTensor);
@@ -62,8 +72,7 @@ impl Hash for ByIdentity {
 ///
 /// let row = lazy.slice(s![1])?.cast(DType::Float64)?;
 /// assert_eq!(row.load()?.as_slice::<f64>()?, [3.0, 4.0, 5.0]);
-/// let picked = lazy.reshape(&[6])?.take(&[-1, 0])?;
-/// assert_eq!(LazyTensor::concat(&[picked.clone(), picked])?.load()?.to_vec::<f32>()?, [5.0, 0.0, 5.0, 0.0]);
+/// assert_eq!(lazy.reshape(&[6])?.slice(s![..;-5])?.load()?.to_vec::<f32>()?, [5.0, 0.0]);
 /// assert_eq!(lazy.reinterpret(DType::UInt32)?.view()?.get::<u32>(&[0, 1])?, 1f32.to_bits());
 /// # Ok::<(), tensorcask::Error>(())
 /// ```
@@ -75,17 +84,52 @@ struct Inner {
     /// Its layout stays within `storage`.
     spec: Spec,
     storage: Region,
+    /// Set if the elements are those of this view, in its row-major order. `storage` then holds its bytes, which
+    /// serves to stream them; selections, casts and loads go to the view.
+    chunked: Option<Arc<ChunkedView>>,
     /// Whether this is all of a stored tensor, so that reading it must check the storage's checksums.
     whole: bool,
     /// Where it was found, and under what name.
     label: OnceLock<(Arc<Origin>, Box<str>)>,
     /// How the user asked to compress it when it is written.
     compression: Option<Compression>,
+    /// The shape of the chunks that it is written in, by formats that have them. It has the tensor's rank.
+    chunks: Option<Arc<[usize]>>,
+    /// A scalar of the tensor's dtype.
+    fill_value: Option<Arc<Tensor>>,
+}
+
+impl Transform for Cast {
+    fn apply(&self, _: u64, src: &[u8], dst: &mut [u8]) -> Result<()> {
+        self.run(src, dst);
+        Ok(())
+    }
 }
 
 impl LazyTensor {
     fn over(storage: Region, spec: Spec) -> Self {
-        Self(Arc::new(Inner { spec, storage, whole: true, label: OnceLock::new(), compression: None }))
+        Self(Arc::new(Inner {
+            spec,
+            storage,
+            chunked: None,
+            whole: true,
+            label: OnceLock::new(),
+            compression: None,
+            chunks: None,
+            fill_value: None,
+        }))
+    }
+
+    /// A tensor that shows `view`, which has no casts.
+    pub(super) fn of_view(view: ChunkedView) -> Result<Self> {
+        let (spec, view) = (Spec::new(view.stored_dtype().clone(), Layout::row_major(&view.shape())?)?, Arc::new(view));
+        Ok(Self::over(view.row_major_bytes(), spec).changed(|inner| inner.chunked = Some(view)))
+    }
+
+    fn changed(self, change: impl FnOnce(&mut Inner)) -> Self {
+        let Self(mut inner) = self;
+        change(Arc::make_mut(&mut inner));
+        Self(inner)
     }
 
     /// A tensor whose elements lie side by side, in the order of `layout`, from `offset` bytes into `file`.
@@ -117,6 +161,16 @@ impl LazyTensor {
 
     pub(super) fn storage(&self) -> &Region {
         &self.0.storage
+    }
+
+    /// The view whose elements these are, though perhaps under another shape.
+    pub(super) fn chunked_view(&self) -> Option<&Arc<ChunkedView>> {
+        self.0.chunked.as_ref()
+    }
+
+    /// The view whose elements these are, unless they have been reshaped.
+    pub(super) fn selectable_view(&self) -> Option<&Arc<ChunkedView>> {
+        self.chunked_view().filter(|view| *view.shape() == *self.shape())
     }
 
     /// Says where the tensor was found, unless a nearer file already has.
@@ -155,7 +209,11 @@ impl LazyTensor {
     }
 
     pub(crate) fn identity(&self) -> Identity<'_> {
-        Identity(self.storage().identity(), self.dtype(), &self.spec().layout, self.dim_names())
+        let (storage, selection) = match self.chunked_view().map(|view| view.identity()) {
+            Some((array, selection)) => ((array, 0), Some(selection)),
+            None => (self.storage().identity(), None),
+        };
+        Identity { storage, selection, dtype: self.dtype(), layout: &self.spec().layout, dim_names: self.dim_names() }
     }
 
     /// A call of `total` bytes, with the threads and the callback that the tensor's file was opened with.
@@ -167,21 +225,80 @@ impl LazyTensor {
         Pass { whole: self.0.whole, verify: self.0.label.get().is_none_or(|(origin, _)| origin.verify), job }
     }
 
-    /// Another view of the same storage.
-    fn viewed(&self, spec: Result<Spec>) -> Result<Self> {
+    /// The same elements in the same order, with other names, another shape or another dtype of the same size.
+    fn respecified(&self, spec: Result<Spec>) -> Result<Self> {
         let spec = spec.map_err(|error| self.blame(error))?;
+        let chunks = self.0.chunks.clone().filter(|_| spec.shape() == self.shape());
+        Ok(Self(Arc::new(Inner { spec, chunks, ..(*self.0).clone() })))
+    }
+
+    /// Another strided view of the same storage. `selection` tells the same as `spec`, and is made only if needed.
+    fn restrided(&self, spec: Result<Spec>, selection: impl FnOnce() -> Result<Selection>) -> Result<Self> {
+        let spec = spec.map_err(|error| self.blame(error))?;
+        if self.selectable_view().is_some() {
+            return self.selected(&selection()?);
+        }
         let whole = self.0.whole && spec.layout.count() == self.len();
-        Ok(Self(Arc::new(Inner { spec, whole, ..(*self.0).clone() })))
+        let chunks = if self.0.chunks.is_some() { self.chunks_of(&selection()?) } else { None };
+        Ok(Self(Arc::new(Inner { spec, whole, chunks, chunked: None, ..(*self.0).clone() })))
+    }
+
+    /// Any selection, as a chunked view. The dtype must not be packed.
+    pub(super) fn selected(&self, selection: &Selection) -> Result<Self> {
+        let selected = self.showing(self.to_chunked_view()?.select(selection), self.spec().selected(selection)?);
+        Ok(selected.changed(|inner| inner.chunks = self.chunks_of(selection)))
+    }
+
+    /// The chunk shape that goes with the axes of a selection.
+    fn chunks_of(&self, selection: &Selection) -> Option<Arc<[usize]>> {
+        let chunks = self.chunks().filter(|_| !selection.axes.is_empty())?;
+        let len = |(source, len): (Option<usize>, usize)| source.map(|axis| chunks[axis]).or((len <= 1).then_some(1));
+        selection.source_axes().zip(selection.shape()).map(len).collect()
+    }
+
+    /// A tensor that keeps this one's label and settings, and shows `view`.
+    fn showing(&self, view: ChunkedView, spec: Spec) -> Self {
+        let view = Arc::new(view);
+        Self(Arc::new(Inner {
+            spec,
+            storage: view.row_major_bytes(),
+            chunked: Some(view),
+            whole: true,
+            ..(*self.0).clone()
+        }))
     }
 
     /// A tensor computed from this one, which keeps its label and its duty to check.
     fn derived(&self, storage: Region, spec: Spec) -> Self {
-        Self(Arc::new(Inner { spec, storage, ..(*self.0).clone() }))
+        let chunks = self.0.chunks.clone().filter(|_| spec.shape() == self.shape() && !spec.dtype.is_packed());
+        let fill_value = self.0.fill_value.clone().filter(|_| spec.dtype == *self.dtype());
+        Self(Arc::new(Inner { spec, storage, chunked: None, chunks, fill_value, ..(*self.0).clone() }))
     }
 
     /// As [`derived`](Self::derived), for a `storage` that holds this view's elements and no others.
     pub(super) fn computed(&self, storage: Region, spec: Spec) -> Self {
-        Self(Arc::new(Inner { spec, storage, whole: true, ..(*self.0).clone() }))
+        self.derived(storage, spec).changed(|inner| (inner.whole, inner.fill_value) = (true, None))
+    }
+
+    /// For a tensor with a [`chunked_view`](Self::chunked_view): each element as a `dtype` that is not packed.
+    pub(super) fn cast_view(&self, view: &ChunkedView, dtype: DType, start: StartTransform) -> Self {
+        let step = CastStep { item: dtype.block().1, start, is_whole: true };
+        self.showing(view.cast(step), Spec { dtype, ..self.spec().clone() }).with_fill_value_of(self)
+    }
+
+    /// For a cast of `source`.
+    pub(super) fn with_fill_value_of(self, source: &Self) -> Self {
+        let fill_value = source.fill_value().and_then(|value| value.cast(self.dtype().clone()).ok());
+        self.changed(|inner| inner.fill_value = fill_value.map(Arc::new))
+    }
+
+    /// Takes the dimension names, the chunks and the fill value of `model`, which has the same rank.
+    pub(crate) fn described_as(self, model: &Self) -> Self {
+        let fill_value = model.0.fill_value.clone().filter(|value| value.dtype() == self.dtype());
+        self.changed(|inner| {
+            inner.spec.dim_names.clone_from(&model.spec().dim_names);
+            (inner.chunks, inner.fill_value) = (model.0.chunks.clone(), fill_value);
+        })
     }
 
     /// The elements in row-major order, as a payload.
@@ -244,7 +361,7 @@ impl LazyTensor {
 
     /// Names the axes; an empty name stands for none.
     pub fn with_dim_names<S: Into<String>>(self, names: impl IntoIterator<Item = S>) -> Result<Self> {
-        self.viewed(self.spec().named(names))
+        self.respecified(self.spec().named(names))
     }
 
     /// Sets how this tensor is compressed when it is written, in place of the file's
@@ -260,27 +377,85 @@ impl LazyTensor {
         self.0.compression
     }
 
+    /// The shape of the tensor's chunks, if it has a regular grid of them: the one that it is stored in, unless
+    /// [`with_chunks`](Self::with_chunks) has set another. Slices, permutations and casts keep it.
+    ///
+    /// ```
+    /// use tensorcask::{DType, LazyTensor, Tensor, s};
+    ///
+    /// # let folder = tempfile::tempdir()?; std::env::set_current_dir(&folder)?;
+    /// let field = LazyTensor::from(Tensor::zeros(DType::Float32, &[100, 100])?).with_chunks(&[10, 50])?;
+    /// tensorcask::save("field.cask", &field.with_fill_value(Tensor::from_vec(vec![-1f32], &[])?)?)?;
+    ///
+    /// let stored = tensorcask::open("field.cask")?.only_tensor()?.1;
+    /// assert_eq!(stored.chunks(), Some(&[10, 50][..]));
+    /// assert_eq!(stored.slice(s![7])?.chunks(), Some(&[50][..]));
+    /// assert_eq!(stored.fill_value().unwrap().get::<f32>(&[])?, -1.0);
+    /// assert_eq!(stored.without_chunks().chunks(), None);
+    /// # Ok::<(), tensorcask::Error>(())
+    /// ```
+    pub fn chunks(&self) -> Option<&[usize]> {
+        self.0.chunks.as_deref()
+    }
+
+    /// Sets the shape of the chunks that this tensor is written in. It may be larger than the tensor, to leave room
+    /// for appends. A format without chunks, such as safetensors, ignores it, and a scalar has none.
+    ///
+    /// # Errors
+    /// Unless `shape` has a length of at least 1 for each axis, and if the elements share bytes, as quantized ones do.
+    pub fn with_chunks(self, shape: &[usize]) -> Result<Self> {
+        super::chunked::grid_for(self.dtype(), self.shape(), shape).map_err(|error| self.blame(error))?;
+        Ok(self.changed(|inner| inner.chunks = (!shape.is_empty()).then(|| shape.into())))
+    }
+
+    /// Has the tensor written in one piece, even if it is stored in chunks.
+    #[must_use]
+    pub fn without_chunks(self) -> Self {
+        self.changed(|inner| inner.chunks = None)
+    }
+
+    /// The scalar that stands for elements that were never written, if the file names one.
+    pub fn fill_value(&self) -> Option<&Tensor> {
+        self.0.fill_value.as_deref()
+    }
+
+    /// Sets the [`fill_value`](Self::fill_value) that is written with the tensor. Its elements stay as they are.
+    ///
+    /// # Errors
+    /// Unless `value` has rank 0 and the tensor's dtype.
+    pub fn with_fill_value(self, value: Tensor) -> Result<Self> {
+        if value.rank() > 0 || value.dtype() != self.dtype() {
+            let (found, shape) = (value.dtype(), value.shape());
+            let error = err!(TypeMismatch, "a fill value must be one {}, not {found} of shape {shape:?}", self.dtype());
+            return Err(self.blame(error));
+        }
+        Ok(self.changed(|inner| inner.fill_value = Some(Arc::new(value))))
+    }
+
     /// A part of the tensor. A part that cuts through the blocks of a packed dtype must be cast before it is read.
     pub fn slice(&self, indices: &[Index]) -> Result<Self> {
-        self.viewed(self.spec().slice(indices))
+        self.restrided(self.spec().slice(indices), || Selection::of_slice(self.shape(), indices))
     }
 
     /// The tensor with axis `axes[i]` as axis `i`.
     pub fn permute(&self, axes: &[usize]) -> Result<Self> {
-        self.viewed(self.spec().permute(axes))
+        self.restrided(self.spec().permute(axes), || Ok(Selection::of_permutation(self.shape(), axes)))
     }
 
     /// The same elements, in row-major order, under another shape. Dimension names are dropped.
     pub fn reshape(&self, shape: &[usize]) -> Result<Self> {
         match self.spec().reshape(shape).transpose() {
-            Some(spec) => self.viewed(spec),
+            Some(spec) => self.respecified(spec),
             None => self.packed()?.reshape(shape),
         }
     }
 
     /// The same bytes as another dtype of the same size, such as `|V2` as bfloat16.
     pub fn reinterpret(&self, dtype: DType) -> Result<Self> {
-        self.viewed(self.spec().reinterpret(dtype))
+        let fill_value = self.fill_value().and_then(|value| value.reinterpret(dtype.clone()).ok());
+        Ok(self
+            .respecified(self.spec().reinterpret(dtype))?
+            .changed(|inner| inner.fill_value = fill_value.map(Arc::new)))
     }
 
     fn packed(&self) -> Result<Self> {
@@ -294,6 +469,10 @@ impl LazyTensor {
         }
         let cast = cast_between(self.dtype(), &dtype).map_err(|error| self.blame(error))?;
         dtype.size_of(self.len() as u64).map_err(|error| self.blame(error))?;
+        if let Some(view) = self.chunked_view().filter(|_| !dtype.is_packed()) {
+            let transform: Arc<dyn Transform> = Arc::new(cast);
+            return Ok(self.cast_view(view, dtype, Arc::new(move |_| Ok(transform.clone()))));
+        }
         let source = match (dtype.is_packed(), self.dtype().is_packed()) {
             (true, true) => return self.cast(DType::Float32)?.cast(dtype),
             // Elements that are to share a byte must be neighbours first.
@@ -303,46 +482,7 @@ impl LazyTensor {
         let elements = source.dtype().block().0.max(dtype.block().0) as u64;
         let (unit_in, unit_out) = (source.dtype().size_of(elements)? as usize, dtype.size_of(elements)? as usize);
         let storage = source.storage().clone().mapped(unit_in, unit_out, move |_, src, dst| cast.run(src, dst));
-        Ok(source.derived(storage, Spec { dtype, ..source.spec().clone() }))
-    }
-
-    /// The given entries of the first axis, in that order. They may repeat, and negative ones count from the end.
-    pub fn take(&self, rows: &[i64]) -> Result<Self> {
-        let take = || {
-            let (&len, inner) = self.shape().split_first().ok_or_else(|| err!(OutOfBounds, "a scalar has no rows"))?;
-            let rows: Vec<_> = rows.iter().map(|&row| Index::resolve(row, 0, len)).collect::<Result<_>>()?;
-            let row = self.dtype().size_of(inner.iter().product::<usize>() as u64)?;
-            let spec = self.with_rows(rows.len())?;
-            Ok(self.derived(self.row_major_bytes().gathered(row, rows), spec))
-        };
-        take().map_err(|error| self.blame(error))
-    }
-
-    fn with_rows(&self, rows: usize) -> Result<Spec> {
-        let layout = Layout::row_major(&[&[rows], &self.shape()[1..]].concat())?;
-        Ok(Spec { dim_names: self.spec().dim_names.clone(), ..Spec::new(self.dtype().clone(), layout)? })
-    }
-
-    /// Fails unless `rows` can follow this tensor along the first axis.
-    pub(crate) fn check_appendable(&self, rows: &Self) -> Result<()> {
-        if self.rank() == 0 || rows.rank() == 0 {
-            bail!(InvalidArgument, "a tensor of rank 0 has no rows to append or to append to");
-        }
-        if self.dtype() != rows.dtype() || self.shape()[1..] != rows.shape()[1..] {
-            let describe = |tensor: &Self| format!("{} of shape {:?}", tensor.dtype(), tensor.shape());
-            let (ours, theirs) = (describe(self), describe(rows));
-            bail!(TypeMismatch, "{theirs} cannot follow {ours}: the dtype and all axes but the first must match");
-        }
-        Ok(())
-    }
-
-    /// The tensors joined along their first axis. Dtypes and all other axes must match.
-    pub fn concat(parts: &[Self]) -> Result<Self> {
-        let first = parts.first().ok_or_else(|| err!(InvalidArgument, "there are no tensors to join"))?;
-        parts.iter().try_for_each(|part| first.check_appendable(part))?;
-        let rows = parts.iter().fold(0usize, |rows, part| rows.saturating_add(part.shape()[0]));
-        let spec = first.with_rows(rows)?;
-        Ok(Self::over(Region::joined(parts.iter().map(Self::row_major_bytes))?, spec))
+        Ok(source.derived(storage, Spec { dtype, ..source.spec().clone() }).with_fill_value_of(self))
     }
 
     /// The tensor that this was made from, if it comes from memory and not from a file.

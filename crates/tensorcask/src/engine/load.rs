@@ -11,12 +11,19 @@ use std::{
 
 use hashbrown::HashMap;
 
-use super::{Item, LazyTensor, stream, view::View, write_items};
+use super::{
+    Item, LazyTensor,
+    chunked::{ChunkedReader, ChunkedView, IO_THREADS},
+    stream,
+    view::View,
+    write_items,
+};
 use crate::{
     buffer::{Buffer, HUGE_PAGE, memory_size, prefault, try_vec},
     dtype::DType,
     error::{Result, bail},
     kernels::Cast,
+    layout::unravel,
     parallel::Job,
     storage::{Access, Output, Pass, Reader},
     tensor::{Tensor, preview},
@@ -27,6 +34,9 @@ const COST_OF_A_TENSOR: u64 = 4096;
 
 /// How much copying the reading of a tensor is worth.
 pub(super) fn cost(tensor: &LazyTensor) -> u64 {
+    if let Some(view) = tensor.chunked_view() {
+        return view.cost().saturating_add(COST_OF_A_TENSOR);
+    }
     let factor = if tensor.storage().access() == Access::Random { 1 } else { 4 };
     tensor.byte_len().saturating_mul(factor).saturating_add(COST_OF_A_TENSOR)
 }
@@ -94,8 +104,12 @@ fn fill(targets: Vec<(&LazyTensor, &mut [u8])>) -> Result<()> {
     let longest_whole = if targets.len() == 1 { HUGE_PAGE / 2 } else { HUGE_PAGE / 16 };
     let _current = job.enter();
     let is_remote = targets.iter().filter(|(tensor, _)| tensor.announce()).count() > 0;
-    let (mut indivisible, mut parts) = (Vec::new(), Vec::new());
+    let (mut indivisible, mut parts, mut chunked) = (Vec::new(), Vec::new(), Vec::new());
     for (tensor, dst) in targets {
+        if let Some(view) = tensor.chunked_view() {
+            chunked.push((tensor, view, dst));
+            continue;
+        }
         match tensor.storage().access() {
             _ if dst.len() <= longest_whole => parts.push(Part::Whole(tensor, dst)),
             Access::Sequential => indivisible.push(vec![Part::Whole(tensor, dst)]),
@@ -117,7 +131,31 @@ fn fill(targets: Vec<(&LazyTensor, &mut [u8])>) -> Result<()> {
         }
     }
     indivisible.extend(if is_remote || job.threads_for(work) == 1 { tasks } else { from_both_halves(tasks) });
-    job.for_each(indivisible, work, |task| task.into_iter().try_for_each(|part| part.run(&job)))
+    job.for_each(indivisible, work, |task| task.into_iter().try_for_each(|part| part.run(&job)))?;
+    if chunked.is_empty() { Ok(()) } else { fill_chunked(chunked, &job) }
+}
+
+/// Reads the large tensors one after the other on all threads, and the small ones side by side.
+fn fill_chunked(targets: Vec<(&LazyTensor, &Arc<ChunkedView>, &mut [u8])>, job: &Job) -> Result<()> {
+    let load = |(tensor, view, dst): (&LazyTensor, &Arc<ChunkedView>, &mut [u8]), threads: usize| {
+        let reader = ChunkedReader::new(view, tensor.pass(job)).map_err(|error| tensor.blame(error))?;
+        if threads > 1 {
+            // Chunks share pages, and two threads that fault in a huge one together would both zero it.
+            let threads = job.threads_for(dst.len() as u64);
+            job.for_each_on(threads, from_both_halves(dst.chunks_mut(HUGE_PAGE).collect()), |pages| {
+                prefault(pages);
+                Ok(())
+            })?;
+        }
+        reader.load(dst, threads).map_err(|error| tensor.blame(error))
+    };
+    let work = targets.iter().fold(0u64, |work, (tensor, ..)| work.saturating_add(cost(tensor)));
+    let share = work / (4 * job.threads() as u64);
+    let (large, small): (Vec<_>, Vec<_>) = targets.into_iter().partition(|(tensor, ..)| cost(tensor) > share);
+    large.into_iter().try_for_each(|target| load(target, job.threads()))?;
+    let waits = job.threads() > 1 && small.iter().any(|(_, view, _)| view.is_remote());
+    let threads = job.threads_for(work).max(if waits { IO_THREADS } else { 1 });
+    job.for_each_on(threads, small, |target| load(target, 1))
 }
 
 /// Takes turns between the two halves. Threads that read neighbouring pieces of a file that is not in the page cache
@@ -231,6 +269,9 @@ impl LazyTensor {
             return self.cast(DType::Float32)?.preview();
         }
         let fetch = |positions: &[usize]| {
+            if let Some(view) = self.chunked_view() {
+                return self.read_positions(&view.shape(), positions);
+            }
             let (item, job) = (self.dtype().block().1, self.job(0));
             let pass = self.pass(&job);
             let reader = self.storage().reader(Pass { whole: pass.whole && positions.len() == self.len(), ..pass })?;
@@ -248,5 +289,17 @@ impl LazyTensor {
             Ok(bytes)
         };
         preview(self.dtype(), self.shape(), fetch).map_err(|error| self.blame(error))
+    }
+
+    /// The elements at row-major `positions` of a chunked view of `shape`. Each of their chunks is decoded once.
+    fn read_positions(&self, shape: &[usize], positions: &[usize]) -> Result<Vec<u8>> {
+        let mut shown = self.reshape(shape)?;
+        if positions.len() < self.len() {
+            let points: Vec<_> = positions.iter().map(|&position| unravel(position as u64, shape)).collect();
+            let column = |axis: usize| (axis, points.iter().map(|point| point[axis]).collect());
+            shown = shown.take_columns((0..shape.len()).map(column).collect())?;
+        }
+        self.limits().check_expanded(shown.byte_len())?;
+        Ok(shown.load()?.as_bytes()?.to_vec())
     }
 }

@@ -1,15 +1,18 @@
 //! Lazy tensors, and the one path from a slice to its bytes: ranges, decoding, reordering, threads.
 
 mod checked_cast;
+mod chunked;
 mod chunking;
 mod fetch;
 mod forecast;
 mod lazy;
 mod load;
 mod scaled;
+mod select;
 mod stream;
 mod view;
 
+pub(crate) use chunked::{ChunkBatch, ChunkSource, ChunkedItem, Grid, Missing, RawChunk, StoredSize, stream_chunks};
 pub use lazy::LazyTensor;
 pub(crate) use lazy::{ByIdentity, Identity, Origin};
 pub(crate) use scaled::ScaleGrid;

@@ -20,6 +20,8 @@ pub(crate) struct Info {
     pub(crate) metadata: Metadata,
     pub(crate) attributes: bool,
     pub(crate) dim_names: bool,
+    /// Whether it writes a tensor in the [`chunks`](crate::LazyTensor::chunks) that the tensor has.
+    pub(crate) chunks: bool,
     /// Whether scalars, and lists of them, are stored as arrays.
     pub(crate) scalars_as_arrays: bool,
     /// Whether any tree and any dtype is held exactly, with its ties.
@@ -92,6 +94,7 @@ impl Info {
         metadata: Metadata::None,
         attributes: false,
         dim_names: false,
+        chunks: false,
         scalars_as_arrays: false,
         holds_everything: false,
         holds_some_only_alone: false,

@@ -10,7 +10,7 @@ use std::{
 };
 
 use crate::{
-    engine::ByIdentity,
+    engine::{ByIdentity, LazyTensor},
     error::Result,
     limits::{Limits, check_vouched},
     tree::{Key, Value},
@@ -77,11 +77,16 @@ impl Tally {
     }
 }
 
+/// The tensor, unless it has a grid of chunks. That may be of any size, and is bounded when it is read.
+fn bounded(value: &Value) -> Option<&LazyTensor> {
+    value.as_tensor().filter(|tensor| !tensor.is_bounded_when_read())
+}
+
 /// Replaces each tensor by what `change` makes of it and its size. A tie to a tensor that was kept is passed by.
 fn for_each_distinct(root: &mut Value, mut change: impl FnMut(Value, u64) -> Value) {
     let mut kept = HashSet::new();
     root.for_each_stored_tensor(&mut |value| {
-        let Some(key) = value.as_tensor().cloned().map(ByIdentity).filter(|key| !kept.contains(key)) else { return };
+        let Some(key) = bounded(value).cloned().map(ByIdentity).filter(|key| !kept.contains(key)) else { return };
         *value = change(std::mem::take(value), key.0.byte_len());
         if value.as_tensor().is_some() {
             kept.insert(key);
@@ -111,7 +116,7 @@ impl Sizes {
             Value::List(items) => items.iter().for_each(|item| self.add(item, name + 2)),
             leaf => {
                 self.names = self.names.saturating_add(size_of::<String>() as u64);
-                self.tensors = self.tensors.saturating_add(leaf.tensor_bytes());
+                self.tensors = self.tensors.saturating_add(bounded(leaf).map_or(0, LazyTensor::byte_len));
             }
         }
     }

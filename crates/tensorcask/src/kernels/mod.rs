@@ -9,5 +9,5 @@ mod strided;
 mod swap;
 
 pub(crate) use cast::{Cast, CheckedCast, Underflow, dequantize_affine};
-pub(crate) use strided::{Axis, copy_strided};
-pub(crate) use swap::swap_bytes;
+pub(crate) use strided::{Axis, Indices, ListedAxis, Offsets, SharedArray, copy_listed, copy_strided};
+pub(crate) use swap::Swap;

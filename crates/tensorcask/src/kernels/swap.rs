@@ -1,9 +1,37 @@
 //! Changes of byte order.
 
+use std::ops::Range;
+
 use super::simd::vectorized;
 
+/// The bytes to reverse in each element to make it native-endian.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Swap {
+    /// Every unit of this size.
+    Units(usize),
+    /// Some fields of records of this size.
+    Fields(usize, Vec<(Range<usize>, Swap)>),
+}
+
+impl Swap {
+    pub(crate) fn unit(&self) -> usize {
+        let (Self::Units(unit) | Self::Fields(unit, _)) = self;
+        *unit
+    }
+
+    /// `data` holds whole units.
+    pub(crate) fn apply(&self, data: &mut [u8]) {
+        match self {
+            Self::Units(unit) => swap_bytes(*unit, data),
+            Self::Fields(size, fields) => data
+                .chunks_exact_mut((*size).max(1))
+                .for_each(|record| fields.iter().for_each(|(range, swap)| swap.apply(&mut record[range.clone()]))),
+        }
+    }
+}
+
 /// Reverses the bytes of each `unit` in `data`, which holds whole units.
-pub(crate) fn swap_bytes(unit: usize, data: &mut [u8]) {
+fn swap_bytes(unit: usize, data: &mut [u8]) {
     assert!(data.len().is_multiple_of(unit), "{} bytes are not whole units of {unit}", data.len());
     match unit {
         1 => {}

@@ -142,43 +142,66 @@ fn clip(start: Option<i64>, stop: Option<i64>, step: i64, len: usize) -> Result<
     Ok(if reach == 0 { (0, 0) } else { (from as usize, reach.div_ceil(step.unsigned_abs()) as usize) })
 }
 
-impl Layout {
-    /// The sliced layout, and for each of its axes the axis that it came from.
-    pub(crate) fn slice(&self, indices: &[Index]) -> Result<(Self, Dims<Option<usize>>)> {
-        let rank = self.shape.len();
-        let given = indices.iter().filter(|index| matches!(index, Index::At(_) | Index::Range { .. })).count();
+/// What a slice does with one axis of a known length.
+pub(super) enum Pick {
+    NewAxis,
+    At { axis: usize, position: usize },
+    Range { axis: usize, start: usize, step: i64, len: usize },
+}
+
+impl Index {
+    /// Resolves a slice against `shape`, from left to right.
+    #[inline]
+    pub(super) fn for_each_pick(indices: &[Self], shape: &[usize], mut visit: impl FnMut(Pick)) -> Result<()> {
+        let rank = shape.len();
+        let given = indices.iter().filter(|index| matches!(index, Self::At(_) | Self::Range { .. })).count();
         if given > rank {
             bail!(OutOfBounds, "{given} indices are too many for {rank} axes");
         }
-        let implied = match indices.iter().filter(|&&index| index == Index::Ellipsis).count() {
-            0 => Some(&Index::Ellipsis),
+        let implied = match indices.iter().filter(|&&index| index == Self::Ellipsis).count() {
+            0 => Some(&Self::Ellipsis),
             1 => None,
             _ => bail!(InvalidArgument, "a slice can have only one ellipsis"),
         };
-        let mut kept: Dims<(usize, isize, Option<usize>)> = Dims::new();
-        let mut offset = self.offset as isize;
         let mut axis = 0;
         for &index in indices.iter().chain(implied) {
             match index {
-                Index::NewAxis => kept.push((1, 1, None)),
-                Index::Ellipsis => {
-                    let whole = axis..axis + rank - given;
-                    axis = whole.end;
-                    kept.extend(whole.map(|axis| (self.shape[axis], self.strides[axis], Some(axis))));
+                Self::NewAxis => visit(Pick::NewAxis),
+                Self::Ellipsis => {
+                    for _ in given..rank {
+                        visit(Pick::Range { axis, start: 0, step: 1, len: shape[axis] });
+                        axis += 1;
+                    }
                 }
-                Index::At(at) => {
-                    offset += Index::resolve(at, axis, self.shape[axis])? as isize * self.strides[axis];
+                Self::At(at) => {
+                    visit(Pick::At { axis, position: Self::resolve(at, axis, shape[axis])? });
                     axis += 1;
                 }
-                Index::Range { start, stop, step } => {
-                    let (first, len) = clip(start, stop, step, self.shape[axis])?;
-                    let stride = self.strides[axis];
-                    offset += first as isize * stride;
-                    kept.push((len, if len > 1 { stride * step as isize } else { stride }, Some(axis)));
+                Self::Range { start, stop, step } => {
+                    let (start, len) = clip(start, stop, step, shape[axis])?;
+                    visit(Pick::Range { axis, start, step, len });
                     axis += 1;
                 }
             }
         }
+        Ok(())
+    }
+}
+
+impl Layout {
+    /// The sliced layout, and for each of its axes the axis that it came from.
+    pub(crate) fn slice(&self, indices: &[Index]) -> Result<(Self, Dims<Option<usize>>)> {
+        let mut kept: Dims<(usize, isize, Option<usize>)> = Dims::new();
+        let mut offset = self.offset as isize;
+        Index::for_each_pick(indices, &self.shape, |pick| match pick {
+            Pick::NewAxis => kept.push((1, 1, None)),
+            Pick::At { axis, position } => offset += position as isize * self.strides[axis],
+            Pick::Range { axis, start, step, len } => {
+                let stride = self.strides[axis];
+                offset += start as isize * stride;
+                kept.push((len, if len > 1 { stride * step as isize } else { stride }, Some(axis)));
+            }
+        })?;
         let (shape, strides): (Dims<_>, _) = kept.iter().map(|&(len, stride, _)| (len, stride)).unzip();
         let layout = if shape.contains(&0) {
             Self::row_major(&shape)?

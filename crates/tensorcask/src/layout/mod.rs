@@ -1,8 +1,14 @@
 //! Where each element of a tensor lies in its storage.
 
+mod boxes;
+mod grid;
 mod index;
+mod selection;
 
+pub(crate) use boxes::{BoxContent, BoxNode, Boxes, text as bounds_text};
+pub(crate) use grid::{Bounds, RegularGrid, intersection, shape_of, unravel, volume};
 pub use index::Index;
+pub(crate) use selection::{Column, Positions, Selection, stepped};
 use smallvec::SmallVec;
 
 use crate::error::{Result, bail, err};

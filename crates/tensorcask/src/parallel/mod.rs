@@ -246,6 +246,38 @@ impl Job {
         };
         if helpers == 0 { drain() } else { self.with_helpers(helpers, drain, drain) }
     }
+
+    /// The most threads that the user allows.
+    pub(crate) fn threads(&self) -> usize {
+        self.threads
+    }
+
+    /// As [`for_each`](Self::for_each), on up to `threads` threads, for work that is part of a larger task. An error
+    /// is returned without failing the job, so that the caller can add to it first.
+    pub(crate) fn for_each_on<T: Send>(
+        &self,
+        threads: usize,
+        tasks: Vec<T>,
+        run: impl Fn(T) -> Result<()> + Sync,
+    ) -> Result<()> {
+        let helpers = threads.min(tasks.len()).saturating_sub(1);
+        if helpers == 0 {
+            return tasks.into_iter().try_for_each(|task| self.advance(0).and_then(|()| run(task)));
+        }
+        let (queue, failure) = (Mutex::new(tasks.into_iter()), OnceLock::new());
+        let drain = || {
+            while failure.get().is_none() {
+                self.advance(0)?;
+                let Some(task) = lock(&queue).next() else { break };
+                if let Err(error) = run(task) {
+                    failure.get_or_init(|| error);
+                }
+            }
+            Ok(())
+        };
+        self.with_helpers(helpers, drain, drain)?;
+        failure.into_inner().map_or(Ok(()), Err)
+    }
 }
 
 fn cancelled() -> Error {

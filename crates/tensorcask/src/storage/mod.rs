@@ -16,10 +16,10 @@ pub(crate) use local::{AppendLock, switch_header, sync_data};
 pub(crate) use output::Output;
 pub use paths::{absolute_path, display_name};
 pub(crate) use paths::{canonical_path, exists, folder_of, is_special, names_beside, spool_beside};
-pub(crate) use payload::{Access, Chunks, Partials, Pass, Payload, Reader, Region, Swap, Transform};
+pub(crate) use payload::{Access, Chunks, Partials, Pass, Payload, Reader, Region, StartTransform, Swap, Transform};
 pub use source::Source;
 pub(crate) use source::{FileSource, write_at};
-pub(crate) use spool::{Spool, temporary_file};
+pub(crate) use spool::{Spool, in_temporary_folder, temporary_file};
 pub(crate) use store::{Location, Object, Opened, Store, is_absence, locate};
 pub(crate) use transaction::{
     Commit, Durability, Index, NewFile, Transaction, begin, is_temporary_name, remove, write_file,

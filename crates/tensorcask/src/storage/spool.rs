@@ -28,7 +28,7 @@ pub(crate) struct Spool {
     len: u64,
 }
 
-fn in_temporary_folder(error: io::Error) -> Error {
+pub(crate) fn in_temporary_folder(error: io::Error) -> Error {
     let folder = std::env::temp_dir();
     Error::from(error).context(format_args!("cannot write a temporary file in {} (TMPDIR moves it)", folder.display()))
 }

@@ -6,7 +6,7 @@ use crate::{
     dtype::{DType, DTypeKind},
     error::{Result, bail, err},
     kernels::{Axis, Cast},
-    layout::{Dims, Index, Layout},
+    layout::{Dims, Index, Layout, Selection},
 };
 
 #[derive(Clone, Debug)]
@@ -70,6 +70,11 @@ impl Spec {
 
     pub(crate) fn permute(&self, axes: &[usize]) -> Result<Self> {
         Ok(self.rearranged(self.layout.permute(axes)?, axes.iter().copied().map(Some)))
+    }
+
+    /// The spec of a row-major copy of the selection.
+    pub(crate) fn selected(&self, selection: &Selection) -> Result<Self> {
+        Ok(self.rearranged(Layout::row_major(&selection.shape())?, selection.source_axes()))
     }
 
     pub(crate) fn reshape(&self, shape: &[usize]) -> Result<Option<Self>> {

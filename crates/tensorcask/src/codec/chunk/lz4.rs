@@ -1,6 +1,16 @@
 //! LZ4 blocks.
 
-pub(crate) use imp::{compress, decompress};
+pub(crate) use imp::{compress, decompress_up_to};
+
+use crate::error::{Result, bail};
+
+pub(crate) fn decompress(stored: &[u8], raw: &mut [u8]) -> Result<()> {
+    let size = decompress_up_to(stored, raw)?;
+    if size != raw.len() {
+        bail!(Corrupt, "lz4 data in a chunk holds {size} bytes, not {}", raw.len());
+    }
+    Ok(())
+}
 
 #[cfg(feature = "lz4")]
 mod imp {
@@ -8,7 +18,7 @@ mod imp {
 
     use crate::{
         buffer::with_scratch,
-        error::{Result, bail, err},
+        error::{Result, err},
     };
 
     /// Appends one block.
@@ -21,12 +31,9 @@ mod imp {
         })
     }
 
-    pub(crate) fn decompress(stored: &[u8], raw: &mut [u8]) -> Result<()> {
-        match block::decompress_into(stored, raw) {
-            Ok(size) if size == raw.len() => Ok(()),
-            Ok(size) => bail!(Corrupt, "lz4 data in a chunk holds {size} bytes, not {}", raw.len()),
-            Err(error) => bail!(Corrupt, "bad lz4 data in a chunk: {error}"),
-        }
+    /// Decodes a block that may not fill `room`, and returns its size.
+    pub(crate) fn decompress_up_to(stored: &[u8], room: &mut [u8]) -> Result<usize> {
+        block::decompress_into(stored, room).map_err(|error| err!(Corrupt, "bad lz4 data in a chunk: {error}"))
     }
 }
 
@@ -38,7 +45,7 @@ mod imp {
         Err(missing_feature("lz4"))
     }
 
-    pub(crate) fn decompress(_: &[u8], _: &mut [u8]) -> Result<()> {
+    pub(crate) fn decompress_up_to(_: &[u8], _: &mut [u8]) -> Result<usize> {
         Err(missing_feature("lz4"))
     }
 }

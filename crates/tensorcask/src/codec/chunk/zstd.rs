@@ -1,6 +1,6 @@
 //! Zstandard frames, with one context of each kind a thread.
 
-pub(crate) use imp::{compress, decompress};
+pub(crate) use imp::{compress, decompress, decompress_up_to};
 
 /// The lowest level that a user can ask for.
 pub(super) const MIN_LEVEL: i32 = -100_000;
@@ -43,17 +43,26 @@ mod imp {
 
     /// Decodes one frame. `raw` serves as the window, so the frame cannot ask for memory.
     pub(crate) fn decompress(frame: &[u8], raw: &mut [u8]) -> Result<()> {
-        let bad = |code| err!(Corrupt, "bad zstd data in a chunk: {}", get_error_name(code));
         if zstd_safe::find_frame_compressed_size(frame).map_err(bad)? != frame.len() {
             bail!(Corrupt, "a chunk has bytes after the end of a zstd frame");
         }
-        let mut context = DECOMPRESSOR.take().or_else(DCtx::try_create).ok_or_else(out_of_memory)?;
-        let size = context.decompress(raw, frame).map_err(bad)?;
-        DECOMPRESSOR.set(Some(context));
+        let size = decompress_up_to(frame, raw)?;
         if size != raw.len() {
             bail!(Corrupt, "zstd data in a chunk holds {size} bytes, not {}", raw.len());
         }
         Ok(())
+    }
+
+    /// Decodes any number of frames that may not fill `room`, and returns their size.
+    pub(crate) fn decompress_up_to(frames: &[u8], room: &mut [u8]) -> Result<usize> {
+        let mut context = DECOMPRESSOR.take().or_else(DCtx::try_create).ok_or_else(out_of_memory)?;
+        let size = context.decompress(room, frames).map_err(bad)?;
+        DECOMPRESSOR.set(Some(context));
+        Ok(size)
+    }
+
+    fn bad(code: usize) -> Error {
+        err!(Corrupt, "bad zstd data in a chunk: {}", get_error_name(code))
     }
 
     fn out_of_memory() -> Error {
@@ -66,6 +75,10 @@ mod imp {
     use crate::{codec::chunk::missing_feature, error::Result};
 
     pub(crate) fn compress(_: &[u8], _: i32, _: &mut Vec<u8>) -> Result<()> {
+        Err(missing_feature("zstd"))
+    }
+
+    pub(crate) fn decompress_up_to(_: &[u8], _: &mut [u8]) -> Result<usize> {
         Err(missing_feature("zstd"))
     }
 

@@ -8,6 +8,7 @@ mod alphabet;
 mod block;
 mod decode;
 mod encode;
+pub(crate) mod frame;
 mod header;
 mod huffman;
 mod inflater;
@@ -65,16 +66,21 @@ fn compress_at_level(raw: &[u8], level: u32, last: bool, out: &mut Vec<u8>) {
 
 /// Inflates one piece, or one whole stream, to exactly `raw.len()` bytes. Bytes after a final block are ignored.
 pub(crate) fn inflate_chunk(stored: &[u8], raw: &mut [u8]) -> io::Result<()> {
-    let expected = raw.len();
+    match inflate_up_to(stored, raw)? {
+        len if len < raw.len() => Err(damaged(&format!("it holds {len} bytes where {} are expected", raw.len()))),
+        _ => Ok(()),
+    }
+}
+
+/// As [`inflate_chunk`], for a stream that may not fill `room`. Returns its size.
+pub(crate) fn inflate_up_to(stored: &[u8], room: &mut [u8]) -> io::Result<usize> {
+    let expected = room.len();
     let mut decoder = Decoder::new();
-    let mut cursor = Cursor { input: stored, bit: 0, output: raw, filled: 0 };
+    let mut cursor = Cursor { input: stored, bit: 0, output: room, filled: 0 };
     match decoder.run(&mut cursor)? {
         Stop::OutputFull => Err(damaged(&format!("it holds more than the {expected} bytes expected"))),
         Stop::InputEmpty if !(decoder.is_flushed() && cursor.bits_left() == 0) => Err(cut_short()),
-        _ if cursor.filled < expected => {
-            Err(damaged(&format!("it holds {} bytes where {expected} are expected", cursor.filled)))
-        }
-        _ => Ok(()),
+        _ => Ok(cursor.filled),
     }
 }
 

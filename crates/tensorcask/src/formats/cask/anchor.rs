@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::wire::{Cursor, Pen, checksum, newer};
+use super::wire::{Cursor, IndexWriter, checksum, newer};
 use crate::{
     codec::sums_agree,
     error::{Result, bail},
@@ -38,12 +38,12 @@ impl Anchor {
     }
 
     pub(super) fn to_bytes(&self) -> Vec<u8> {
-        let mut pen = Pen::default();
+        let mut writer = IndexWriter::default();
         for number in [self.end, self.index.start, self.index.end - self.index.start, self.index_checksum] {
-            pen.u64(number);
+            writer.u64(number);
         }
-        pen.u64(checksum(&pen.0));
-        pen.0
+        writer.u64(checksum(&writer.0));
+        writer.0
     }
 
     /// `None` if the checksum does not match.

@@ -99,7 +99,11 @@ impl<'a> Change<'a> {
             let compression =
                 asked.or(before.and_then(|stored| stored.compression)).unwrap_or(old.document.compression);
             let extending = rows.filter(|rows| before.is_some() && owned.insert(rows.old.identity()));
-            let mut part = Part::new(extending.map_or(tensor, |rows| &rows.added), compression)?;
+            let chunk_shape = match before {
+                Some(stored) => stored.grid.as_ref().map(|grid| &grid.chunk_shape[..]),
+                None => tensor.chunks(),
+            };
+            let mut part = Part::new(extending.map_or(tensor, |rows| &rows.added), compression, chunk_shape)?;
             let before = extending.and(before);
             part.is_aligned &= before.is_none_or(|stored| stored.runs.is_empty());
             origins.push((before, true));
@@ -112,14 +116,12 @@ impl<'a> Change<'a> {
     fn write(&self, medium: &dyn Medium, old: &Index, whole: &Document, job: &Job) -> Result<Anchor> {
         let mut end = End { medium, offset: old.anchor.end };
         let mut output = Output::stream_from(&mut end, old.anchor.end);
-        let mut written = write_parts(&self.parts, &mut output, job)?.into_iter().zip(&self.parts);
+        let mut written = write_parts(&self.parts, old.document.compression, &mut output, job)?.into_iter();
         output.flush()?;
         let store = |&(before, is_written): &(Option<&Stored>, bool)| match (before, is_written) {
             (Some(unchanged), false) => Some(unchanged.clone()),
-            (Some(before), true) => {
-                Some(Stored { runs: [&before.runs[..], &written.next()?.0].concat().into(), ..*before })
-            }
-            (None, _) => written.next().map(|(runs, part)| part.stored(runs, old.document.compression)),
+            (Some(before), true) => Some(before.followed_by(&written.next()?)),
+            (None, _) => written.next(),
         };
         let stored: Vec<_> = self.origins.iter().filter_map(store).collect();
         let mut index = index::encode(whole, (&self.tensors, &stored), old.document.compression).0;

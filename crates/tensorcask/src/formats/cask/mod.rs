@@ -2,6 +2,7 @@
 
 mod anchor;
 mod append;
+mod grid;
 mod index;
 mod payload;
 mod run;
@@ -24,6 +25,7 @@ impl Handler for Cask {
             metadata: Metadata::Model,
             attributes: true,
             dim_names: true,
+            chunks: true,
             holds_everything: true,
             accounts_for_tensors: true,
             ..Info::PLAIN

@@ -24,7 +24,7 @@ use crate::{
 
 /// Chunks are fetched together up to this size, so that they are still in the cache when they are checked.
 const BATCH: u64 = 1 << 20;
-const MOST_KEPT_TABLES: usize = 4;
+const MAX_CACHED_TABLES: usize = 4;
 
 type Table = Arc<[Chunk]>;
 
@@ -133,7 +133,7 @@ impl Reading {
         let table = Table::from(run.read_table(&*self.file)?);
         let mut tables = self.payload.tables.lock();
         tables.retain(|(known, _)| *known != number);
-        tables.truncate(MOST_KEPT_TABLES - 1);
+        tables.truncate(MAX_CACHED_TABLES - 1);
         tables.push_front((number, table.clone()));
         Ok(table)
     }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::wire::{Cursor, Pen, checksum, newer};
+use super::wire::{Cursor, IndexWriter, checksum, newer};
 use crate::{
     codec::sums_agree,
     error::{Result, bail},
@@ -10,10 +10,10 @@ use crate::{
 };
 
 /// These two bound what a reader must hold to check one byte. The first also bounds how far a file can expand.
-pub(super) const LARGEST_CHUNK: u64 = 1 << 20;
-pub(super) const MOST_CHUNKS: u64 = 1024;
+pub(super) const MAX_CHUNK_LEN: u64 = 1 << 20;
+pub(super) const MAX_CHUNKS: u64 = 1024;
 /// A codec and one byte.
-const SMALLEST_CODED_CHUNK: u64 = 2;
+const MIN_CODED_CHUNK_LEN: u64 = 2;
 
 #[derive(Clone, Debug)]
 pub(super) struct Run {
@@ -39,6 +39,10 @@ pub(super) struct Chunk {
 }
 
 impl Run {
+    pub(super) fn empty(is_coded: bool, offset: u64, chunk_len: u64) -> Self {
+        Self { is_coded, offset, raw_len: 0, stored_len: 0, chunk_len, table_offset: 0, checksum: 0 }
+    }
+
     pub(super) fn chunks(&self) -> u64 {
         self.raw_len.div_ceil(self.chunk_len)
     }
@@ -47,7 +51,7 @@ impl Run {
         self.raw_len > self.chunk_len
     }
 
-    fn table_len(&self) -> u64 {
+    pub(super) fn table_len(&self) -> u64 {
         self.chunks() * if self.is_coded { 12 } else { 8 }
     }
 
@@ -57,20 +61,20 @@ impl Run {
         [(self.offset, self.stored_len)].into_iter().chain(table).map(|(start, len)| start..start.saturating_add(len))
     }
 
-    pub(super) fn write(&self, pen: &mut Pen) {
-        pen.byte(self.is_coded.into());
-        pen.varint(self.offset);
-        pen.varint(self.raw_len);
+    pub(super) fn write(&self, writer: &mut IndexWriter) {
+        writer.byte(self.is_coded.into());
+        writer.varint(self.offset);
+        writer.varint(self.raw_len);
         if self.is_coded {
-            pen.varint(self.stored_len);
+            writer.varint(self.stored_len);
         }
         if self.has_table() {
-            pen.varint(self.chunk_len);
-            pen.varint(self.table_offset);
+            writer.varint(self.chunk_len);
+            writer.varint(self.table_offset);
         } else {
-            pen.byte(0);
+            writer.byte(0);
         }
-        pen.u64(self.checksum);
+        writer.u64(self.checksum);
     }
 
     pub(super) fn read(cursor: &mut Cursor<'_>) -> Result<Self> {
@@ -86,22 +90,29 @@ impl Run {
             len => bail!(Corrupt, "a run of {raw_len} bytes cannot be cut into chunks of {len}"),
         };
         let run = Self { is_coded, offset, raw_len, stored_len, chunk_len, table_offset, checksum: cursor.u64()? };
-        if !(1..=LARGEST_CHUNK).contains(&chunk_len) || run.chunks() > MOST_CHUNKS {
+        run.check().map(|()| run)
+    }
+
+    pub(super) fn check(&self) -> Result<()> {
+        let Self { is_coded, raw_len, stored_len, chunk_len, .. } = *self;
+        if !(1..=MAX_CHUNK_LEN).contains(&chunk_len) || self.chunks() > MAX_CHUNKS {
             bail!(Corrupt, "a run claims {raw_len} bytes in chunks of {chunk_len}, which the format does not allow");
         }
-        if is_coded && !(run.chunks() * SMALLEST_CODED_CHUNK..=raw_len + run.chunks()).contains(&stored_len) {
-            bail!(Corrupt, "a run claims that {stored_len} stored bytes hold {raw_len} in {} chunks", run.chunks());
+        let chunks = self.chunks();
+        let allowed = if is_coded { chunks * MIN_CODED_CHUNK_LEN..=raw_len + chunks } else { raw_len..=raw_len };
+        if !allowed.contains(&stored_len) {
+            bail!(Corrupt, "a run claims that {stored_len} stored bytes hold {raw_len} in {chunks} chunks");
         }
-        Ok(run)
+        Ok(())
     }
 
     /// Adds a chunk to the run, and its entry to `table`.
-    pub(super) fn push(&mut self, raw_len: usize, stored_len: usize, checksum: u64, table: &mut Pen) {
+    pub(super) fn push(&mut self, raw_len: usize, stored_len: usize, checksum: u64, table: &mut IndexWriter) {
         self.raw_len += raw_len as u64;
         self.stored_len += stored_len as u64;
         self.checksum = checksum;
         if self.is_coded {
-            table.0.extend((stored_len as u32).to_le_bytes());
+            table.u32(stored_len as u32);
         }
         table.u64(checksum);
     }

@@ -74,11 +74,15 @@ impl<'a> Cursor<'a> {
 
 /// The part of the index that has been written.
 #[derive(Default)]
-pub(super) struct Pen(pub(super) Vec<u8>);
+pub(super) struct IndexWriter(pub(super) Vec<u8>);
 
-impl Pen {
+impl IndexWriter {
     pub(super) fn byte(&mut self, byte: u8) {
         self.0.push(byte);
+    }
+
+    pub(super) fn u32(&mut self, value: u32) {
+        self.0.extend(value.to_le_bytes());
     }
 
     pub(super) fn u64(&mut self, value: u64) {

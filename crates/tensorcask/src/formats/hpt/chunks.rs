@@ -5,10 +5,13 @@ use std::{
     ops::Range,
 };
 
-use super::frame::{Checksum, Frame};
 use crate::{
     buffer::with_scratch,
-    codec::deflate::{Inflater, inflate_chunk},
+    codec::deflate::{
+        Inflater,
+        frame::{Checksum, Frame},
+        inflate_chunk,
+    },
     error::Result,
     storage::{Chunks, Region},
 };

@@ -1,7 +1,6 @@
 //! The files of the hpt crate: chunks of tensors, then a JSON tree in which a record stands for each tensor.
 
 mod chunks;
-mod frame;
 mod index;
 mod record;
 mod write;

@@ -7,9 +7,9 @@ use serde_json::{Value as Json, json};
 use super::{
     HEADER_LEN,
     chunks::{self, Chunk},
-    frame::Frame,
 };
 use crate::{
+    codec::deflate::frame::Frame,
     dtype::{DType, DTypeKind},
     engine::LazyTensor,
     error::{Result, bail, err},

@@ -6,11 +6,13 @@ use serde_json::{Map as Object, Value as Json};
 
 use super::{
     HEADER_LEN, MAGIC, PLACEHOLDER,
-    frame::{Checksum, Frame},
     record::{self, Record},
 };
 use crate::{
-    codec::deflate::compress_chunk,
+    codec::deflate::{
+        compress_chunk,
+        frame::{Checksum, Frame},
+    },
     engine::{Identity, Item, LazyTensor, Piece, stream},
     error::{Result, bail},
     formats::{ByteOrder, Document, Plan, info::loss, zipped::DEFLATE_EFFORT},

@@ -92,7 +92,7 @@ fn check_sources(wanted: impl Fn(&DType) -> bool) {
                     nans.for_each(|value| *value = [0xff; 4]);
                 }
                 if cfg!(target_endian = "big") {
-                    crate::kernels::swap_bytes(to.swap_unit(), &mut dst);
+                    crate::kernels::Swap::Units(to.swap_unit()).apply(&mut dst);
                 }
                 if format!("{:08x}", crc32fast::hash(&dst)) != expected {
                     wrong.push(format!("{from} to {to}"));

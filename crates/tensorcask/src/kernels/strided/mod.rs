@@ -4,12 +4,16 @@
 //! walked around it.
 #![allow(unsafe_code)]
 
+mod listed;
 mod plane;
+mod shared;
 #[cfg(test)]
 mod tests;
 mod transpose;
 
+pub(crate) use listed::{ListedAxis, Offsets, copy_listed};
 use plane::Plane;
+pub(crate) use shared::{Indices, SharedArray};
 
 /// One axis of a strided copy. Strides count bytes.
 #[derive(Clone, Copy, Debug)]
@@ -58,6 +62,15 @@ pub(crate) fn copy_strided(item: usize, axes: &[Axis], src: &[u8], src_start: us
     assert!(src_end.is_some_and(|end| end <= src.len()), "a strided copy reaches outside its source");
     assert!(dst_end.is_some_and(|end| end <= dst.len()), "a strided copy reaches outside its destination");
 
+    let start = Cursor { src: src.as_ptr().wrapping_add(src_start), dst: dst.as_mut_ptr().wrapping_add(dst_start) };
+    // SAFETY: every item lies inside its slice, as checked above.
+    unsafe { copy_items(item, axes, start) }
+}
+
+/// # Safety
+/// Every item that `axes` reach from `start` is valid on both sides, and the sides do not overlap. No axis is empty.
+#[inline(always)]
+unsafe fn copy_items(item: usize, axes: &[Axis], start: Cursor) {
     let (mut inline, mut spilled) = ([Axis::SINGLE; INLINE_AXES], Vec::new());
     let scratch = inline.get_mut(..axes.len()).unwrap_or_else(|| {
         spilled.resize(axes.len(), Axis::SINGLE);
@@ -66,11 +79,11 @@ pub(crate) fn copy_strided(item: usize, axes: &[Axis], src: &[u8], src_start: us
     scratch.copy_from_slice(axes);
     let (item, axes) = simplify(item, scratch);
     if axes.is_empty() {
-        return dst[dst_start..][..item].copy_from_slice(&src[src_start..][..item]);
+        // SAFETY: the caller's items have merged into this one.
+        return unsafe { std::ptr::copy_nonoverlapping(start.src, start.dst, item) };
     }
     put_plane_last(axes);
-    let start = Cursor { src: src.as_ptr().wrapping_add(src_start), dst: dst.as_mut_ptr().wrapping_add(dst_start) };
-    // SAFETY: every item lies inside its slice, as checked above; sorting and merging keep the set of items.
+    // SAFETY: sorting and merging keep the set of items.
     unsafe { copy_in_pieces(item, axes, start) }
 }
 

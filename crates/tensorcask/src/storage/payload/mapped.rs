@@ -3,7 +3,7 @@
 use std::{ops::Range, sync::Arc};
 
 use super::{Access, CACHE_PIECE, Partials, Pass, Payload, Reader, Region};
-use crate::{buffer::with_scratch, error::Result, kernels::swap_bytes, parallel::Job};
+use crate::{buffer::with_scratch, error::Result, kernels::Swap, parallel::Job};
 
 /// The state of one pass that turns units of input into units of output.
 pub(crate) trait Transform: Send + Sync {
@@ -25,13 +25,14 @@ impl<F: Fn(u64, &[u8], &mut [u8]) + Send + Sync> Transform for Stateless<F> {
     }
 }
 
-type Start = Box<dyn Fn(Pass<'_>) -> Result<Arc<dyn Transform>> + Send + Sync>;
+/// Makes the transform for one pass.
+pub(crate) type StartTransform = Arc<dyn Fn(Pass<'_>) -> Result<Arc<dyn Transform>> + Send + Sync>;
 
 struct Mapped {
     inner: Region,
     unit_in: usize,
     unit_out: usize,
-    start: Start,
+    start: StartTransform,
 }
 
 struct Mapping {
@@ -39,26 +40,6 @@ struct Mapping {
     inner: Arc<dyn Reader>,
     transform: Arc<dyn Transform>,
     partials: Partials,
-}
-
-/// The bytes to reverse in each element to make it native-endian.
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Swap {
-    /// Every unit of this size.
-    Units(usize),
-    /// Some fields of records of this size.
-    Fields(usize, Vec<(Range<usize>, Swap)>),
-}
-
-impl Swap {
-    fn apply(&self, data: &mut [u8]) {
-        match self {
-            Self::Units(unit) => swap_bytes(*unit, data),
-            Self::Fields(size, fields) => data
-                .chunks_exact_mut((*size).max(1))
-                .for_each(|record| fields.iter().for_each(|(range, swap)| swap.apply(&mut record[range.clone()]))),
-        }
-    }
 }
 
 impl Region {
@@ -82,11 +63,11 @@ impl Region {
         start: impl Fn(Pass<'_>) -> Result<Arc<dyn Transform>> + Send + Sync + 'static,
     ) -> Self {
         let len = (self.len / unit_in as u64).saturating_mul(unit_out as u64);
-        Self::new(Mapped { inner: self, unit_in, unit_out, start: Box::new(start) }, len)
+        Self::new(Mapped { inner: self, unit_in, unit_out, start: Arc::new(start) }, len)
     }
 
     pub(crate) fn swapped(self, swap: Swap) -> Self {
-        let (Swap::Units(unit) | Swap::Fields(unit, _)) = swap;
+        let unit = swap.unit();
         if unit <= 1 {
             return self;
         }

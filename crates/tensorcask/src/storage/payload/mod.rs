@@ -16,9 +16,10 @@ mod watched;
 use std::{io, ops::Range, sync::Arc};
 
 pub(crate) use chunked::Chunks;
-pub(crate) use mapped::{Swap, Transform};
+pub(crate) use mapped::{StartTransform, Transform};
 pub(crate) use partials::Partials;
 
+pub(crate) use crate::kernels::Swap;
 use crate::{
     buffer::{Buffer, memory_size, try_vec},
     error::{Result, bail},

@@ -201,7 +201,7 @@ fn what_a_later_version_adds_is_skipped_or_reported() {
         plain("uint3", 0, 0, &[]),
         plain("u8", 0, 1, &[]),
         plain("uint8", 2, 2, &[]),
-        plain("uint8", 0, 3, &[2, 0]),
+        plain("uint8", 0, 3, &[76, 0]),
         vec![99, 2, 10, 10],
         vec![11, 0],
     ];

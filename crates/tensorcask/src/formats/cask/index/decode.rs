@@ -6,11 +6,12 @@ use super::{Index, Slots, Stored, dtype, field, tag};
 use crate::{
     codec::Compression,
     engine::LazyTensor,
-    error::{ErrorKind, Result, bail, err},
+    error::{Error, ErrorKind, Result, bail, err},
     formats::{
         Document, Input, Provenance,
         cask::{
             anchor::{Anchor, HEADER_LEN},
+            grid::StoredGrid,
             payload,
             run::Run,
             wire::{Cursor, newer},
@@ -19,11 +20,12 @@ use crate::{
     layout::Layout,
     limits::Limits,
     storage::Region,
+    tensor::Tensor,
     tree::{Key, Map, PythonTypes, Value},
 };
 
 /// Room for more entries than this is taken only as they turn out to be there.
-const MOST_RESERVED: usize = 1 << 12;
+const MAX_PREALLOCATION: usize = 1 << 12;
 
 struct Decoder<'a> {
     file: &'a Region,
@@ -74,9 +76,9 @@ impl Index {
 
     /// No byte may serve twice. That ties what a file can claim to its size, and keeps appends off live data.
     fn check_places(&self) -> Result<()> {
-        let runs = self.tensors.iter().flat_map(|(_, stored)| stored.runs.iter().flat_map(Run::places));
+        let data = self.tensors.iter().flat_map(|(_, stored)| stored.places());
         let spare = Some(self.slots.spare.clone()).filter(|spare| !spare.is_empty());
-        let mut places: Vec<Range<u64>> = runs.chain([self.slots.current.clone()]).chain(spare).collect();
+        let mut places: Vec<Range<u64>> = data.chain([self.slots.current.clone()]).chain(spare).collect();
         places.sort_by_key(|place| place.start);
         let mut taken = HEADER_LEN;
         for Range { start, end } in places {
@@ -134,7 +136,7 @@ impl<'a> Decoder<'a> {
             tag::BYTES => Value::Bytes(cursor.blob()?.into()),
             tag::LIST => {
                 let count = self.entries(cursor, depth + 1)?;
-                let mut items = Vec::with_capacity(count.min(MOST_RESERVED));
+                let mut items = Vec::with_capacity(count.min(MAX_PREALLOCATION));
                 for _ in 0..count {
                     items.push(self.value(cursor, depth + 1)?);
                 }
@@ -163,7 +165,7 @@ impl<'a> Decoder<'a> {
 
     fn map(&mut self, cursor: &mut Cursor<'a>, depth: usize) -> Result<Map> {
         let count = self.entries(cursor, depth)?;
-        let mut map = Map::with_capacity(count.min(MOST_RESERVED));
+        let mut map = Map::with_capacity(count.min(MAX_PREALLOCATION));
         for _ in 0..count {
             let key = match cursor.byte()? {
                 tag::TEXT => Key::from(cursor.text()?),
@@ -185,23 +187,38 @@ impl<'a> Decoder<'a> {
             1 => [Run::read(&mut cursor)?].into(),
             count => (0..count).map(|_| Run::read(&mut cursor)).collect::<Result<_>>()?,
         };
-        let (mut compression, mut dim_names) = (None, None);
+        let (mut compression, mut grid, mut dim_names, mut fill_value) = (None, None, None, None);
         while let Some((id, mut body)) = cursor.field()? {
             match id {
                 field::COMPRESSION => compression = self.compression(body)?,
+                field::GRID => grid = Some(StoredGrid::read(body, &dtype, &shape).map_err(Error::into_corrupt)?),
+                field::FILL_VALUE => fill_value = Some(body.0),
                 field::DIM_NAMES => dim_names = Some(shape.iter().map(|_| body.text()).collect::<Result<Vec<_>>>()?),
                 _ => self.skip_field(id)?,
             }
         }
-        let (bytes, layout) = (payload::region(self.file, runs.clone()), Layout::row_major(&shape)?);
-        if dtype.size_of(layout.count() as u64).ok() != Some(bytes.len()) {
-            bail!(Corrupt, "a tensor claims to be {dtype} of shape {shape:?}, but holds {} bytes", bytes.len());
+        let mut tensor = match &grid {
+            Some(_) if !runs.is_empty() => bail!(Corrupt, "a tensor has both runs and a grid"),
+            Some(grid) => grid.tensor(self.file, dtype, &shape, self.limits).map_err(Error::into_corrupt)?,
+            None => {
+                let (bytes, layout) = (payload::region(self.file, runs.clone()), Layout::row_major(&shape)?);
+                if dtype.size_of(layout.count() as u64).ok() != Some(bytes.len()) {
+                    bail!(Corrupt, "a tensor claims to be {dtype} of shape {shape:?}, but holds {} bytes", bytes.len());
+                }
+                LazyTensor::dense(&bytes, 0, dtype, layout)?
+            }
+        };
+        if let Some(bytes) = fill_value {
+            if tensor.dtype().item_size() != Some(bytes.len()) {
+                bail!(Corrupt, "a fill value of {} bytes is no {}", bytes.len(), tensor.dtype());
+            }
+            let value = Tensor::from_bytes(bytes.to_vec(), tensor.dtype().clone(), &[])?;
+            tensor = tensor.with_fill_value(value)?;
         }
-        let mut tensor = LazyTensor::dense(&bytes, 0, dtype, layout)?;
         if let Some(names) = dim_names {
             tensor = tensor.with_dim_names(names)?;
         }
-        self.tensors.push((tensor.clone(), Stored { runs, compression }));
+        self.tensors.push((tensor.clone(), Stored { runs, grid: grid.map(Arc::new), compression }));
         Ok(tensor)
     }
 }

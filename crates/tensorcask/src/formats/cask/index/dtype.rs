@@ -3,14 +3,14 @@
 use crate::{
     dtype::{DType, Field, Record},
     error::{Result, bail},
-    formats::cask::wire::{Cursor, Pen, newer},
+    formats::cask::wire::{Cursor, IndexWriter, newer},
     layout::Dims,
     limits::Limits,
 };
 
-pub(super) fn write_shape(pen: &mut Pen, shape: &[usize]) {
-    pen.size(shape.len());
-    shape.iter().for_each(|&len| pen.size(len));
+pub(super) fn write_shape(writer: &mut IndexWriter, shape: &[usize]) {
+    writer.size(shape.len());
+    shape.iter().for_each(|&len| writer.size(len));
 }
 
 pub(super) fn read_shape(cursor: &mut Cursor<'_>, limits: &Limits) -> Result<Dims<usize>> {
@@ -19,18 +19,18 @@ pub(super) fn read_shape(cursor: &mut Cursor<'_>, limits: &Limits) -> Result<Dim
     (0..rank).map(|_| cursor.varint()).collect()
 }
 
-pub(super) fn write(pen: &mut Pen, dtype: &DType) {
-    pen.blob(dtype.to_string());
+pub(super) fn write(writer: &mut IndexWriter, dtype: &DType) {
+    writer.blob(dtype.to_string());
     let DType::Record(record) = dtype else { return };
-    pen.size(record.size());
-    pen.size(record.fields().len());
+    writer.size(record.size());
+    writer.size(record.fields().len());
     for field in record.fields() {
-        pen.blob(field.name());
-        pen.byte(field.title().is_some().into());
-        field.title().into_iter().for_each(|title| pen.blob(title));
-        pen.size(field.offset());
-        write(pen, field.dtype());
-        write_shape(pen, field.shape());
+        writer.blob(field.name());
+        writer.byte(field.title().is_some().into());
+        field.title().into_iter().for_each(|title| writer.blob(title));
+        writer.size(field.offset());
+        write(writer, field.dtype());
+        write_shape(writer, field.shape());
     }
 }
 

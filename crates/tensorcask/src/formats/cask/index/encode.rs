@@ -7,7 +7,7 @@ use crate::{
     codec::Compression,
     engine::LazyTensor,
     error::Result,
-    formats::{Document, cask::wire::Pen},
+    formats::{Document, cask::wire::IndexWriter},
     tree::{Key, Map, Number, Value},
 };
 
@@ -54,7 +54,7 @@ impl<'a> Tensors<'a> {
 }
 
 struct Encoder<'a> {
-    pen: Pen,
+    writer: IndexWriter,
     numbers: std::slice::Iter<'a, usize>,
     stored: &'a [Stored],
     /// How many tensors have been spelled out.
@@ -66,36 +66,36 @@ pub(in crate::formats::cask) fn encode(
     document: &Document,
     (tensors, stored): (&Tensors<'_>, &[Stored]),
     compression: Compression,
-) -> Pen {
-    let mut encoder = Encoder { pen: Pen::default(), numbers: tensors.numbers.iter(), stored, written: 0 };
+) -> IndexWriter {
+    let mut encoder = Encoder { writer: IndexWriter::default(), numbers: tensors.numbers.iter(), stored, written: 0 };
     encoder.value(&document.root);
     encoder.map(&document.metadata);
     if !document.attributes.is_empty() {
-        let before = std::mem::take(&mut encoder.pen);
+        let before = std::mem::take(&mut encoder.writer);
         encoder.map(&document.attributes);
-        let body = std::mem::replace(&mut encoder.pen, before);
-        encoder.pen.field(field::ATTRIBUTES, |pen| pen.0.extend(body.0));
+        let body = std::mem::replace(&mut encoder.writer, before);
+        encoder.writer.field(field::ATTRIBUTES, |writer| writer.0.extend(body.0));
     }
     if !document.types.is_empty() {
-        let mut body = Encoder { pen: Pen::default(), numbers: [].iter(), stored: &[], written: 0 };
+        let mut body = Encoder { writer: IndexWriter::default(), numbers: [].iter(), stored: &[], written: 0 };
         body.map(document.types.as_map());
-        encoder.pen.field(field::PYTHON_TYPES, |pen| pen.0.extend(body.pen.0));
+        encoder.writer.field(field::PYTHON_TYPES, |writer| writer.0.extend(body.writer.0));
     }
-    write_compression(&mut encoder.pen, Some(compression).filter(|&compression| compression != Compression::None));
-    encoder.pen
+    write_compression(&mut encoder.writer, Some(compression).filter(|&compression| compression != Compression::None));
+    encoder.writer
 }
 
 /// The last field of an index that an append writes. Its size does not depend on the slots.
 pub(in crate::formats::cask) fn encode_slots(Slots { current, spare }: &Slots) -> Vec<u8> {
-    let mut pen = Pen::default();
+    let mut writer = IndexWriter::default();
     let numbers = [current.end - current.start, spare.start, spare.end - spare.start];
-    pen.field(field::SLOTS, |pen| numbers.into_iter().for_each(|number| pen.u64(number)));
-    pen.0
+    writer.field(field::SLOTS, |writer| numbers.into_iter().for_each(|number| writer.u64(number)));
+    writer.0
 }
 
-fn write_compression(pen: &mut Pen, compression: Option<Compression>) {
+fn write_compression(writer: &mut IndexWriter, compression: Option<Compression>) {
     if let Some(compression) = compression {
-        pen.field(field::COMPRESSION, |pen| pen.blob(compression.to_string()));
+        writer.field(field::COMPRESSION, |writer| writer.blob(compression.to_string()));
     }
 }
 
@@ -103,52 +103,52 @@ impl Encoder<'_> {
     fn value(&mut self, value: &Value) {
         match value {
             // `Tensors::all` has refused the unreadable.
-            Value::Null | Value::Unreadable(_) => self.pen.byte(tag::NULL),
-            Value::Bool(truth) => self.pen.byte(if *truth { tag::TRUE } else { tag::FALSE }),
+            Value::Null | Value::Unreadable(_) => self.writer.byte(tag::NULL),
+            Value::Bool(truth) => self.writer.byte(if *truth { tag::TRUE } else { tag::FALSE }),
             Value::Number(number) => self.number(*number),
             Value::Str(text) => self.blob(tag::TEXT, text.as_bytes()),
             Value::Bytes(bytes) => self.blob(tag::BYTES, bytes),
             Value::List(items) => {
-                self.pen.byte(tag::LIST);
-                self.pen.size(items.len());
+                self.writer.byte(tag::LIST);
+                self.writer.size(items.len());
                 items.iter().for_each(|item| self.value(item));
             }
             Value::Map(map) => {
-                self.pen.byte(tag::MAP);
+                self.writer.byte(tag::MAP);
                 self.map(map);
             }
             Value::Tensor(tensor) => match self.numbers.next() {
                 Some(&earlier) if earlier < self.written => {
-                    self.pen.byte(tag::TIE);
-                    self.pen.size(earlier);
+                    self.writer.byte(tag::TIE);
+                    self.writer.size(earlier);
                 }
                 Some(_) => self.tensor(tensor),
                 // Among the Python types, which have no use for one.
-                None => self.pen.byte(tag::NULL),
+                None => self.writer.byte(tag::NULL),
             },
         }
     }
 
     fn blob(&mut self, tag: u8, bytes: &[u8]) {
-        self.pen.byte(tag);
-        self.pen.blob(bytes);
+        self.writer.byte(tag);
+        self.writer.blob(bytes);
     }
 
     fn number(&mut self, number: Number) {
         if let Some(natural) = number.as_int::<u128>() {
-            self.pen.byte(tag::NATURAL);
-            self.pen.varint(natural);
+            self.writer.byte(tag::NATURAL);
+            self.writer.varint(natural);
         } else if let Some(negative) = number.as_int::<i128>() {
-            self.pen.byte(tag::NEGATIVE);
-            self.pen.varint(negative.unsigned_abs() - 1);
+            self.writer.byte(tag::NEGATIVE);
+            self.writer.varint(negative.unsigned_abs() - 1);
         } else {
-            self.pen.byte(tag::FLOAT);
-            self.pen.u64(number.as_f64().to_bits());
+            self.writer.byte(tag::FLOAT);
+            self.writer.u64(number.as_f64().to_bits());
         }
     }
 
     fn map(&mut self, map: &Map) {
-        self.pen.size(map.len());
+        self.writer.size(map.len());
         for (key, value) in map.iter() {
             match key {
                 Key::Str(text) => self.blob(tag::TEXT, text.as_bytes()),
@@ -159,17 +159,23 @@ impl Encoder<'_> {
     }
 
     fn tensor(&mut self, tensor: &LazyTensor) {
-        let Stored { runs, compression } = &self.stored[self.written];
+        let Stored { runs, grid, compression } = &self.stored[self.written];
         self.written += 1;
-        self.pen.byte(tag::TENSOR);
-        self.pen.nested(|pen| {
-            dtype::write(pen, tensor.dtype());
-            dtype::write_shape(pen, tensor.shape());
-            pen.size(runs.len());
-            runs.iter().for_each(|run| run.write(pen));
-            write_compression(pen, *compression);
+        self.writer.byte(tag::TENSOR);
+        self.writer.nested(|writer| {
+            dtype::write(writer, tensor.dtype());
+            dtype::write_shape(writer, tensor.shape());
+            writer.size(runs.len());
+            runs.iter().for_each(|run| run.write(writer));
+            write_compression(writer, *compression);
+            if let Some(grid) = grid {
+                writer.field(field::GRID, |writer| grid.write(writer));
+            }
+            if let Some(bytes) = tensor.fill_value().and_then(|value| value.as_bytes().ok()) {
+                writer.field(field::FILL_VALUE, |writer| writer.0.extend_from_slice(bytes));
+            }
             if let Some(names) = tensor.dim_names() {
-                pen.field(field::DIM_NAMES, |pen| names.iter().for_each(|name| pen.blob(name)));
+                writer.field(field::DIM_NAMES, |writer| names.iter().for_each(|name| writer.blob(name)));
             }
         });
     }

@@ -8,7 +8,11 @@ use std::{ops::Range, sync::Arc};
 
 pub(super) use encode::{Tensors, encode, encode_slots};
 
-use super::{anchor::Anchor, run::Run};
+use super::{
+    anchor::Anchor,
+    grid::{Segment, StoredGrid},
+    run::Run,
+};
 use crate::{codec::Compression, engine::LazyTensor, formats::Document};
 
 /// The first byte of a value.
@@ -32,6 +36,8 @@ mod field {
     /// Of the file or of a tensor.
     pub(super) const COMPRESSION: u64 = 1;
     /// Of a tensor.
+    pub(super) const GRID: u64 = 2;
+    /// Of a tensor.
     pub(super) const DIM_NAMES: u64 = 3;
     /// Of the file.
     pub(super) const SLOTS: u64 = 5;
@@ -39,14 +45,35 @@ mod field {
     pub(super) const PYTHON_TYPES: u64 = 7;
     /// Of the file.
     pub(super) const ATTRIBUTES: u64 = 9;
+    /// Of a tensor.
+    pub(super) const FILL_VALUE: u64 = 11;
 }
 
 /// How a tensor is stored.
 #[derive(Clone)]
 pub(super) struct Stored {
+    /// There are none if it has a grid.
     pub(super) runs: Arc<[Run]>,
+    pub(super) grid: Option<Arc<StoredGrid>>,
     /// How to compress rows that are added, if not as the file says.
     pub(super) compression: Option<Compression>,
+}
+
+impl Stored {
+    /// The bytes of the file that the tensor takes.
+    fn places(&self) -> impl Iterator<Item = Range<u64>> {
+        let segments = self.grid.iter().flat_map(|grid| &grid.segments);
+        self.runs.iter().flat_map(Run::places).chain(segments.map(Segment::place))
+    }
+
+    /// The tensor with more `rows`, which have the same chunks.
+    pub(super) fn followed_by(&self, rows: &Self) -> Self {
+        let mut grid = self.grid.clone();
+        if let Some((grid, added)) = grid.as_mut().zip(rows.grid.as_ref()) {
+            Arc::make_mut(grid).segments.extend_from_slice(&added.segments);
+        }
+        Self { runs: [&self.runs[..], &rows.runs].concat().into(), grid, compression: self.compression }
+    }
 }
 
 /// The two places that appends write the index to in turn, so that old indexes do not pile up.

@@ -10,7 +10,7 @@ use crate::{
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) enum Frame {
+pub(crate) enum Frame {
     Deflate,
     Gzip,
     Zlib,
@@ -21,7 +21,7 @@ const ZLIB_HEADER: [u8; 2] = [0x78, 0x9C];
 
 impl Frame {
     /// The frame and the level for a user's choice; `None` to store.
-    pub(super) fn of(compression: Compression, format: &str) -> Result<Option<(Self, Option<u32>)>> {
+    pub(crate) fn of(compression: Compression, format: &str) -> Result<Option<(Self, Option<u32>)>> {
         let frame = match compression {
             Compression::Deflate(_) => Self::Deflate,
             Compression::Zlib(_) => Self::Zlib,
@@ -30,7 +30,7 @@ impl Frame {
         Ok(compression.check_level()?.as_deflate(format)?.map(|level| (frame, level)))
     }
 
-    pub(super) fn compression(self) -> Compression {
+    pub(crate) fn compression(self) -> Compression {
         match self {
             Self::Deflate => Compression::Deflate(None),
             Self::Gzip => Compression::Gzip(None),
@@ -38,7 +38,7 @@ impl Frame {
         }
     }
 
-    pub(super) fn header(self) -> &'static [u8] {
+    pub(crate) fn header(self) -> &'static [u8] {
         match self {
             Self::Deflate => &[],
             Self::Gzip => &GZIP_HEADER,
@@ -47,7 +47,7 @@ impl Frame {
     }
 
     /// Where the deflate stream lies in a chunk of `len` bytes that starts with `head`. The trailer follows it.
-    pub(super) fn stream_in(self, head: &[u8], len: u64) -> Result<Range<u64>> {
+    pub(crate) fn stream_in(self, head: &[u8], len: u64) -> Result<Range<u64>> {
         let (start, trailer) = match (self, head) {
             (Self::Deflate, _) => (Some(0), 0),
             (Self::Gzip, _) => (gzip_header_len(head), 8),
@@ -78,22 +78,22 @@ fn gzip_header_len(head: &[u8]) -> Option<usize> {
 
 /// The checksum that a frame has, over the bytes so far.
 #[derive(Clone, Copy)]
-pub(super) struct Checksum {
+pub(crate) struct Checksum {
     frame: Frame,
     sum: u32,
     len: u64,
 }
 
 impl Checksum {
-    pub(super) fn new(frame: Frame) -> Self {
+    pub(crate) fn new(frame: Frame) -> Self {
         Self { frame, sum: u32::from(frame == Frame::Zlib), len: 0 }
     }
 
-    pub(super) fn of(frame: Frame, raw: &[u8]) -> Self {
+    pub(crate) fn of(frame: Frame, raw: &[u8]) -> Self {
         Self::new(frame).with(raw)
     }
 
-    pub(super) fn with(self, raw: &[u8]) -> Self {
+    pub(crate) fn with(self, raw: &[u8]) -> Self {
         let sum = match self.frame {
             Frame::Deflate => 0,
             Frame::Gzip => {
@@ -106,7 +106,7 @@ impl Checksum {
         Self { sum, len: self.len + raw.len() as u64, ..self }
     }
 
-    pub(super) fn followed_by(self, next: Self) -> Self {
+    pub(crate) fn followed_by(self, next: Self) -> Self {
         let sum = match self.frame {
             Frame::Deflate => 0,
             Frame::Gzip => {
@@ -119,7 +119,7 @@ impl Checksum {
         Self { sum, len: self.len + next.len, ..self }
     }
 
-    pub(super) fn trailer(self) -> Vec<u8> {
+    pub(crate) fn trailer(self) -> Vec<u8> {
         match self.frame {
             Frame::Deflate => Vec::new(),
             Frame::Gzip => [self.sum.to_le_bytes(), (self.len as u32).to_le_bytes()].concat(),
@@ -127,7 +127,7 @@ impl Checksum {
         }
     }
 
-    pub(super) fn check(self, trailer: &[u8]) -> Result<()> {
+    pub(crate) fn check(self, trailer: &[u8]) -> Result<()> {
         if !sums_agree(&self.trailer()[..], trailer) {
             bail!(Checksum, "the {} checksum of a chunk does not match; the data is damaged", self.frame.compression());
         }

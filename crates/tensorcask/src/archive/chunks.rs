@@ -1,0 +1,240 @@
+//! The chunk shapes that a user asks for, and the bound on what the chunked tensors of a file expand to.
+
+#![allow(clippy::mutable_key_type, reason = "only a tensor's label can change, and that is no part of its identity")]
+
+use std::{
+    collections::{HashMap, HashSet},
+    fmt,
+    str::FromStr,
+};
+
+use super::{Archive, patterns::Glob};
+use crate::{
+    engine::{ByIdentity, LazyTensor},
+    error::{Error, Result, bail, err},
+    formats::Format,
+    layout::tuple_text,
+    limits::check_vouched,
+    tree::Value,
+};
+
+/// The shape of the chunks to write some tensors in. See [`WriteOptions::chunks`](crate::WriteOptions::chunks).
+///
+/// It parses from, and prints as, `64,64` or `none`, perhaps after `NAME=`.
+///
+/// ```
+/// use tensorcask::Chunks;
+///
+/// assert_eq!("64,64".parse::<Chunks>()?, Chunks::from([64, 64]));
+/// assert_eq!("*.bias=none".parse::<Chunks>()?, Chunks::none().named("*.bias"));
+/// # Ok::<(), tensorcask::Error>(())
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[must_use]
+pub struct Chunks {
+    glob: Option<String>,
+    shape: Option<Vec<usize>>,
+}
+
+impl Chunks {
+    /// No chunks: tensors are written in one piece, even those that are stored in chunks.
+    pub fn none() -> Self {
+        Self { glob: None, shape: None }
+    }
+
+    /// Only for the tensors that match this glob, by their name or by that of a container above them.
+    pub fn named(self, glob: impl Into<String>) -> Self {
+        Self { glob: Some(glob.into()), ..self }
+    }
+
+    fn fits(&self, tensor: &LazyTensor) -> bool {
+        self.shape.as_ref().is_none_or(|shape| shape.len() == tensor.rank())
+    }
+}
+
+/// For the tensors of that rank.
+impl From<&[usize]> for Chunks {
+    fn from(shape: &[usize]) -> Self {
+        Self { glob: None, shape: Some(shape.into()) }
+    }
+}
+
+/// For the tensors of that rank.
+impl<const RANK: usize> From<[usize; RANK]> for Chunks {
+    fn from(shape: [usize; RANK]) -> Self {
+        Self::from(&shape[..])
+    }
+}
+
+impl FromStr for Chunks {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let (glob, shape) = text.rsplit_once('=').map_or((None, text), |(glob, shape)| (Some(glob.into()), shape));
+        if shape.trim().eq_ignore_ascii_case("none") {
+            return Ok(Self { glob, shape: None });
+        }
+        match shape.split(',').map(|len| len.trim().parse()).collect() {
+            Ok(shape) => Ok(Self { glob, shape: Some(shape) }),
+            Err(_) => bail!(InvalidArgument, "{text:?} is no shape of chunks; write 64,64 or NAME=64,64, or none"),
+        }
+    }
+}
+
+impl fmt::Display for Chunks {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.glob.iter().try_for_each(|glob| write!(f, "{glob}="))?;
+        match &self.shape {
+            Some(shape) => f.write_str(&shape.iter().map(usize::to_string).collect::<Vec<_>>().join(",")),
+            None => f.write_str("none"),
+        }
+    }
+}
+
+/// All that a user has asked for.
+#[derive(Clone, Debug, Default)]
+pub(super) struct ChunkRules {
+    rules: Vec<Chunks>,
+    /// Whether more tensors are to follow, so that a rule need not fit one yet.
+    is_for_part: bool,
+}
+
+impl ChunkRules {
+    /// Rules with a name come before those without.
+    pub(super) fn push(&mut self, rule: Chunks) {
+        let place = if rule.glob.is_some() {
+            self.rules.partition_point(|known| known.glob.is_some())
+        } else {
+            self.rules.len()
+        };
+        self.rules.insert(place, rule);
+    }
+
+    pub(super) fn for_part(&self) -> Self {
+        Self { is_for_part: true, ..self.clone() }
+    }
+
+    fn check(&self, format: Format) -> Result<()> {
+        for shape in self.rules.iter().filter_map(|rule| rule.shape.as_deref()) {
+            if !format.info().chunks {
+                bail!(Unsupported, "{format} has no chunks; leave them out, or write .cask");
+            }
+            if shape.is_empty() || shape.contains(&0) {
+                bail!(
+                    InvalidArgument,
+                    "chunks of {} are empty; give a length of at least 1 for each axis",
+                    tuple_text(shape)
+                );
+            }
+        }
+        Ok(())
+    }
+
+    /// Gives each tensor in `root` the chunks of the first rule that fits it, and returns the tensors that one did.
+    /// A rule that fits none is an error.
+    pub(super) fn apply(&self, format: Format, root: &mut Value, stem: &str) -> Result<HashSet<ByIdentity>> {
+        if self.rules.is_empty() {
+            return Ok(HashSet::new());
+        }
+        self.check(format)?;
+        let chosen = self.choose(root, stem)?;
+        root.retain_leaves(stem, &mut |name, value| {
+            if let Value::Tensor(tensor) = value
+                && let Some(&(number, _)) = chosen.get(&ByIdentity(tensor.clone()))
+            {
+                *tensor = match &self.rules[number].shape {
+                    Some(shape) => tensor.clone().with_chunks(shape).map_err(|error| error.in_tensor(name))?,
+                    None => tensor.clone().without_chunks(),
+                };
+            }
+            Ok(true)
+        })?;
+        Ok(chosen.into_keys().collect())
+    }
+
+    /// The number of the rule for each tensor, and the name that it matched. Tied tensors are stored once, so they
+    /// share a rule.
+    fn choose(&self, root: &Value, stem: &str) -> Result<HashMap<ByIdentity, (usize, String)>> {
+        let globs: Vec<_> = self.rules.iter().map(|rule| rule.glob.as_deref().map(Glob::new)).collect();
+        let matches = |number: usize, name: &str| globs[number].as_ref().is_none_or(|glob| glob.matches(name));
+        let leaves = root.leaves(stem);
+        let tensors: Vec<_> = leaves.iter().filter_map(|(name, value)| Some((&**name, value.as_tensor()?))).collect();
+        let mut chosen: HashMap<_, (usize, String)> = HashMap::new();
+        for (number, rule) in self.rules.iter().enumerate() {
+            let named: Vec<_> = tensors.iter().filter(|(name, _)| matches(number, name)).collect();
+            let is_exact = named.iter().any(|(name, _)| rule.glob.as_deref() == Some(name));
+            let may_fit_nothing = (self.is_for_part && !is_exact) || *rule == Chunks::none();
+            if !may_fit_nothing && !named.iter().any(|(_, tensor)| rule.fits(tensor)) {
+                return Err(unused(rule, named.first().copied(), tensors.first()));
+            }
+            for &(name, tensor) in named.into_iter().filter(|(_, tensor)| rule.fits(tensor)) {
+                let (earlier, other) =
+                    chosen.entry(ByIdentity(tensor.clone())).or_insert_with(|| (number, name.into()));
+                let is_overruled_by_tie = is_exact && other != name && !matches(*earlier, name);
+                if is_overruled_by_tie && self.rules[*earlier].shape != rule.shape {
+                    bail!(
+                        InvalidArgument,
+                        "{other:?} and {name:?} are one tensor, so they cannot have different chunks"
+                    );
+                }
+            }
+        }
+        Ok(chosen)
+    }
+}
+
+/// The error for a rule that fits no tensor. `named` is one whose name it matches, and `any` one of all.
+fn unused(rule: &Chunks, named: Option<&(&str, &LazyTensor)>, any: Option<&(&str, &LazyTensor)>) -> Error {
+    let reason = match (named, any) {
+        (Some((name, tensor)), _) => {
+            format!(
+                "give a length for each axis, such as {} for {name:?} of shape {}",
+                tensor.rank(),
+                tuple_text(tensor.shape())
+            )
+        }
+        (None, Some((name, _))) => format!("none has that name; there is {name:?}, for one"),
+        (None, None) => "there is none to write".into(),
+    };
+    err!(InvalidArgument, "the chunks {rule} fit no tensor: {reason}")
+}
+
+fn for_each_tensor<'a>(value: &'a Value, visit: &mut dyn FnMut(&'a LazyTensor)) {
+    match value {
+        Value::Tensor(tensor) => visit(tensor),
+        Value::List(items) => items.iter().for_each(|item| for_each_tensor(item, visit)),
+        Value::Map(map) => map.iter().for_each(|(_, item)| for_each_tensor(item, visit)),
+        _ => {}
+    }
+}
+
+/// The tensors whose size was not bounded when their file was opened.
+fn unbounded_tensors(root: &Value) -> Vec<&LazyTensor> {
+    let mut tensors = Vec::new();
+    for_each_tensor(root, &mut |tensor| tensors.extend(Some(tensor).filter(|tensor| tensor.is_bounded_when_read())));
+    tensors
+}
+
+/// Refuses a tensor that is mostly absent chunks, before a format plans for its size.
+pub(super) fn check_expansion(root: &Value) -> Result<()> {
+    unbounded_tensors(root).into_iter().try_for_each(LazyTensor::check_expansion)
+}
+
+impl Archive {
+    /// Fails if reading `bytes` of the file's tensors is more than its size, its stored chunks and the limits allow.
+    pub(super) fn check_total(&self, bytes: u64) -> Result<()> {
+        let mut max_bytes = self.document.provenance.max_tensor_bytes.unwrap_or(u64::MAX);
+        if bytes > max_bytes {
+            let allowance = LazyTensor::chunk_allowance(unbounded_tensors(self.root()), bytes - max_bytes)?;
+            max_bytes = max_bytes.saturating_add(allowance);
+        }
+        check_vouched(bytes, max_bytes).map_err(|error| error.in_file(&self.name))
+    }
+
+    /// As [`check_total`](Self::check_total), for reading each chunked tensor once. The others have been bounded so.
+    pub(super) fn check_chunked_total(&self) -> Result<()> {
+        let mut seen = HashSet::new();
+        let distinct = unbounded_tensors(self.root()).into_iter().filter(|tensor| seen.insert(tensor.identity()));
+        self.check_total(distinct.map(LazyTensor::byte_len).fold(0, u64::saturating_add))
+    }
+}
