@@ -172,7 +172,7 @@ def convert(sources: Sequence[Path], path: Path, **options: Any) -> None:
     if options.keys() & {"append", "max_shard_size"}:
         raise _errors.ValueError("each file becomes one new shard, so append and max_shard_size do not apply")
     run = _Run(path, len(sources))
-    # Renaming makes a shard flat, and gives a lone tensor the name of its source.
+    # Any rename gives a lone tensor the name of its source.
     rules = options.get("rename") or ()
     options["rename"] = [*(rules.items() if isinstance(rules, Mapping) else rules), ("^", "")]
     parts = [(_native.absolute_path(os.fsdecode(source)), options) for source in sources]

@@ -56,10 +56,11 @@ def test_pkg_config_under_the_sanitizers(package, examples, tmp_path):
     check(package, package.run, static, is_shared=False)
 
 
-def test_the_programs_in_the_docs_run(package, tmp_path):
-    blocks = re.findall(r"(?ms)^```(c|cpp)\n(.*?)^```", (ROOT / "docs/c.md").read_text())
-    assert len(blocks) == 2
-    for suffix, code in blocks:
+def test_the_programs_in_the_docs_and_in_the_released_docs_run(package, tmp_path):
+    pages = (ROOT / "docs/c.md").read_text() + (ROOT / "tests/released/c.md").read_text()
+    blocks = re.findall(r"(?ms)^```(c|cpp)\n(.*?)^```", pages)
+    assert len(blocks) >= 4
+    for suffix, code in dict.fromkeys(blocks):
         source = tmp_path / f"page.{suffix}"
         source.write_text(code)
         (program,) = package.build(source, tmp_path, "-std=c99" if suffix == "c" else "-std=c++17")

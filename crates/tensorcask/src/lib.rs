@@ -67,3 +67,8 @@ pub use storage::{Source, absolute_path, display_name};
 pub use tensor::{Element, Tensor};
 pub use tree::serde::{from_value, to_value, with};
 pub use tree::{Key, Map, Number, PythonTypes, Value};
+
+/// The examples of the last release, which must go on working.
+#[cfg(all(doctest, feature = "arrow-60", feature = "ndarray-0_17", feature = "plot"))]
+#[doc = include_str!("../../../tests/released/rust.md")]
+struct ReleasedExamples;
