@@ -9,11 +9,11 @@ use tensorcask::{
 };
 
 /// Honest work is bounded by this, so that whatever takes long is a fault.
-const MOST_BYTES: u64 = 1 << 18;
-const MOST_TENSORS: usize = 24;
+const MAX_BYTES: u64 = 1 << 18;
+const MAX_TENSORS: usize = 24;
 
 pub fn options() -> OpenOptions {
-    OpenOptions::new().threads(1).limits(Limits::new().expanded_bytes(MOST_BYTES))
+    OpenOptions::new().threads(1).limits(Limits::new().expanded_bytes(MAX_BYTES))
 }
 
 /// Opens `file` and uses it. A file that turns out to be of none of the `formats` is another target's work.
@@ -29,7 +29,7 @@ pub fn file(file: &[u8], formats: &[Format]) -> Corpus {
 /// Reads `file` as a stream of samples.
 pub fn samples(file: &[u8]) {
     let shards = Shards::from_reader(Cursor::new(file.to_vec())).options(options());
-    for sample in shards.samples().take(MOST_TENSORS).map_while(Result::ok) {
+    for sample in shards.samples().take(MAX_TENSORS).map_while(Result::ok) {
         let tensors = sample.into_fields().filter_map(|(_, value)| value.as_tensor().cloned());
         tensors.for_each(|tensor| read(&tensor));
     }
@@ -37,10 +37,10 @@ pub fn samples(file: &[u8]) {
 
 pub fn use_all(archive: Archive) {
     let Ok(entries) = archive.entries() else { return };
-    let tensors: Vec<_> = entries.iter().take(MOST_TENSORS).filter_map(|(name, _)| archive.tensor(name).ok()).collect();
+    let tensors: Vec<_> = entries.iter().take(MAX_TENSORS).filter_map(|(name, _)| archive.tensor(name).ok()).collect();
     tensors.iter().for_each(read);
     let bytes = tensors.iter().map(LazyTensor::byte_len).fold(0, u64::saturating_add);
-    if entries.len() > MOST_TENSORS || bytes > MOST_BYTES {
+    if entries.len() > MAX_TENSORS || bytes > MAX_BYTES {
         return;
     }
     let _ = archive.load::<TensorMap>();
@@ -52,8 +52,8 @@ pub fn use_all(archive: Archive) {
 /// A slice read from the file is that slice of the whole.
 fn read(tensor: &LazyTensor) {
     let ends: Vec<_> = tensor.shape().iter().map(|_| Index::Range { start: None, stop: Some(-5), step: -2 }).collect();
-    let part = tensor.slice(&ends).ok().filter(|part| part.byte_len() <= MOST_BYTES).map(|part| part.load());
-    if tensor.byte_len() > MOST_BYTES {
+    let part = tensor.slice(&ends).ok().filter(|part| part.byte_len() <= MAX_BYTES).map(|part| part.load());
+    if tensor.byte_len() > MAX_BYTES {
         return;
     }
     let Ok(whole) = tensor.load() else { return };

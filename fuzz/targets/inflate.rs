@@ -8,18 +8,18 @@ use flate2::{Decompress, FlushDecompress, Status};
 use libfuzzer_sys::fuzz_target;
 use tensorcask::fuzzing::{deflate, inflate, inflater};
 
-const MOST_BYTES: usize = 1 << 18;
+const MAX_BYTES: usize = 1 << 18;
 
 /// `None` unless the stream is sound, complete and short.
 fn by_zlib(stored: &[u8]) -> Option<Vec<u8>> {
-    let mut raw = Vec::with_capacity(MOST_BYTES);
+    let mut raw = Vec::with_capacity(MAX_BYTES);
     let status = Decompress::new(false).decompress_vec(stored, &mut raw, FlushDecompress::Finish).ok()?;
     (status == Status::StreamEnd).then_some(raw)
 }
 
 fn streamed(stored: &[u8]) -> io::Result<Vec<u8>> {
     let mut raw = Vec::new();
-    inflater(stored).take(MOST_BYTES as u64).read_to_end(&mut raw).map(|_| raw)
+    inflater(stored).take(MAX_BYTES as u64).read_to_end(&mut raw).map(|_| raw)
 }
 
 fuzz_target!(|bytes: &[u8]| {

@@ -14,9 +14,9 @@ from ._arrow import from_arrow, to_arrow
 from ._convert import convert
 from ._dataset import Dataset, Samples, ShardWriter, samples
 from ._errors import Error, LossWarning
+from ._inspect import Deviation, Diff, Histogram, Plot, Stats, TensorDiff, diff, plot, stats
 from ._lazy import LazyTensor
 from ._native import __version__
-from ._questions import Deviation, Diff, Histogram, Plot, Stats, TensorDiff, diff, plot, stats
 from ._read import load, loads, open, verify
 from ._write import Writer, append, dumps, save
 from .labelled import Labels, TensorBlock, TensorMap

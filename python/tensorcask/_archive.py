@@ -11,8 +11,8 @@ from ._frameworks import Delivery, delivery
 from ._lazy import LazyTensor
 from ._objects import TAG
 
-_MOST_ROWS_AS_TEXT = 20
-_MOST_ROWS_AS_HTML = 500
+_MAX_ROWS_AS_TEXT = 20
+_MAX_ROWS_AS_HTML = 500
 
 
 def load_value(archive: _native.Archive, name: str | None, how: Delivery) -> Any:
@@ -53,8 +53,8 @@ class Archive(Mapping[str, Any]):
 
     >>> tc.save("run.cask", {"model": {"weight": np.eye(2)}, "step": 7}, metadata={"by": "me"})
     >>> archive = tc.open("run.cask")
-    >>> archive.format, archive.metadata, archive.has_checksums, archive.warnings
-    ('cask', {'by': 'me'}, True, [])
+    >>> archive.format, archive.metadata, archive.attributes, archive.has_checksums, archive.warnings
+    ('cask', {'by': 'me'}, {}, True, [])
     >>> list(archive), archive["step"], archive["model"]
     (['model/weight', 'step'], 7, {'weight': <LazyTensor 'model/weight': float64 (2, 2)>})
     >>> archive.load("model")["weight"].tolist()
@@ -87,12 +87,7 @@ class Archive(Mapping[str, Any]):
 
     @property
     def attributes(self) -> dict[str, dict[str, Any]]:
-        """By the name of each tensor or group that has attributes, a new dict of them. The root's are `metadata`.
-
-        >>> tc.save("field.cask", {"t": np.zeros(3)}, attributes={"t": {"units": "K"}})
-        >>> tc.open("field.cask").attributes, tc.open("field.cask")["t"].attrs
-        ({'t': {'units': 'K'}}, {'units': 'K'})
-        """
+        """By the name of each tensor or group that has attributes, a new dict of them. The root's are `metadata`."""
         return self._origin.archive.attributes()
 
     @property
@@ -170,11 +165,11 @@ class Archive(Mapping[str, Any]):
         state = "closed" if self._held is None else f"{self.format}, {len(self)} entr{'y' if len(self) == 1 else 'ies'}"
         return f"tensorcask.Archive {self._name!r}: {state}"
 
-    def _rows(self, most: int) -> list[tuple[str, str, str]]:
+    def _rows(self, max_rows: int) -> list[tuple[str, str, str]]:
         """Name, type, and shape or value, of the first entries. No tensor is read."""
         names = [] if self._held is None else self._all_names()
-        rows = [(name if name.isprintable() else repr(name), *self._describe(name)) for name in names[:most]]
-        return rows + [(f"... {len(names) - most} more", "", "")] * (len(names) > most)
+        rows = [(name if name.isprintable() else repr(name), *self._describe(name)) for name in names[:max_rows]]
+        return rows + [(f"... {len(names) - max_rows} more", "", "")] * (len(names) > max_rows)
 
     def _describe(self, name: str) -> tuple[str, str]:
         try:
@@ -189,7 +184,7 @@ class Archive(Mapping[str, Any]):
         return type(value).__name__, text if len(text) <= 60 else f"{text[:57]}..."
 
     def __repr__(self) -> str:
-        rows = self._rows(_MOST_ROWS_AS_TEXT)
+        rows = self._rows(_MAX_ROWS_AS_TEXT)
         names, kinds = (max((len(row[column]) for row in rows), default=0) for column in (0, 1))
         lines = (f"\n  {name:{names}}  {kind:{kinds}}  {detail}".rstrip() for name, kind, detail in rows)
         return f"<{self._title()}{''.join(lines)}>"
@@ -200,6 +195,6 @@ class Archive(Mapping[str, Any]):
             return f"<tr>{inner}</tr>"
 
         head = row(("name", "type", "shape or value"), "th")
-        body = "".join(row(cells, "td") for cells in self._rows(_MOST_ROWS_AS_HTML))
+        body = "".join(row(cells, "td") for cells in self._rows(_MAX_ROWS_AS_HTML))
         table = f"<table><thead>{head}</thead><tbody>{body}</tbody></table>"
         return f'<b>{html.escape(self._title())}</b><div style="max-height:30em;overflow:auto">{table}</div>'

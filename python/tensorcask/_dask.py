@@ -91,7 +91,7 @@ class _Run:
         return result
 
     def write(self, write: Callable[..., Any], parts: Sequence[tuple[Any, ...]], sync: bool | None) -> list[Any]:
-        """Has the workers call `write` with the path of a shard and each of `parts`, and gives the results."""
+        """Has the workers call `write` with the path of a shard and each of `parts`, and returns the results."""
         shards = [self._shard(number + 1) for number in range(self._count)]
         task = dask.delayed(self._write_shard)
         tasks = [task(write, shard, *part) for shard, part in zip(shards, parts, strict=True)]
@@ -152,7 +152,7 @@ def save(
 
 
 def _convert_shard(path: str, source: str, options: dict[str, Any]) -> list[str]:
-    """Gives the warnings, which would otherwise stay on the worker."""
+    """Returns the warnings, which would otherwise stay on the worker."""
     with _errors._collecting() as losses:
         _convert.convert(source, path, **options)
     return losses

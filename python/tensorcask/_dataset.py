@@ -129,7 +129,7 @@ def samples(
     Args:
         shards: A pattern such as "train-{000..099}.tar", a wids index, a list of those, "-" for standard input, or a
             binary file object.
-        batch_size: Gives batches instead: arrays and numbers are stacked, the rest are lists. The last may be short.
+        batch_size: Returns batches instead: arrays and numbers are stacked, the rest are lists. The last may be short.
         shuffle: Shuffles the shards, and their samples within a buffer of this many.
         seed: With `epoch`, decides the shuffled order.
         epoch: Each has an order of its own.

@@ -40,8 +40,8 @@ class LazyTensor:
     [[8, 10], [0, 2]]
     >>> x[[2, 0], [1, 3]].tolist(), x.oindex[[2, 0], [1, 3]].tolist()
     ([9, 3], [[9, 11], [1, 3]])
-    >>> x.chunks, x.fill_value
-    (None, None)
+    >>> x.chunks, x.fill_value, x.attrs
+    (None, None, {})
     >>> x.astype("float32").read(1, out=np.empty(4, np.float32))
     array([4., 5., 6., 7.], dtype=float32)
     >>> x.view("uint8").dtype, x.tobytes() == bytes(range(12))

@@ -64,7 +64,7 @@ def load(
     device: Any = None,
     **options: Unpack[ReadOptions],
 ) -> Any:
-    """Reads a file of any format, and gives what was saved: an array, or dicts and lists of arrays and scalars.
+    """Reads a file of any format, and returns what was saved: an array, or dicts and lists of arrays and scalars.
 
     Arrays are writable, row-major and independent of the file. Checksums are checked, and no code in the file is run.
 
@@ -75,7 +75,7 @@ def load(
     Args:
         path: A file, a shard index, a model's folder, or a binary file object, which is read from its position on.
         framework: "numpy" or "torch".
-        mmap: Gives read-only views of the mapped file where tensors are stored plainly, and loads the rest. Views are
+        mmap: Returns read-only views of the mapped file where tensors are stored plainly, and loads the rest. Views are
             not checksummed. While one lives, nothing may change the file in place; `save` does that only with
             `direct=True`. torch has no read-only tensors, so its views are copied page by page when written, and the
             file and all other reads of it stay as they are.

@@ -40,7 +40,7 @@ class ShardDataset(IterableDataset):  # type: ignore[misc]
 
     Args:
         shards: As for `tensorcask.samples`, but files only.
-        batch_size: Gives batches that were stacked in Rust; the DataLoader then takes `batch_size=None`.
+        batch_size: Returns batches that were stacked in Rust; the DataLoader then takes `batch_size=None`.
         shuffle: Shuffles the shards, and in each worker a buffer of this many samples. 0 keeps the order.
         seed: With the epoch, decides the order. It must be the same on all ranks.
         rank: By default that of `torch.distributed`, or else the variable RANK, or else 0.

@@ -39,8 +39,8 @@ def as_path(place: object, method: str) -> str | None:
         raise _errors.TypeError(f'the file is open as text; open it with "{method[0]}b"')
     # A lazy tensor has a `read` too.
     if not hasattr(place, method) or hasattr(place, "__array__"):
-        mend = "; bytes in memory go to loads" if isinstance(place, bytes | bytearray | memoryview) else ""
-        raise _errors.TypeError(f"expected a path or a binary file object, not {type(place).__name__}{mend}")
+        hint = "; bytes in memory go to loads" if isinstance(place, bytes | bytearray | memoryview) else ""
+        raise _errors.TypeError(f"expected a path or a binary file object, not {type(place).__name__}{hint}")
     return None
 
 

@@ -43,7 +43,7 @@ class Package:
         return shlex.split(self.run("pkg-config", *query))
 
     def build(self, source, folder, *flags, packages=("tensorcask",)):
-        """Gives a program for each package."""
+        """Returns a program for each package."""
         compiler, code = "cc" if source.suffix == ".c" else "c++", folder / f"{source.stem}.o"
         self.run(compiler, *STRICT, *flags, *self.flags("--cflags", *packages), "-c", source, "-o", code, folder=folder)
         programs = [folder / f"{source.stem}-{package}" for package in packages]

@@ -32,7 +32,7 @@ class Command:
         self.binary, self.folder = binary, folder
 
     def __call__(self, *args, status=0, stdin=b"", text=True):
-        """Gives the finished process, having checked its exit status."""
+        """Returns the finished process, having checked its exit status."""
         command = [self.binary, *map(str, args)]
         done = subprocess.run(command, input=stdin, capture_output=True, cwd=self.folder, timeout=120)
         done.stderr = done.stderr.decode()
@@ -42,7 +42,7 @@ class Command:
         return done
 
     def json(self, *args, **options):
-        """Gives the report of a command that takes --json."""
+        """Returns the report of a command that takes --json."""
         return json.loads(self(*args, "--json", **options).stdout, parse_constant=pytest.fail)
 
 

@@ -31,6 +31,7 @@ def test_ls_json_hashes_in_c_order_and_little_endian(cli, tmp_path):
         "tensors": [{"name": "odd", "dtype": "float32", "shape": [4, 6], "sha256": digest}],
         "values": {},
         "metadata": {},
+        "attributes": {},
     }
 
 

@@ -20,7 +20,7 @@ HOSTILE = "a\x1b]0;title\x07\x9b2J\u202eb"
 @pytest.fixture
 def terminal(binary, tmp_path):
     def run(*args, status=0, environment=None, meanwhile=None):
-        """Gives all that reaches a terminal of 100 by 30. `meanwhile` gets standard output as a pipe instead."""
+        """Returns all that reaches a terminal of 100 by 30. `meanwhile` gets standard output as a pipe instead."""
         ours, theirs = pty.openpty()
         fcntl.ioctl(theirs, termios.TIOCSWINSZ, struct.pack("4H", 30, 100, 0, 0))
         env = {"TERM": "xterm-256color", **(environment or {})}

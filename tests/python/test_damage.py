@@ -1,4 +1,4 @@
-"""Every kind of file that we write, cut at every place and with every bit flipped, against docs/accidents.md."""
+"""Every kind of file that we write, cut at every place and with every bit flipped, against docs/reliability.md."""
 
 import os
 import re
@@ -23,7 +23,7 @@ pytestmark = [
     pytest.mark.parametrize("name", KINDS),
     pytest.mark.filterwarnings("error::tensorcask.LossWarning"),
 ]
-PAGE = (Path(__file__).parents[2] / "docs/accidents.md").read_text()
+PAGE = (Path(__file__).parents[2] / "docs/reliability.md").read_text()
 TABLE = {name: cells for name, *cells in re.findall(r"(?m)^\| (\..*?) \| (.*?) \| (.*?) \|", PAGE)}
 # So few bytes may be too few to tell the format from.
 SHORTEST = 12

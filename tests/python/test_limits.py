@@ -32,7 +32,7 @@ COMMANDS = {
 
 
 def capped(binary, folder, command, name, *more):
-    """Gives the finished process. Two threads keep its address space the same on every machine."""
+    """Returns the finished process. Two threads keep its address space the same on every machine."""
     words = ["sh", "-c", CAPS, "sh", binary, *COMMANDS[command].format(name).split(), *more, "--threads", "2"]
     env = {**os.environ, "TMPDIR": str(folder)}
     return subprocess.run(words, capture_output=True, cwd=folder, env=env, text=True, errors="replace", timeout=120)

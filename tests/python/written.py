@@ -57,7 +57,7 @@ class Kind(NamedTuple):
         tc.save(os.path.join(folder, self.path), self.make(seed), **self.options)
 
 
-# By their names in docs/accidents.md.
+# By their names in docs/reliability.md.
 KINDS = {
     ".npy": Kind("x.npy", one),
     ".npy.gz": Kind("x.npy.gz", one),

@@ -10,7 +10,7 @@ from test_s3 import listed
 import tensorcask as tc
 
 # A writer that is killed sends nothing more, and so takes nothing back.
-every_accident = pytest.mark.parametrize("is_killed", [False, True], ids=["refused", "killed"])
+every_failure = pytest.mark.parametrize("is_killed", [False, True], ids=["refused", "killed"])
 
 
 def at_every_request(s3, is_killed, prepare, write):
@@ -47,7 +47,7 @@ def test_a_url_may_name_a_folder(s3):
             tc.open(missing)
 
 
-@every_accident
+@every_failure
 @pytest.mark.parametrize("sizes", [(None, 80), (80, None), (80, 80)], ids=str)
 def test_a_set_with_an_index_is_old_or_new(s3, sizes, is_killed):
     path = f"s3://bucket/indexed-{sizes[0]}-{sizes[1]}-{is_killed}/model.safetensors"
@@ -60,7 +60,7 @@ def test_a_set_with_an_index_is_old_or_new(s3, sizes, is_killed):
         assert found in ([{1}] if has_succeeded else [{0}, {1}])
 
 
-@every_accident
+@every_failure
 def test_shards_of_samples_are_never_a_mixture(s3, seaweed, is_killed):
     folder = f"numbered-{is_killed}"
 

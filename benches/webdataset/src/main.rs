@@ -15,7 +15,7 @@ type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
 const REPEATS: usize = 7;
 const MILLION: usize = 1_000_000;
-const MOST_GROWTH_KIB: u64 = 1024;
+const MAX_GROWTH_KIB: u64 = 1024;
 
 fn sample(number: usize, floats: usize) -> Result<Sample> {
     let x = Tensor::from_vec((0..floats).map(|at| (at * number % 251) as f32).collect(), &[floats])?;
@@ -74,7 +74,7 @@ fn peak_kib() -> Option<u64> {
 fn report_growth(what: &str, early: Option<u64>) -> bool {
     let Some((early, late)) = early.zip(peak_kib()) else { return true };
     println!("{what}: peak memory {early} KiB after 100,000 samples, {late} KiB after 1,000,000");
-    late <= early + MOST_GROWTH_KIB
+    late <= early + MAX_GROWTH_KIB
 }
 
 fn memory_stays_flat(path: &str) -> Result<bool> {

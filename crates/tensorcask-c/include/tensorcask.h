@@ -367,7 +367,7 @@ tcask_status tcask_contents_to_bytes(const struct tcask_contents *contents,
 tcask_status tcask_tensor_from_dlpack(struct DLManagedTensorVersioned *dlpack, struct tcask_tensor **out);
 
 /**
- * Gives the elements as a DLPack tensor, whose deleter you call once. A loaded tensor shares its memory, which is
+ * Returns the elements as a DLPack tensor, whose deleter you call once. A loaded tensor shares its memory, which is
  * marked read-only. A lazy one is read into new memory, which may be written.
  */
 tcask_status tcask_tensor_to_dlpack(const struct tcask_tensor *tensor, struct DLManagedTensorVersioned **out);

@@ -22,7 +22,7 @@ namespace tensorcask {
 /// The name of something in a file; by default, the one thing that the file holds.
 using Name = std::optional<std::string>;
 
-/// Gives `size` bytes for a row-major array, aligned for its dtype. The pointer is kept while the array is in use.
+/// Returns `size` bytes for a row-major array, aligned for its dtype. The pointer is kept while the array is in use.
 using Allocate = std::function<std::shared_ptr<void>(const std::string& dtype, const Shape& shape, std::size_t size)>;
 
 namespace detail {

@@ -178,7 +178,7 @@ pub unsafe extern "C" fn tcask_tensor_from_dlpack(
     })
 }
 
-/// Gives the elements as a DLPack tensor, whose deleter you call once. A loaded tensor shares its memory, which is
+/// Returns the elements as a DLPack tensor, whose deleter you call once. A loaded tensor shares its memory, which is
 /// marked read-only. A lazy one is read into new memory, which may be written.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tcask_tensor_to_dlpack(

@@ -64,7 +64,7 @@ pub(crate) unsafe fn free<T: 'static>(handle: *mut T) {
 }
 
 pub(crate) unsafe fn put<T>(out: *mut T, name: &str, value: T) -> Result<()> {
-    // SAFETY: it is not null, so our caller vouches for it.
+    // SAFETY: it is not null, so our caller guarantees it.
     check(out, name).map(|()| unsafe { out.write(value) })
 }
 
@@ -85,16 +85,16 @@ pub(crate) unsafe fn array<'a, T>(items: *const T, count: u64, name: &str) -> Re
     }
     check(items, name)?;
     size(count.saturating_mul(size_of::<T>() as u64), name)?;
-    // SAFETY: it is not null, so our caller vouches for `count` items.
+    // SAFETY: it is not null, so our caller guarantees `count` items.
     Ok(unsafe { std::slice::from_raw_parts(items, count as usize) })
 }
 
 /// More axes than any tensor has. A larger rank is a mistake, such as a negative number, and is not followed.
-const MOST_AXES: u64 = 1024;
+const MAX_AXES: u64 = 1024;
 
 /// A number for each axis.
 pub(crate) unsafe fn axes<'a, T>(items: *const T, rank: u64, name: &str) -> Result<&'a [T]> {
-    if rank > MOST_AXES {
+    if rank > MAX_AXES {
         return Err(invalid(format!("`{name}` cannot have {rank} axes")));
     }
     // SAFETY: our caller's promise.
@@ -112,7 +112,7 @@ pub(crate) fn wide(shape: &[usize]) -> Vec<u64> {
 
 pub(crate) unsafe fn text<'a>(text: *const c_char, name: &str) -> Result<&'a str> {
     check(text, name)?;
-    // SAFETY: it is not null, so our caller vouches for its closing NUL.
+    // SAFETY: it is not null, so our caller guarantees its closing NUL.
     unsafe { CStr::from_ptr(text) }.to_str().map_err(|_| invalid(format!("`{name}` is not UTF-8")))
 }
 
@@ -130,7 +130,7 @@ pub(crate) unsafe fn parsed<T: FromStr<Err = Error>>(pointer: *const c_char, nam
 pub(crate) unsafe fn path<'a>(path: *const c_char) -> Result<&'a Path> {
     use std::{ffi::OsStr, os::unix::ffi::OsStrExt};
     check(path, "path")?;
-    // SAFETY: it is not null, so our caller vouches for its closing NUL.
+    // SAFETY: it is not null, so our caller guarantees its closing NUL.
     Ok(Path::new(OsStr::from_bytes(unsafe { CStr::from_ptr(path) }.to_bytes())))
 }
 

@@ -104,7 +104,7 @@ pub(crate) unsafe fn allocator(
         let size = dtype.size_of(shape.iter().fold(1, |count, &length| length.saturating_mul(count)))?;
         let (mut data, mut owner) = (ptr::null_mut(), ptr::null_mut());
         let failed = |how: &str| callback_failed(format!("allocating {dtype} of shape {shape:?} gave {how}"));
-        // SAFETY: the arguments live through the call, and the callback vouches for the memory that it gives.
+        // SAFETY: the arguments live through the call, and the callback guarantees the memory that it gives.
         unsafe {
             match allocate(context, name.as_ptr(), shape.as_ptr(), shape.len() as u64, size, &mut data, &mut owner) {
                 TCASK_OK => Lent::new(data, size, Loan { release, owner }).map_err(|_| failed("NULL")),
@@ -137,7 +137,7 @@ impl Growing {
         check(buffer, "buffer")?;
         check(capacity, "capacity")?;
         let variables = (buffer, capacity);
-        // SAFETY: they are not null, so our caller vouches for them.
+        // SAFETY: they are not null, so our caller guarantees them.
         let (buffer, capacity) = unsafe { (buffer.read(), capacity.read()) };
         if buffer.is_null() && capacity > 0 {
             return Err(invalid("`*buffer` is NULL, but `*capacity` is not 0"));

@@ -24,7 +24,7 @@ pub(crate) fn status(is_good: bool) -> u8 {
 }
 
 impl Failure {
-    /// Tells the user, and gives the exit status: `trouble` unless the usage was bad.
+    /// Tells the user, and returns the exit status: `trouble` unless the usage was bad.
     pub(crate) fn report(self, trouble: u8) -> u8 {
         match self {
             Self::Usage(message) => {
@@ -43,8 +43,8 @@ impl Failure {
 /// Tells the user of an error, and of the flag that gets past it.
 pub(crate) fn report(error: &Error) {
     let is_adjustable = error.kind() == ErrorKind::LimitExceeded && error.reason().contains(" limit ");
-    let mend = if is_adjustable { "; if you trust the file, raise it with --limit NAME=VALUE" } else { "" };
-    terminal::error(&format!("{error}{mend}"));
+    let hint = if is_adjustable { "; if you trust the file, raise it with --limit NAME=VALUE" } else { "" };
+    terminal::error(&format!("{error}{hint}"));
 }
 
 impl From<Error> for Failure {

@@ -31,7 +31,7 @@ struct Arguments {
     command: Command,
 }
 
-/// Runs the command line `args`, which starts with the program's name, and gives the exit status.
+/// Runs the command line `args`, which starts with the program's name, and returns the exit status.
 /// It never ends the process.
 pub fn run(args: impl IntoIterator<Item = OsString>) -> u8 {
     let command = match Arguments::try_parse_from(args) {

@@ -9,7 +9,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 use tensorcask::Progress;
 
 /// Work that ends sooner shows no bar.
-const PATIENCE: Duration = Duration::from_millis(200);
+const DELAY: Duration = Duration::from_millis(200);
 const TEMPLATE: &str =
     "{msg} [{wide_bar:.cyan/blue}] {decimal_bytes}/{decimal_total_bytes} {decimal_bytes_per_sec} {eta}";
 
@@ -30,7 +30,7 @@ impl Bar {
     pub(crate) fn setter(&self) -> impl Fn(u64, u64) + Send + Sync + use<> {
         let (bar, start) = (self.bar.clone(), self.start);
         move |done, total| {
-            if start.elapsed() >= PATIENCE {
+            if start.elapsed() >= DELAY {
                 bar.update(|state| {
                     state.set_len(total.max(done));
                     state.set_pos(done);

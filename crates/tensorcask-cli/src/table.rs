@@ -8,7 +8,7 @@ use crate::{
 };
 
 /// A cell wider than this does not widen its column.
-const WIDEST_COLUMN: usize = 100;
+const MAX_COLUMN_WIDTH: usize = 100;
 
 #[derive(Clone, Copy)]
 pub(crate) enum Align {
@@ -36,7 +36,8 @@ impl Table {
     pub(crate) fn print(&self, out: &mut Stdout) -> Outcome<()> {
         let width = |(at, (title, _)): (usize, &(&str, Align))| {
             let widths = self.rows.iter().filter_map(|(cells, _)| cells.get(at)).map(|cell| measure_text_width(cell));
-            let widest = widths.filter(|&width| width > 0).map(|width| if width > WIDEST_COLUMN { 0 } else { width });
+            let widest =
+                widths.filter(|&width| width > 0).map(|width| if width > MAX_COLUMN_WIDTH { 0 } else { width });
             widest.max().map(|widest| widest.max(title.len()))
         };
         let widths: Vec<_> = self.columns.iter().enumerate().map(width).collect();

@@ -304,7 +304,7 @@ impl ShardWriter {
         self.with(arrays.py(), |writer| writer.write_rows(&tensors))
     }
 
-    /// Puts the last shard in place if `keep` is set, and gives all shards. Later calls give `None`.
+    /// Puts the last shard in place if `keep` is set, and returns all shards. Later calls give `None`.
     fn close(&self, py: Python<'_>, keep: bool) -> PyResult<Option<Vec<(String, u64)>>> {
         self.0.with(py, |writer| writer.take().filter(|_| keep).map(dataset::ShardWriter::finish).transpose())
     }

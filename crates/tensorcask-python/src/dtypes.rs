@@ -81,8 +81,8 @@ pub(crate) fn from_numpy(descr: &Descr<'_>) -> PyResult<DType> {
     };
     // ml_dtypes' float6 takes a byte each, and no standard says how four are packed into three.
     name.parse().ok().filter(has_numpy_form).ok_or_else(|| {
-        let mend = if descr.has_object() { "no pickle is ever written; " } else { "" };
-        raise(ErrorKind::TypeMismatch, format!("no file holds the dtype {descr}: {mend}convert it with astype"))
+        let hint = if descr.has_object() { "no pickle is ever written; " } else { "" };
+        raise(ErrorKind::TypeMismatch, format!("no file holds the dtype {descr}: {hint}convert it with astype"))
     })
 }
 

@@ -13,9 +13,9 @@ mod dtypes;
 mod errors;
 mod fork;
 mod from_python;
+mod inspect;
 mod labelled;
 mod lazy;
-mod questions;
 mod sparse;
 mod streams;
 mod to_python;
@@ -35,7 +35,7 @@ fn native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     fork::register(module)?;
     labelled::register(module)?;
     lazy::register(module)?;
-    questions::register(module)?;
+    inspect::register(module)?;
     sparse::register(module)?;
     write::register(module)?;
     Ok(())

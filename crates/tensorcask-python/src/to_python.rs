@@ -211,9 +211,9 @@ impl<'a, 'py> Builder<'a, 'py> {
         };
         let array = |tensor: Tensor| {
             let is_disguised = tensor.dtype() != stored.dtype();
-            let mend = if tensor.dtype().kind() == DTypeKind::Void { "view" } else { "astype" };
+            let hint = if tensor.dtype().kind() == DTypeKind::Void { "view" } else { "astype" };
             let array = to_array(py, tensor, access)?.into_any();
-            if is_disguised { array.call_method1(mend, (dtypes::to_numpy(py, stored.dtype())?,)) } else { Ok(array) }
+            if is_disguised { array.call_method1(hint, (dtypes::to_numpy(py, stored.dtype())?,)) } else { Ok(array) }
         };
         let wrap = self.delivery.wrap.as_ref().filter(|_| !self.arrays.contains(&ptr::from_ref(stored)));
         let Some(wrap) = wrap else { return array(tensor) };

@@ -174,7 +174,7 @@ impl WriteOptions {
         detached(object.py(), || options.append(path, &value))
     }
 
-    /// Gives a sentence for each thing that was left out.
+    /// Returns a sentence for each thing that was left out.
     fn convert(
         &self,
         py: Python<'_>,

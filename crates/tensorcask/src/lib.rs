@@ -33,12 +33,12 @@ mod error;
 mod formats;
 #[cfg(fuzzing)]
 pub mod fuzzing;
+mod inspect;
 mod kernels;
 mod labelled;
 mod layout;
 mod limits;
 mod parallel;
-mod questions;
 mod sparse;
 mod storage;
 mod tensor;
@@ -53,15 +53,15 @@ pub use error::{Error, ErrorKind, Result};
 #[cfg(feature = "arrow-60")]
 pub use formats::arrow::arrays as arrow_60;
 pub use formats::{ByteOrder, Format};
+pub use inspect::{Comparison, Deviation, Diff, Histogram, Stats, TensorDiff, diff, stats};
+#[cfg(feature = "plot")]
+pub use inspect::{Plot, PlotColors, PlotKind};
 pub use labelled::{
     BlockValues, Closeness, DifferentKeys, JoinOptions, LabelAxis, Labels, MergeOptions, TensorBlock, TensorMap,
 };
 pub use layout::Index;
 pub use limits::{Limits, parse_size};
 pub use parallel::Progress;
-pub use questions::{Comparison, Deviation, Diff, Histogram, Stats, TensorDiff, diff, stats};
-#[cfg(feature = "plot")]
-pub use questions::{Plot, PlotColors, PlotKind};
 pub use sparse::{SparseLayout, SparseTensor};
 pub use storage::{Source, absolute_path, display_name};
 pub use tensor::{Element, Tensor};

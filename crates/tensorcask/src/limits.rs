@@ -2,8 +2,8 @@
 
 use crate::error::{Result, bail, err};
 
-/// The most that deflate expands a byte to. Each stored byte vouches for so many.
-pub(crate) const VOUCHED_PER_BYTE: u64 = 1032;
+/// The most that deflate expands a byte to. A file may decode to so many times its size.
+pub(crate) const MAX_EXPANSION_RATIO: u64 = 1032;
 /// Without compression, no format has more than one value in a byte.
 const NODES_PER_BYTE: u64 = 4;
 const REPEATED_PER_BYTE: u64 = 256;
@@ -78,7 +78,7 @@ impl Limits {
         self
     }
 
-    /// The size of what no stored bytes vouch for: a broadcast view, a sparse tensor made dense, or what a whole file
+    /// The size of what is not backed by stored bytes: a broadcast view, a sparse tensor made dense, or what a whole file
     /// unfolds to beyond 1032 times its size, which is deflate's best. The default is 256 MiB.
     pub const fn expanded_bytes(mut self, bytes: u64) -> Self {
         self.expanded_bytes = bytes;
@@ -106,8 +106,8 @@ impl Limits {
     }
 
     /// The most bytes that the file may unfold to.
-    pub(crate) fn vouched(&self) -> u64 {
-        self.file_len.saturating_mul(VOUCHED_PER_BYTE).saturating_add(self.expanded_bytes)
+    pub(crate) fn max_expanded_bytes(&self) -> u64 {
+        self.file_len.saturating_mul(MAX_EXPANSION_RATIO).saturating_add(self.expanded_bytes)
     }
 
     /// For text that a file stores once, and that is held many times.
@@ -153,11 +153,11 @@ impl Limits {
 
     /// For values that are not nodes of the tree, and matter only if compression has made them out of nothing.
     pub(crate) fn check_unpacked_nodes(&self, count: u64) -> Result<()> {
-        let most = self.file_len.saturating_mul(NODES_PER_BYTE).saturating_add(self.nodes / 32);
-        if count > most {
+        let max = self.file_len.saturating_mul(NODES_PER_BYTE).saturating_add(self.nodes / 32);
+        if count > max {
             bail!(
                 LimitExceeded,
-                "it unpacks to more than the {most} values that the nodes limit allows so small a file"
+                "it unpacks to more than the {max} values that the nodes limit allows so small a file"
             );
         }
         Ok(())
@@ -189,12 +189,12 @@ pub(crate) fn most_json_values(text: &[u8]) -> u64 {
     text.iter().filter(|byte| matches!(byte, b',' | b'[' | b'{')).count() as u64
 }
 
-/// `most` is what [`Limits::vouched`] gave, or the sum of several such.
-pub(crate) fn check_vouched(bytes: u64, most: u64) -> Result<()> {
-    if bytes > most {
+/// `max` is what [`Limits::max_expanded_bytes`] gave, or the sum of several such.
+pub(crate) fn check_expansion(bytes: u64, max: u64) -> Result<()> {
+    if bytes > max {
         bail!(
             LimitExceeded,
-            "the file unfolds to more than the {most} bytes that its size and the expanded_bytes limit allow"
+            "the file unfolds to more than the {max} bytes that its size and the expanded_bytes limit allow"
         );
     }
     Ok(())

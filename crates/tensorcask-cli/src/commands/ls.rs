@@ -87,7 +87,7 @@ impl Ls {
         Ok(failure::status(is_good))
     }
 
-    /// Gives whether every tensor is readable.
+    /// Returns whether every tensor is readable.
     fn list(&self, path: &Path, out: &mut Stdout) -> Outcome<bool> {
         let archive = self.reading.open(path, None)?;
         let mut listing = Listing::of(&archive)?;

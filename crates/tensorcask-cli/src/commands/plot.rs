@@ -13,7 +13,7 @@ use crate::{
 };
 
 /// A larger terminal does not get a larger plot unless asked.
-const LARGEST_DEFAULT: (usize, usize) = (140, 44);
+const MAX_DEFAULT_SIZE: (usize, usize) = (140, 44);
 
 /// Draw a tensor as a heat map, a histogram, a line or an image, in the terminal or as a PNG
 #[derive(Args)]
@@ -66,7 +66,7 @@ impl PlotCommand {
             archive.tensor_slice(self.name.as_deref(), self.slice.as_ref().map_or(&[], |slice| &slice.0))?;
         // The last two lines are left for the prompt.
         let screen = out.size().filter(|_| self.output.is_none()).map(|(columns, lines)| {
-            (columns.clamp(40, LARGEST_DEFAULT.0), lines.saturating_sub(2).clamp(10, LARGEST_DEFAULT.1))
+            (columns.clamp(40, MAX_DEFAULT_SIZE.0), lines.saturating_sub(2).clamp(10, MAX_DEFAULT_SIZE.1))
         });
         let plot = Plot::new().kind(self.kind).title(name);
         let plot = with(plot, self.size.or(screen), |plot, (width, height)| plot.size(width, height));

@@ -78,8 +78,8 @@ impl Shard {
         // A forgotten pattern would leave the last input in its place.
         let name = self.pattern.to_string_lossy();
         if !name.contains('%') && !name.contains(".tar") && !name.ends_with(".tgz") {
-            let mend = "end with a name such as train-%06d.tar";
-            return Err(Failure::Usage(format!("{:?} is no name for shards; {mend}", self.pattern)));
+            let hint = "end with a name such as train-%06d.tar";
+            return Err(Failure::Usage(format!("{:?} is no name for shards; {hint}", self.pattern)));
         }
         let writer = ShardWriter::new(&self.pattern).map_err(|error| Failure::Usage(error.to_string()))?;
         let writer = with(writer, self.max_samples, ShardWriter::max_samples);

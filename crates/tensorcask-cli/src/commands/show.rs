@@ -15,7 +15,7 @@ use crate::{
 };
 
 /// Without a name, a file with more tensors is listed instead.
-const MOST_SHOWN: usize = 12;
+const MAX_SHOWN: usize = 12;
 
 /// Print the values of a tensor, reading only those that are shown
 #[derive(Args)]
@@ -85,7 +85,7 @@ impl Show {
                 let count = text::counted(count as u64, "tensor");
                 return Err(Failure::Usage(format!("there are {count}; name the one to slice")));
             }
-            1..=MOST_SHOWN => {}
+            1..=MAX_SHOWN => {}
             _ => return listing.print(&self.file, false, out),
         }
         for (number, row) in listing.rows.iter().enumerate() {

@@ -17,7 +17,7 @@ use crate::{
 };
 
 const BARS: [char; 9] = [' ', '▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
-const MOST_BARS: usize = 16;
+const MAX_BARS: usize = 16;
 
 /// Print the range, mean, deviation, NaNs, infinities, zeros and a histogram of each tensor
 #[derive(Args)]
@@ -48,7 +48,7 @@ pub(crate) struct StatsCommand {
 /// A bin with anything in it has a bar.
 fn sparkline(histogram: &Histogram) -> String {
     let counts = histogram.counts();
-    let bars: Vec<u64> = counts.chunks(counts.len().div_ceil(MOST_BARS).max(1)).map(|bins| bins.iter().sum()).collect();
+    let bars: Vec<u64> = counts.chunks(counts.len().div_ceil(MAX_BARS).max(1)).map(|bins| bins.iter().sum()).collect();
     let highest = bars.iter().copied().max().unwrap_or(1) as f64;
     bars.iter().map(|&bar| BARS[(bar as f64 / highest * 8.0).ceil() as usize]).collect()
 }
@@ -109,7 +109,7 @@ impl StatsCommand {
         Ok(failure::status(faults == 0))
     }
 
-    /// Tells the user what is wrong with a tensor, and gives whether that fails the command.
+    /// Tells the user what is wrong with a tensor, and returns whether that fails the command.
     fn report_fault(&self, archive: &Archive, name: &str, stats: &Result<Stats>) -> bool {
         let file = tensorcask::display_name(&self.file);
         match stats {

@@ -15,7 +15,7 @@ use super::Listing;
 use crate::progress::Bar;
 
 /// A hash takes one core, and the reading that feeds it has threads and buffers of its own.
-const MOST_HASHES_AT_ONCE: usize = 8;
+const MAX_HASHES_AT_ONCE: usize = 8;
 
 struct Hasher<'a> {
     state: Sha256,
@@ -38,7 +38,7 @@ impl Listing<'_> {
     /// Gives each row a hash or an error. 0 `threads` stand for one a core.
     pub(crate) fn hash(&mut self, threads: usize) {
         let threads = if threads == 0 { thread::available_parallelism().map_or(1, usize::from) } else { threads };
-        let helpers = threads.min(MOST_HASHES_AT_ONCE).min(self.rows.len()).saturating_sub(1);
+        let helpers = threads.min(MAX_HASHES_AT_ONCE).min(self.rows.len()).saturating_sub(1);
         let (bar, done, total) = (Bar::new("hashing"), AtomicU64::new(0), self.bytes());
         let set = bar.setter();
         let advance = |bytes: u64| set(done.fetch_add(bytes, Relaxed) + bytes, total);

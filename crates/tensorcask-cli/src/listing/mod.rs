@@ -20,7 +20,7 @@ const ROWS: &[RowOf] = &[
     // One line for each kind of tagged map that counts as a tensor.
 ];
 
-/// Each prints the values that it knows for `show`, given their name, and gives `None` for all others.
+/// Each prints the values that it knows for `show`, given their name, and returns `None` for all others.
 pub(crate) const VIEWS: &[View] = &[
     labelled::block_view,
     // One line for each kind of tagged map that has a better form than its dense values or its listing.

@@ -17,7 +17,7 @@ use crate::{
     text,
 };
 
-const MOST_VALUES: usize = 50;
+const MAX_VALUES: usize = 50;
 
 /// How many tensors there are, with their elements and bytes.
 #[derive(Default)]
@@ -43,7 +43,7 @@ fn print_values(title: &'static str, values: &[(String, &Value)], is_full: bool,
     if values.is_empty() {
         return Ok(());
     }
-    let shown = if is_full { values } else { &values[..values.len().min(MOST_VALUES)] };
+    let shown = if is_full { values } else { &values[..values.len().min(MAX_VALUES)] };
     let widest_name = shown.iter().map(|(name, _)| name.len()).max().unwrap_or(0);
     // The rest of the line is for the quotes, and for the size of what was cut.
     let room = out.size().map_or(120, |(columns, _)| columns).saturating_sub(widest_name + 24).max(24);

@@ -24,7 +24,7 @@ pub(super) struct Choice {
     keys: Option<Labels>,
     samples: Option<Labels>,
     properties: Option<Labels>,
-    /// Gives an array for a shape and a dtype.
+    /// Returns an array for a shape and a dtype.
     create: Option<Py<PyAny>>,
 }
 

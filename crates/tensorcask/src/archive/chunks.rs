@@ -14,7 +14,7 @@ use crate::{
     error::{Error, Result, bail, err},
     formats::Format,
     layout::tuple_text,
-    limits::check_vouched,
+    limits,
     tree::Value,
 };
 
@@ -228,7 +228,7 @@ impl Archive {
             let allowance = LazyTensor::chunk_allowance(unbounded_tensors(self.root()), bytes - max_bytes)?;
             max_bytes = max_bytes.saturating_add(allowance);
         }
-        check_vouched(bytes, max_bytes).map_err(|error| error.in_file(&self.name))
+        limits::check_expansion(bytes, max_bytes).map_err(|error| error.in_file(&self.name))
     }
 
     /// As [`check_total`](Self::check_total), for reading each chunked tensor once. The others have been bounded so.

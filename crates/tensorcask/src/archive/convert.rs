@@ -405,7 +405,7 @@ impl Conversion {
         Ok(warnings)
     }
 
-    /// Saves the converted inputs, piece by piece, and gives a sentence for each thing that was left out.
+    /// Saves the converted inputs, piece by piece, and returns a sentence for each thing that was left out.
     /// A tensor is never left out: one that the format cannot hold is an error.
     pub fn save(&self, inputs: &[Archive], path: impl AsRef<Path>, options: &WriteOptions) -> Result<Vec<String>> {
         let path = path.as_ref();

@@ -36,7 +36,7 @@ use crate::{
     tree::{Map, PythonTypes, Value, check_distinct, serde::from_tree},
 };
 
-const MOST_SUGGESTED: usize = 5;
+const MAX_SUGGESTED: usize = 5;
 
 /// An open file: a tree of values whose tensors are read only when asked.
 ///
@@ -224,11 +224,11 @@ impl Archive {
         let mut names: Vec<_> = leaves.iter().map(|(name, _)| name).collect();
         let shared_start = |known: &str| known.bytes().zip(name.bytes()).take_while(|(a, b)| a == b).count();
         names.sort_by_cached_key(|known| std::cmp::Reverse((known.contains(name), shared_start(known))));
-        let suggested: Vec<_> = names.iter().take(MOST_SUGGESTED).map(|name| format!("{name:?}")).collect();
+        let suggested: Vec<_> = names.iter().take(MAX_SUGGESTED).map(|name| format!("{name:?}")).collect();
         let there = match names.len() {
             0 => "nothing".into(),
-            1..=MOST_SUGGESTED => suggested.join(", "),
-            count => format!("{} and {} more", suggested.join(", "), count - MOST_SUGGESTED),
+            1..=MAX_SUGGESTED => suggested.join(", "),
+            count => format!("{} and {} more", suggested.join(", "), count - MAX_SUGGESTED),
         };
         err!(NoSuchTensor, "nothing is called {name:?}; the file holds {there}").in_file(&self.name)
     }

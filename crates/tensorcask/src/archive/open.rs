@@ -15,7 +15,7 @@ use crate::{
     storage::{Region, Source},
 };
 
-const MOST_REOPENINGS: usize = 8;
+const MAX_REOPENINGS: usize = 8;
 
 /// Opens a file of any format and reads its index. See [`OpenOptions::open`].
 ///
@@ -142,7 +142,7 @@ impl OpenOptions {
     pub fn open(&self, path: impl AsRef<Path>) -> Result<Archive> {
         let path = path.as_ref();
         let mut input = Input::of_path(path, &self.0)?;
-        for _ in 0..MOST_REOPENINGS {
+        for _ in 0..MAX_REOPENINGS {
             let archive = Archive::read(&input).map(|archive| Archive { path: Some(path.into()), ..archive });
             // A save replaces the index of a set first, so under an index that is still there, all shards are its own.
             let may_be_mixed =

@@ -77,7 +77,7 @@ impl Buffer {
 
     /// Buffers that share huge pages, yet each give their memory back when dropped.
     pub(crate) fn zeroed_batch(lens: &[usize]) -> Result<Vec<Self>> {
-        let shares = |len: usize| pages::CAN_SHARE && len >= pages::SMALLEST_SHARE;
+        let shares = |len: usize| pages::CAN_SHARE && len >= pages::MIN_SHARE;
         let shared: Vec<usize> = lens.iter().copied().filter(|&len| shares(len)).collect();
         let total = shared.iter().fold(0usize, |total, &len| total.saturating_add(len));
         let carved = if total < HUGE_PAGE { Some(Vec::new()) } else { pages::carve(&shared) };

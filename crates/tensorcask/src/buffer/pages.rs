@@ -12,7 +12,7 @@ pub(crate) const HUGE_PAGE: usize = 2 << 20;
 /// Only Linux has both transparent huge pages and a way to give back part of a mapping at once.
 pub(super) const CAN_SHARE: bool = cfg!(target_os = "linux");
 /// Below this, rounding up to whole pages wastes too much.
-pub(super) const SMALLEST_SHARE: usize = 16 << 10;
+pub(super) const MIN_SHARE: usize = 16 << 10;
 
 /// Whole pages of an anonymous mapping.
 struct Share {

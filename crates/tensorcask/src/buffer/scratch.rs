@@ -9,8 +9,8 @@ use super::Buffer;
 use crate::error::Result;
 
 /// Larger scratch is freed after use.
-const LARGEST_KEPT: usize = 1536 << 10;
-const MOST_KEPT: usize = 8;
+const MAX_KEPT_LEN: usize = 1536 << 10;
+const MAX_KEPT: usize = 8;
 
 thread_local! {
     /// Several, since one step of a read may call another that needs scratch too. The one used last is at the end.
@@ -29,7 +29,7 @@ impl Scratch {
         let take = |spare: &mut Vec<Buffer>| Some(spare.remove(spare.iter().rposition(|kept| kept.len() >= len)?));
         let buffer = match SPARE.try_with(|spare| take(&mut spare.borrow_mut())) {
             Ok(Some(buffer)) => buffer,
-            _ => Buffer::zeroed(if len < LARGEST_KEPT { len.next_power_of_two().min(LARGEST_KEPT) } else { len })?,
+            _ => Buffer::zeroed(if len < MAX_KEPT_LEN { len.next_power_of_two().min(MAX_KEPT_LEN) } else { len })?,
         };
         Ok(Self { buffer: Some(buffer), len })
     }
@@ -51,10 +51,10 @@ impl DerefMut for Scratch {
 
 impl Drop for Scratch {
     fn drop(&mut self) {
-        let Some(buffer) = self.buffer.take().filter(|buffer| buffer.len() <= LARGEST_KEPT) else { return };
+        let Some(buffer) = self.buffer.take().filter(|buffer| buffer.len() <= MAX_KEPT_LEN) else { return };
         let _ = SPARE.try_with(|spare| {
             let mut spare = spare.borrow_mut();
-            if spare.len() == MOST_KEPT {
+            if spare.len() == MAX_KEPT {
                 spare.remove(0);
             }
             spare.push(buffer);

@@ -20,7 +20,7 @@ use crate::{
 };
 
 /// Well below the usual limit of 256 or 1024 open files.
-const MOST_OPEN: usize = 64;
+const MAX_OPEN: usize = 64;
 
 /// Shards with a length, whose samples can be read in any order and from many threads. The shards must not be
 /// compressed. It takes 8 bytes a sample, from reading each shard's headers: at once, or if an index states the
@@ -154,7 +154,7 @@ impl Dataset {
         };
         let mut open = self.open.0.lock();
         open.push_front((number, file.clone()));
-        let evicted = if open.len() > MOST_OPEN { open.pop_back() } else { None };
+        let evicted = if open.len() > MAX_OPEN { open.pop_back() } else { None };
         // It is closed without the lock.
         drop(open);
         drop(evicted);

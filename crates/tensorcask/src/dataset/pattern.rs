@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 
 use crate::error::{Result, bail, err};
 
-const MOST_NAMES: usize = 10_000_000;
-const MOST_DEPTH: usize = 32;
+const MAX_NAMES: usize = 10_000_000;
+const MAX_DEPTH: usize = 32;
 
 /// A pattern as text, and what turns a name that was made from it into a path.
 type Spelled = (String, fn(&str) -> PathBuf);
@@ -64,8 +64,8 @@ fn with_variables(mut pattern: &str) -> Result<String> {
 }
 
 fn check_count(count: usize) -> Result<()> {
-    if count > MOST_NAMES {
-        bail!(LimitExceeded, "the pattern stands for more than {MOST_NAMES} shards");
+    if count > MAX_NAMES {
+        bail!(LimitExceeded, "the pattern stands for more than {MAX_NAMES} shards");
     }
     Ok(())
 }
@@ -84,8 +84,8 @@ fn literal(text: &str) -> String {
 }
 
 fn braces(text: &str, nesting: usize) -> Result<Vec<String>> {
-    if nesting > MOST_DEPTH {
-        bail!(LimitExceeded, "braces lie more than {MOST_DEPTH} deep");
+    if nesting > MAX_DEPTH {
+        bail!(LimitExceeded, "braces lie more than {MAX_DEPTH} deep");
     }
     let (mut names, mut done, mut depth) = (vec![String::new()], 0, 0);
     // Where the group opened, and then its commas.

@@ -217,7 +217,7 @@ impl Shards {
         Ok(reader)
     }
 
-    /// Reads the headers of a shard. Gives the number of samples, and where the last whole one ends at the latest.
+    /// Reads the headers of a shard. Returns the number of samples, and where the last whole one ends at the latest.
     pub(super) fn scan(
         &self,
         shard: &Shard,

@@ -25,7 +25,7 @@ impl Rng {
     }
 }
 
-/// Holds some items of a stream, and gives a random one of them. Which one does not depend on the items.
+/// Holds some items of a stream, and returns a random one of them. Which one does not depend on the items.
 pub(super) struct Mixer<T> {
     pub(super) held: Vec<T>,
     size: usize,

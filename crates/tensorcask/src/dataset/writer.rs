@@ -284,7 +284,7 @@ impl ShardWriter {
         }
     }
 
-    /// Puts the last shard and the index in place, and gives the name and the number of samples of each shard.
+    /// Puts the last shard and the index in place, and returns the name and the number of samples of each shard.
     pub fn finish(mut self) -> Result<Vec<(String, u64)>> {
         self.failure.take().map_or(Ok(()), Err)?;
         if self.count == 0 && !self.names.is_numbered() {

@@ -36,18 +36,18 @@ struct CheckingPass {
     check: Arc<Check>,
     whole: bool,
     verify: bool,
-    tally: Mutex<Tally>,
+    counts: Mutex<Counts>,
 }
 
 #[derive(Clone, Copy, Default)]
-struct Tally {
+struct Counts {
     bytes: u64,
     underflow: Underflow,
     /// The first unit of the piece that the example comes from. The earliest wins, in whatever order threads finish.
     example_at: u64,
 }
 
-impl Tally {
+impl Counts {
     fn add(&mut self, first: u64, bytes: usize, piece: Underflow) {
         self.bytes += bytes as u64;
         self.underflow.nonzero += piece.nonzero;
@@ -87,30 +87,30 @@ impl Check {
         if let Some(underflow) = self.recounted.get() {
             return Ok(*underflow);
         }
-        let mut tally = Tally::default();
+        let mut counts = Counts::default();
         self.source.for_each_piece(pass, |src| {
             let underflow = with_scratch(src.len() / self.unit_in * self.unit_out, |dst| self.run(src, dst))?;
-            tally.add(tally.bytes, src.len(), underflow);
+            counts.add(counts.bytes, src.len(), underflow);
             Ok(())
         })?;
-        Ok(*self.recounted.get_or_init(|| tally.underflow))
+        Ok(*self.recounted.get_or_init(|| counts.underflow))
     }
 }
 
 impl Transform for CheckingPass {
     fn apply(&self, first: u64, src: &[u8], dst: &mut [u8]) -> Result<()> {
         let underflow = self.check.run(src, dst)?;
-        lock(&self.tally).add(first, src.len(), underflow);
+        lock(&self.counts).add(first, src.len(), underflow);
         Ok(())
     }
 
     /// Underflow is judged over the whole tensor. A pass that read only a part, or some elements twice, cannot do that,
     /// but can tell whether there is a reason to count anew: if most of a tensor is flushed, so is most of some part.
     fn finish(&self, job: &Job) -> Result<()> {
-        let (check, tally) = (&self.check, *lock(&self.tally));
-        let underflow = if self.whole && tally.bytes == check.source.len() {
-            tally.underflow
-        } else if is_mostly_flushed(&tally.underflow) || (self.whole && tally.underflow.flushed > 0) {
+        let (check, counts) = (&self.check, *lock(&self.counts));
+        let underflow = if self.whole && counts.bytes == check.source.len() {
+            counts.underflow
+        } else if is_mostly_flushed(&counts.underflow) || (self.whole && counts.underflow.flushed > 0) {
             check.recount(Pass { whole: false, verify: self.verify, job })?
         } else {
             return Ok(());
@@ -154,7 +154,7 @@ impl LazyTensor {
         let (from, to, recounted) = (self.dtype().clone(), dtype.clone(), OnceLock::new());
         let check = Arc::new(Check { cast, from, to, source: source.clone(), unit_in, unit_out, recounted });
         let start = move |Pass { whole, verify, .. }: Pass<'_>| -> Result<Arc<dyn Transform>> {
-            Ok(Arc::new(CheckingPass { check: check.clone(), whole, verify, tally: Mutex::default() }))
+            Ok(Arc::new(CheckingPass { check: check.clone(), whole, verify, counts: Mutex::default() }))
         };
         if let Some(view) = view {
             return Ok(self.cast_view(view, dtype, Arc::new(start)));

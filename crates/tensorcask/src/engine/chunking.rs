@@ -4,7 +4,7 @@ use super::LazyTensor;
 use crate::storage::Access;
 
 /// Rows that meet a chunk's edge more rarely than this are not waited for.
-const LONGEST_PERIOD: u64 = 32 << 20;
+const MAX_PERIOD: u64 = 32 << 20;
 
 impl LazyTensor {
     /// The shape of the smallest slabs in which the tensor is best read, for those who share it out among workers.
@@ -34,7 +34,7 @@ impl LazyTensor {
         // Both in elements.
         let chunk = self.storage().chunk_len().map_or(1, |len| (len / bytes.max(1) as u64).max(1)) * elements as u64;
         let rows = chunk / greatest_divisor(chunk, step);
-        let rows = if rows.saturating_mul(step) / elements as u64 <= LONGEST_PERIOD / bytes.max(1) as u64 {
+        let rows = if rows.saturating_mul(step) / elements as u64 <= MAX_PERIOD / bytes.max(1) as u64 {
             rows
         } else {
             chunk.div_ceil(step)

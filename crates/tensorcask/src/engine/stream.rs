@@ -15,7 +15,7 @@ use crate::{
 
 const PIECE: u64 = 1 << 20;
 /// If pieces cost less than this on average, handing them between threads costs more than it saves.
-const SMALLEST_SHARED_WORK: u64 = 16 << 10;
+const MIN_SHARED_WORK: u64 = 16 << 10;
 
 /// A run of bytes to stream: a prefix, such as a header, then a tensor's elements in row-major order.
 pub(crate) struct Item {
@@ -126,10 +126,10 @@ impl Task {
 fn shared_work<'a>(tensors: impl ExactSizeIterator<Item = &'a LazyTensor>, effort: u64) -> u64 {
     let count = tensors.len() as u64;
     let work = tensors.fold(0u64, |work, tensor| work.saturating_add(cost(tensor).saturating_mul(effort)));
-    if work / SMALLEST_SHARED_WORK < count { 0 } else { work }
+    if work / MIN_SHARED_WORK < count { 0 } else { work }
 }
 
-/// Reads the items on all threads, runs `encode` on each piece there, and gives the pieces to `write` in order on this
+/// Reads the items on all threads, runs `encode` on each piece there, and returns the pieces to `write` in order on this
 /// thread. An item's checksums are checked before its last piece is given. `effort` is the time that a byte takes to
 /// encode, in units of a copy. Where pieces are cut depends on the tensors' storage, but never on the threads.
 pub(crate) fn stream<T: Send>(

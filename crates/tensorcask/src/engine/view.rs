@@ -13,7 +13,7 @@ use crate::{
 
 /// The most that is reordered in memory at a time when the whole need not be.
 /// Two windows and their compressed forms stay under 512 MB.
-const LARGEST_WINDOW: u64 = 108 << 20;
+const MAX_WINDOW: u64 = 108 << 20;
 
 pub(super) struct View {
     tensor: LazyTensor,
@@ -57,13 +57,13 @@ impl View {
     /// A view whose [`window`](Self::window) fits in bounded memory, if need be by way of a temporary file.
     pub(super) fn open_bounded(tensor: &LazyTensor, pass: Pass<'_>, smallest: u64) -> Result<(Self, u64)> {
         let open = || {
-            let spooled = if tensor.byte_len() > LARGEST_WINDOW { Access::Chunked } else { Access::Sequential };
+            let spooled = if tensor.byte_len() > MAX_WINDOW { Access::Chunked } else { Access::Sequential };
             let view = Self::open_spooling(tensor, pass, spooled)?;
             let window = view.window(smallest);
-            if window.min(view.len()) <= LARGEST_WINDOW {
+            if window.min(view.len()) <= MAX_WINDOW {
                 Ok((view, window))
-            } else if view.relative_cost(LARGEST_WINDOW) <= 4.0 {
-                let window = view.in_whole_rows(LARGEST_WINDOW);
+            } else if view.relative_cost(MAX_WINDOW) <= 4.0 {
+                let window = view.in_whole_rows(MAX_WINDOW);
                 Ok((view, window))
             } else {
                 Ok((view.reordered_on_disk(pass)?, smallest))
@@ -121,7 +121,7 @@ impl View {
     /// Windows of whole rows would read ever shorter runs as a tensor grows, and so take quadratic time.
     fn reordered_on_disk(self, pass: Pass<'_>) -> Result<Self> {
         let file = temporary_file()?;
-        let mut buffer = Buffer::zeroed(LARGEST_WINDOW.max(self.block.item as u64) as usize)?;
+        let mut buffer = Buffer::zeroed(MAX_WINDOW.max(self.block.item as u64) as usize)?;
         let mut blocks = vec![self.block.clone()];
         while let Some(block) = blocks.pop() {
             pass.job.advance(0)?;

@@ -9,8 +9,9 @@ use std::{
 };
 
 use super::{
-    Document, Format, Match, OnDemand, detect, shards,
-    tally::{Sizes, Tally},
+    Document, Format, Match, OnDemand, detect,
+    expansion::{ExpansionBudget, Sizes},
+    shards,
 };
 use crate::{
     buffer::MayMap,
@@ -56,7 +57,7 @@ pub(super) enum Place {
 #[derive(Clone)]
 struct Bounds {
     limits: Limits,
-    tally: Arc<Tally>,
+    budget: Arc<ExpansionBudget>,
     depth: usize,
 }
 
@@ -85,8 +86,8 @@ impl<'a> Input<'a> {
     pub(super) fn new(file: Region, name: String, place: Place, settings: &'a Settings) -> Result<Self> {
         let head = file.head(HEAD).map_err(|error| error.in_file(&name))?;
         let hint = settings.format.or_else(|| Format::from_path(&name));
-        let bounds = Bounds { limits: settings.limits.for_file(file.len()), tally: Arc::default(), depth: 0 };
-        bounds.tally.add_file(file.len());
+        let bounds = Bounds { limits: settings.limits.for_file(file.len()), budget: Arc::default(), depth: 0 };
+        bounds.budget.add_file(file.len());
         Ok(Self { file, head, name, settings, hint, place, bounds, zip: OnceCell::new() })
     }
 
@@ -167,7 +168,7 @@ impl<'a> Input<'a> {
 
     /// The contents of a wrapper in this file.
     pub(super) fn unpack(&self, wrapper: Wrapper, packed: &Region) -> Result<impl Read> {
-        Ok(self.bounds.tally.unpacking(wrapper.unwrap(packed.stream()?)?, &self.settings.limits))
+        Ok(self.bounds.budget.unpacking(wrapper.unwrap(packed.stream()?)?, &self.settings.limits))
     }
 
     /// The directory, if this is a zip file. It is read once, however many formats look at it.
@@ -187,10 +188,10 @@ impl<'a> Input<'a> {
         let limits = if inner.is_member() {
             self.bounds.limits
         } else {
-            self.bounds.tally.add_file(inner.file.len());
+            self.bounds.budget.add_file(inner.file.len());
             inner.bounds.limits
         };
-        inner.bounds = Bounds { limits, tally: self.bounds.tally.clone(), depth: self.bounds.depth + 1 };
+        inner.bounds = Bounds { limits, budget: self.bounds.budget.clone(), depth: self.bounds.depth + 1 };
         Ok(inner)
     }
 
@@ -250,13 +251,13 @@ impl<'a> Input<'a> {
         }
         let (format, mut contents) = detect::read(self).map_err(|error| error.in_file(&self.name))?;
         let (limits, sizes) = (&self.settings.limits, Sizes::of(&contents.root));
-        self.bounds.tally.check_names(sizes, limits).map_err(|error| error.in_file(&self.name))?;
+        self.bounds.budget.check_names(sizes, limits).map_err(|error| error.in_file(&self.name))?;
         if format.info().accounts_for_tensors && self.is_bare(format) {
-            self.bounds.tally.add_accounted(&mut contents.root, sizes, self.limits());
+            self.bounds.budget.add_accounted(&mut contents.root, sizes, self.limits());
         }
         if self.bounds.depth == 0 {
             contents.provenance.max_tensor_bytes =
-                Some(self.bounds.tally.bound_tensors(&mut contents.root, sizes, limits));
+                Some(self.bounds.budget.bound_tensors(&mut contents.root, sizes, limits));
         }
         label(&mut contents.root, &self.origin(), &stem_of(&self.name));
         Ok((format, contents))
@@ -287,7 +288,7 @@ impl<'a> Input<'a> {
 
 /// Tells each tensor, readable or not, its file and its name.
 pub(super) fn label(root: &mut Value, origin: &Arc<Origin>, stem: &str) {
-    /// Gives whether all are readable.
+    /// Returns whether all are readable.
     fn label_readable(value: &Value, origin: &Arc<Origin>, name: &str) -> bool {
         let and = |all: bool, part: &Value| label_readable(part, origin, name) && all;
         match value {

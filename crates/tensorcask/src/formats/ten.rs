@@ -16,7 +16,7 @@ const CHUNK_HEAD: u64 = 16;
 /// Payloads are padded to a multiple of this.
 const PADDING: usize = 64;
 /// The most axes that the format's own writer allows.
-const MOST_AXES: usize = 9;
+const MAX_AXES: usize = 9;
 const DTYPES: [(&str, DType); 11] = [
     ("f2", DType::Float16),
     ("f4", DType::Float32),
@@ -80,8 +80,8 @@ fn item(label: &str, tensor: &LazyTensor) -> Result<Item> {
     let Some((code, _)) = DTYPES.iter().find(|(_, dtype)| dtype == tensor.dtype()) else {
         bail!(Lossy, ".ten cannot hold {}; write .cask, or cast floats (--dtype float32)", tensor.dtype());
     };
-    if tensor.rank() > MOST_AXES {
-        bail!(Lossy, ".ten holds at most {MOST_AXES} axes, not {}; write .cask", tensor.rank());
+    if tensor.rank() > MAX_AXES {
+        bail!(Lossy, ".ten holds at most {MAX_AXES} axes, not {}; write .cask", tensor.rank());
     }
     if label.len() > 8 || !label.is_ascii() || label.contains('\0') {
         bail!(Lossy, "a .ten label has at most 8 ASCII characters; shorten the name (--rename), or write .cask");

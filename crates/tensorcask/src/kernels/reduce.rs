@@ -8,7 +8,7 @@ use super::simd::reduced;
 
 const LANES: usize = 16;
 /// One more than the highest number that a bin can have.
-pub(crate) const MOST_BINS: usize = 256;
+pub(crate) const MAX_BINS: usize = 256;
 
 pub(crate) trait Float:
     bytemuck::Pod + PartialOrd + Into<f64> + Add<Output = Self> + Sub<Output = Self> + Mul<Output = Self>
@@ -97,9 +97,9 @@ pub(crate) fn range_and_sum<F: Float>(values: &[F]) -> (f64, f64, f64) {
     reduced(
         #[inline(always)]
         || {
-            let least = extreme(values, f64::INFINITY, |value, best| value < best);
+            let min = extreme(values, f64::INFINITY, |value, best| value < best);
             let greatest = extreme(values, f64::NEG_INFINITY, |value, best| value > best);
-            (least.into(), greatest.into(), sum_of(values, |value| value))
+            (min.into(), greatest.into(), sum_of(values, |value| value))
         },
     )
 }
@@ -120,7 +120,7 @@ pub(crate) fn moments<F: Float>(values: &[F], centre: f64, scale: f64) -> (f64, 
 pub(crate) fn count_bins<F: Float>(values: &[F], width: f64, first: f64, counts: &mut [u64]) {
     let (scale, width, first) = (F::of(1.0 / width), F::of(width), F::of(first));
     // Neighbours often share a bin, and would wait for each other on one counter.
-    let mut tables = [[0u32; MOST_BINS]; 4];
+    let mut tables = [[0u32; MAX_BINS]; 4];
     let mut bins = [0u8; 1024];
     for values in values.chunks(bins.len()) {
         let bins = &mut bins[..values.len()];

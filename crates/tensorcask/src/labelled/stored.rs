@@ -337,7 +337,7 @@ pub(crate) fn untag_broken(value: &mut Value) -> Result<()> {
     value.children_mut().try_for_each(untag_broken)
 }
 
-/// Narrows every map in a tree to the selections, and with them every block that stands alone. Gives their number.
+/// Narrows every map in a tree to the selections, and with them every block that stands alone. Returns their number.
 pub(crate) fn select_in_tree(value: &mut Value, selections: &[(LabelAxis, Labels)]) -> Result<usize> {
     let (by_key, within): (Vec<_>, Vec<_>) = selections.iter().partition(|(axis, _)| *axis == LabelAxis::Keys);
     if value.is_tensor_map() {

@@ -199,7 +199,7 @@ impl Job {
         (work / WORK_PER_THREAD).clamp(1, self.threads as u64) as usize
     }
 
-    /// Runs `help` on `helpers` new threads and `lead` on this one, and gives the first error of any.
+    /// Runs `help` on `helpers` new threads and `lead` on this one, and returns the first error of any.
     fn with_helpers(
         &self,
         helpers: usize,

@@ -10,7 +10,7 @@ use crate::error::Result;
 
 /// No third task starts while this much memory is under way.
 const MEMORY_UNDER_WAY: usize = 96 << 20;
-const MOST_TASKS_UNDER_WAY: usize = 32;
+const MAX_TASKS_IN_FLIGHT: usize = 32;
 
 struct Queue<U> {
     /// The memory of each task under way, oldest first, and its result once there is one.
@@ -72,7 +72,7 @@ impl Job {
         work: impl Fn(T) -> Result<U> + Sync,
         mut deliver: impl FnMut(U) -> Result<()>,
     ) -> Result<()> {
-        let threads = self.threads_for(cost).min(MOST_TASKS_UNDER_WAY);
+        let threads = self.threads_for(cost).min(MAX_TASKS_IN_FLIGHT);
         if threads == 1 {
             while let Some((task, _)) = next()? {
                 deliver(work(task)?)?;
@@ -83,7 +83,7 @@ impl Job {
             next: Mutex::new(next),
             queue: Mutex::new(Queue { slots: VecDeque::new(), delivered: 0, exhausted: false }),
             changed: Condvar::new(),
-            depth: (4 * threads).min(MOST_TASKS_UNDER_WAY),
+            depth: (4 * threads).min(MAX_TASKS_IN_FLIGHT),
         };
         let help = || loop {
             self.status()?;

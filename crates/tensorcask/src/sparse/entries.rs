@@ -8,7 +8,7 @@ use crate::{
     tensor::{Tensor, cast_between},
 };
 
-/// Working memory up to this many times the stored bytes is vouched for by them.
+/// Working memory up to this many times the stored bytes is always allowed.
 const FAIR_GROWTH: u64 = 32;
 
 fn add_as<T: bytemuck::Pod>(sum: &mut [u8], term: &[u8], add: impl Fn(T, T) -> T) {
@@ -57,7 +57,7 @@ impl SparseTensor {
     pub(super) fn room<T>(&self, count: usize) -> Result<Vec<T>> {
         let bytes = (count as u64).saturating_mul(size_of::<T>() as u64);
         // The parts may be broadcast themselves.
-        if bytes / FAIR_GROWTH > self.byte_len() || bytes > self.limits.vouched() {
+        if bytes / FAIR_GROWTH > self.byte_len() || bytes > self.limits.max_expanded_bytes() {
             self.limits.check_expanded(bytes).map_err(|error| self.values.blame(error))?;
         }
         try_vec(count)

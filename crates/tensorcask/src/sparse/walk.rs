@@ -4,7 +4,7 @@ use super::{SparseLayout::*, SparseTensor, layout::Compressed};
 use crate::{
     dtype::DType,
     error::{Error, Result, bail, err},
-    limits::check_vouched,
+    limits::check_expansion,
     tensor::{Element, Tensor},
 };
 
@@ -19,7 +19,7 @@ fn within(index: impl Into<i64>, len: usize) -> Result<usize> {
     if (index as u64) < len as u64 { Ok(index as usize) } else { Err(outside(index, len)) }
 }
 
-/// Gives where the pointers end.
+/// Returns where the pointers end.
 fn check_indptr<I: Copy + Ord + Into<i64>>(indptr: &[I], stored: usize) -> Result<usize> {
     let (first, last): (i64, i64) = (indptr[0].into(), indptr[indptr.len() - 1].into());
     if first != 0 || !indptr.is_sorted() || last as u64 > stored as u64 {
@@ -50,12 +50,12 @@ impl SparseTensor {
     fn walk_as<I: Element + Ord + Into<i64>>(&self, mut visit: impl FnMut(&[usize], usize)) -> Result<()> {
         let count =
             self.indptr.iter().chain(&self.indices).fold(0u64, |sum, part| sum.saturating_add(part.len() as u64));
-        check_vouched(count.saturating_mul(size_of::<I>() as u64), self.limits.vouched())?;
+        check_expansion(count.saturating_mul(size_of::<I>() as u64), self.limits.max_expanded_bytes())?;
         let parts = self.indptr.iter().chain(&self.indices).map(|part| part.cast(I::DTYPE)?.share_or_load());
         let parts: Vec<Tensor> = parts.collect::<Result<_>>()?;
         let parts: Vec<&[I]> = parts.iter().map(Tensor::as_slice).collect::<Result<_>>()?;
         let (indptr, indices) = parts.split_at(self.indptr.len());
-        // Where the values take no bytes, nothing vouches for the length of their first axis.
+        // Where the values take no bytes, nothing bounds the length of their first axis.
         if self.values.is_empty() && matches!(self.layout, Coo | Dia) && indices[0].is_empty() {
             return Ok(());
         }

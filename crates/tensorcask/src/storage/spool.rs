@@ -17,7 +17,7 @@ use crate::{
     parallel::{Job, PerProcess},
 };
 
-const MOST_IN_MEMORY: usize = 16 << 20;
+const MAX_IN_MEMORY: usize = 16 << 20;
 const PIECE: usize = 256 << 10;
 
 /// Holds bytes in memory while they are few, then in a temporary file without a name.
@@ -39,7 +39,7 @@ pub(crate) fn temporary_file() -> Result<File> {
 
 impl Spool {
     pub(super) fn write(&mut self, bytes: &[u8]) -> Result<()> {
-        if self.file.is_none() && self.memory.len() + bytes.len() > MOST_IN_MEMORY {
+        if self.file.is_none() && self.memory.len() + bytes.len() > MAX_IN_MEMORY {
             self.file = Some(temporary_file()?);
             let held = std::mem::take(&mut self.memory);
             self.len = 0;

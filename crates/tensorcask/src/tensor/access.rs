@@ -200,6 +200,7 @@ impl Tensor {
 
 pub(super) fn typed<T: Element>(bytes: &[u8]) -> Result<&[T]> {
     // Tensors are aligned, so only a bool can fail.
-    bytemuck::checked::try_cast_slice(bytes)
-        .map_err(|_| err!(TypeMismatch, "the tensor has bool bytes other than 0 and 1; use to_vec, which mends them"))
+    bytemuck::checked::try_cast_slice(bytes).map_err(|_| {
+        err!(TypeMismatch, "the tensor has bool bytes other than 0 and 1; use to_vec, which reads them as true")
+    })
 }

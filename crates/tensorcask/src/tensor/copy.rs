@@ -10,7 +10,7 @@ use crate::{
 };
 
 /// With fewer rows than this to a task, a transpose would use only part of each cache line.
-const FEWEST_ROWS: usize = 64;
+const MIN_ROWS: usize = 64;
 
 /// ```
 /// use tensorcask::{DType, Tensor};
@@ -32,7 +32,7 @@ impl Tensor {
         let blocks = self.spec.blocks()?;
         if buffer.len() > 0 {
             let (row, step) = blocks.axes.first().map_or((blocks.item, 0), |outer| (outer.dst as usize, outer.src));
-            let rows = (HUGE_PAGE / row).max(FEWEST_ROWS);
+            let rows = (HUGE_PAGE / row).max(MIN_ROWS);
             let tasks = buffer.fresh_mut().chunks_mut(rows.saturating_mul(row)).enumerate().collect();
             Workers::default().job(0).for_each(tasks, self.byte_len(), |(task, dst): (usize, &mut [u8])| {
                 let mut axes = blocks.axes.clone();

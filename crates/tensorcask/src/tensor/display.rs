@@ -13,20 +13,20 @@ use crate::{
 };
 
 /// Tensors with more elements are shortened.
-const MOST_SHOWN: usize = 1000;
+const MAX_SHOWN: usize = 1000;
 const LINE_WIDTH: usize = 75;
 
 /// For each axis, how many entries are shown from its start and from its end.
 fn edges(shape: &[usize]) -> Vec<(usize, usize)> {
     let mut edges: Vec<_> = shape.iter().map(|&len| (len, 0)).collect();
     let shown = |edges: &[(usize, usize)]| edges.iter().map(|(head, tail)| head + tail).product::<usize>();
-    if shown(&edges) > MOST_SHOWN {
+    if shown(&edges) > MAX_SHOWN {
         edges.iter_mut().filter(|edge| edge.0 > 6).for_each(|edge| *edge = (3, 3));
     }
     // Many axes are still too much, and the outer ones give way first.
     for fewer in [(1, 1), (1, 0)] {
         for axis in 0..shape.len() {
-            if shown(&edges) > 2 * MOST_SHOWN && shape[axis] > fewer.0 + fewer.1 {
+            if shown(&edges) > 2 * MAX_SHOWN && shape[axis] > fewer.0 + fewer.1 {
                 edges[axis] = fewer;
             }
         }

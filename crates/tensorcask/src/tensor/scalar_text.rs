@@ -6,10 +6,10 @@ use crate::{
     kernels::Cast,
 };
 
-const MOST_DIGITS: usize = 8;
+const MAX_DIGITS: usize = 8;
 /// Longer strings, raw bytes and fields are cut.
-const MOST_ITEMS: usize = 200;
-const LONGEST_RECORD: usize = 5000;
+const MAX_ITEMS: usize = 200;
+const MAX_RECORD_LEN: usize = 5000;
 
 fn widened<T: Element>(dtype: &DType, bytes: &[u8]) -> Option<T> {
     let mut wide = [0; 8];
@@ -31,8 +31,8 @@ pub(super) fn float_of(dtype: &DType, bytes: &[u8]) -> Option<f64> {
                 // Whole numbers keep all their digits: 65504, not 65500.
                 narrow[..bytes.len()] == *bytes && (value.abs() >= 1e8 || (short - f64::from(value)).abs() < 0.5)
             };
-            let fewest = if bytes.len() == 1 { 5 } else { 0 };
-            let mut shortened = (fewest..9).filter_map(|digits| format!("{value:.digits$e}").parse().ok());
+            let min_digits = if bytes.len() == 1 { 5 } else { 0 };
+            let mut shortened = (min_digits..9).filter_map(|digits| format!("{value:.digits$e}").parse().ok());
             Some(shortened.find(stands_for_it).unwrap_or(value.into()))
         }
         _ => None,
@@ -59,16 +59,15 @@ pub(super) struct FloatStyle {
 impl FloatStyle {
     pub(super) fn fitting(values: &[f64]) -> Self {
         let sizes = values.iter().map(|value| value.abs()).filter(|size| size.is_finite() && *size > 0.0);
-        let (least, most) =
-            sizes.clone().fold((f64::MAX, 0f64), |(least, most), size| (least.min(size), most.max(size)));
-        let scientific = most >= 1e8 || least < 1e-4 || most / least > 1e3;
+        let (min, max) = sizes.clone().fold((f64::MAX, 0f64), |(min, max), size| (min.min(size), max.max(size)));
+        let scientific = max >= 1e8 || min < 1e-4 || max / min > 1e3;
         let digits = |size| Self::split(scientific, size).0.split_once('.').map_or(0, |(_, fraction)| fraction.len());
         Self { scientific, digits: sizes.map(digits).max().unwrap_or(0) }
     }
 
     /// The digits, with a point and no zeros at the end, and the exponent.
     fn split(scientific: bool, value: f64) -> (String, i32) {
-        let text = if scientific { format!("{value:.MOST_DIGITS$e}") } else { format!("{value:.MOST_DIGITS$}") };
+        let text = if scientific { format!("{value:.MAX_DIGITS$e}") } else { format!("{value:.MAX_DIGITS$}") };
         let (digits, exponent) = text.split_once('e').unwrap_or((&text, "0"));
         (digits.trim_end_matches('0').into(), exponent.parse().unwrap_or(0))
     }
@@ -93,7 +92,7 @@ fn float_text(value: f64) -> String {
 }
 
 fn cut(items: usize) -> &'static str {
-    if items > MOST_ITEMS { "..." } else { "" }
+    if items > MAX_ITEMS { "..." } else { "" }
 }
 
 pub(super) fn scalar_text(dtype: &DType, bytes: &[u8]) -> String {
@@ -105,11 +104,11 @@ pub(super) fn scalar_text(dtype: &DType, bytes: &[u8]) -> String {
         DType::ComplexLongDouble => complex_text(&DType::LongDouble, bytes),
         DType::Str(_) => {
             let len = used.div_ceil(4);
-            let chars = bytes.chunks_exact(4).take(len.min(MOST_ITEMS));
+            let chars = bytes.chunks_exact(4).take(len.min(MAX_ITEMS));
             let text: String = chars.map(|unit| char::from_u32(element::read(unit)).unwrap_or('\u{fffd}')).collect();
             Some(format!("'{}{}'", text.escape_debug(), cut(len)))
         }
-        DType::Bytes(_) => Some(format!("b'{}{}'", bytes[..used.min(MOST_ITEMS)].escape_ascii(), cut(used))),
+        DType::Bytes(_) => Some(format!("b'{}{}'", bytes[..used.min(MAX_ITEMS)].escape_ascii(), cut(used))),
         DType::DateTime(_) | DType::TimeDelta(_) if element::read::<i64>(bytes) == i64::MIN => Some("'NaT'".into()),
         DType::DateTime(unit) => Some(format!("'{}'", date_text(element::read(bytes), unit))),
         DType::TimeDelta(_) => Some(element::read::<i64>(bytes).to_string()),
@@ -121,7 +120,7 @@ pub(super) fn scalar_text(dtype: &DType, bytes: &[u8]) -> String {
         },
     };
     known.unwrap_or_else(|| {
-        let hex: String = bytes.iter().take(MOST_ITEMS).map(|byte| format!("\\x{byte:02X}")).collect();
+        let hex: String = bytes.iter().take(MAX_ITEMS).map(|byte| format!("\\x{byte:02X}")).collect();
         format!("b'{hex}{}'", cut(bytes.len()))
     })
 }
@@ -137,7 +136,7 @@ fn record_text(record: &Record, bytes: &[u8]) -> String {
     let fields = record.fields().iter().map(|field| {
         let (item, count) = (field.dtype().block().1, field.shape().iter().product::<usize>());
         // Elements of no size could otherwise multiply without bound.
-        let shown = count.min(if item == 0 { 1 } else { MOST_ITEMS });
+        let shown = count.min(if item == 0 { 1 } else { MAX_ITEMS });
         let element = |at: usize| scalar_text(field.dtype(), &bytes[field.offset() + at * item..][..item]);
         let text = listed((0..shown).map(element));
         if field.shape().is_empty() { text } else { format!("[{text}{}]", cut(count)) }
@@ -150,7 +149,7 @@ fn listed(items: impl Iterator<Item = String>) -> String {
     let mut text = String::new();
     for (number, item) in items.enumerate() {
         text += if number == 0 { "" } else { ", " };
-        if text.len() > LONGEST_RECORD {
+        if text.len() > MAX_RECORD_LEN {
             return text + "...";
         }
         text += &item;

@@ -8,7 +8,7 @@ const SMALL: u64 = 4096;
 /// Room for the local header, its name and its padding.
 const OVERHEAD: u64 = 1024;
 /// One member that is kept holds at most this much memory.
-const LONGEST_RUN: u64 = 4 << 20;
+const MAX_RUN_LEN: u64 = 4 << 20;
 
 /// A zip file whose small members lie in memory.
 pub(crate) struct Gathered<'a> {
@@ -38,7 +38,7 @@ impl Zip {
             total += end - start;
             match spans.last_mut() {
                 _ if total > limits.index_bytes => break,
-                Some(last) if last.1 == start && end - last.0 <= LONGEST_RUN => last.1 = end,
+                Some(last) if last.1 == start && end - last.0 <= MAX_RUN_LEN => last.1 = end,
                 _ => spans.push((start, end)),
             }
         }

@@ -8,12 +8,12 @@ use super::{DEFLATED, HAS_DESCRIPTOR, LOCAL_HEADER, LOCAL_HEADER_LEN, STORED, me
 use crate::{
     codec::deflate::Inflater,
     error::{Error, Result, bail, err},
-    limits::{Limits, check_vouched},
+    limits::{Limits, check_expansion},
     storage::Region,
 };
 
 /// No deflate stream grows by more than this.
-const MOST_INFLATION: u64 = 1032;
+const MAX_INFLATION: u64 = 1032;
 /// The end record, with the longest comment.
 const END_RECORD_REACH: u64 = 22 + 0xFFFF;
 
@@ -81,7 +81,7 @@ fn directory_error(error: rawzip::Error) -> Error {
 fn bound_expansion(entries: &mut [Entry], limits: &Limits) {
     let mut total = 0u64;
     for entry in entries.iter_mut().filter(|entry| Method::of(entry.method).is_some()) {
-        match check_vouched(total.saturating_add(entry.len), limits.vouched()) {
+        match check_expansion(total.saturating_add(entry.len), limits.max_expanded_bytes()) {
             Ok(()) => total = total.saturating_add(entry.len),
             Err(error) => entry.refusal = Some(error),
         }
@@ -180,7 +180,7 @@ impl Entry {
             STORED if self.len == self.stored_len => {
                 Ok(Member { start: stored.clone(), contents: stored, crc: self.crc })
             }
-            DEFLATED if self.len / MOST_INFLATION <= self.stored_len => {
+            DEFLATED if self.len / MAX_INFLATION <= self.stored_len => {
                 let follows = (start + stored.len(), self.flags & HAS_DESCRIPTOR != 0);
                 let chunked = sozip::open(file, follows, &self.raw_name, &stored, self.len);
                 let deflated = stored.clone();

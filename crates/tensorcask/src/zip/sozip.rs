@@ -16,8 +16,8 @@ const VERSION: u32 = 1;
 const OFFSET_SIZE: u32 = 8;
 const HEADER_LEN: usize = 32;
 /// Smaller members are not worth a look for an index.
-const SMALLEST_INDEXED: u64 = 128 << 10;
-const LARGEST_CHUNK: u64 = 16 << 20;
+const MIN_INDEXED: u64 = 128 << 10;
+const MAX_CHUNK_LEN: u64 = 16 << 20;
 
 /// `dir/.name.sozip.idx` for `dir/name`.
 pub(super) fn index_name(member: &[u8]) -> Vec<u8> {
@@ -48,7 +48,7 @@ pub(super) fn open(
     stored: &Region,
     len: u64,
 ) -> Option<Region> {
-    if len <= SMALLEST_INDEXED {
+    if len <= MIN_INDEXED {
         return None;
     }
     let name = index_name(name);
@@ -68,9 +68,9 @@ pub(super) fn open(
     let is_sound = u64::from(crc32fast::hash(&index)) == number(&header[14..18])
         && (version, offset_size) == (VERSION.into(), OFFSET_SIZE.into())
         && (number(&index[16..24]), number(&index[24..32])) == (len, stored.len())
-        && (1..=LARGEST_CHUNK).contains(&chunk)
+        && (1..=MAX_CHUNK_LEN).contains(&chunk)
         && edges.len() as u64 == len.div_ceil(chunk) + 1
-        && edges.windows(2).all(|pair| pair[0] < pair[1] && pair[1] - pair[0] <= 2 * LARGEST_CHUNK);
+        && edges.windows(2).all(|pair| pair[0] < pair[1] && pair[1] - pair[0] <= 2 * MAX_CHUNK_LEN);
     is_sound.then(|| Region::chunked(Indexed { stored: stored.clone(), len, chunk, edges }, len))
 }
 

@@ -70,13 +70,13 @@ fn best_differences(raw: &[u8], width: usize, plain: Transform) -> Result<Option
     if !differences::supports(width) || raw.len() / width < MIN_WORDS {
         return Ok(None);
     }
-    let (mut best, mut least) = (None, sampled_entropy(raw, width, plain)?);
+    let (mut best, mut min) = (None, sampled_entropy(raw, width, plain)?);
     for transform in (1..=Transform::MAX_ORDER).map(Transform::Differences) {
         let entropy = sampled_entropy(raw, width, transform)?;
-        if entropy + least / 32 >= least {
+        if entropy + min / 32 >= min {
             break;
         }
-        (best, least) = (Some(transform), entropy);
+        (best, min) = (Some(transform), entropy);
     }
     Ok(best)
 }
@@ -155,10 +155,10 @@ fn offer_plane(smallest: &mut Smallest, plane: &[u8], effort: Effort) -> Result<
 
 /// The least and the greatest byte, if there are no others.
 fn two_values(bytes: &[u8]) -> Option<[u8; 2]> {
-    let (least, greatest) = bytes.iter().fold((u8::MAX, 0), |(least, most), &byte| (least.min(byte), most.max(byte)));
+    let (min, greatest) = bytes.iter().fold((u8::MAX, 0), |(min, max), &byte| (min.min(byte), max.max(byte)));
     // A fold, unlike `all`, has no early exit and so is vectorised.
-    let others = || bytes.iter().fold(0, |others, &byte| others | (byte ^ least).min(byte ^ greatest));
-    (least == greatest || others() == 0).then_some([least, greatest])
+    let others = || bytes.iter().fold(0, |others, &byte| others | (byte ^ min).min(byte ^ greatest));
+    (min == greatest || others() == 0).then_some([min, greatest])
 }
 
 fn write_bits(plane: &[u8], values: [u8; 2], effort: Effort, out: &mut Vec<u8>) -> Result<()> {

@@ -19,7 +19,7 @@ const GROUPS: usize = 1024;
 /// Lanes closer than this many bits spend more time on falling into step than they save.
 const MIN_SPACING: usize = 2048;
 /// A lane that is not in step after so many symbols is given up.
-const PATIENCE: usize = 1024;
+const TRIAL_SLOTS: usize = 1024;
 
 /// One byte for each symbol of each lane: a literal, or a blank where a match stands.
 type Slots = [[[u8; GROUP]; GROUPS]; LANES];
@@ -177,7 +177,7 @@ impl Lane {
         }
         let (mut replay, mut slot) = (self.start, 0);
         while replay != cursor.bit {
-            if slot == count.min(PATIENCE) {
+            if slot == count.min(TRIAL_SLOTS) {
                 return Ok(None);
             } else if replay < cursor.bit {
                 replay += codes.symbol(bits_at(cursor.input, replay)).1;

@@ -75,8 +75,8 @@ impl Read for Trickle<'_> {
         if self.1.u8(..8) == 0 {
             return Err(ErrorKind::Interrupted.into());
         }
-        let most = out.len().min(1 << self.1.u32(..13));
-        self.0.read(&mut out[..most])
+        let max_len = out.len().min(1 << self.1.u32(..13));
+        self.0.read(&mut out[..max_len])
     }
 }
 
@@ -110,8 +110,8 @@ fn pieces_inflate_alone_and_joined() {
     for round in 0..3 * KINDS {
         let (mut stream, mut all) = (Vec::new(), Vec::new());
         for piece in 0..4 {
-            let most = 1 << rng.u32(..17);
-            let len = rng.usize(..most);
+            let max_len = 1 << rng.u32(..17);
+            let len = rng.usize(..max_len);
             let raw = sample(&mut rng, round % KINDS, len);
             let level = (rng.u8(..4) == 0).then(|| rng.u32(..=9));
             let start = stream.len();

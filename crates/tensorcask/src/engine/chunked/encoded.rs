@@ -9,7 +9,7 @@ use crate::{
     dtype::DType,
     engine::LazyTensor,
     error::{Result, bail},
-    limits::{Limits, check_vouched},
+    limits::{Limits, check_expansion},
     parallel::Job,
     storage::{Access, Partials, Pass, Payload, Reader, Region},
 };
@@ -44,7 +44,7 @@ impl LazyTensor {
         if (is_short && len > 0) || stored.len() > pipeline.max_encoded_len(memory_size(len)?) as u64 {
             bail!(Corrupt, "{} stored bytes cannot hold its {len}", stored.len());
         }
-        check_vouched(len, limits.for_file(stored.len()).vouched())?;
+        check_expansion(len, limits.for_file(stored.len()).max_expanded_bytes())?;
         if pipeline.is_plain() {
             return Self::dense(&stored, 0, dtype, layout);
         }

@@ -12,7 +12,7 @@ use super::{ChunkedArray, ChunkedView, Grid};
 use crate::{
     engine::LazyTensor,
     error::{Error, Result, err},
-    limits::VOUCHED_PER_BYTE,
+    limits::MAX_EXPANSION_RATIO,
     parallel::Job,
 };
 
@@ -32,7 +32,7 @@ pub(crate) struct StoredSize {
 impl StoredSize {
     /// How far a read may go beyond the `expanded_bytes` limit.
     pub(crate) fn allowance(self) -> u64 {
-        self.encoded.saturating_mul(VOUCHED_PER_BYTE).saturating_add(self.decoded)
+        self.encoded.saturating_mul(MAX_EXPANSION_RATIO).saturating_add(self.decoded)
     }
 }
 
@@ -127,7 +127,7 @@ impl FillBudget {
             return Ok(());
         }
         let needed = missing - self.array.expanded_bytes;
-        let seen = || self.present.load(Relaxed).saturating_mul(VOUCHED_PER_BYTE);
+        let seen = || self.present.load(Relaxed).saturating_mul(MAX_EXPANSION_RATIO);
         let allowance = self.array.allowance(needed.saturating_mul(2), job)?.unwrap_or_else(seen);
         if allowance < needed {
             return Err(self.array.too_large(missing, allowance));

@@ -183,7 +183,7 @@ impl Tasks<'_> {
     }
 }
 
-/// Reads the items, runs `encode` on each of their chunks on all threads, and gives the results to `write` on this
+/// Reads the items, runs `encode` on each of their chunks on all threads, and returns the results to `write` on this
 /// thread, with the number of the item and the index of the chunk. They come item by item, in the row-major order of
 /// the grid, whatever the threads and the storage. A tensor without bytes has no chunks.
 ///

@@ -19,7 +19,7 @@ use crate::{
 };
 
 /// Up to this size a buffer is decoded whole, so that threads can share a column of many batches.
-const LARGEST_CHUNK: u64 = 4 << 20;
+const MAX_CHUNK_LEN: u64 = 4 << 20;
 /// The magic; independent blocks of up to 4 MiB; the checksum of those two bytes.
 const LZ4_HEAD: [u8; 7] = [0x04, 0x22, 0x4D, 0x18, 0x60, 0x70, 0x73];
 const LZ4_BLOCK: usize = 1 << 20;
@@ -89,7 +89,7 @@ pub(super) fn decompressed(stored: Region, codec: CompressionType) -> Result<Reg
         bail!(Corrupt, "{} compressed bytes cannot hold the {len} that they claim", frames.len());
     }
     let compressed = Compressed { frames, is_lz4, len };
-    Ok(if (1..=LARGEST_CHUNK).contains(&len) { Region::chunked(compressed, len) } else { compressed.stream() })
+    Ok(if (1..=MAX_CHUNK_LEN).contains(&len) { Region::chunked(compressed, len) } else { compressed.stream() })
 }
 
 /// The buffers of a column that were decoded last. Without them, each row would decode its buffer anew.
@@ -103,7 +103,7 @@ type Slot = Arc<Mutex<Option<Region>>>;
 struct Shared(Region, Recent);
 
 impl Recent {
-    const MOST: usize = 4;
+    const MAX_COUNT: usize = 4;
 
     pub(super) fn share(&self, buffer: Region) -> Region {
         match buffer.access() {
@@ -118,7 +118,7 @@ impl Recent {
             return slot.clone();
         }
         let slot = Slot::default();
-        recent.truncate(Self::MOST - 1);
+        recent.truncate(Self::MAX_COUNT - 1);
         recent.push_front((buffer.clone(), slot.clone()));
         slot
     }

@@ -57,7 +57,7 @@ pub(super) fn parse<'a, T: Follow<'a> + Verifiable + 'a>(bytes: &'a mut Vec<u8>)
 }
 
 /// Reads the message at `offset`, which moves past it, and gives it with its body to `visit`.
-/// Gives `None` at the end of the file, and at the mark that ends a stream.
+/// Returns `None` at the end of the file, and at the mark that ends a stream.
 pub(super) fn read<T>(
     file: &Region,
     offset: &mut u64,

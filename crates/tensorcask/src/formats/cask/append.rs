@@ -112,7 +112,7 @@ impl<'a> Change<'a> {
         Ok(Self { tensors, origins, parts })
     }
 
-    /// Writes the new data and the new index where no reader looks, and gives the anchor that leads to them.
+    /// Writes the new data and the new index where no reader looks, and returns the anchor that leads to them.
     fn write(&self, medium: &dyn Medium, old: &Index, whole: &Document, job: &Job) -> Result<Anchor> {
         let mut end = End { medium, offset: old.anchor.end };
         let mut output = Output::stream_from(&mut end, old.anchor.end);

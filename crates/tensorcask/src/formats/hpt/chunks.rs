@@ -17,9 +17,9 @@ use crate::{
 };
 
 /// A row is never split, so a chunk can have any size. One that is larger than this is streamed.
-const LARGEST_IN_MEMORY: u64 = 8 << 20;
+const MAX_IN_MEMORY: u64 = 8 << 20;
 /// Room for the optional fields of a gzip header.
-const LONGEST_HEADER: usize = 68 << 10;
+const MAX_HEADER_LEN: usize = 68 << 10;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) struct Chunk {
@@ -30,7 +30,7 @@ pub(super) struct Chunk {
 
 impl Chunk {
     fn is_small(&self) -> bool {
-        self.raw_len.max(self.stored_len) <= LARGEST_IN_MEMORY
+        self.raw_len.max(self.stored_len) <= MAX_IN_MEMORY
     }
 }
 
@@ -92,7 +92,7 @@ impl Chunks for Small {
 
 fn streamed(stored: Region, raw_len: u64, frame: Frame, verify: bool) -> Region {
     Region::sequential(raw_len, move || {
-        let stream = frame.stream_in(&stored.head(LONGEST_HEADER)?, stored.len())?;
+        let stream = frame.stream_in(&stored.head(MAX_HEADER_LEN)?, stored.len())?;
         let inflater = Inflater::new(stored.part(stream.start, stream.end - stream.start)?.stream()?);
         if !verify {
             return Ok(Box::new(inflater));

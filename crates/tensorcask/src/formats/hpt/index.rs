@@ -12,9 +12,9 @@ use crate::{
 
 /// A record, its list of chunks, and a chunk.
 const DEPTH_OF_A_RECORD: usize = 3;
-const MOST_WARNINGS: usize = 100;
+const MAX_WARNINGS: usize = 100;
 
-/// Gives the tensor that a map stands for, if it is a record.
+/// Returns the tensor that a map stands for, if it is a record.
 type Recognise<'a> = dyn FnMut(&Map) -> Option<Value> + 'a;
 
 struct Parser<'a, 'b> {
@@ -95,7 +95,7 @@ impl<'de> Visitor<'de> for &mut Parser<'_, '_> {
         let (mut map, mut highest, nodes) = (Map::new(), 0, self.nodes);
         while let Some(key) = json.next_key::<String>()? {
             let (value, height) = json.next_value_seed(&mut *self)?;
-            if map.insert(&*key, value).is_some() && self.warnings.len() < MOST_WARNINGS {
+            if map.insert(&*key, value).is_some() && self.warnings.len() < MAX_WARNINGS {
                 self.warnings.push(format!("{key:?} is stored more than once; skipped all but the last"));
             }
             highest = highest.max(height);

@@ -48,7 +48,7 @@ const BYTE_ORDERS: [(&str, ByteOrder); 3] =
 /// Ours: hpt's readers pass over keys that they do not know.
 const DIM_NAMES: &str = "dim_names";
 /// No deflate stream holds more than this many times its size.
-const MOST_INFLATION: u64 = 1032;
+const MAX_INFLATION: u64 = 1032;
 
 fn named<T: Clone>(table: &[(&str, T)], name: &str, what: &str) -> Result<T> {
     let found = table.iter().find(|(known, _)| *known == name);
@@ -159,7 +159,7 @@ impl<'a> Record<'a> {
                 continue;
             } else if offset < free || offset.saturating_add(stored_len) > end {
                 bail!(Corrupt, "chunk {number} overlaps the header, the index or the chunk before it");
-            } else if frame.map_or(raw_len != stored_len, |_| raw_len / MOST_INFLATION > stored_len) {
+            } else if frame.map_or(raw_len != stored_len, |_| raw_len / MAX_INFLATION > stored_len) {
                 bail!(Corrupt, "chunk {number} cannot hold {raw_len} bytes in {stored_len}");
             }
             chunks.push(Chunk { offset, stored_len, raw_len });

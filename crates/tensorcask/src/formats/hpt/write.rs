@@ -26,7 +26,7 @@ use crate::{
 /// Rows are gathered into chunks of up to this size, which stay in the L2 cache and make slices cheap.
 const CHUNK: u64 = 256 << 10;
 /// A longer chunk is deflated in parts of [`CHUNK`], by several threads.
-const LONGEST_WHOLE: u64 = 1 << 20;
+const MAX_WHOLE_LEN: u64 = 1 << 20;
 /// Of uncompressed tensors, so that they can be mapped.
 const ALIGNMENT: u64 = 64;
 
@@ -120,7 +120,7 @@ impl<'a> Planner<'a> {
             item.tensor = LazyTensor::dense(&swapped, 0, dtype.clone(), Layout::row_major(shape)?)?;
         }
         if coding.is_some() {
-            item.grain = if chunk <= LONGEST_WHOLE { chunk } else { CHUNK } as usize;
+            item.grain = if chunk <= MAX_WHOLE_LEN { chunk } else { CHUNK } as usize;
         }
         self.items.push(item);
         self.stored.push(Stored { coding, row, chunk, indices: Vec::new() });

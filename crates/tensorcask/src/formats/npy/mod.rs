@@ -102,7 +102,7 @@ impl Handler for Npy {
         let (true, Value::Tensor(grown)) = (growth.is_only_rows, &whole.root) else { return Ok(false) };
         let Some(old) = Header::read(&growth.input.file, 0, growth.input.limits())? else { return Ok(false) };
         let text = header::dictionary(&descr::text(grown.dtype())?, grown.shape());
-        let new_header = header::frame(&text, |least| least.max(old.len as usize))?;
+        let new_header = header::frame(&text, |min_len| min_len.max(old.len as usize))?;
         let is_plain = !old.is_fortran && matches!(old.stored, Ok((_, None)));
         if !is_plain || new_header.len() as u64 != old.len || old.len > PAGE {
             return Ok(false);

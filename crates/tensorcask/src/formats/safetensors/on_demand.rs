@@ -14,12 +14,12 @@ use crate::{
 
 const SHORTEST_HEADER: u64 = 256 << 10;
 /// After so many names, the whole map is cheaper than more scans.
-const MOST_SCANS: usize = 16;
+const MAX_SCANS: usize = 16;
 
 struct Scanned {
     listing: Listing,
     origin: Arc<Origin>,
-    found: [OnceBox<(String, Option<Value>)>; MOST_SCANS],
+    found: [OnceBox<(String, Option<Value>)>; MAX_SCANS],
     root: OnceBox<Value>,
 }
 

@@ -100,7 +100,7 @@ impl Listing {
         self.header.entries.iter().map(|(name, entry)| (&self.header.names[name.clone()], entry))
     }
 
-    /// Gives the number of bytes that no tensor covers.
+    /// Returns the number of bytes that no tensor covers.
     fn check_ranges(&self) -> Result<u64> {
         let mut ranges: Vec<_> = self.entries().map(|(name, entry)| (entry.data_offsets, name)).collect();
         ranges.sort_by_key(|&(range, _)| range);

@@ -14,7 +14,7 @@ use crate::{
 };
 
 /// The reference refuses a longer header.
-const LONGEST_HEADER: usize = 100_000_000;
+const MAX_HEADER_LEN: usize = 100_000_000;
 
 fn cannot_hold(dtype: &DType) -> Error {
     let way_out = match dtype.kind() {
@@ -58,7 +58,7 @@ pub(super) fn plan(document: &Document) -> Result<Plan<'_>> {
     header.truncate(header.trim_end_matches(',').len());
     header.push('}');
     header.push_str(&" ".repeat(header.len().next_multiple_of(8) - header.len()));
-    if header.len() > LONGEST_HEADER {
+    if header.len() > MAX_HEADER_LEN {
         bail!(
             LimitExceeded,
             "safetensors allows a header of 100 MB, not {} bytes; write shards, or .cask",

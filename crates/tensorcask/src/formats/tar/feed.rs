@@ -9,11 +9,11 @@ use crate::{
 };
 
 /// Large enough to hide the system call, and small enough for the L2 cache.
-const MOST_AHEAD: usize = 128 << 10;
+const MAX_READAHEAD: usize = 128 << 10;
 /// What is read after a long skip, where more would be skipped again.
-const LEAST_AHEAD: usize = 4 << 10;
+const MIN_READAHEAD: usize = 4 << 10;
 /// A stream must deliver this much of a member before more memory is taken for it.
-const MOST_ON_TRUST: u64 = 16 << 20;
+const MAX_PREALLOCATION: u64 = 16 << 20;
 
 enum Bytes {
     File(Region),
@@ -41,7 +41,7 @@ fn read_file(file: &Region, offset: u64, dst: &mut [u8], verifies: bool) -> Resu
 
 impl Feed {
     fn new(bytes: Bytes) -> Self {
-        Self { bytes, buffer: Vec::new(), start: 0, end: 0, position: 0, ahead: LEAST_AHEAD, verifies: false }
+        Self { bytes, buffer: Vec::new(), start: 0, end: 0, position: 0, ahead: MIN_READAHEAD, verifies: false }
     }
 
     pub(crate) fn of_file(file: Region) -> Self {
@@ -50,7 +50,7 @@ impl Feed {
 
     /// For a file that will all be read, so that one read is best if it is small.
     pub(crate) fn of_part(file: Region) -> Self {
-        let ahead = if file.len() <= MOST_AHEAD as u64 { file.len() as usize } else { LEAST_AHEAD };
+        let ahead = if file.len() <= MAX_READAHEAD as u64 { file.len() as usize } else { MIN_READAHEAD };
         Self { ahead, ..Self::of_file(file) }
     }
 
@@ -73,15 +73,15 @@ impl Feed {
         Ok(&self.buffer[self.start..self.end.min(self.start + len)])
     }
 
-    /// Reads once, with room for at least `least` more bytes.
-    fn fill(&mut self, least: usize) -> Result<usize> {
+    /// Reads once, with room for at least `min_len` more bytes.
+    fn fill(&mut self, min_len: usize) -> Result<usize> {
         if matches!(&self.bytes, Bytes::File(file) if self.position + (self.end - self.start) as u64 == file.len()) {
             return Ok(0);
         }
         self.buffer.copy_within(self.start..self.end, 0);
         (self.start, self.end) = (0, self.end - self.start);
-        let reach = self.end + self.ahead.max(least);
-        self.ahead = (self.ahead * 2).min(MOST_AHEAD);
+        let reach = self.end + self.ahead.max(min_len);
+        self.ahead = (self.ahead * 2).min(MAX_READAHEAD);
         self.buffer.resize(reach.max(self.buffer.len()), 0);
         let room = &mut self.buffer[self.end..reach];
         let len = match &mut self.bytes {
@@ -125,7 +125,7 @@ impl Feed {
                 return Ok(());
             } else if let Bytes::File(_) = self.bytes {
                 self.position += len;
-                self.ahead = if len > 4 * LEAST_AHEAD as u64 { LEAST_AHEAD } else { self.ahead };
+                self.ahead = if len > 4 * MIN_READAHEAD as u64 { MIN_READAHEAD } else { self.ahead };
                 return Ok(());
             } else if self.fill(0)? == 0 {
                 return cut(len);
@@ -137,7 +137,7 @@ impl Feed {
     pub(super) fn take(&mut self, len: u64) -> Result<Vec<u8>> {
         self.expect(len)?;
         let is_file = matches!(self.bytes, Bytes::File(_));
-        let mut taken = try_vec(memory_size(if is_file { len } else { len.min(MOST_ON_TRUST) })?)?;
+        let mut taken = try_vec(memory_size(if is_file { len } else { len.min(MAX_PREALLOCATION) })?)?;
         loop {
             let buffered = self.pass_buffered(len - taken.len() as u64);
             taken.try_reserve(buffered.len()).map_err(io::Error::from)?;
@@ -146,12 +146,12 @@ impl Feed {
             if left == 0 {
                 taken.shrink_to_fit();
                 return Ok(taken);
-            } else if let (Bytes::File(file), true) = (&self.bytes, left > MOST_AHEAD as u64 / 2) {
+            } else if let (Bytes::File(file), true) = (&self.bytes, left > MAX_READAHEAD as u64 / 2) {
                 taken.resize(len as usize, 0);
                 read_file(file, self.position, &mut taken[done..], self.verifies)?;
-                (self.position, self.ahead) = (self.position + left, LEAST_AHEAD);
+                (self.position, self.ahead) = (self.position + left, MIN_READAHEAD);
                 return Ok(taken);
-            } else if self.fill(left.min(MOST_AHEAD as u64) as usize)? == 0 {
+            } else if self.fill(left.min(MAX_READAHEAD as u64) as usize)? == 0 {
                 return cut(left);
             }
         }

@@ -21,7 +21,7 @@ use crate::{
     tree::{Value, to_json},
 };
 
-const MOST_KNOWN_HEADERS: usize = 8;
+const MAX_KNOWN_HEADERS: usize = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Coding {
@@ -97,7 +97,7 @@ impl Arrays {
         let header = header.ok_or_else(|| err!(Corrupt, "the member does not start as an .npy array does"))?;
         let tensor = header.tensor(member, 0, settings)?;
         if let Some(text) = bytes.get(..header.len as usize) {
-            self.known.truncate(MOST_KNOWN_HEADERS - 1);
+            self.known.truncate(MAX_KNOWN_HEADERS - 1);
             self.known.insert(0, (text.to_vec(), header));
         }
         Ok(tensor)

@@ -12,12 +12,12 @@ use crate::{
 };
 
 /// No name or set of PAX records comes near this.
-const MOST_EXTENSION: u64 = 16 << 20;
+const MAX_EXTENSION_LEN: u64 = 16 << 20;
 
 /// Programs pad an archive to whole records: of this many blocks, or if asked to, of one of the other sizes.
 const USUAL_RECORD: u64 = 20;
 const OTHER_RECORDS: [u64; 12] = [4, 8, 10, 16, 32, 64, 126, 128, 256, 512, 1024, 2048];
-const MOST_BLANKS: u64 = 2 + 2048;
+const MAX_BLANKS: u64 = 2 + 2048;
 
 /// Whether so many blocks of zeros are what a program ends an archive of `blocks` blocks with. Any others stand where
 /// members were. Holes are aligned as the other records are, so those count only for the last archive in a file.
@@ -75,9 +75,9 @@ impl Members {
 
     /// A sentence about the members that were passed for not being files.
     pub(crate) fn warning(&self) -> Option<String> {
-        let mend = "tar stores files in their place with --dereference --hard-dereference";
+        let hint = "tar stores files in their place with --dereference --hard-dereference";
         (self.specials > 0)
-            .then(|| format!("skipped {} of the members, which are links or devices; {mend}", self.specials))
+            .then(|| format!("skipped {} of the members, which are links or devices; {hint}", self.specials))
     }
 
     /// Names the member last given in an error.
@@ -142,7 +142,7 @@ impl Members {
                     Err(cut_at_header(bytes, at))
                 };
             };
-            if blanks > MOST_BLANKS {
+            if blanks > MAX_BLANKS {
                 bail!(
                     Truncated,
                     "truncated: over a mebibyte of zeros stands where members should, as in an unfinished download"
@@ -187,7 +187,7 @@ impl Members {
                     self.unread = padded;
                     return Ok(Some(Member { start, data: self.position(), len, is_link: kind == Kind::Link }));
                 }
-                Kind::Records | Kind::LongName if len > MOST_EXTENSION => {
+                Kind::Records | Kind::LongName if len > MAX_EXTENSION_LEN => {
                     bail!(LimitExceeded, "the tar header at byte {at} has an extension of {len} bytes")
                 }
                 Kind::Records | Kind::LongName => {

@@ -9,7 +9,7 @@ use crate::{
 };
 
 /// Indexes that name each other many times could otherwise keep us reading for ever.
-const MOST_NESTED: usize = 10_000;
+const MAX_NESTED: usize = 10_000;
 
 /// A shard as an index lists it.
 #[derive(Clone, Debug, Deserialize, Serialize)]
@@ -85,8 +85,8 @@ impl Listing<'_, '_> {
         self.spend(folder.len())?;
         if let Some(source) = index.source_url {
             self.nested += 1;
-            if self.nested > MOST_NESTED {
-                bail!(LimitExceeded, "it names more than {MOST_NESTED} other indexes");
+            if self.nested > MAX_NESTED {
+                bail!(LimitExceeded, "it names more than {MAX_NESTED} other indexes");
             }
             let name = joined(&folder, &source);
             self.add_file(

@@ -23,7 +23,7 @@ use crate::{
 const LEGACY_MAGIC: &[u8] = b"\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19";
 /// The same in protocol 1.
 const LEGACY_MAGIC_AS_TEXT: &[u8] = b"L119547037146038801333356L\n";
-const LONGEST_KEY: usize = 1024;
+const MAX_KEY_LEN: usize = 1024;
 /// The key of the tensors that TorchScript's code refers to.
 const CONSTANTS: &str = "__constants__";
 
@@ -45,7 +45,7 @@ impl<'a> StorageId<'a> {
             Some(&[_key, start, len]) => Some((pickle.int(start)?, pickle.int(len)?)),
             _ => None,
         };
-        let key = pickle.str(key).filter(|key| key.len() <= LONGEST_KEY && pickle.str(kind) == Some("storage"))?;
+        let key = pickle.str(key).filter(|key| key.len() <= MAX_KEY_LEN && pickle.str(kind) == Some("storage"))?;
         Some(Self { class: pickle.global(class)?.1, key, len: pickle.int(len)?, part })
     }
 

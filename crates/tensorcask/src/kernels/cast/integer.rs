@@ -64,8 +64,8 @@ pub(super) fn from_float64(to: &DType) -> Option<Kernel> {
 
 /// What `as` does, in a form that the compiler vectorises.
 #[inline(always)]
-fn truncate<T: Into<i32>>(value: f64, least: T, most: T) -> i32 {
-    let clamped = if value.is_nan() { 0.0 } else { value.clamp(least.into().into(), most.into().into()) };
+fn truncate<T: Into<i32>>(value: f64, min: T, max: T) -> i32 {
+    let clamped = if value.is_nan() { 0.0 } else { value.clamp(min.into().into(), max.into().into()) };
     // SAFETY: the value lies between two `i32`s.
     unsafe { clamped.to_int_unchecked() }
 }

@@ -45,7 +45,7 @@ impl Minifloat {
         let infinity = if self.has_infinity { largest + 1 } else { -1 };
         map(src, dst, move |byte: u8| {
             let (byte, code) = (i16::from(byte), i16::from(byte & 0x7f));
-            let finite = lines.iter().fold(i16::MAX, |least, (slope, base)| least.min(code * slope + base));
+            let finite = lines.iter().fold(i16::MAX, |min, (slope, base)| min.min(code * slope + base));
             let finite = if code == 0 { 0 } else { finite };
             let special = if code == infinity { (INFINITY >> 16) as i16 } else { (QUIET_NAN >> 16) as i16 };
             (byte ^ code) << 8 | if (code > largest) | (byte == nan) { special } else { finite }

@@ -144,7 +144,7 @@ unsafe fn copy_in_pieces(item: usize, axes: &mut [Axis], at: Cursor) {
     };
     let bytes = || axes.iter().fold(item, |bytes, axis| bytes.saturating_mul(axis.len));
     if outer.is_empty() || !plane.wastes_cache_lines() || bytes() <= PIECE {
-        // SAFETY: the caller vouches for these items.
+        // SAFETY: the caller guarantees these items.
         return unsafe { walk(outer, &plane, plane.kernel(), at) };
     }
     let longest = (0..axes.len()).max_by_key(|&index| axes[index].len).unwrap_or(0);
@@ -160,7 +160,7 @@ unsafe fn copy_in_pieces(item: usize, axes: &mut [Axis], at: Cursor) {
 /// # Safety
 /// As for [`copy_in_pieces`], and `kernel` is the plane's own.
 unsafe fn walk(outer: &[Axis], plane: &Plane, kernel: plane::Kernel, at: Cursor) {
-    // SAFETY: the caller vouches for the plane at every index of `outer`.
+    // SAFETY: the caller guarantees the plane at every index of `outer`.
     unsafe {
         match outer {
             [] => kernel(plane, at),

@@ -107,7 +107,7 @@ impl Plane {
 /// `BYTES` bytes at `offset` are valid on both sides, which do not overlap.
 #[inline(always)]
 unsafe fn copy_bytes<const BYTES: usize>(at: Cursor, offset: usize) {
-    // SAFETY: the caller vouches for the bytes, and a byte array needs no alignment.
+    // SAFETY: the caller guarantees the bytes, and a byte array needs no alignment.
     unsafe { at.dst.add(offset).cast::<[u8; BYTES]>().write(at.src.add(offset).cast::<[u8; BYTES]>().read()) }
 }
 
@@ -151,7 +151,7 @@ unsafe fn copy_groups<const ITEM: usize, const GROUP: usize>(axes: impl Fn() -> 
             let [axis, group] = axes();
             for index in 0..axis.len {
                 let at = |member: usize| at.step(axis, index).step(group, member);
-                // SAFETY: the caller vouches for the items, and a byte array needs no alignment.
+                // SAFETY: the caller guarantees the items, and a byte array needs no alignment.
                 unsafe {
                     let items: [[u8; ITEM]; GROUP] = std::array::from_fn(|member| *at(member).src.cast());
                     (0..GROUP).for_each(|member| *at(member).dst.cast() = items[member]);

@@ -53,12 +53,12 @@ pub(super) unsafe fn transpose<const ITEM: usize, const LANES: usize>(plane: &Pl
     }
 }
 
-/// Covers `0..len` with (start, length) spans of `least` to `most`. The last may overlap the one before.
+/// Covers `0..len` with (start, length) spans of `min_len` to `max_len`. The last may overlap the one before.
 #[inline(always)]
-fn spans(len: usize, most: usize, least: usize) -> impl Iterator<Item = (usize, usize)> {
-    (0..len.div_ceil(most)).map(move |index| {
-        let start = (index * most).min(len - least);
-        (start, most.min(len - start))
+fn spans(len: usize, max_len: usize, min_len: usize) -> impl Iterator<Item = (usize, usize)> {
+    (0..len.div_ceil(max_len)).map(move |index| {
+        let start = (index * max_len).min(len - min_len);
+        (start, max_len.min(len - start))
     })
 }
 

@@ -24,7 +24,7 @@ fn attributes_of(path: &Path) -> Vec<(Vec<u8>, Vec<u8>)> {
     let mut buffer = vec![0; MAX_LEN];
     let len = rustix::fs::listxattr(path, &mut buffer[..]).unwrap_or(0);
     let names = buffer[..len].to_vec();
-    // These vouch for the old contents, or give them rights.
+    // These sign the old contents, or give them rights.
     let is_kept = |name: &&[u8]| !matches!(*name, b"" | b"security.capability" | b"security.ima" | b"security.evm");
     let with_value = |name: &[u8]| {
         let len = rustix::fs::getxattr(path, name, &mut buffer[..]).ok()?;

@@ -20,7 +20,7 @@ use crate::{
 };
 
 /// A pass that is more scattered than this is checked by reading everything once more.
-const MOST_STRETCHES: usize = 4096;
+const MAX_STRETCHES: usize = 4096;
 /// A payload that has passed once is not checked again at the price of reading more than this besides.
 const SMALL_GAPS: u64 = 1 << 20;
 
@@ -91,7 +91,7 @@ impl Reader for Checking {
         let mut stretches = lock(&self.stretches);
         if let Some(known) = stretches.as_mut() {
             known.insert(end, (start, hasher.finalize()));
-            if known.len() > MOST_STRETCHES {
+            if known.len() > MAX_STRETCHES {
                 *stretches = None;
             }
         }

@@ -62,7 +62,7 @@ pub(crate) trait Payload: Send + Sync {
         None
     }
 
-    /// Hears that the current call is going to read `range`, which may be empty. Gives whether the bytes come from
+    /// Hears that the current call is going to read `range`, which may be empty. Returns whether the bytes come from
     /// remote storage, which alone has a use for that.
     fn expect(&self, _range: Range<u64>) -> bool {
         false

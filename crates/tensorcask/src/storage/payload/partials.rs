@@ -12,8 +12,8 @@ use crate::{
     parallel::lock,
 };
 
-const MOST_KEPT: usize = 16;
-const MOST_KEPT_BYTES: u64 = 16 << 20;
+const MAX_KEPT: usize = 16;
+const MAX_KEPT_BYTES: u64 = 16 << 20;
 
 type Slot = Arc<Mutex<Option<Scratch>>>;
 
@@ -78,8 +78,7 @@ impl Partials {
         if let Some((_, slot)) = kept.iter().find(|(known, _)| known == unit) {
             return slot.clone();
         }
-        while kept.len() >= MOST_KEPT
-            || kept.iter().map(|(unit, _)| unit.end - unit.start).sum::<u64>() > MOST_KEPT_BYTES
+        while kept.len() >= MAX_KEPT || kept.iter().map(|(unit, _)| unit.end - unit.start).sum::<u64>() > MAX_KEPT_BYTES
         {
             kept.pop_front();
         }

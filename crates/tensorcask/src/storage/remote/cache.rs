@@ -7,22 +7,22 @@ use std::{
 };
 
 use super::{
-    forecast::{LARGEST_GAP, PIECE},
     object::Fetch,
+    prefetch::{MAX_GAP, PIECE},
     transfer::Endpoint,
 };
 use crate::{error::Result, parallel::PerProcess};
 
 /// Fetching this much takes about as long as fetching one byte.
-const SMALLEST: u64 = 128 << 10;
+const MIN_FETCH: u64 = 128 << 10;
 /// How much each fetch grows by while the reads go straight on.
 const GROWTH: u64 = 4;
 /// The pieces that are fetched ahead of a reader that has kept going.
 const AHEAD: u64 = 4;
-const MOST_KEPT: usize = 16;
-const MOST_KEPT_BYTES: u64 = (AHEAD + 2) * PIECE;
+const MAX_KEPT: usize = 16;
+const MAX_KEPT_BYTES: u64 = (AHEAD + 2) * PIECE;
 /// A dataset keeps thousands of files open, so only this many keep what they have fetched.
-const MOST_FILES: usize = 16;
+const MAX_FILES: usize = 16;
 
 pub(super) struct Cache {
     size: u64,
@@ -51,8 +51,8 @@ impl Cache {
         let mut recent = RECENT.lock();
         recent.retain(|other| other.as_ptr() != Arc::as_ptr(self));
         recent.push_front(Arc::downgrade(self));
-        let oldest = recent.get(MOST_FILES).and_then(Weak::upgrade);
-        recent.truncate(MOST_FILES);
+        let oldest = recent.get(MAX_FILES).and_then(Weak::upgrade);
+        recent.truncate(MAX_FILES);
         drop(recent);
         oldest.into_iter().for_each(|oldest| oldest.clear());
         self.fetch(endpoint, wanted)
@@ -68,8 +68,7 @@ impl Cache {
                 end = self.cover(&mut fetches, endpoint, end..end + PIECE)?.range.end;
             }
         }
-        while fetches.len() > MOST_KEPT || fetches.iter().map(|fetch| len(&fetch.range)).sum::<u64>() > MOST_KEPT_BYTES
-        {
+        while fetches.len() > MAX_KEPT || fetches.iter().map(|fetch| len(&fetch.range)).sum::<u64>() > MAX_KEPT_BYTES {
             fetches.pop_front();
         }
         Ok(found)
@@ -87,12 +86,12 @@ impl Cache {
 
     fn range_for(&self, fetches: &Fetches, wanted: Range<u64>) -> Range<u64> {
         // An index at the end of a file is read backwards.
-        if self.size - wanted.start <= SMALLEST {
-            return self.size.saturating_sub(SMALLEST)..self.size;
+        if self.size - wanted.start <= MIN_FETCH {
+            return self.size.saturating_sub(MIN_FETCH)..self.size;
         }
-        let goes_on = |range: &&Range<u64>| (range.end..=range.end + LARGEST_GAP).contains(&wanted.start);
+        let goes_on = |range: &&Range<u64>| (range.end..=range.end + MAX_GAP).contains(&wanted.start);
         let before = fetches.iter().map(|fetch| &fetch.range).filter(goes_on).map(len).max();
-        let ahead = before.map_or(SMALLEST, |before| before * GROWTH).max(len(&wanted)).min(PIECE);
+        let ahead = before.map_or(MIN_FETCH, |before| before * GROWTH).max(len(&wanted)).min(PIECE);
         wanted.start..self.size.min(wanted.start + ahead)
     }
 }

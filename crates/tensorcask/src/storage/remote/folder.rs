@@ -11,7 +11,7 @@ use serde::Deserialize;
 
 use super::{
     location::{Hub, Location as Address, is_web, split_url, with_key},
-    network::{Patience, Task},
+    network::{RetryConfig, Task},
     object,
     store::{Stored, store_error},
 };
@@ -73,7 +73,7 @@ impl Folder {
 }
 
 fn list_objects(prefix: Stored) -> Result<Vec<Entry>> {
-    let store = prefix.store(Patience::from_env()?, false)?;
+    let store = prefix.store(RetryConfig::from_env()?, false)?;
     let listing =
         Task::start(async move { store.list_with_delimiter(Some(&prefix.key)).await.map_err(store_error) })?.join()?;
     let files = listing.objects.iter().map(|object| (&object.location, false));

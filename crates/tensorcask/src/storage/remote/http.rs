@@ -7,7 +7,7 @@ use once_cell::race::OnceBox;
 use reqwest::{Client, ClientBuilder, Response, StatusCode, Url, header, redirect::Policy};
 
 use super::{
-    network::{Patience, network},
+    network::{RetryConfig, network},
     transfer::{Fault, Reply, Version, describe},
 };
 use crate::{
@@ -61,9 +61,9 @@ fn broken(error: reqwest::Error) -> Fault {
     }
 }
 
-async fn in_time<T>(patience: Patience, step: impl Future<Output = reqwest::Result<T>>) -> Result<T, Fault> {
-    let late = || io::Error::new(io::ErrorKind::TimedOut, format!("timed out after {:?}", patience.timeout));
-    tokio::time::timeout(patience.timeout, step).await.map_err(|_| Fault::Passing(late().into(), None))?.map_err(broken)
+async fn in_time<T>(retry: RetryConfig, step: impl Future<Output = reqwest::Result<T>>) -> Result<T, Fault> {
+    let late = || io::Error::new(io::ErrorKind::TimedOut, format!("timed out after {:?}", retry.timeout));
+    tokio::time::timeout(retry.timeout, step).await.map_err(|_| Fault::Passing(late().into(), None))?.map_err(broken)
 }
 
 fn text<'a>(response: &'a Response, name: &str) -> Option<&'a str> {
@@ -76,7 +76,7 @@ impl Web {
     }
 
     /// Follows redirects itself, to decide for each step whether it gets the token.
-    async fn follow(&self, mut url: Url, range: &Range<u64>, patience: Patience) -> Result<Response, Fault> {
+    async fn follow(&self, mut url: Url, range: &Range<u64>, retry: RetryConfig) -> Result<Response, Fault> {
         for _ in 0..=MAX_REDIRECTS {
             let wanted = format!("bytes={}-{}", range.start, range.end - 1);
             let mut request =
@@ -84,7 +84,7 @@ impl Web {
             if let Some(token) = self.token.as_ref().filter(|_| url.origin() == self.url.origin()) {
                 request = request.bearer_auth(token);
             }
-            let response = in_time(patience, request.send()).await?;
+            let response = in_time(retry, request.send()).await?;
             if let Some(commit) = text(&response, "x-repo-commit") {
                 self.commit.get_or_init(|| Box::new(commit.to_owned()));
             }
@@ -97,12 +97,12 @@ impl Web {
         Err(too_many_redirects().into())
     }
 
-    pub(super) async fn get(&self, range: Range<u64>, patience: Patience) -> Result<Reply, Fault> {
+    pub(super) async fn get(&self, range: Range<u64>, retry: RetryConfig) -> Result<Reply, Fault> {
         let shortcut = self.shortcut.lock().clone();
-        let mut response = self.follow(shortcut.clone().unwrap_or_else(|| self.url.clone()), &range, patience).await?;
+        let mut response = self.follow(shortcut.clone().unwrap_or_else(|| self.url.clone()), &range, retry).await?;
         // A signed address expires.
         if shortcut.is_some() && matches!(response.status().as_u16(), 400..=404 | 410) {
-            response = self.follow(self.url.clone(), &range, patience).await?;
+            response = self.follow(self.url.clone(), &range, retry).await?;
         }
         let content_range =
             text(&response, "content-range").and_then(|text| text.strip_prefix("bytes ")?.split_once('/'));
@@ -122,7 +122,7 @@ impl Web {
         let tag = text(&response, "etag").map(|tag| tag.trim_start_matches("W/")).or(text(&response, "last-modified"));
         let version = Version { size, tag: tag.map(str::to_owned) };
         let body = stream::try_unfold(response, move |mut response| async move {
-            Ok(in_time(patience, response.chunk()).await?.map(|bytes| (bytes, response)))
+            Ok(in_time(retry, response.chunk()).await?.map(|bytes| (bytes, response)))
         });
         Ok(Reply { version, start, body: body.boxed() })
     }

@@ -5,11 +5,11 @@
 mod cache;
 mod connector;
 mod folder;
-mod forecast;
 mod http;
 mod location;
 mod network;
 mod object;
+mod prefetch;
 mod store;
 mod transaction;
 mod transfer;

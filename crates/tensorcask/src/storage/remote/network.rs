@@ -42,15 +42,15 @@ pub(super) fn network() -> Result<&'static Network> {
 
 /// How long to wait and how often to try.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Patience {
+pub(super) struct RetryConfig {
     /// For a connection, and for each next byte.
     pub(super) timeout: Duration,
     pub(super) retries: u32,
 }
 
-impl Patience {
-    pub(super) const FIRST_PAUSE: Duration = Duration::from_millis(100);
-    pub(super) const LONGEST_PAUSE: Duration = Duration::from_secs(20);
+impl RetryConfig {
+    pub(super) const INITIAL_BACKOFF: Duration = Duration::from_millis(100);
+    pub(super) const MAX_BACKOFF: Duration = Duration::from_secs(20);
 
     pub(super) fn from_env() -> Result<Self> {
         fn setting<T: std::str::FromStr>(name: &str, default: T) -> Result<T> {

@@ -8,9 +8,9 @@ use std::{
 
 use super::{
     cache::Cache,
-    forecast::{self, LARGEST_GAP, MOST_REQUESTS, PIECE},
     location::Location,
-    network::{Patience, Task},
+    network::{RetryConfig, Task},
+    prefetch::{self, MAX_GAP, MAX_REQUESTS, PIECE},
     transfer::Endpoint,
 };
 use crate::{
@@ -57,7 +57,7 @@ impl Fetch {
         Ok(Arc::new(Self { range, task }))
     }
 
-    /// Waits, and copies what it has from `offset` on. Gives the number of bytes.
+    /// Waits, and copies what it has from `offset` on. Returns the number of bytes.
     fn copy(&self, offset: u64, dst: &mut [u8]) -> Result<usize> {
         let buffer = self.task.result()?;
         let there = &buffer.bytes()[(offset - self.range.start) as usize..(self.range.end - self.range.start) as usize];
@@ -75,7 +75,7 @@ struct RemoteFile {
 
 /// Opens a file, and also returns the commit that the hub has resolved its revision to.
 pub(super) fn open(location: Location) -> Result<(Object, Option<String>)> {
-    let endpoint = Arc::new(Endpoint { location, version: OnceLock::new(), patience: Patience::from_env()? });
+    let endpoint = Arc::new(Endpoint { location, version: OnceLock::new(), retry: RetryConfig::from_env()? });
     let shared = endpoint.clone();
     let start = Task::start(async move {
         let mut spool = Spool::default();
@@ -104,7 +104,7 @@ impl Payload for RemoteFile {
     }
 
     fn expect(&self, range: Range<u64>) -> bool {
-        forecast::add(&self.endpoint, range.start.max(self.head.len() as u64)..range.end);
+        prefetch::add(&self.endpoint, range.start.max(self.head.len() as u64)..range.end);
         true
     }
 
@@ -120,7 +120,7 @@ impl Reader for RemoteFile {
                 let len = head.len().min(dst.len());
                 dst[..len].copy_from_slice(&head[..len]);
                 len
-            } else if let Some(fetch) = forecast::find(&self.endpoint, offset)? {
+            } else if let Some(fetch) = prefetch::find(&self.endpoint, offset)? {
                 fetch.copy(offset, dst)?
             } else {
                 let fetch = self.cache.find(&self.endpoint, offset..offset + dst.len() as u64)?;
@@ -139,11 +139,11 @@ impl Reader for RemoteFile {
             let end = *offset + dst.len() as u64;
             if dst.len() as u64 > PIECE
                 || end <= self.head.len() as u64
-                || forecast::find(&self.endpoint, *offset)?.is_some()
+                || prefetch::find(&self.endpoint, *offset)?.is_some()
             {
                 self.read(*offset, dst)?;
             } else if let Some((range, members)) =
-                groups.back_mut().filter(|(range, _)| *offset <= range.end + LARGEST_GAP && end - range.start <= PIECE)
+                groups.back_mut().filter(|(range, _)| *offset <= range.end + MAX_GAP && end - range.start <= PIECE)
             {
                 range.end = range.end.max(end);
                 members.push(number);
@@ -153,7 +153,7 @@ impl Reader for RemoteFile {
         }
         let mut under_way = VecDeque::new();
         loop {
-            while let Some((range, members)) = groups.pop_front_if(|_| under_way.len() < MOST_REQUESTS / 4) {
+            while let Some((range, members)) = groups.pop_front_if(|_| under_way.len() < MAX_REQUESTS / 4) {
                 under_way.push_back((Fetch::start(&self.endpoint, range)?, members));
             }
             let Some((fetch, members)) = under_way.pop_front() else { return Ok(()) };

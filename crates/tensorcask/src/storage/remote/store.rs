@@ -4,7 +4,7 @@ use std::{io, ops::Range, sync::Arc, time::Duration};
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use object_store::{
-    BackoffConfig, ClientConfigKey, GetOptions, ObjectStore, ObjectStoreExt, RetryConfig,
+    BackoffConfig, ClientConfigKey, GetOptions, ObjectStore, ObjectStoreExt,
     aws::{AmazonS3Builder, AmazonS3ConfigKey},
     azure::{AzureConfigKey, MicrosoftAzureBuilder},
     gcp::{GoogleCloudStorageBuilder, GoogleConfigKey},
@@ -13,7 +13,7 @@ use object_store::{
 
 use super::{
     connector::Connector,
-    network::{Patience, network},
+    network::{RetryConfig, network},
     transfer::{Fault, Reply, Version, describe},
 };
 use crate::{
@@ -56,25 +56,29 @@ impl Stored {
     }
 
     /// The store as the environment now configures it.
-    pub(super) fn store(&self, patience: Patience, uploads: bool) -> Result<Arc<dyn ObjectStore>> {
+    pub(super) fn store(&self, retry: RetryConfig, uploads: bool) -> Result<Arc<dyn ObjectStore>> {
         let prefixes = ["AWS_", "GOOGLE_", "AZURE_", "SERVICE_ACCOUNT", "IDENTITY_"];
         let is_relevant =
             |name: &std::ffi::OsStr| prefixes.iter().any(|prefix| name.to_string_lossy().starts_with(prefix));
         let settings: Vec<_> = std::env::vars_os().filter(|(name, _)| is_relevant(name)).collect();
-        let identity = format!("{} {} {patience:?} {uploads} {settings:?}", self.scheme, self.bucket);
+        let identity = format!("{} {} {retry:?} {uploads} {settings:?}", self.scheme, self.bucket);
         let stores = &network()?.stores;
         if let Some(store) = lock(stores).get(&identity) {
             return Ok(store.clone());
         }
-        let store = self.connect(patience, uploads).map_err(store_error)?;
+        let store = self.connect(retry, uploads).map_err(store_error)?;
         Ok(lock(stores).entry(identity).or_insert(store).clone())
     }
 
-    fn connect(&self, patience: Patience, uploads: bool) -> object_store::Result<Arc<dyn ObjectStore>> {
-        let backoff =
-            BackoffConfig { init_backoff: Patience::FIRST_PAUSE, max_backoff: Patience::LONGEST_PAUSE, base: 3.0 };
-        let retry = RetryConfig { backoff, max_retries: patience.retries as usize, retry_timeout: Duration::MAX };
-        let seconds = |timeouts: u32| format!("{}s", (patience.timeout * timeouts).as_secs());
+    fn connect(&self, retry: RetryConfig, uploads: bool) -> object_store::Result<Arc<dyn ObjectStore>> {
+        let backoff = BackoffConfig {
+            init_backoff: RetryConfig::INITIAL_BACKOFF,
+            max_backoff: RetryConfig::MAX_BACKOFF,
+            base: 3.0,
+        };
+        let retries =
+            object_store::RetryConfig { backoff, max_retries: retry.retries as usize, retry_timeout: Duration::MAX };
+        let seconds = |timeouts: u32| format!("{}s", (retry.timeout * timeouts).as_secs());
         let options = [
             // The services' own endpoints are HTTPS, so this only lets users name a plain one.
             (ClientConfigKey::AllowHttp, "true".into()),
@@ -86,7 +90,7 @@ impl Stored {
             ($builder:expr, $key:path) => {{
                 let configure =
                     options.into_iter().fold($builder, |builder, (key, value)| builder.with_config($key(key), value));
-                Arc::new(configure.with_retry(retry).with_http_connector(Connector).build()?)
+                Arc::new(configure.with_retry(retries).with_http_connector(Connector).build()?)
             }};
         }
         Ok(match &*self.scheme {
@@ -99,8 +103,8 @@ impl Stored {
     }
 
     /// The store retries requests by itself, so a refusal is final.
-    pub(super) async fn get(&self, range: Range<u64>, patience: Patience) -> Result<Reply, Fault> {
-        let store = self.store(patience, false)?;
+    pub(super) async fn get(&self, range: Range<u64>, retry: RetryConfig) -> Result<Reply, Fault> {
+        let store = self.store(retry, false)?;
         let version = |meta: &object_store::ObjectMeta| Version {
             size: Some(meta.size),
             tag: meta.e_tag.clone().or_else(|| Some(meta.last_modified.to_string())),
@@ -118,7 +122,7 @@ impl Stored {
                 let meta = store.head(&self.key).await.map_err(store_error)?;
                 Ok(Reply { version: version(&meta), start: Some(0), body: stream::empty().boxed() })
             }
-            // The store does not retry a connection that breaks in some ways before the answer begins.
+            // The store does not retries a connection that breaks in some ways before the answer begins.
             Err(error) if !error.to_string().contains("retries") && error.to_string().contains("HTTP error") => {
                 Err(Fault::Passing(store_error(error), None))
             }

@@ -5,11 +5,11 @@ use std::{ops::Range, sync::OnceLock, time::Duration};
 use bytes::Bytes;
 use futures_util::{StreamExt, stream::BoxStream};
 
-use super::{location::Location, network::Patience};
+use super::{location::Location, network::RetryConfig};
 use crate::error::{Error, Result, bail, err};
 
 /// The window of the hub's rate limit.
-const LONGEST_ASKED_PAUSE: Duration = Duration::from_secs(300);
+const MAX_RETRY_AFTER: Duration = Duration::from_secs(300);
 
 /// What tells one state of a file from another.
 #[derive(Clone, Debug, PartialEq)]
@@ -47,7 +47,7 @@ pub(super) fn changed() -> Error {
 pub(super) struct Endpoint {
     pub(super) location: Location,
     pub(super) version: OnceLock<Version>,
-    pub(super) patience: Patience,
+    pub(super) retry: RetryConfig,
 }
 
 impl Endpoint {
@@ -70,12 +70,12 @@ impl Endpoint {
                 Err(Fault::Final(error)) => return Err(error),
             };
             failures = if range.start > start { 1 } else { failures + 1 };
-            if failures > self.patience.retries {
+            if failures > self.retry.retries {
                 return Err(error.context(format_args!("gave up after {failures} tries")));
             }
-            let back_off = Patience::FIRST_PAUSE.saturating_mul(1 << (failures - 1).min(16));
+            let back_off = RetryConfig::INITIAL_BACKOFF.saturating_mul(1 << (failures - 1).min(16));
             tokio::time::sleep(
-                pause.map_or(back_off.min(Patience::LONGEST_PAUSE), |asked| asked.min(LONGEST_ASKED_PAUSE)),
+                pause.map_or(back_off.min(RetryConfig::MAX_BACKOFF), |asked| asked.min(MAX_RETRY_AFTER)),
             )
             .await;
         }
@@ -85,8 +85,8 @@ impl Endpoint {
     async fn attempt(&self, range: &mut Range<u64>, take: &mut impl FnMut(&[u8]) -> Result<()>) -> Result<(), Fault> {
         let is_first = self.version.get().is_none();
         let reply = match &self.location {
-            Location::Web(web) => web.get(range.clone(), self.patience).await,
-            Location::Stored(stored) => stored.get(range.clone(), self.patience).await,
+            Location::Web(web) => web.get(range.clone(), self.retry).await,
+            Location::Stored(stored) => stored.get(range.clone(), self.retry).await,
         };
         let Reply { version, start, mut body } = reply.map_err(|fault| match fault {
             Fault::Final(error) if !is_first && error.kind() == crate::error::ErrorKind::NotFound => changed().into(),

@@ -6,7 +6,7 @@ use object_store::{MultipartUpload, ObjectStore, ObjectStoreExt, path::Path};
 
 use super::{
     location::Location,
-    network::{Patience, Task},
+    network::{RetryConfig, Task},
     store::store_error,
 };
 use crate::error::{ErrorKind, Result, bail};
@@ -14,12 +14,12 @@ use crate::error::{ErrorKind, Result, bail};
 const FIRST_PART: usize = 8 << 20;
 /// Stores take 10,000 parts, so their size doubles this often: the first 16 GB go in the smallest, and 496 GB in all.
 const PARTS_OF_ONE_SIZE: usize = 2000;
-const MOST_UNDER_WAY: usize = 4;
+const MAX_IN_FLIGHT: usize = 4;
 
 pub(super) struct Upload {
     store: Arc<dyn ObjectStore>,
     key: Path,
-    patience: Patience,
+    retry: RetryConfig,
     /// The next part.
     held: Vec<u8>,
     /// `None` while all could still go in one request.
@@ -36,17 +36,9 @@ impl Upload {
         if stored.key.as_ref().is_empty() {
             bail!(InvalidArgument, "it names a bucket, and no object in it");
         }
-        let patience = Patience::from_env()?;
-        let store = stored.store(patience, true)?;
-        Ok(Self {
-            store,
-            key: stored.key,
-            patience,
-            held: Vec::new(),
-            parts: None,
-            sent: 0,
-            under_way: VecDeque::new(),
-        })
+        let retry = RetryConfig::from_env()?;
+        let store = stored.store(retry, true)?;
+        Ok(Self { store, key: stored.key, retry, held: Vec::new(), parts: None, sent: 0, under_way: VecDeque::new() })
     }
 
     fn part_len(&self) -> usize {
@@ -59,7 +51,7 @@ impl Upload {
     }
 
     fn send_held(&mut self) -> Result<()> {
-        self.wait_until(MOST_UNDER_WAY - 1)?;
+        self.wait_until(MAX_IN_FLIGHT - 1)?;
         let (store, key) = (self.store.clone(), self.key.clone());
         let parts = match &mut self.parts {
             Some(parts) => parts,
@@ -121,7 +113,7 @@ impl Drop for Upload {
     fn drop(&mut self) {
         self.under_way.clear();
         let Some(mut parts) = self.parts.take() else { return };
-        let timeout = self.patience.timeout;
+        let timeout = self.retry.timeout;
         // If the store cannot be reached, the parts stay there unseen until its own rules remove them.
         let _ = Task::start(async move { Ok(tokio::time::timeout(timeout, parts.abort()).await) })
             .and_then(Task::join_regardless);

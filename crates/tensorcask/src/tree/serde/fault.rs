@@ -13,7 +13,7 @@ use crate::{
     tree::{Map, Value},
 };
 
-const MOST_NAMED: usize = 8;
+const MAX_NAMED: usize = 8;
 
 thread_local! {
     /// The error last given to `custom`, which takes only text.
@@ -49,11 +49,11 @@ pub(super) fn describe(value: &Value) -> String {
 }
 
 fn keys_of(map: &Map) -> String {
-    let named: Vec<_> = map.iter().take(MOST_NAMED).map(|(key, _)| format!("{:?}", key.to_string())).collect();
+    let named: Vec<_> = map.iter().take(MAX_NAMED).map(|(key, _)| format!("{:?}", key.to_string())).collect();
     match map.len() {
         0 => "nothing".into(),
-        1..=MOST_NAMED => named.join(", "),
-        len => format!("{} and {} more", named.join(", "), len - MOST_NAMED),
+        1..=MAX_NAMED => named.join(", "),
+        len => format!("{} and {} more", named.join(", "), len - MAX_NAMED),
     }
 }
 

@@ -13,7 +13,7 @@ use crate::{
 
 const SEPARATORS: [char; 2] = ['.', '/'];
 /// A list may lack this many items, as a PyTorch `Sequential` lacks its layers without weights.
-const MOST_GAPS: usize = 1024;
+const MAX_GAPS: usize = 1024;
 
 pub(super) struct Fitter<'a> {
     ask: fn(&[Step]) -> Asked,
@@ -44,7 +44,7 @@ fn starts_with_a_position(name: &str) -> bool {
     name.split(SEPARATORS).next().and_then(integer).is_some()
 }
 
-/// Gathers into maps the entries whose names `cut` finds a separator in, and gives the keys of those maps.
+/// Gathers into maps the entries whose names `cut` finds a separator in, and returns the keys of those maps.
 fn regroup(map: &mut Map, mut cut: impl FnMut(&str, &Value) -> Option<usize>) -> Result<HashSet<Key>> {
     let mut paths: Vec<_> = (map.iter().enumerate())
         .filter_map(|(position, (key, value))| match key {
@@ -106,7 +106,7 @@ impl<'a> Fitter<'a> {
         self.has_guessed
     }
 
-    /// Gives the tensors to read. In a tree that `is_flat`, any name may be a path; elsewhere a name is cut only if
+    /// Returns the tensors to read. In a tree that `is_flat`, any name may be a path; elsewhere a name is cut only if
     /// the type could not take it whole.
     pub(super) fn fit(&mut self, tree: &mut Value, is_flat: bool) -> Result<Vec<LazyTensor>> {
         self.visit(tree, is_flat)?;
@@ -166,7 +166,7 @@ impl<'a> Fitter<'a> {
             _ => return Ok(()),
         };
         if asked == Asked::List {
-            enlist(value, MOST_GAPS);
+            enlist(value, MAX_GAPS);
         }
         match value {
             Value::List(items) => items.iter_mut().enumerate().try_for_each(|(position, item)| {

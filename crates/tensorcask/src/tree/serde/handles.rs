@@ -135,7 +135,7 @@ pub(super) fn redeem(handle: &[u8]) -> Option<Value> {
     })
 }
 
-/// Runs `serialize`, and gives the value that it [`deliver`]ed, if any.
+/// Runs `serialize`, and returns the value that it [`deliver`]ed, if any.
 pub(super) fn awaiting<T>(serialize: impl FnOnce() -> T) -> (T, Option<Value>) {
     with_table(|table| Some(std::mem::replace(&mut table.is_awaited, true)));
     let result = serialize();

@@ -11,7 +11,7 @@ use super::{
 use crate::{
     dtype::DType,
     error::{Result, bail, err},
-    limits::{Limits, check_vouched},
+    limits::{Limits, check_expansion},
     parallel::Workers,
     storage::{Pass, Region},
 };
@@ -84,7 +84,7 @@ impl<'a> Axes<'a> {
         let part = buffer.part(bytes.start, bytes.end - bytes.start);
         let part = part.map_err(|_| err!(Corrupt, "a buffer of {} bytes is too short for its array", buffer.len()))?;
         *self.scanned = self.scanned.saturating_add(part.len());
-        check_vouched(*self.scanned, self.limits.vouched())?;
+        check_expansion(*self.scanned, self.limits.max_expanded_bytes())?;
         part.for_each_piece(Pass { whole: false, verify: false, job: &Workers::default().job(0) }, visit)
     }
 

@@ -61,7 +61,7 @@ impl Batch {
         Ok((message::frame(builder, header, (0, body_len), &Metadata::new()), body_len))
     }
 
-    /// Gives the lengths of the message and of its body.
+    /// Returns the lengths of the message and of its body.
     fn write(&self, output: &mut Output<'_>, job: &Job) -> Result<(usize, i64)> {
         let raw_lens: Vec<_> = self.items.iter().map(Item::len).collect();
         let (head, body_len) = self.head(&raw_lens)?;

@@ -12,7 +12,7 @@ use crate::{
 };
 
 /// Of the name of a module or a class.
-const LONGEST_LINE: usize = 4096;
+const MAX_LINE_LEN: usize = 4096;
 
 struct Machine<'a> {
     cursor: &'a mut Cursor,
@@ -115,13 +115,13 @@ impl Machine<'_> {
 
     fn line(&mut self) -> Result<Box<str>> {
         let mut line = Vec::new();
-        while line.len() < LONGEST_LINE {
+        while line.len() < MAX_LINE_LEN {
             match self.cursor.array()? {
                 [b'\n'] => return Ok(String::from_utf8_lossy(&line).into()),
                 [byte] => line.push(byte),
             }
         }
-        bail!(Corrupt, "a name is longer than {LONGEST_LINE} bytes")
+        bail!(Corrupt, "a name is longer than {MAX_LINE_LEN} bytes")
     }
 
     fn add(&mut self, node: Node) -> Result<Id> {
@@ -276,7 +276,7 @@ impl Machine<'_> {
             }
             STACK_GLOBAL => {
                 let [module, name] = self.pop_many()?;
-                let is_name = |id: Id| matches!(&self.nodes[id as usize], Node::Str(text) if text.len() < LONGEST_LINE);
+                let is_name = |id: Id| matches!(&self.nodes[id as usize], Node::Str(text) if text.len() < MAX_LINE_LEN);
                 if !is_name(module) || !is_name(name) {
                     bail!(Corrupt, "the name of a class is no short string");
                 }

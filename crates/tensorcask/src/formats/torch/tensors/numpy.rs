@@ -18,7 +18,7 @@ const RECONSTRUCT: Name<'_> = ("numpy._core.multiarray", "_reconstruct");
 const FROM_BUFFER: Name<'_> = ("numpy._core.numeric", "_frombuffer");
 const MASKED: Name<'_> = ("numpy.ma.core", "_mareconstruct");
 /// Of a dtype's code or unit.
-const LONGEST_CODE: usize = 32;
+const MAX_CODE_LEN: usize = 32;
 
 impl<'a> Tensors<'a> {
     /// The tuple that an object's `__setstate__` gets.
@@ -41,8 +41,8 @@ impl<'a> Tensors<'a> {
 
     fn short_text(&mut self, id: Id) -> Option<String> {
         match self.pickle.str(id) {
-            Some(text) => (text.len() <= LONGEST_CODE).then(|| text.into()),
-            None => String::from_utf8(self.bytes(id)?.head(LONGEST_CODE).ok()?).ok(),
+            Some(text) => (text.len() <= MAX_CODE_LEN).then(|| text.into()),
+            None => String::from_utf8(self.bytes(id)?.head(MAX_CODE_LEN).ok()?).ok(),
         }
     }
 

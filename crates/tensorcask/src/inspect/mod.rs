@@ -1,4 +1,4 @@
-//! The everyday questions about tensors: what is in them, how they differ, and what they look like.
+//! Inspecting tensors: what is in them, how they differ, and what they look like.
 //!
 //! Each streams its tensors, reduces the pieces on all threads, and merges the results in order.
 

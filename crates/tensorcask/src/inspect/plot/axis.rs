@@ -41,14 +41,14 @@ impl Axis {
         (value / 2.0 - self.ends[0] / 2.0) / (self.ends[1] / 2.0 - self.ends[0] / 2.0)
     }
 
-    /// Round values, about `most` at the most, each as its fraction and its text.
-    pub(super) fn ticks(&self, most: usize) -> Vec<(f64, String)> {
+    /// Round values, about `max_ticks` at the most, each as its fraction and its text.
+    pub(super) fn ticks(&self, max_ticks: usize) -> Vec<(f64, String)> {
         let [start, end] = self.ends.map(|value| value - self.origin);
         let (low, high) = (start.min(end), start.max(end));
-        let least_step = (high / 2.0 - low / 2.0) / most.max(2) as f64 * 2.0;
-        let least_step = if self.steps == Steps::Real { least_step } else { least_step.max(1.0) };
-        let power = 10f64.powf(least_step.log10().floor());
-        let step = [1.0, 2.0, 5.0].map(|digit| digit * power).into_iter().find(|&step| step >= least_step);
+        let min_step = (high / 2.0 - low / 2.0) / max_ticks.max(2) as f64 * 2.0;
+        let min_step = if self.steps == Steps::Real { min_step } else { min_step.max(1.0) };
+        let power = 10f64.powf(min_step.log10().floor());
+        let step = [1.0, 2.0, 5.0].map(|digit| digit * power).into_iter().find(|&step| step >= min_step);
         let step = step.unwrap_or(10.0 * power);
         let digits = ((low.abs().max(high.abs()) / power).log10().clamp(0.0, 16.0) as usize) + 1;
         let text = |value: f64| match self.steps {
@@ -56,7 +56,7 @@ impl Axis {
             _ if self.origin != 0.0 => format!("{:+.digits$}", Number::from(value)),
             _ => format!("{:.digits$}", Number::from(value)),
         };
-        let values = (0..=most.max(2)).map(|number| ((low / step).ceil() + number as f64) * step);
+        let values = (0..=max_ticks.max(2)).map(|number| ((low / step).ceil() + number as f64) * step);
         values
             .take_while(|&value| value <= high)
             .map(|value| (self.fraction(self.origin + value), text(value)))

@@ -18,7 +18,7 @@ use crate::{
     tree::{Number, Value},
 };
 
-const MOST_BINS: usize = 32;
+const MAX_BINS: usize = 32;
 /// The bytes that are summarised at a time, in several passes through the L1 cache.
 const BLOCK: usize = 16 << 10;
 
@@ -164,7 +164,7 @@ fn of_sparse(sparse: &SparseTensor) -> Result<Option<Stats>> {
     let values = sparse.to_layout(SparseLayout::Coo)?.values().clone();
     let (mut stats, zeros, working) = (values.stats()?, count - values.len() as u64, numbers(&values)?.dtype().clone());
     if zeros > 0 {
-        let binning = binning(values.dtype(), &working, MOST_BINS);
+        let binning = binning(values.dtype(), &working, MAX_BINS);
         let one = Summary::of_block(&working, &vec![0; working.block().1], binning);
         let finite = one.finite.map(|one| Finite { count: zeros, histogram: one.histogram.times(zeros), ..one });
         // The zeros come first, so that the small mean is no difference of large ones.
@@ -263,7 +263,7 @@ impl Archive {
             let queue = |tensor: LazyTensor| numbers(&tensor).map(|numbers| tensors.push((tensor, numbers)));
             rows.push((name, known.or_else(|| tensor.and_then(queue).err().map(Err))));
         }
-        let mut streamed = summarise(&tensors, MOST_BINS)?.into_iter().map(Ok);
+        let mut streamed = summarise(&tensors, MAX_BINS)?.into_iter().map(Ok);
         Ok(rows.into_iter().filter_map(|(name, known)| Some((name, known.or_else(|| streamed.next())?))).collect())
     }
 }
@@ -271,7 +271,7 @@ impl Archive {
 impl LazyTensor {
     /// Reads the tensor once, in bounded memory, for its statistics. They do not depend on the number of threads.
     pub fn stats(&self) -> Result<Stats> {
-        self.stats_with_bins(MOST_BINS)
+        self.stats_with_bins(MAX_BINS)
     }
 
     pub(super) fn stats_with_bins(&self, most_bins: usize) -> Result<Stats> {

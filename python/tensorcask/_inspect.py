@@ -1,4 +1,4 @@
-"""The everyday questions about tensors: what is in them, how they differ, and what they look like."""
+"""Inspecting tensors: what is in them, how they differ, and what they look like."""
 
 import os
 import shutil
@@ -222,7 +222,7 @@ def stats(source: Shaped) -> Stats: ...
 def stats(
     source: Any, *, only: Globs = None, exclude: Globs = None, **options: Unpack[InputOptions]
 ) -> dict[str, Stats] | Stats:
-    """Gives the statistics of one tensor, or of every tensor of a file by name, in one pass and in bounded memory.
+    """Returns the statistics of one tensor, or of every tensor of a file by name, in one pass and in bounded memory.
 
     Tensors of text, dates, records or raw bytes are skipped with a `LossWarning`. A scalar is listed only if it is NaN
     or infinite, and a field of records only if it holds such a value. The arguments are those of `load`.

@@ -108,10 +108,10 @@ impl Plot {
         self
     }
 
-    fn checked_size(&self, default: [usize; 2], least: [usize; 2], most: usize) -> Result<[usize; 2]> {
-        let ([width, height], [least_width, least_height]) = (self.size.unwrap_or(default), least);
-        if !(least_width..=most).contains(&width) || !(least_height..=most).contains(&height) {
-            bail!(InvalidArgument, "the size must be from {least_width}x{least_height} to {most}x{most}");
+    fn checked_size(&self, default: [usize; 2], min: [usize; 2], max: usize) -> Result<[usize; 2]> {
+        let ([width, height], [min_width, min_height]) = (self.size.unwrap_or(default), min);
+        if !(min_width..=max).contains(&width) || !(min_height..=max).contains(&height) {
+            bail!(InvalidArgument, "the size must be from {min_width}x{min_height} to {max}x{max}");
         }
         Ok([width, height])
     }

@@ -3,10 +3,10 @@
 use super::{LazyTensor, fetch::Block};
 
 /// More runs than this are left to the reads themselves, which merge them a stage at a time.
-const MOST_RUNS: usize = 1 << 16;
+const MAX_RUNS: usize = 1 << 16;
 
 impl LazyTensor {
-    /// Gives whether the storage has any use for it.
+    /// Returns whether the storage has any use for it.
     pub(super) fn announce(&self) -> bool {
         if !self.storage().is_remote() {
             return false;
@@ -15,7 +15,7 @@ impl LazyTensor {
             let block =
                 Block { item: blocks.item, axes: blocks.axes, src: blocks.start as i64, dst: 0 }.in_source_order();
             let (outer, span) = block.runs();
-            block.corners(outer).take(MOST_RUNS).for_each(|(start, _)| _ = self.storage().expect(start..start + span));
+            block.corners(outer).take(MAX_RUNS).for_each(|(start, _)| _ = self.storage().expect(start..start + span));
         }
         true
     }

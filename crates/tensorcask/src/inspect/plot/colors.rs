@@ -95,10 +95,10 @@ impl Scale {
         let mut nth =
             |at: usize| if values.is_empty() { 0.0 } else { *values.select_nth_unstable_by(at, f64::total_cmp).1 };
         let outliers = (last as f64 * OUTLIERS) as usize;
-        let (all, most) = ([nth(0), nth(last)], [nth(outliers), nth(last - outliers)]);
+        let (all, inner) = ([nth(0), nth(last)], [nth(outliers), nth(last - outliers)]);
         let length = |[low, high]: [f64; 2]| high / 2.0 - low / 2.0;
-        let is_clipped = length(most) > 0.0 && length(most) < length(all) / 2.0;
-        let [low, high] = if is_clipped { most } else { all };
+        let is_clipped = length(inner) > 0.0 && length(inner) < length(all) / 2.0;
+        let [low, high] = if is_clipped { inner } else { all };
         let (reach, is_diverging) = (high.max(-low), high.min(-low) > high.max(-low) / 8.0);
         let ends = if is_diverging { [-reach, reach] } else { [low, high] };
         Self { axis: Axis::new("", ends, Steps::Real), is_diverging, is_clipped }

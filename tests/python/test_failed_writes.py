@@ -15,7 +15,7 @@ import tensorcask as tc
 from written import KINDS, files_in, one, read, restore
 
 every_kind = pytest.mark.parametrize("kind", KINDS.values(), ids=KINDS)
-every_accident = pytest.mark.parametrize("accident", ["kill", "interrupt", "full"])
+every_failure = pytest.mark.parametrize("failure", ["kill", "interrupt", "full"])
 WRITES = {f"save {name}": (kind, []) for name, kind in KINDS.items()}
 WRITES |= {f"append {name}": (kind, ["--append"]) for name, kind in KINDS.items() if kind.can_append}
 every_write = pytest.mark.parametrize(("kind", "flags"), WRITES.values(), ids=WRITES)
@@ -41,15 +41,15 @@ def run(*command, **options):
     return subprocess.run(list(map(str, command)), capture_output=True, text=True, timeout=60, **options)
 
 
-def at_every_step(interfere, accident, command, before):
-    """Runs the command over the files `before`, with the accident at one step after the other."""
+def at_every_step(interfere, failure, command, before):
+    """Runs the command over the files `before`, with the failure at one step after the other."""
     for step in itertools.count():
         restore(before)
-        done = run(interfere, accident, step, *command)
+        done = run(interfere, failure, step, *command)
         if done.returncode == NO_SUCH_STEP:
             assert step > 1
             return
-        assert done.returncode in {"kill": [137], "interrupt": [0, 130], "full": [0, 1]}[accident], done.stderr
+        assert done.returncode in {"kill": [137], "interrupt": [0, 130], "full": [0, 1]}[failure], done.stderr
         yield done
 
 
@@ -72,14 +72,14 @@ def prepare(binary, kind, flags):
     return command, before, old, read(kind.path)
 
 
-@every_accident
+@every_failure
 @every_write
-def test_an_accident_at_any_step_leaves_the_old_contents_or_the_new(binary, interfere, kind, flags, accident):
+def test_a_failure_at_any_step_leaves_the_old_contents_or_the_new(binary, interfere, kind, flags, failure):
     command, before, old, new = prepare(binary, kind, flags)
-    for done in at_every_step(interfere, accident, command, before):
+    for done in at_every_step(interfere, failure, command, before):
         found = read(kind.path)
         assert found in allowed(done, old, new)
-        if accident == "interrupt" or done.returncode == 1:
+        if failure == "interrupt" or done.returncode == 1:
             assert sorted(os.listdir()) == sorted(before)
         if flags and found == old:
             # What a broken append has left behind does not get into the next one.
@@ -103,14 +103,14 @@ def test_a_disk_that_fills_on_the_last_bytes(binary, kind, flags):
         assert (read(kind.path), sorted(os.listdir())) == (old, sorted(before))
 
 
-@every_accident
+@every_failure
 @pytest.mark.parametrize("sizes", [(None, 48), (48, None), (48, 80), (80, 48)], ids=str)
-def test_a_set_that_changes_its_number_of_files_is_never_a_mixture(binary, interfere, sizes, accident):
+def test_a_set_that_changes_its_number_of_files_is_never_a_mixture(binary, interfere, sizes, failure):
     old_kind, kind = (KINDS[".safetensors"]._replace(options={"max_shard_size": n} if n else {}) for n in sizes)
     command, _, _, new = prepare(binary, kind, [])
     old_kind.save(1)
     before, old = files_in(), read(kind.path)
-    for done in at_every_step(interfere, accident, command, before):
+    for done in at_every_step(interfere, failure, command, before):
         assert read(kind.path) in allowed(done, old, new)
         try:
             assert read(".") in ([new] if done.returncode == 0 else [old, new])
@@ -119,9 +119,9 @@ def test_a_set_that_changes_its_number_of_files_is_never_a_mixture(binary, inter
             assert "several candidates" in str(error)
 
 
-@every_accident
+@every_failure
 @pytest.mark.parametrize("source", ["s-{0..2}.tar", "index.json"])
-def test_shards_of_samples_are_never_a_mixture(binary, interfere, source, accident):
+def test_shards_of_samples_are_never_a_mixture(binary, interfere, source, failure):
     def rows():
         return [sample["x.npy"].tolist() for sample in tc.samples(source)]
 
@@ -130,11 +130,11 @@ def test_shards_of_samples_are_never_a_mixture(binary, interfere, source, accide
     tc.save("../x.npz", {"x": old})
     assert run(*command).returncode == 0
     tc.save("../x.npz", {"x": new})
-    for done in at_every_step(interfere, accident, command, files_in()):
+    for done in at_every_step(interfere, failure, command, files_in()):
         try:
             assert rows() in allowed(done, old.tolist(), new.tolist())
         except FileNotFoundError:
-            assert accident == "kill"
+            assert failure == "kill"
 
 
 def open_an_old_file(kind):

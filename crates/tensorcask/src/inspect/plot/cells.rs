@@ -3,7 +3,7 @@
 use crate::{
     engine::{Item, LazyTensor, Piece, stream},
     error::Result,
-    questions::numbers::{numbers, reals},
+    inspect::numbers::{numbers, reals},
 };
 
 /// The elements that are widened at a time.
@@ -59,7 +59,7 @@ pub(super) fn cell_count(len: usize, step: usize) -> usize {
 }
 
 /// Takes the elements, in row-major order, as a matrix of `width` by `height`, and reduces each block of `step` to a
-/// cell. Gives the cells row by row.
+/// cell. Returns the cells row by row.
 pub(super) fn reduce(tensor: &LazyTensor, [width, height]: [usize; 2], step: [usize; 2]) -> Result<Vec<Cell>> {
     let tensor = numbers(tensor)?;
     let (item, across, down) = (tensor.dtype().block().1, cell_count(width, step[0]), cell_count(height, step[1]));

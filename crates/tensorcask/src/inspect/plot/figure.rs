@@ -10,16 +10,16 @@ use crate::{
     dtype::{DType, DTypeKind},
     engine::LazyTensor,
     error::{Result, bail},
-    layout::Index,
-    questions::{
+    inspect::{
         Stats,
         numbers::{is_integer, numbers},
     },
+    layout::Index,
     tree::Number,
 };
 
 /// Anything with a shorter side is not taken for an image unless asked.
-const SMALLEST_IMAGE: usize = 16;
+const MIN_IMAGE: usize = 16;
 
 /// How much detail there is room for.
 #[derive(Clone, Copy)]
@@ -135,7 +135,7 @@ impl Subject<'_> {
     fn suitable_kind(&self) -> PlotKind {
         let is_image = self.image_axes().is_some_and(|(sides, channels)| {
             let has_colors = channels.is_some() || *self.tensor.dtype() == DType::UInt8;
-            has_colors && self.image_range().is_some() && sides.iter().all(|&axis| self.len(axis) >= SMALLEST_IMAGE)
+            has_colors && self.image_range().is_some() && sides.iter().all(|&axis| self.len(axis) >= MIN_IMAGE)
         });
         match self.axes.len() {
             _ if is_image => PlotKind::Image,

@@ -12,13 +12,13 @@ use std::{
 use crate::{
     engine::{ByIdentity, LazyTensor},
     error::Result,
-    limits::{Limits, check_vouched},
+    limits::{Limits, check_expansion},
     tree::{Key, Value},
 };
 
 /// Shared by a file and all that it holds or names.
 #[derive(Default)]
-pub(super) struct Tally {
+pub(super) struct ExpansionBudget {
     stored: AtomicU64,
     unpacked: AtomicU64,
     names: AtomicU64,
@@ -30,14 +30,14 @@ fn add(counter: &AtomicU64, bytes: u64) {
     let _ = counter.fetch_update(Relaxed, Relaxed, |so_far| Some(so_far.saturating_add(bytes)));
 }
 
-impl Tally {
+impl ExpansionBudget {
     pub(super) fn add_file(&self, len: u64) {
         add(&self.stored, len);
     }
 
     pub(super) fn add_accounted(&self, root: &mut Value, sizes: Sizes, limits: &Limits) {
         // Telling ties apart takes time, and makes no difference to most files.
-        if sizes.tensors <= limits.vouched() - limits.expanded_bytes {
+        if sizes.tensors <= limits.max_expanded_bytes() - limits.expanded_bytes {
             return;
         }
         for_each_distinct(root, |value, bytes| {
@@ -50,9 +50,9 @@ impl Tally {
         limits.for_file(self.stored.load(Relaxed))
     }
 
-    /// `reader`, which fails once all that has been unpacked is more than the files vouch for.
+    /// `reader`, which fails once all that has been unpacked is more than the size of the files allows.
     pub(super) fn unpacking(&self, reader: impl Read, limits: &Limits) -> impl Read {
-        Unpacking { reader, unpacked: &self.unpacked, most: self.so_far(limits).vouched() }
+        Unpacking { reader, unpacked: &self.unpacked, max_bytes: self.so_far(limits).max_expanded_bytes() }
     }
 
     /// Every name repeats the keys above it, so a long key over many values takes more room than the file.
@@ -61,11 +61,12 @@ impl Tally {
         self.so_far(limits).check_repeated(self.names.load(Relaxed))
     }
 
-    /// Makes the tensors unreadable that take their sum past what the files vouch for, and gives that bound.
+    /// Makes the tensors unreadable that take their sum past what the size of the files allows, and returns that bound.
     pub(super) fn bound_tensors(&self, root: &mut Value, sizes: Sizes, limits: &Limits) -> u64 {
-        let (most, mut total) = (self.so_far(limits).vouched().saturating_add(self.accounted.load(Relaxed)), 0u64);
-        if sizes.tensors > most {
-            for_each_distinct(root, |value, bytes| match check_vouched(total.saturating_add(bytes), most) {
+        let (max_bytes, mut total) =
+            (self.so_far(limits).max_expanded_bytes().saturating_add(self.accounted.load(Relaxed)), 0u64);
+        if sizes.tensors > max_bytes {
+            for_each_distinct(root, |value, bytes| match check_expansion(total.saturating_add(bytes), max_bytes) {
                 Ok(()) => {
                     total += bytes;
                     value
@@ -73,7 +74,7 @@ impl Tally {
                 Err(error) => Value::Unreadable(error),
             });
         }
-        most
+        max_bytes
     }
 }
 
@@ -125,12 +126,12 @@ impl Sizes {
 struct Unpacking<'a, R> {
     reader: R,
     unpacked: &'a AtomicU64,
-    most: u64,
+    max_bytes: u64,
 }
 
 impl<R: Read> Read for Unpacking<'_, R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        check_vouched(self.unpacked.load(Relaxed), self.most)?;
+        check_expansion(self.unpacked.load(Relaxed), self.max_bytes)?;
         self.reader.read(buffer).inspect(|&len| add(self.unpacked, len as u64))
     }
 }

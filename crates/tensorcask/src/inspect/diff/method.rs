@@ -2,8 +2,8 @@
 
 use crate::{
     dtype::DType,
+    inspect::numbers::{is_integer, typed, working_dtype},
     kernels::deviations::{Deviations, Tolerance, distance},
-    questions::numbers::{is_integer, typed, working_dtype},
 };
 
 /// The bytes of an x86 long double that are not padding.

@@ -16,15 +16,15 @@ use crate::{
 /// The most that one request asks for.
 pub(super) const PIECE: u64 = 8 << 20;
 /// Ranges that lie closer than this are fetched as one.
-pub(super) const LARGEST_GAP: u64 = 64 << 10;
+pub(super) const MAX_GAP: u64 = 64 << 10;
 /// How far ahead of a reader requests are made, by count and by size.
-pub(super) const MOST_REQUESTS: usize = 64;
+pub(super) const MAX_REQUESTS: usize = 64;
 const WINDOW: u64 = 20 * PIECE;
 /// Several readers together get no more than this ahead.
-const MOST_UNREAD: u64 = 2 * WINDOW;
+const MAX_UNREAD: u64 = 2 * WINDOW;
 /// Pieces stay after their first use, since small tensors share them.
-const MOST_READ: u64 = 6 * PIECE;
-const MOST_READ_PIECES: usize = 1024;
+const MAX_READ: u64 = 6 * PIECE;
+const MAX_READ_PIECES: usize = 1024;
 /// Ranges share a piece only if no more than this is read between them, so that it is still kept for the later one.
 const FURTHEST_APART: u64 = 2 * PIECE;
 
@@ -97,7 +97,7 @@ impl Forecast {
             let mut rest = range.clone();
             if let Some((turns, last)) = pieces.last_mut().filter(|(_, last)| Arc::ptr_eq(&last.endpoint, &endpoint)) {
                 let joined = (turns.0.min(turn), turns.1.max(turn));
-                let is_near = range.start <= last.range.end + LARGEST_GAP && range.start < last.range.start + PIECE;
+                let is_near = range.start <= last.range.end + MAX_GAP && range.start < last.range.start + PIECE;
                 if is_near && joined.1 - joined.0 <= FURTHEST_APART {
                     last.range.end = last.range.end.max(range.end).min(last.range.start + PIECE);
                     *turns = joined;
@@ -141,8 +141,8 @@ impl Forecast {
         if self.read.back() != Some(&number) {
             self.read.retain(|&other| other != number);
             self.read.push_back(number);
-            while self.read.len() > MOST_READ_PIECES
-                || self.read.iter().map(|&at| self.pieces[at].len()).sum::<u64>() > MOST_READ
+            while self.read.len() > MAX_READ_PIECES
+                || self.read.iter().map(|&at| self.pieces[at].len()).sum::<u64>() > MAX_READ
             {
                 let oldest =
                     self.read.pop_front().map(|at| std::mem::replace(&mut self.pieces[at].state, State::Dropped));
@@ -156,8 +156,8 @@ impl Forecast {
 
     fn start_from(&mut self, first: usize) -> Result<()> {
         let mut ahead = 0;
-        for piece in self.pieces[first..].iter_mut().take(MOST_REQUESTS) {
-            if ahead > 0 && (ahead >= WINDOW || self.unread_bytes >= MOST_UNREAD) {
+        for piece in self.pieces[first..].iter_mut().take(MAX_REQUESTS) {
+            if ahead > 0 && (ahead >= WINDOW || self.unread_bytes >= MAX_UNREAD) {
                 break;
             }
             ahead += piece.len();

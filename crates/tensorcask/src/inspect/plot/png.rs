@@ -20,9 +20,9 @@ const RIGHT: i32 = 32;
 const COLOR_BAR: i32 = 96;
 const TICK: i32 = 5;
 /// More marks than this would hide the picture if they were enlarged, and show well enough as they are.
-const MOST_ENLARGED_MARKS: usize = 300;
+const MAX_ENLARGED_MARKS: usize = 300;
 /// Fewer points than this are each drawn as a dot.
-const MOST_DOTS: usize = 64;
+const MAX_DOTS: usize = 64;
 
 pub(super) fn room([width, height]: [usize; 2]) -> Room {
     let (across, down) = (width - (LEFT + RIGHT) as usize, height - (TOP + BOTTOM) as usize);
@@ -104,7 +104,7 @@ fn draw_picture(canvas: &mut Canvas, frame: &Frame, picture: &Picture) {
         picture.pixels.iter().enumerate().filter_map(|(at, pixel)| Some((pixel.mark?, at))).collect();
     marks.sort_unstable();
     let are_small = frame.xs.len() < 9 * across || frame.ys.len() < 9 * down;
-    for marks in marks.chunk_by(|a, b| a.0 == b.0).filter(|marks| are_small && marks.len() <= MOST_ENLARGED_MARKS) {
+    for marks in marks.chunk_by(|a, b| a.0 == b.0).filter(|marks| are_small && marks.len() <= MAX_ENLARGED_MARKS) {
         for (radius, color) in [(7, INK), (6, WHITE), (4, marks[0].0.color())] {
             for (_, at) in marks {
                 let (x, y) = ((at % across) as f64 + 0.5, (at / across) as f64 + 0.5);
@@ -130,7 +130,7 @@ fn draw_line(canvas: &mut Canvas, frame: &Frame, points: &[Point]) {
     for segment in segments(points) {
         let [from, to] = segment.map(|[x, y]| [frame.x(x), frame.y(y)]);
         canvas.line([from, to], BLUE);
-        if points.len() <= MOST_DOTS {
+        if points.len() <= MAX_DOTS {
             canvas.square(from.map(|side| side as i32), 2, BLUE);
         }
     }
