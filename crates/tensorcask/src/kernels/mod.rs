@@ -2,6 +2,7 @@
 
 mod cast;
 pub(crate) mod deviations;
+mod fletcher;
 pub(crate) mod planes;
 pub(crate) mod reduce;
 mod simd;
@@ -9,5 +10,6 @@ mod strided;
 mod swap;
 
 pub(crate) use cast::{Cast, CheckedCast, Underflow, dequantize_affine};
+pub(crate) use fletcher::fletcher32;
 pub(crate) use strided::{Axis, Indices, ListedAxis, Offsets, SharedArray, copy_listed, copy_strided};
 pub(crate) use swap::Swap;

@@ -3,6 +3,8 @@
 //! A format turns its metadata into a [`Pipeline`] of the [`steps`] here, and of [`Codec`]s of its own.
 #![cfg_attr(not(test), allow(dead_code, reason = "no format has a pipeline yet"))]
 
+pub(crate) mod blosc;
+pub(crate) mod lzf;
 pub(crate) mod steps;
 #[cfg(test)]
 mod tests;

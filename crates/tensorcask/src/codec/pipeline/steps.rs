@@ -2,6 +2,7 @@
 
 use super::{Codec, Decoded, room_for};
 use crate::{
+    buffer::Scratch,
     codec::{
         chunk::{lz4, zstd},
         deflate::{self, frame},
@@ -9,7 +10,7 @@ use crate::{
     },
     dtype::{DType, DTypeKind},
     error::{Result, bail, err},
-    kernels::{Swap, planes},
+    kernels::{Swap, fletcher32, planes},
 };
 
 /// Appends a copy of `bytes` to `out`, and returns it.
@@ -81,6 +82,53 @@ impl Codec for Shuffle {
             shuffled = count * self.item;
             let planes: Vec<&[u8]> = encoded[..shuffled].chunks(count).collect();
             planes::merge(&planes, false, &mut decoded[..shuffled]);
+        }
+        decoded[shuffled..].copy_from_slice(&encoded[shuffled..]);
+        Ok(Decoded::Written(encoded.len()))
+    }
+}
+
+/// The first bit of every element, then the second, and so on. Bytes after the last eight whole elements stay as they are.
+pub(crate) struct BitShuffle {
+    pub(crate) item: usize,
+}
+
+impl BitShuffle {
+    /// The number of elements in `len` bytes that are shuffled, if any are.
+    fn count_in(&self, len: usize) -> Option<usize> {
+        len.checked_div(self.item).map(|count| count / 8 * 8).filter(|&count| count > 0)
+    }
+}
+
+impl Codec for BitShuffle {
+    fn encoded_len(&self, len: usize) -> Option<usize> {
+        Some(len)
+    }
+
+    fn encode(&self, decoded: &[u8], out: &mut Vec<u8>) -> Result<()> {
+        let encoded = appended(decoded, out);
+        let Some(count) = self.count_in(decoded.len()) else { return Ok(()) };
+        let mut byte_planes = Scratch::new(count * self.item)?;
+        planes::split(&decoded[..count * self.item], self.item, false, &mut byte_planes);
+        planes::bits::transpose(&mut byte_planes);
+        for (plane, bit_planes) in byte_planes.chunks(count).zip(encoded.chunks_mut(count)) {
+            planes::split(plane, 8, false, bit_planes);
+        }
+        Ok(())
+    }
+
+    fn decode(&self, encoded: &[u8], room: &mut [u8], _: bool) -> Result<Decoded> {
+        let decoded = room_for(encoded.len(), room)?;
+        let mut shuffled = 0;
+        if let Some(count) = self.count_in(encoded.len()) {
+            shuffled = count * self.item;
+            let mut byte_planes = Scratch::new(shuffled)?;
+            for (plane, bit_planes) in byte_planes.chunks_mut(count).zip(encoded.chunks(count)) {
+                let bit_planes: [&[u8]; 8] = std::array::from_fn(|bit| &bit_planes[bit * count / 8..][..count / 8]);
+                planes::merge(&bit_planes, false, plane);
+                planes::bits::transpose(plane);
+            }
+            planes::merge(&byte_planes.chunks(count).collect::<Vec<_>>(), false, &mut decoded[..shuffled]);
         }
         decoded[shuffled..].copy_from_slice(&encoded[shuffled..]);
         Ok(Decoded::Written(encoded.len()))
@@ -205,6 +253,24 @@ impl Codec for Lz4Block {
     }
 }
 
+/// One Snappy block, without the framing of a stream.
+pub(crate) struct Snappy;
+
+impl Codec for Snappy {
+    fn encode(&self, decoded: &[u8], out: &mut Vec<u8>) -> Result<()> {
+        let mut room = Scratch::new(snap::raw::max_compress_len(decoded.len()))?;
+        let compressed = snap::raw::Encoder::new().compress(decoded, &mut room);
+        let len = compressed.map_err(|error| err!(LimitExceeded, "a chunk cannot be compressed: {error}"))?;
+        out.extend_from_slice(&room[..len]);
+        Ok(())
+    }
+
+    fn decode(&self, encoded: &[u8], room: &mut [u8], _: bool) -> Result<Decoded> {
+        let len = snap::raw::Decoder::new().decompress(encoded, room);
+        len.map(Decoded::Written).map_err(|error| err!(Corrupt, "bad data in a chunk: {error}"))
+    }
+}
+
 /// Four little-endian bytes after the data.
 pub(crate) struct Checksum {
     /// For messages.
@@ -214,6 +280,7 @@ pub(crate) struct Checksum {
 
 impl Checksum {
     pub(crate) const CRC32: Self = Self { name: "CRC-32", compute: crc32fast::hash };
+    pub(crate) const FLETCHER32: Self = Self { name: "Fletcher-32", compute: fletcher32 };
 }
 
 impl Codec for Checksum {

@@ -1,6 +1,11 @@
 use std::io::{Read, Write};
 
-use super::{steps::*, *};
+use super::{
+    blosc::{Blosc, Shuffling},
+    lzf::Lzf,
+    steps::*,
+    *,
+};
 use crate::{codec::deflate::frame::Frame, dtype::DType, error::ErrorKind, kernels::Swap};
 
 fn encoded(pipeline: &Pipeline, elements: &[u8], item: usize, shape: &[usize]) -> Vec<u8> {
@@ -13,14 +18,28 @@ fn alone(codec: impl Codec + 'static, bytes: &[u8]) -> Vec<u8> {
     encoded(&Pipeline::default().then(codec), bytes, 1, &[bytes.len()])
 }
 
+fn random_blosc(rng: &mut fastrand::Rng) -> Blosc {
+    Blosc {
+        compressor: rng.choice(["blosclz", "lz4", "snappy", "zlib", "zstd"]).unwrap().parse().unwrap(),
+        level: rng.u8(..4),
+        shuffling: rng.choice([Shuffling::None, Shuffling::Bytes, Shuffling::Bits]).unwrap(),
+        item: rng.choice([1, 2, 3, 4, 17, 300]).unwrap(),
+        block_len: rng.choice([0, 200, 512]).unwrap(),
+    }
+}
+
 fn with_random_step(pipeline: Pipeline, is_first: bool, rng: &mut fastrand::Rng) -> Pipeline {
-    match rng.u8(if is_first { 0 } else { 2 }..7) {
+    match rng.u8(if is_first { 0 } else { 2 }..13) {
         0 => pipeline.then(ByteSwap(Swap::Units(4))),
         1 => pipeline.then(Delta::new(&DType::Int32).unwrap()),
         2 => pipeline.then(Shuffle { item: rng.usize(..9) }),
         3 if cfg!(feature = "zstd") => pipeline.then(Zstd { level: 1 }),
         4 if cfg!(feature = "lz4") => pipeline.then(Lz4Block),
         5 => pipeline.then(Checksum::CRC32),
+        6 => pipeline.then(Checksum::FLETCHER32),
+        7 => pipeline.then(BitShuffle { item: rng.usize(..9) }),
+        8 => pipeline.then(rng.choice([Lzf::Plain, Lzf::Blosc]).unwrap()),
+        9 | 10 if cfg!(all(feature = "lz4", feature = "zstd")) => pipeline.then(random_blosc(rng)),
         _ => {
             let frame = rng.choice([Frame::Deflate, Frame::Gzip, Frame::Zlib]).unwrap();
             pipeline.then(Deflate { frame, level: rng.choice([None, Some(0), Some(6)]).unwrap() })
@@ -31,7 +50,7 @@ fn with_random_step(pipeline: Pipeline, is_first: bool, rng: &mut fastrand::Rng)
 #[test]
 fn any_chain_of_steps_round_trips_and_survives_damage() {
     let mut rng = fastrand::Rng::with_seed(1);
-    for _ in 0..300 {
+    for _ in 0..1000 {
         let pipeline =
             (0..rng.usize(..5)).fold(Pipeline::default(), |so_far, at| with_random_step(so_far, at == 0, &mut rng));
         let (count, highest) = (rng.usize(1..300), rng.u8(..));
@@ -56,6 +75,7 @@ fn any_chain_of_steps_round_trips_and_survives_damage() {
 fn each_step_gives_the_bytes_of_its_definition() {
     assert_eq!(alone(ByteSwap(Swap::Units(2)), &[1, 2, 3, 4]), [2, 1, 4, 3]);
     assert_eq!(alone(Shuffle { item: 2 }, &[1, 2, 3, 4, 5, 6, 7]), [1, 3, 5, 2, 4, 6, 7]);
+    assert_eq!(alone(BitShuffle { item: 1 }, &[1, 1, 0, 2, 0, 0, 0, 129, 7]), [131, 8, 0, 0, 0, 0, 0, 128, 7]);
     assert_eq!(alone(Delta::new(&DType::UInt8).unwrap(), &[5, 7, 6]), [5, 2, 255]);
     let floats = alone(Delta::new(&DType::Float32).unwrap(), bytemuck::cast_slice(&[1.5f32, 1.0]));
     assert_eq!(floats, bytemuck::cast_slice::<f32, u8>(&[1.5, -0.5]));
@@ -98,4 +118,11 @@ fn steps_can_be_skipped() {
     let pipeline = Pipeline::default().then(Shuffle { item: 2 }).then(Checksum::CRC32);
     assert_eq!(encoded(&pipeline.filtered(|number| number == 0), &[1, 2, 3, 4], 2, &[2]), [1, 3, 2, 4]);
     assert!(pipeline.filtered(|_| false).is_plain());
+}
+
+#[test]
+fn blosc_says_what_it_decodes_to() {
+    let stored = alone(Blosc { compressor: blosc::Compressor::BloscLz, ..Blosc::default() }, &[7; 5000]);
+    assert!(stored.len() < 200);
+    assert_eq!(Blosc::decoded_len(&stored).unwrap(), 5000);
 }

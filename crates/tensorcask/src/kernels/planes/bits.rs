@@ -1,4 +1,4 @@
-//! One bit a byte, for bytes that take only two values. The first byte is the lowest bit.
+//! Planes of bits. The first byte is the lowest bit.
 
 use crate::kernels::simd::vectorized;
 
@@ -42,4 +42,23 @@ pub(crate) fn unpack(packed: &[u8], values: [u8; 2], bytes: &mut [u8]) {
     if let Some(&bits) = packed.get(eights.len()) {
         rest.copy_from_slice(&table[usize::from(bits)][..rest.len()]);
     }
+}
+
+/// Transposes each eight bytes as a matrix of bits: bit `b` of byte `i` becomes bit `i` of byte `b`.
+pub(crate) fn transpose(bytes: &mut [u8]) {
+    vectorized(
+        &[],
+        bytes,
+        #[inline(always)]
+        |_, bytes| {
+            for eight in bytes.as_chunks_mut().0 {
+                let mut word = u64::from_le_bytes(*eight);
+                for (shift, mask) in [(7, 0x00AA_00AA_00AA_00AA), (14, 0x0000_CCCC_0000_CCCC), (28, 0xF0F0_F0F0)] {
+                    let swapped = (word ^ word >> shift) & mask;
+                    word ^= swapped ^ swapped << shift;
+                }
+                *eight = word.to_le_bytes();
+            }
+        },
+    );
 }
