@@ -1,8 +1,11 @@
-//! DLPack 1.x, in and out. The struct has plain integers, since a code from a later version would be no valid enum.
+//! DLPack 1.x, in and out.
 
 use std::{ffi::c_void, ptr};
 
-use tensorcask::{DType, Error, ErrorKind, Result, Tensor};
+use tensorcask::{
+    DType, Error, ErrorKind, Result, Tensor,
+    dlpack::{DlTensor, ManagedTensor, READ_ONLY},
+};
 
 use crate::{
     foreign::{axes, check, create, handle, put},
@@ -14,26 +17,7 @@ use crate::{
 /// DLPack's own struct: include its dlpack.h, of version 1.0 or later, for the fields.
 pub struct DLManagedTensorVersioned(());
 
-/// The fields of `DLManagedTensorVersioned`, with those of its `DLTensor` in line.
-#[repr(C)]
-struct Managed {
-    version: [u32; 2],
-    context: *mut c_void,
-    deleter: Option<unsafe extern "C" fn(*mut c_void)>,
-    flags: u64,
-    data: *mut c_void,
-    device: [i32; 2],
-    rank: i32,
-    code: u8,
-    bits: u8,
-    lanes: u16,
-    shape: *const i64,
-    strides: *const i64,
-    byte_offset: u64,
-}
-
 const VERSION: [u32; 2] = [1, 1];
-const READ_ONLY: u64 = 1;
 const CPU: i32 = 1;
 /// The CPU's memory, and what CUDA and ROCm have pinned of it.
 const HOST_DEVICES: [i32; 3] = [CPU, 3, 11];
@@ -85,20 +69,20 @@ fn extent(shape: &[usize], strides: &[isize]) -> Option<(usize, usize)> {
     })
 }
 
-/// `managed` must be a valid DLPack tensor for as long as the loan lasts.
-unsafe fn import(managed: Managed, loan: Loan) -> Result<Tensor> {
-    let Managed { device: [device, _], code, bits, lanes, .. } = managed;
+/// `tensor` must be a valid DLPack tensor for as long as the loan lasts.
+unsafe fn import(tensor: DlTensor, loan: Loan) -> Result<Tensor> {
+    let DlTensor { device: [device, _], code, bits, lanes, .. } = tensor;
     if !HOST_DEVICES.contains(&device) {
         return Err(unsupported(format!("the DLPack tensor is on a device of type {device}; copy it to the CPU")));
     }
     let Some((dtype, ..)) = types().find(|known| (known.1, known.2, 1) == (code, bits, lanes)) else {
         return Err(unsupported(format!("DLPack's type {code} of {bits} bits and {lanes} lanes is not supported")));
     };
-    let rank = u64::try_from(managed.rank).map_err(|_| overflow())?;
+    let rank = u64::try_from(tensor.rank).map_err(|_| overflow())?;
     // SAFETY: the shape has an entry for each axis, and so have the strides if there are any.
     let (shape, strides) = unsafe {
-        let strides = (!managed.strides.is_null()).then(|| axes(managed.strides, rank, "strides"));
-        (axes(managed.shape, rank, "shape")?, strides.transpose()?)
+        let strides = (!tensor.strides.is_null()).then(|| axes(tensor.strides, rank, "strides"));
+        (axes(tensor.shape, rank, "shape")?, strides.transpose()?)
     };
     let shape: Vec<usize> = shape.iter().map(|&n| n.try_into().map_err(|_| overflow())).collect::<Result<_>>()?;
     if shape.contains(&0) {
@@ -108,8 +92,8 @@ unsafe fn import(managed: Managed, loan: Loan) -> Result<Tensor> {
     let strides = strides.map_or_else(|| row_major_strides(&shape), given).ok_or_else(overflow)?;
     let (before, all) = extent(&shape, &strides).ok_or_else(overflow)?;
     let size = dtype.size_of(all as u64)?;
-    check(managed.data.cast::<u8>(), "data")?;
-    let first = managed.data.wrapping_byte_add(managed.byte_offset.try_into().map_err(|_| overflow())?);
+    check(tensor.data.cast::<u8>(), "data")?;
+    let first = tensor.data.wrapping_byte_add(tensor.byte_offset.try_into().map_err(|_| overflow())?);
     // SAFETY: these are the bytes from the lowest element of the tensor to its highest.
     let bytes = unsafe { Lent::new(first.wrapping_byte_sub(dtype.size_of(before as u64)? as usize), size, loan) }?;
     Tensor::from_bytes(bytes, dtype.clone(), &[all])?.as_strided(&shape, &strides, before)
@@ -118,7 +102,7 @@ unsafe fn import(managed: Managed, loan: Loan) -> Result<Tensor> {
 /// What we hand out: the struct, and all that it points to.
 #[repr(C)]
 struct Exported {
-    managed: Managed,
+    managed: ManagedTensor,
     _owned: (Tensor, Vec<i64>, Vec<i64>),
 }
 
@@ -142,11 +126,7 @@ fn export(source: &tcask_tensor) -> Result<Box<Exported>> {
     };
     let shape = Vec::from_iter(tensor.shape().iter().map(|&length| length as i64));
     let strides = Vec::from_iter(tensor.strides().iter().map(|&stride| stride as i64));
-    let managed = Managed {
-        version: VERSION,
-        context: ptr::null_mut(),
-        deleter: Some(delete),
-        flags,
+    let view = DlTensor {
         data: data.cast(),
         device: [CPU, 0],
         rank: shape.len() as i32,
@@ -157,6 +137,8 @@ fn export(source: &tcask_tensor) -> Result<Box<Exported>> {
         strides: strides.as_ptr(),
         byte_offset: 0,
     };
+    let managed =
+        ManagedTensor { version: VERSION, context: ptr::null_mut(), deleter: Some(delete), flags, tensor: view };
     Ok(Box::new(Exported { managed, _owned: (tensor, shape, strides) }))
 }
 
@@ -167,12 +149,12 @@ pub unsafe extern "C" fn tcask_tensor_from_dlpack(
     dlpack: *mut DLManagedTensorVersioned,
     out: *mut *mut tcask_tensor,
 ) -> tcask_status {
-    let managed = dlpack.cast::<Managed>();
+    let managed = dlpack.cast::<ManagedTensor>();
     // SAFETY: the header's rules. All versions of DLPack share the fields up to the deleter.
     guard(|| unsafe {
         let loan = check(managed, "dlpack").map(|()| Loan { release: (*managed).deleter, owner: dlpack.cast() });
         create(out, || match (loan?, (*managed).version[0]) {
-            (loan, 1) => Ok(import(managed.read(), loan)?.into()),
+            (loan, 1) => Ok(import(managed.read().tensor, loan)?.into()),
             (_, major) => Err(unsupported(format!("DLPack {major} is not supported"))),
         })
     })

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use tensorcask::{Error, ErrorKind};
+use tensorcask::Error;
 
 use crate::terminal;
 
@@ -42,9 +42,8 @@ impl Failure {
 
 /// Tells the user of an error, and of the flag that gets past it.
 pub(crate) fn report(error: &Error) {
-    let is_adjustable = error.kind() == ErrorKind::LimitExceeded && error.reason().contains(" limit ");
-    let hint = if is_adjustable { "; if you trust the file, raise it with --limit NAME=VALUE" } else { "" };
-    terminal::error(&format!("{error}{hint}"));
+    let hint = error.limit().map(|name| format!("; if you trust the file, raise it with --limit {name}=VALUE"));
+    terminal::error(&format!("{error}{}", hint.unwrap_or_default()));
 }
 
 impl From<Error> for Failure {

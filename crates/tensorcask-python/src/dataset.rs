@@ -1,6 +1,6 @@
 //! WebDataset shards: streaming, random access and writing.
 
-use std::{cell::Cell, fmt, io, path::PathBuf, sync::Arc};
+use std::{cell::RefCell, io, path::PathBuf, sync::Arc};
 
 use pyo3::{
     exceptions::PyException,
@@ -9,7 +9,7 @@ use pyo3::{
     types::{PyBytes, PyDict, PyString},
 };
 use tensorcask::{
-    Error, ErrorKind, Result, Value,
+    Error, ErrorKind, Map, Result, Value,
     dataset::{self, Batch, Sample, Share},
 };
 
@@ -41,32 +41,26 @@ fn own_fields(py: Python<'_>) -> [&Bound<'_, PyString>; 2] {
 /// Turns an array into a tensor of another framework.
 type Wrap = Option<Arc<Py<PyAny>>>;
 
+/// What users' decoders have made for a sample, such as PIL images.
+type Objects = Vec<Py<PyAny>>;
+
+/// Values have no place for a Python object, so a map with this one key and its number stands in for it.
+const OBJECT: &str = "__tensorcask_object__";
+
 thread_local! {
-    /// Whether this thread's call makes a batch, for which the results of decoders must be values that can be stacked.
-    static IS_STACKING: Cell<bool> = const { Cell::new(false) };
+    /// Those of this thread's call. `None` while it makes a batch, whose fields must be values that can be stacked.
+    static OBJECTS: RefCell<Option<Objects>> = const { RefCell::new(None) };
 }
 
-fn stacking<T>(is_stacking: bool, work: impl FnOnce() -> T) -> T {
-    let outer = IS_STACKING.replace(is_stacking);
+/// Runs `work`, in which the decoders add their results to `objects`.
+fn collecting<T>(objects: Option<Objects>, work: impl FnOnce() -> T) -> (T, Objects) {
+    let outer = OBJECTS.replace(objects);
     let result = work();
-    IS_STACKING.set(outer);
-    result
+    (result, OBJECTS.replace(outer).unwrap_or_default())
 }
 
-/// What a user's decoder made, such as a PIL image. Values have no place for a Python object, so it travels through
-/// the library as the cause of a `Value::Unreadable`, which a decoded sample never has otherwise.
-#[derive(Debug)]
-struct Decoded(Py<PyAny>);
-
-impl fmt::Display for Decoded {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("a Python object")
-    }
-}
-
-impl std::error::Error for Decoded {}
-
-fn cause<T: std::error::Error + 'static>(error: &Error) -> Option<&T> {
+/// What a decoder or a file object has raised.
+fn raised_in(error: &Error) -> Option<&PyErr> {
     error.io_error()?.get_ref()?.downcast_ref()
 }
 
@@ -77,9 +71,14 @@ fn decode(decoders: &[(String, Py<PyAny>)], field: &str, bytes: &[u8]) -> Result
     let Some((_, decoder)) = found else { return Ok(None) };
     let value = Python::attach(|py| {
         let object = decoder.bind(py).call1((PyBytes::new(py, bytes),))?;
-        match IS_STACKING.get() {
-            true => to_value(&object),
-            false => Ok(Value::Unreadable(io::Error::other(Decoded(object.unbind())).into())),
+        let number = OBJECTS.with_borrow_mut(|objects| {
+            let objects = objects.as_mut()?;
+            objects.push(object.clone().unbind());
+            Some(objects.len() as u64 - 1)
+        });
+        match number {
+            Some(number) => Ok(Map::from_iter([(OBJECT, number)]).into()),
+            None => to_value(&object),
         }
     });
     Ok(Some(value.map_err(io::Error::other::<PyErr>)?))
@@ -87,7 +86,7 @@ fn decode(decoders: &[(String, Py<PyAny>)], field: &str, bytes: &[u8]) -> Result
 
 /// Warns of skipped damage. Ctrl-C is no damage.
 fn report(error: &Error) {
-    Python::attach(|py| match cause::<PyErr>(error) {
+    Python::attach(|py| match raised_in(error) {
         Some(raised) if !raised.is_instance_of::<PyException>(py) => interrupt(raised.clone_ref(py)),
         _ => warn(&format!("skipped damage: {error}")),
     });
@@ -101,7 +100,7 @@ fn warn(sentence: &str) {
 
 /// Notes the shard and the member on an exception that a decoder raised.
 fn noted(error: Error) -> Error {
-    if let (Some(raised), Some(member)) = (cause::<PyErr>(&error), error.tensor()) {
+    if let (Some(raised), Some(member)) = (raised_in(&error), error.tensor()) {
         let note = format!("in the member {member:?} of {}", error.file().unwrap_or("the stream"));
         // Without the note it is still the right exception.
         let _ = Python::attach(|py| raised.value(py).call_method1("add_note", (note,)).map(drop));
@@ -110,32 +109,42 @@ fn noted(error: Error) -> Error {
 }
 
 enum Item {
-    Sample(Sample),
+    Sample(Sample, Objects),
     Batch(Batch),
 }
 
 impl Item {
+    fn sample(read: impl FnOnce() -> Result<Option<Sample>>) -> Result<Option<Self>> {
+        let (sample, objects) = collecting(Some(Vec::new()), read);
+        Ok(sample.map_err(noted)?.map(|sample| Self::Sample(sample, objects)))
+    }
+
+    fn batch(read: impl FnOnce() -> Result<Option<Batch>>) -> Result<Option<Self>> {
+        Ok(collecting(None, read).0.map_err(noted)?.map(Self::Batch))
+    }
+
     fn into_dict<'py>(self, py: Python<'py>, wrap: &Wrap) -> PyResult<Bound<'py, PyDict>> {
         let (dict, wrap) = (PyDict::new(py), wrap.as_ref().map(|wrap| wrap.bind(py)));
-        let add = |(field, value): (String, Value)| {
+        let add = |(field, value): (String, Value), objects: &[Py<PyAny>]| {
             if field == "__key__" || field == "__url__" {
                 return Err(raise(ErrorKind::Corrupt, format!("duplicate field: a member is named {field}")));
             }
-            match &value {
-                Value::Unreadable(error) if let Some(Decoded(object)) = cause(error) => dict.set_item(field, object),
-                _ => dict.set_item(field, adopt(py, &value, wrap)?),
+            let number = value.as_map().and_then(|map| map.get(OBJECT)?.as_number()?.as_int::<usize>());
+            match number.and_then(|number| objects.get(number)) {
+                Some(object) => dict.set_item(field, object),
+                None => dict.set_item(field, adopt(py, &value, wrap)?),
             }
         };
         let [key, url] = own_fields(py);
         match self {
-            Self::Sample(sample) => {
+            Self::Sample(sample, objects) => {
                 dict.set_item(key, sample.key())?;
                 dict.set_item(url, sample.shard())?;
-                sample.into_fields().try_for_each(add)?;
+                sample.into_fields().try_for_each(|field| add(field, &objects))?;
             }
             Self::Batch(batch) => {
                 dict.set_item(key, batch.keys())?;
-                batch.into_fields().try_for_each(add)?;
+                batch.into_fields().try_for_each(|field| add(field, &[]))?;
             }
         }
         Ok(dict)
@@ -222,10 +231,10 @@ impl Samples {
 
     fn __next__<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyDict>>> {
         let next = |samples: &mut dataset::Samples| match self.batch_size {
-            Some(size) => Ok(stacking(true, || samples.next_batch(size))?.map(Item::Batch)),
-            None => Ok(stacking(false, || samples.next()).transpose()?.map(Item::Sample)),
+            Some(size) => Item::batch(|| samples.next_batch(size)),
+            None => Item::sample(|| samples.next().transpose()),
         };
-        let item = self.samples.with(py, |samples| next(samples).map_err(noted))?;
+        let item = self.samples.with(py, next)?;
         item.map(|item| item.into_dict(py, &self.wrap)).transpose()
     }
 
@@ -246,12 +255,16 @@ impl Dataset {
     }
 
     fn sample<'py>(&self, py: Python<'py>, index: u64) -> PyResult<Bound<'py, PyDict>> {
-        Item::Sample(detached(py, || stacking(false, || self.0.get(index)).map_err(noted))?).into_dict(py, &self.1)
+        let (sample, objects) = detached(py, || {
+            let (sample, objects) = collecting(Some(Vec::new()), || self.0.get(index));
+            Ok((sample.map_err(noted)?, objects))
+        })?;
+        Item::Sample(sample, objects).into_dict(py, &self.1)
     }
 
     fn batch<'py>(&self, py: Python<'py>, indices: Vec<u64>) -> PyResult<Bound<'py, PyDict>> {
         let stack = || Batch::stack(indices.iter().map(|&index| self.0.get(index)).collect::<Result<_>>()?);
-        Item::Batch(detached(py, || stacking(true, stack).map_err(noted))?).into_dict(py, &self.1)
+        Item::Batch(detached(py, || collecting(None, stack).0.map_err(noted))?).into_dict(py, &self.1)
     }
 }
 

@@ -4,7 +4,6 @@ use std::{
     collections::HashMap,
     io::{self, BufReader, Write},
     path::{Path, PathBuf},
-    sync::{Mutex, PoisonError},
 };
 
 use pyo3::{
@@ -16,6 +15,7 @@ use tensorcask::{Chunks, Error, ErrorKind, Format, PythonTypes, Value};
 use crate::{
     archive::{Archive, Conversion, parse_size, to_limits},
     errors::{parse, raise},
+    fork::Exclusive,
     from_python::{Attributes, to_saved, to_value},
     streams::Stream,
     work::{check_signals, detached},
@@ -204,14 +204,13 @@ impl WriteOptions {
     fn create(&self, py: Python<'_>, path: PathBuf) -> PyResult<Writer> {
         let format = self.format_for(Some(&path));
         let writer = detached(py, || self.options.create(path))?;
-        Ok(Writer { writer: Mutex::new(Some(writer)), format })
+        Ok(Writer { writer: Exclusive::new(Some(writer)), format })
     }
 }
 
-/// Locked only without the GIL, so that threads which share it wait for each other.
 #[pyclass(frozen, module = "tensorcask._native")]
 struct Writer {
-    writer: Mutex<Option<tensorcask::Writer>>,
+    writer: Exclusive<Option<tensorcask::Writer>>,
     format: Option<Format>,
 }
 
@@ -221,10 +220,8 @@ impl Writer {
         py: Python<'_>,
         act: impl FnOnce(&mut Option<tensorcask::Writer>) -> Option<tensorcask::Result<()>> + Send,
     ) -> PyResult<()> {
-        detached(py, || {
-            let result = act(&mut self.writer.lock().unwrap_or_else(PoisonError::into_inner));
-            result.unwrap_or_else(|| Err(Error::new(ErrorKind::InvalidArgument, "the writer is closed")))
-        })
+        let closed = || Err(Error::new(ErrorKind::InvalidArgument, "the writer is closed"));
+        self.writer.with(py, |writer| act(writer).unwrap_or_else(closed))
     }
 }
 

@@ -46,6 +46,7 @@ pub enum ErrorKind {
 ///
 /// let error = tensorcask::open("missing.npz").unwrap_err();
 /// assert_eq!((error.kind(), error.file(), error.tensor()), (ErrorKind::NotFound, Some("missing.npz"), None));
+/// assert_eq!(error.limit(), None);
 /// assert_eq!(error.io_error().unwrap().kind(), std::io::ErrorKind::NotFound);
 ///
 /// let own: tensorcask::Result<()> = Err(Error::new(ErrorKind::Corrupt, "this is no JPEG"));
@@ -61,12 +62,13 @@ struct Details {
     file: Option<String>,
     tensor: Option<String>,
     io: Option<Arc<io::Error>>,
+    limit: Option<&'static str>,
 }
 
 impl Error {
     /// An error of your own, such as one that a callback returns.
     pub fn new(kind: ErrorKind, cause: impl Into<String>) -> Self {
-        Self(Arc::new(Details { kind, cause: cause.into(), file: None, tensor: None, io: None }))
+        Self(Arc::new(Details { kind, cause: cause.into(), file: None, tensor: None, io: None, limit: None }))
     }
 
     /// The category of the error.
@@ -92,6 +94,17 @@ impl Error {
     /// The failure of the operating system, source or sink behind this error.
     pub fn io_error(&self) -> Option<&io::Error> {
         self.0.io.as_deref()
+    }
+
+    /// The name of the one of the [`Limits`](crate::Limits) that was reached, if raising it would help.
+    pub fn limit(&self) -> Option<&str> {
+        self.0.limit
+    }
+
+    pub(crate) fn over_limit(limit: &'static str, cause: String) -> Self {
+        let mut error = Self::new(ErrorKind::LimitExceeded, cause);
+        Arc::make_mut(&mut error.0).limit = Some(limit);
+        error
     }
 
     /// Names the file, unless a nearer caller already has.
@@ -182,7 +195,7 @@ impl From<io::Error> for Error {
             _ => (ErrorKind::Io, ""),
         };
         let cause = format!("{prefix}{error}");
-        Self(Arc::new(Details { kind, cause, file: None, tensor: None, io: Some(Arc::new(error)) }))
+        Self(Arc::new(Details { kind, cause, file: None, tensor: None, io: Some(Arc::new(error)), limit: None }))
     }
 }
 
@@ -200,8 +213,11 @@ impl From<Error> for io::Error {
     }
 }
 
-/// Builds an [`Error`]: `err!(Corrupt, "bad {thing}")`.
+/// Builds an [`Error`]: `err!(Corrupt, "bad {thing}")`, or `err!(limit = "rank", "too many axes")`.
 macro_rules! err {
+    (limit = $limit:literal, $($message:tt)+) => {
+        $crate::error::Error::over_limit($limit, format!($($message)+))
+    };
     ($kind:ident, $($message:tt)+) => {
         $crate::error::Error::new($crate::error::ErrorKind::$kind, format!($($message)+))
     };

@@ -38,6 +38,7 @@ mod kernels;
 mod labelled;
 mod layout;
 mod limits;
+mod lru;
 mod parallel;
 mod sparse;
 mod storage;
@@ -46,6 +47,8 @@ mod tree;
 mod zip;
 
 pub use archive::{Archive, Chunks, Conversion, OpenOptions, WriteOptions, Writer, load, open, save};
+#[doc(hidden)]
+pub use buffer::dlpack;
 pub use codec::Compression;
 pub use dtype::{DType, DTypeKind, Field, Quantization, Record, TimeUnit};
 pub use engine::LazyTensor;

@@ -114,7 +114,7 @@ impl Limits {
     pub(crate) fn check_repeated(&self, bytes: u64) -> Result<()> {
         if bytes > self.file_len.saturating_mul(REPEATED_PER_BYTE).saturating_add(self.index_bytes / 16) {
             bail!(
-                LimitExceeded,
+                limit = "index_bytes",
                 "its names take {bytes} bytes, more than the index_bytes limit allows so small a file"
             );
         }
@@ -125,28 +125,32 @@ impl Limits {
         match usize::try_from(bytes) {
             Ok(size) if bytes <= self.index_bytes => Ok(size),
             _ => {
-                bail!(LimitExceeded, "an index of {bytes} bytes is over the index_bytes limit of {}", self.index_bytes)
+                bail!(
+                    limit = "index_bytes",
+                    "an index of {bytes} bytes is over the index_bytes limit of {}",
+                    self.index_bytes
+                )
             }
         }
     }
 
     pub(crate) fn check_rank(&self, axes: usize) -> Result<()> {
         if axes > self.rank {
-            bail!(LimitExceeded, "{axes} axes are over the rank limit of {}", self.rank);
+            bail!(limit = "rank", "{axes} axes are over the rank limit of {}", self.rank);
         }
         Ok(())
     }
 
     pub(crate) fn check_nesting(&self, depth: usize) -> Result<()> {
         if depth > self.nesting {
-            bail!(LimitExceeded, "values lie deeper than the nesting limit of {}", self.nesting);
+            bail!(limit = "nesting", "values lie deeper than the nesting limit of {}", self.nesting);
         }
         Ok(())
     }
 
     pub(crate) fn check_nodes(&self, count: u64) -> Result<()> {
         if count > self.nodes {
-            bail!(LimitExceeded, "there are more entries than the nodes limit of {}", self.nodes);
+            bail!(limit = "nodes", "there are more entries than the nodes limit of {}", self.nodes);
         }
         self.check_unpacked_nodes(count)
     }
@@ -156,7 +160,7 @@ impl Limits {
         let max = self.file_len.saturating_mul(NODES_PER_BYTE).saturating_add(self.nodes / 32);
         if count > max {
             bail!(
-                LimitExceeded,
+                limit = "nodes",
                 "it unpacks to more than the {max} values that the nodes limit allows so small a file"
             );
         }
@@ -166,7 +170,7 @@ impl Limits {
     /// Looks at JSON before it is parsed, since a value takes 40 times the room of its text.
     pub(crate) fn check_json(&self, text: &[u8]) -> Result<()> {
         let add = |count: u64, part| {
-            let count = count + most_json_values(part);
+            let count = count + max_json_values(part);
             self.check_unpacked_nodes(count).map(|()| count)
         };
         self.check_unpacked_nodes(text.len() as u64).or_else(|_| text.chunks(1 << 20).try_fold(0, add).map(drop))
@@ -175,7 +179,7 @@ impl Limits {
     pub(crate) fn check_expanded(&self, bytes: u64) -> Result<()> {
         if bytes > self.expanded_bytes {
             bail!(
-                LimitExceeded,
+                limit = "expanded_bytes",
                 "expanding to {bytes} bytes is over the expanded_bytes limit of {}",
                 self.expanded_bytes
             );
@@ -185,7 +189,7 @@ impl Limits {
 }
 
 /// Each value but the first follows one of these bytes.
-pub(crate) fn most_json_values(text: &[u8]) -> u64 {
+pub(crate) fn max_json_values(text: &[u8]) -> u64 {
     text.iter().filter(|byte| matches!(byte, b',' | b'[' | b'{')).count() as u64
 }
 
@@ -193,7 +197,7 @@ pub(crate) fn most_json_values(text: &[u8]) -> u64 {
 pub(crate) fn check_expansion(bytes: u64, max: u64) -> Result<()> {
     if bytes > max {
         bail!(
-            LimitExceeded,
+            limit = "expanded_bytes",
             "the file unfolds to more than the {max} bytes that its size and the expanded_bytes limit allow"
         );
     }

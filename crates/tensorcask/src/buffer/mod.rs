@@ -1,6 +1,7 @@
 //! Shared, aligned memory.
 #![allow(unsafe_code)]
 
+pub mod dlpack;
 mod mapping;
 mod pages;
 mod scratch;

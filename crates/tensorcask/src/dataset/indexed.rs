@@ -1,9 +1,6 @@
 //! Samples by number.
 
-use std::{
-    collections::VecDeque,
-    sync::{Arc, Mutex},
-};
+use std::sync::{Arc, Mutex};
 
 use once_cell::race::OnceBox;
 
@@ -16,6 +13,7 @@ use super::{
 use crate::{
     error::{Error, Result, bail, err},
     formats::tar::Arrays,
+    lru::{Capacity, Lru},
     parallel::{Job, PerProcess},
 };
 
@@ -58,7 +56,7 @@ struct Offsets {
 
 /// The shards that were opened last, by number.
 #[derive(Default)]
-struct Open(PerProcess<Mutex<VecDeque<(usize, ShardFile)>>>);
+struct Open(PerProcess<Mutex<Lru<(usize, ShardFile)>>>);
 
 impl std::fmt::Debug for Open {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
@@ -144,7 +142,7 @@ impl Dataset {
     }
 
     fn file(&self, number: usize) -> Result<ShardFile> {
-        if let Some((_, file)) = self.open.0.lock().iter().find(|(known, _)| *known == number) {
+        if let Some((_, file)) = self.open.0.lock().get(|(known, _)| *known == number) {
             return Ok(file.clone());
         }
         let shard = &self.shards.list[number];
@@ -152,11 +150,8 @@ impl Dataset {
         let Opened::File(file) = shard.open(&self.shards.decoder.settings)? else {
             bail!(Io, "it has been replaced by a pipe");
         };
-        let mut open = self.open.0.lock();
-        open.push_front((number, file.clone()));
-        let evicted = if open.len() > MAX_OPEN { open.pop_back() } else { None };
-        // It is closed without the lock.
-        drop(open);
+        let evicted = self.open.0.lock().insert((number, file.clone()), 0, Capacity::entries(MAX_OPEN));
+        // They are closed without the lock.
         drop(evicted);
         Ok(file)
     }

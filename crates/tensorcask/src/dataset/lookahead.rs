@@ -51,7 +51,7 @@ impl Lookahead {
     /// Returns whether there are headers left that are cheap to read.
     fn survey(&self) -> Result<bool> {
         let (mut reader, is_plain) = (self.reader()?, self.shard.wrapper.is_none());
-        let is_cheap = is_plain && !self.shard.file.is_remote();
+        let is_cheap = is_plain && !self.shard.file.prefetches();
         let is_far_enough = |reader: &ShardReader| {
             let is_regular = is_plain && reader.count >= FIRST_SAMPLES && !reader.seen.is_mixed();
             is_regular || (!is_cheap && reader.sample_end() >= MAX_COSTLY_BYTES)

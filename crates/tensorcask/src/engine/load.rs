@@ -102,8 +102,8 @@ fn fill(targets: Vec<(&LazyTensor, &mut [u8])>) -> Result<()> {
     let work = targets.iter().fold(0u64, |work, (tensor, _)| work.saturating_add(cost(tensor)));
     // A short tensor on its own shares no page, and a cut would make its reads depend on where its memory lies.
     let longest_whole = if targets.len() == 1 { HUGE_PAGE / 2 } else { HUGE_PAGE / 16 };
-    let _current = job.enter();
-    let is_remote = targets.iter().filter(|(tensor, _)| tensor.announce()).count() > 0;
+    targets.iter().for_each(|(tensor, _)| tensor.prefetch(&job));
+    let prefetches = targets.iter().any(|(tensor, _)| tensor.storage().prefetches());
     let (mut indivisible, mut parts, mut chunked) = (Vec::new(), Vec::new(), Vec::new());
     for (tensor, dst) in targets {
         if let Some(view) = tensor.chunked_view() {
@@ -130,7 +130,7 @@ fn fill(targets: Vec<(&LazyTensor, &mut [u8])>) -> Result<()> {
             _ => tasks.push(vec![part]),
         }
     }
-    indivisible.extend(if is_remote || job.threads_for(work) == 1 { tasks } else { from_both_halves(tasks) });
+    indivisible.extend(if prefetches || job.threads_for(work) == 1 { tasks } else { from_both_halves(tasks) });
     job.for_each(indivisible, work, |task| task.into_iter().try_for_each(|part| part.run(&job)))?;
     if chunked.is_empty() { Ok(()) } else { fill_chunked(chunked, &job) }
 }
@@ -153,7 +153,7 @@ fn fill_chunked(targets: Vec<(&LazyTensor, &Arc<ChunkedView>, &mut [u8])>, job: 
     let share = work / (4 * job.threads() as u64);
     let (large, small): (Vec<_>, Vec<_>) = targets.into_iter().partition(|(tensor, ..)| cost(tensor) > share);
     large.into_iter().try_for_each(|target| load(target, job.threads()))?;
-    let waits = job.threads() > 1 && small.iter().any(|(_, view, _)| view.is_remote());
+    let waits = job.threads() > 1 && small.iter().any(|(_, view, _)| view.prefetches());
     let threads = job.threads_for(work).max(if waits { IO_THREADS } else { 1 });
     job.for_each_on(threads, small, |target| load(target, 1))
 }
@@ -167,7 +167,7 @@ fn from_both_halves<T>(mut first: Vec<T>) -> Vec<T> {
 
 /// Sorts remote tensors of one file by their place in it, so that neighbours share requests, and renumbers them.
 fn in_storage_order(tensors: &mut Vec<&LazyTensor>, numbers: Vec<usize>) -> Vec<usize> {
-    if !tensors.first().is_some_and(|tensor| tensor.storage().is_remote()) {
+    if !tensors.first().is_some_and(|tensor| tensor.storage().prefetches()) {
         return numbers;
     }
     let mut firsts = HashMap::new();

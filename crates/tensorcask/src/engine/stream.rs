@@ -140,8 +140,7 @@ pub(crate) fn stream<T: Send>(
     mut write: impl FnMut(&Piece<'_>, T) -> Result<()>,
 ) -> Result<()> {
     let work = shared_work(items.iter().map(|item| &item.tensor), effort);
-    let _current = job.enter();
-    items.iter().for_each(|item| _ = item.tensor.announce());
+    items.iter().for_each(|item| item.tensor.prefetch(job));
     let spare = Mutex::new(Vec::new());
     let (mut number, mut current) = (0, None);
     let next = || {
@@ -193,8 +192,7 @@ pub(crate) fn stream_pairs<T: Send>(
     compare: impl Fn(usize, u64, [&[u8]; 2]) -> T + Sync,
     mut gather: impl FnMut(usize, T),
 ) -> Result<()> {
-    let _current = job.enter();
-    pairs.as_flattened().iter().for_each(|tensor| _ = tensor.announce());
+    pairs.as_flattened().iter().for_each(|tensor| tensor.prefetch(job));
     let spare = Mutex::new(Vec::new());
     let (mut number, mut current) = (0, None);
     let next = || {

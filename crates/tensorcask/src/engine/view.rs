@@ -195,14 +195,17 @@ impl Payload for RowMajor {
         self.0.storage().access()
     }
 
-    fn expect(&self, range: Range<u64>) -> bool {
+    fn prefetches(&self) -> bool {
+        self.0.storage().prefetches()
+    }
+
+    fn prefetch(&self, range: Range<u64>, job: &Job) {
         match self.0.spec().blocks() {
-            _ if range.is_empty() => self.0.storage().is_remote(),
             Ok(blocks) if self.0.spec().layout.is_row_major() => {
-                self.0.storage().expect(blocks.start + range.start..blocks.start + range.end)
+                self.0.storage().prefetch(blocks.start + range.start..blocks.start + range.end, job);
             }
-            _ if range.end - range.start == self.0.byte_len() => self.0.announce(),
-            _ => self.0.storage().is_remote(),
+            _ if range.end - range.start == self.0.byte_len() => self.0.prefetch(job),
+            _ => {}
         }
     }
 

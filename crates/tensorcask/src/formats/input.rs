@@ -74,6 +74,8 @@ pub(crate) struct Input<'a> {
     place: Place,
     bounds: Bounds,
     zip: OnceCell<Result<Zip>>,
+    /// That of the reads from `file`, for as long as it is being opened.
+    opening: Job,
 }
 
 /// The name that a lone tensor takes from its file.
@@ -84,11 +86,13 @@ pub(crate) fn stem_of(file: &str) -> String {
 
 impl<'a> Input<'a> {
     pub(super) fn new(file: Region, name: String, place: Place, settings: &'a Settings) -> Result<Self> {
+        let opening = settings.workers.job(0);
+        let file = file.in_job(&opening);
         let head = file.head(HEAD).map_err(|error| error.in_file(&name))?;
         let hint = settings.format.or_else(|| Format::from_path(&name));
         let bounds = Bounds { limits: settings.limits.for_file(file.len()), budget: Arc::default(), depth: 0 };
         bounds.budget.add_file(file.len());
-        Ok(Self { file, head, name, settings, hint, place, bounds, zip: OnceCell::new() })
+        Ok(Self { file, head, name, settings, hint, place, bounds, zip: OnceCell::new(), opening })
     }
 
     pub(super) fn of_object(
@@ -118,7 +122,8 @@ impl<'a> Input<'a> {
 
     /// A zip file whose directory has been read.
     pub(super) fn of_zip(file: Region, name: String, zip: Zip, settings: &'a Settings) -> Result<Self> {
-        Ok(Self { zip: OnceCell::from(Ok(zip)), ..Self::new(file, name, Place::Nowhere, settings)? })
+        let input = Self::new(file, name, Place::Nowhere, settings)?;
+        Ok(Self { zip: OnceCell::from(Ok(zip.with_file(input.file.clone()))), ..input })
     }
 
     fn job(&self) -> Job {
@@ -242,25 +247,24 @@ impl<'a> Input<'a> {
 
     /// Finds out the format and reads the index.
     pub(crate) fn read(&self) -> Result<(Format, Document)> {
-        let current = self.file.is_remote().then(|| self.job().enter());
-        if current.is_some()
+        if self.file.prefetches()
             && is_zip(&self.head)
             && let Ok(zip) = self.zip()
         {
-            zip.expect_headers();
+            zip.prefetch_headers(&self.opening);
         }
-        let (format, mut contents) = detect::read(self).map_err(|error| error.in_file(&self.name))?;
-        let (limits, sizes) = (&self.settings.limits, Sizes::of(&contents.root));
+        let (format, mut document) = detect::read(self).map_err(|error| error.in_file(&self.name))?;
+        let (limits, sizes) = (&self.settings.limits, Sizes::of(&document.root));
         self.bounds.budget.check_names(sizes, limits).map_err(|error| error.in_file(&self.name))?;
         if format.info().accounts_for_tensors && self.is_bare(format) {
-            self.bounds.budget.add_accounted(&mut contents.root, sizes, self.limits());
+            self.bounds.budget.add_accounted(&mut document.root, sizes, self.limits());
         }
         if self.bounds.depth == 0 {
-            contents.provenance.max_tensor_bytes =
-                Some(self.bounds.budget.bound_tensors(&mut contents.root, sizes, limits));
+            document.provenance.max_tensor_bytes =
+                Some(self.bounds.budget.bound_tensors(&mut document.root, sizes, limits));
         }
-        label(&mut contents.root, &self.origin(), &stem_of(&self.name));
-        Ok((format, contents))
+        label(&mut document.root, &self.origin(), &stem_of(&self.name));
+        Ok((format, document))
     }
 
     /// Whether the stored bytes themselves are of `format`, and not a wrapper or an index around such files.
@@ -270,9 +274,8 @@ impl<'a> Input<'a> {
 
     /// See [`Handler::read_on_demand`](super::Handler::read_on_demand).
     pub(crate) fn read_on_demand(&self) -> Option<(Format, Document, Arc<dyn OnDemand>)> {
-        let _current = self.file.is_remote().then(|| self.settings.workers.job(0).enter());
         let format = detect::sure_format(self)?;
-        format.handler().read_on_demand(self).map(|(contents, root)| (format, contents, root))
+        format.handler().read_on_demand(self).map(|(document, root)| (format, document, root))
     }
 
     pub(super) fn origin(&self) -> Arc<Origin> {

@@ -55,7 +55,7 @@ impl Attempts {
 
 /// `None` unless this is a remote zip file of plain arrays with distinct names, and nothing else.
 pub(super) fn open(input: &Input<'_>) -> Option<(Document, Arc<dyn OnDemand>)> {
-    let zip = input.file.is_remote().then(|| input.zip().ok()).flatten()?.clone();
+    let zip = input.file.prefetches().then(|| input.zip().ok()).flatten()?.clone();
     let array = |(number, entry): (usize, &Entry)| {
         let name = entry.name.strip_suffix(".npy").filter(|name| *name != "format" && !name.contains("._"))?;
         Some((name.to_owned(), (number, Attempts::default())))

@@ -2,7 +2,6 @@
 //!
 //! Each call starts its own scoped threads. That costs some 50 µs, and unlike a pool it survives `fork`.
 
-mod current;
 mod ordered;
 mod per_process;
 
@@ -10,15 +9,13 @@ use std::{
     fmt,
     ops::ControlFlow,
     sync::{
-        Arc, Mutex, MutexGuard, OnceLock, PoisonError,
+        Arc, Mutex, MutexGuard, OnceLock, PoisonError, Weak,
         atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed},
     },
     thread::{self, ThreadId},
     time::{Duration, Instant},
 };
 
-#[cfg(feature = "remote")]
-pub(crate) use current::{current, poll};
 pub(crate) use per_process::PerProcess;
 
 use crate::error::{Error, Result, err};
@@ -93,7 +90,12 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 impl Workers {
     /// Starts a call that will handle `total` bytes.
     pub(crate) fn job(&self, total: u64) -> Job {
+        self.start(total, false)
+    }
+
+    fn start(&self, total: u64, is_detached: bool) -> Job {
         Job(Arc::new(State {
+            is_detached,
             threads: if self.threads == 0 { cores() } else { self.threads },
             progress: self.progress.clone(),
             caller: thread::current().id(),
@@ -103,7 +105,7 @@ impl Workers {
             stopped: AtomicBool::new(false),
             failure: OnceLock::new(),
             #[cfg(feature = "remote")]
-            notes: OnceLock::new(),
+            storage: OnceLock::new(),
         }))
     }
 }
@@ -120,7 +122,17 @@ impl std::ops::Deref for Job {
     }
 }
 
+/// Refers to a job without keeping it, or what it has prefetched.
+pub(crate) struct WeakJob(Weak<State>);
+
+impl WeakJob {
+    pub(crate) fn upgrade(&self) -> Option<Job> {
+        self.0.upgrade().map(Job)
+    }
+}
+
 pub(crate) struct State {
+    is_detached: bool,
     threads: usize,
     progress: Option<ProgressCallback>,
     caller: ThreadId,
@@ -130,7 +142,7 @@ pub(crate) struct State {
     stopped: AtomicBool,
     failure: OnceLock<Error>,
     #[cfg(feature = "remote")]
-    notes: OnceLock<Box<dyn std::any::Any + Send + Sync>>,
+    storage: OnceLock<Box<dyn std::any::Any + Send + Sync>>,
 }
 
 /// Stops the job if its thread unwinds, so that no other thread waits for it.
@@ -145,6 +157,25 @@ impl Drop for StopOnPanic<'_> {
 }
 
 impl Job {
+    /// Stands in for a job in a read that names none.
+    pub(crate) fn detached() -> Self {
+        Workers::default().start(0, true)
+    }
+
+    pub(crate) fn is_detached(&self) -> bool {
+        self.is_detached
+    }
+
+    pub(crate) fn downgrade(&self) -> WeakJob {
+        WeakJob(Arc::downgrade(&self.0))
+    }
+
+    /// What storage keeps for as long as the job lasts. Only one type can be asked for.
+    #[cfg(feature = "remote")]
+    pub(crate) fn storage<T: std::any::Any + Default + Send + Sync>(&self) -> &T {
+        self.storage.get_or_init(|| Box::new(T::default())).downcast_ref().expect("storage keeps one type")
+    }
+
     /// The settings that it was started with.
     pub(crate) fn workers(&self) -> Workers {
         Workers { threads: self.threads, progress: self.progress.clone() }
@@ -212,7 +243,7 @@ impl Job {
             for _ in 0..helpers {
                 busy.fetch_add(1, Relaxed);
                 let helper = || {
-                    let (_guard, _current) = (StopOnPanic(self), self.enter());
+                    let _guard = StopOnPanic(self);
                     help().unwrap_or_else(|error| self.fail(error));
                     busy.fetch_sub(1, Relaxed);
                     leader.unpark();

@@ -5,7 +5,6 @@
 //! fails unless the path still leads to the same, unchanged file.
 
 use std::{
-    collections::VecDeque,
     fs::{File, Metadata},
     io,
     path::{Path, PathBuf},
@@ -20,6 +19,7 @@ use std::{
 use super::FileSource;
 use crate::{
     error::{Error, Result, err},
+    lru::{Capacity, Lru},
     parallel::PerProcess,
 };
 
@@ -27,8 +27,8 @@ const MAX_CACHED: u64 = 32;
 /// Kernels stamp files with a clock that moves at least this often.
 const CLOCK_TICK: Duration = Duration::from_millis(10);
 
-/// The closable files that are open, by their numbers. The one that was used last comes first.
-type Cache = VecDeque<(u64, Arc<FileSource>)>;
+/// The closable files that are open, by their numbers.
+type Cache = Lru<(u64, Arc<FileSource>)>;
 
 static CACHE: PerProcess<Mutex<Cache>> = PerProcess::new();
 
@@ -126,32 +126,27 @@ impl Closable {
     }
 
     fn cached(&self) -> Option<Arc<FileSource>> {
-        let mut cache = CACHE.lock();
-        let at = cache.iter().position(|(number, _)| *number == self.number)?;
-        let (number, file) = cache.remove(at)?;
-        cache.push_front((number, file.clone()));
-        Some(file)
+        CACHE.lock().get(|(number, _)| *number == self.number).map(|(_, file)| file.clone())
     }
 
     fn cache(&self, file: File) -> Arc<FileSource> {
         let (file, room) = (Arc::new(FileSource(file)), (limit() / 16).clamp(1, MAX_CACHED) as usize);
-        let mut cache = CACHE.lock();
-        cache.push_front((self.number, file.clone()));
-        let kept = cache.len().min(room);
-        let evicted = cache.split_off(kept);
-        // Closing can take as long as any other request to a file server.
-        drop(cache);
+        // Another thread may have opened it meanwhile.
+        self.close();
+        let evicted = CACHE.lock().insert((self.number, file.clone()), 0, Capacity::entries(room));
+        // Closing can take as long as any other request to a file server, so it is done without the lock.
         drop(evicted);
         file
+    }
+
+    fn close(&self) {
+        let file = CACHE.lock().remove(|(number, _)| *number == self.number);
+        drop(file);
     }
 }
 
 impl Drop for Closable {
     fn drop(&mut self) {
-        let mut cache = CACHE.lock();
-        let (own, others): (VecDeque<_>, _) = cache.drain(..).partition(|(number, _)| *number == self.number);
-        *cache = others;
-        drop(cache);
-        drop(own);
+        self.close();
     }
 }

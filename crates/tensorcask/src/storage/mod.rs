@@ -5,6 +5,7 @@ mod local;
 mod output;
 mod paths;
 mod payload;
+mod ranges;
 #[cfg_attr(not(feature = "remote"), path = "no_remote.rs")]
 mod remote;
 mod source;
@@ -17,6 +18,7 @@ pub(crate) use output::Output;
 pub use paths::{absolute_path, display_name};
 pub(crate) use paths::{canonical_path, exists, folder_of, is_special, names_beside, spool_beside};
 pub(crate) use payload::{Access, Chunks, Partials, Pass, Payload, Reader, Region, StartTransform, Swap, Transform};
+pub(crate) use ranges::Coalescing;
 pub use source::Source;
 pub(crate) use source::{FileSource, write_at};
 pub(crate) use spool::{Spool, in_temporary_folder, temporary_file};

@@ -1,14 +1,21 @@
 //! Reads runs of small members in one go, since each would otherwise cost several reads of a few bytes.
 
+use std::ops::Range;
+
 use super::{Entry, Member, Zip};
-use crate::{buffer::Buffer, error::Result, limits::Limits, storage::Region};
+use crate::{
+    buffer::Buffer,
+    error::Result,
+    limits::Limits,
+    storage::{Coalescing, Region},
+};
 
 /// The header of a member costs a page anyway.
 const SMALL: u64 = 4096;
 /// Room for the local header, its name and its padding.
 const OVERHEAD: u64 = 1024;
 /// One member that is kept holds at most this much memory.
-const MAX_RUN_LEN: u64 = 4 << 20;
+const RUNS: Coalescing = Coalescing { max_gap: 0, max_len: 4 << 20 };
 
 /// A zip file whose small members lie in memory.
 pub(crate) struct Gathered<'a> {
@@ -26,28 +33,28 @@ impl Entry {
 impl Zip {
     /// Reads small members, up to the size that an index may have.
     pub(crate) fn gathered(&self, limits: &Limits) -> Result<Gathered<'_>> {
-        let mut spans: Vec<(u64, u64)> = Vec::new();
+        let mut spans: Vec<Range<u64>> = Vec::new();
         let mut total = 0;
         // The last member has no neighbour to tell where it ends.
         for [entry, next] in self.entries.array_windows().filter(|_| self.file.memory().is_none()) {
             let (start, end) = (entry.header_offset, next.header_offset);
-            let ascends = start < end && end <= self.file.len() && spans.last().is_none_or(|last| last.1 <= start);
+            let ascends = start < end && end <= self.file.len() && spans.last().is_none_or(|last| last.end <= start);
             if !ascends || !entry.is_small() || !(entry.stored_len..=SMALL + OVERHEAD).contains(&(end - start)) {
                 continue;
             }
             total += end - start;
-            match spans.last_mut() {
-                _ if total > limits.index_bytes => break,
-                Some(last) if last.1 == start && end - last.0 <= MAX_RUN_LEN => last.1 = end,
-                _ => spans.push((start, end)),
+            if total > limits.index_bytes {
+                break;
             }
+            spans.push(start..end);
         }
-        let read = |(start, end): (u64, u64)| {
+        let runs = RUNS.coalesce(spans.into_iter().map(|span| (span, ())), |(), _| (), |(), ()| Some(()));
+        let read = |(Range { start, end }, ())| {
             let mut buffer = Buffer::zeroed((end - start) as usize)?;
             self.file.read_into(start, buffer.fresh_mut())?;
             Ok((start, Region::of_buffer(buffer)))
         };
-        Ok(Gathered { zip: self, runs: spans.into_iter().map(read).collect::<Result<_>>()? })
+        Ok(Gathered { zip: self, runs: runs.into_iter().map(read).collect::<Result<_>>()? })
     }
 }
 

@@ -9,6 +9,7 @@ use crate::{
     codec::deflate::Inflater,
     error::{Error, Result, bail, err},
     limits::{Limits, check_expansion},
+    parallel::Job,
     storage::Region,
 };
 
@@ -145,14 +146,19 @@ impl Zip {
         Self { file: self.file.clone(), entries: vec![self.entries[number].clone()] }
     }
 
-    /// Announces that the start of every member will be read, and the seek index after a deflated one.
-    pub(crate) fn expect_headers(&self) {
-        for entry in self.entries.iter().take_while(|_| self.file.is_remote()) {
+    /// The same directory for another view of the file.
+    pub(crate) fn with_file(self, file: Region) -> Self {
+        Self { file, ..self }
+    }
+
+    /// Says that the start of every member will be read, and the seek index after a deflated one.
+    pub(crate) fn prefetch_headers(&self, job: &Job) {
+        for entry in self.entries.iter().take_while(|_| self.file.prefetches()) {
             let reach = entry.raw_name.len() as u64 * 2 + if entry.is_compressed() { 8192 } else { 1024 };
-            self.file.expect(entry.header_offset..entry.header_offset.saturating_add(reach));
+            self.file.prefetch(entry.header_offset..entry.header_offset.saturating_add(reach), job);
             if entry.is_compressed() {
                 let end = entry.header_offset.saturating_add(entry.stored_len);
-                self.file.expect(end..end.saturating_add(reach + entry.len / 4096));
+                self.file.prefetch(end..end.saturating_add(reach + entry.len / 4096), job);
             }
         }
     }
@@ -184,7 +190,9 @@ impl Entry {
                 let follows = (start + stored.len(), self.flags & HAS_DESCRIPTOR != 0);
                 let chunked = sozip::open(file, follows, &self.raw_name, &stored, self.len);
                 let deflated = stored.clone();
-                let start = Region::sequential(self.len, move || Ok(Box::new(Inflater::new(deflated.stream()?))));
+                let start = Region::sequential(self.len, move |job| {
+                    Ok(Box::new(Inflater::new(deflated.in_job(job).stream()?)))
+                });
                 Ok(Member {
                     contents: chunked.unwrap_or_else(|| start.clone()).stored_in(stored),
                     start,
@@ -202,7 +210,7 @@ impl Entry {
                     );
                 };
                 let (packed, len) = (stored.clone(), self.len);
-                let start = Region::sequential(len, move || method.decoder(packed.stream()?, len));
+                let start = Region::sequential(len, move |job| method.decoder(packed.in_job(job).stream()?, len));
                 Ok(Member { contents: start.clone().stored_in(stored), start, crc: self.crc })
             }
         }

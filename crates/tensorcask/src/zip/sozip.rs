@@ -9,7 +9,7 @@ use crate::{
     buffer::with_scratch,
     codec::deflate::inflate_chunk,
     error::Result,
-    storage::{Chunks, Region},
+    storage::{Chunks, Pass, Region},
 };
 
 const VERSION: u32 = 1;
@@ -80,10 +80,10 @@ impl Chunks for Indexed {
         Ok(start..(start + self.chunk).min(self.len))
     }
 
-    fn decode(&self, start: u64, dst: &mut [u8], _: bool) -> Result<()> {
+    fn decode(&self, start: u64, dst: &mut [u8], pass: Pass<'_>) -> Result<()> {
         let number = (start / self.chunk) as usize;
         with_scratch((self.edges[number + 1] - self.edges[number]) as usize, |stored| {
-            self.stored.read_into(self.edges[number], stored)?;
+            self.stored.in_job(pass.job).read_into(self.edges[number], stored)?;
             Ok(inflate_chunk(stored, dst)?)
         })
     }

@@ -41,7 +41,7 @@ pub(super) struct BlockSizes {
 impl BlockSizes {
     pub(super) fn new(view: &ChunkedView, min: u64) -> Self {
         // The requests for one block run together, and points in no order visit each chunk once for each block.
-        let min = if view.is_remote() || view.selection.has_points() { MAX_BLOCK } else { min.min(MAX_BLOCK) };
+        let min = if view.prefetches() || view.selection.has_points() { MAX_BLOCK } else { min.min(MAX_BLOCK) };
         Self { min, max: MAX_BLOCK, spilled: SPILLED_BLOCK, open: MAX_OPEN_BYTES }
     }
 }

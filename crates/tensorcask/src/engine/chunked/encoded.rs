@@ -61,8 +61,12 @@ impl Payload for Encoded {
         Some(self.len)
     }
 
-    fn expect(&self, range: Range<u64>) -> bool {
-        self.stored.expect(0..if range.is_empty() { 0 } else { self.stored.len() })
+    fn prefetches(&self) -> bool {
+        self.stored.prefetches()
+    }
+
+    fn prefetch(&self, _: Range<u64>, job: &Job) {
+        self.stored.prefetch(0..self.stored.len(), job);
     }
 
     fn reader(self: Arc<Self>, pass: Pass<'_>) -> Result<Arc<dyn Reader>> {

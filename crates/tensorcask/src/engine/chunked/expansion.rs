@@ -72,7 +72,7 @@ impl ChunkedArray {
 
     fn too_large(&self, bytes: u64, allowance: u64) -> Error {
         err!(
-            LimitExceeded,
+            limit = "expanded_bytes",
             "reading it would expand to {bytes} bytes, mostly of chunks that are not stored, and the stored ones and \
              the expanded_bytes limit allow {}; read a slice, or raise that limit",
             allowance.saturating_add(self.expanded_bytes)

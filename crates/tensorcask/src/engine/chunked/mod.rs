@@ -87,7 +87,7 @@ pub(crate) trait ChunkSource: Send + Sync + 'static {
     /// one chunk, 128 MiB of decoded bytes. Several threads may have a batch each.
     ///
     /// A chunk has the array's dtype, and any storage. At the edge of a regular grid it may be full-size or cut short.
-    /// The engine announces what it needs of a chunk that is a range of a remote file.
+    /// The engine prefetches what it needs of a chunk that is a range of a remote file.
     ///
     /// A chunk that a stream needs again later is held until then, and thousands may be. So one that keeps a file
     /// open must be able to close it, as `Region::of_closable_file` does.
@@ -98,7 +98,7 @@ pub(crate) trait ChunkSource: Send + Sync + 'static {
     fn stored_size(&self, enough: u64, job: &Job) -> Result<Option<StoredSize>>;
 
     /// Whether chunks come over a network, so that it pays to ask for many at once.
-    fn is_remote(&self) -> bool {
+    fn prefetches(&self) -> bool {
         false
     }
 
@@ -111,7 +111,7 @@ pub(crate) trait ChunkSource: Send + Sync + 'static {
 /// Tensors at hand, by their index.
 struct Tensors {
     tensors: Vec<LazyTensor>,
-    is_remote: bool,
+    prefetches: bool,
 }
 
 impl ChunkSource for Tensors {
@@ -123,8 +123,8 @@ impl ChunkSource for Tensors {
         expansion::stored_size_of(&self.tensors, enough, job)
     }
 
-    fn is_remote(&self) -> bool {
-        self.is_remote
+    fn prefetches(&self) -> bool {
+        self.prefetches
     }
 }
 
@@ -166,7 +166,7 @@ impl ChunkedArray {
             None => tensor.storage().access() == Access::Sequential,
         };
         let arrays = || tensors.iter().map(|tensor| tensor.chunked_view().map(|view| &view.array));
-        let is_remote = tensors.iter().any(|tensor| tensor.storage().is_remote());
+        let prefetches = tensors.iter().any(|tensor| tensor.storage().prefetches());
         Self {
             dtype: tensors[0].dtype().clone(),
             grid,
@@ -179,7 +179,7 @@ impl ChunkedArray {
             is_sequential: tensors.iter().any(is_sequential),
             expanded_bytes: arrays().flatten().map(|array| array.expanded_bytes).max().unwrap_or(0),
             known_allowance: AtomicU64::new(0),
-            source: Box::new(Tensors { tensors, is_remote }),
+            source: Box::new(Tensors { tensors, prefetches }),
         }
     }
 }

@@ -238,7 +238,7 @@ impl ChunkedReader {
         let work = bytes.saturating_mul(DECODE_COST).saturating_add(parts.len() as u64 * CHUNK_COST);
         let mut threads = job.threads_for(work).min(target.threads).min(parts.len()).max(1);
         let target = Target { threads: target.threads / threads, ..target };
-        if source.is_remote() && self.announce(&mut tasks, &batch)? && job.threads() > 1 {
+        if source.prefetches() && self.prefetch(&mut tasks, &batch)? && job.threads() > 1 {
             threads = threads.max(IO_THREADS);
         }
         job.for_each_on(threads, tasks, |(part, mut state)| {
@@ -247,16 +247,16 @@ impl ChunkedReader {
         })
     }
 
-    /// If the chunks are ranges of remote files, opens them all and announces what is needed of each.
+    /// If the chunks are ranges of remote files, opens them all and prefetches what is needed of each.
     /// Returns whether some are chunked themselves, and so have requests of their own to make first.
-    fn announce(&self, tasks: &mut [(&ChunkPart, ChunkState)], batch: &ChunkBatch<'_>) -> Result<bool> {
+    fn prefetch(&self, tasks: &mut [(&ChunkPart, ChunkState)], batch: &ChunkBatch<'_>) -> Result<bool> {
         let resolve = |(part, state): &mut (&ChunkPart, ChunkState)| {
             self.resolve(part, state, batch).map_err(|error| self.in_chunk(error, part))
         };
         for task in tasks.iter_mut() {
             resolve(task)?;
             match &task.1 {
-                ChunkState::Open(chunk) if chunk.tensor.storage().is_remote() => break,
+                ChunkState::Open(chunk) if chunk.tensor.storage().prefetches() => break,
                 // The source fetches whole chunks, and each can be decoded while the next ones arrive.
                 ChunkState::Open(_) => return Ok(false),
                 _ => {}
@@ -268,7 +268,7 @@ impl ChunkedReader {
         for (part, state) in tasks {
             let ChunkState::Open(chunk) = state else { continue };
             match &chunk.reader {
-                ChunkReader::Strided(reader) => reader.announce(&part.part),
+                ChunkReader::Strided(reader) => reader.prefetch(&part.part, self.job()),
                 ChunkReader::Chunked(_) => is_nested = true,
             }
         }

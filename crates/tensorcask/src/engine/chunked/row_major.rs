@@ -33,9 +33,9 @@ impl Payload for RowMajorChunks {
         Access::Sequential
     }
 
-    /// Each batch of chunks is announced when it is read.
-    fn expect(&self, _: Range<u64>) -> bool {
-        self.0.is_remote()
+    /// Each batch of chunks is prefetched when it is read.
+    fn prefetches(&self) -> bool {
+        self.0.prefetches()
     }
 
     fn reader(self: Arc<Self>, pass: Pass<'_>) -> Result<Arc<dyn Reader>> {

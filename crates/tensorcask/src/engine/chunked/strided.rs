@@ -23,7 +23,7 @@ const MIN_UNSORTED_STRIDE: usize = 2048;
 /// A remote chunk that is compressed is fetched whole up to this size, since its parts cannot be found beforehand.
 const MAX_FETCHED_WHOLE: u64 = 4 << 20;
 /// More runs than this are left to the reads themselves, which merge them a piece at a time.
-const MAX_ANNOUNCED_RUNS: usize = 1 << 16;
+const MAX_PREFETCHED_RUNS: usize = 1 << 16;
 
 /// A cast within one pass.
 #[derive(Clone)]
@@ -140,13 +140,13 @@ impl StridedReader {
     }
 
     /// Tells remote storage what [`read`](Self::read) is going to need.
-    pub(super) fn announce(&self, part: &Part) {
+    pub(super) fn prefetch(&self, part: &Part, job: &Job) {
         if self.storage.access() != Access::Random && self.storage.len() <= MAX_FETCHED_WHOLE {
-            self.storage.expect(0..self.storage.len());
+            self.storage.prefetch(0..self.storage.len(), job);
             return;
         }
-        for run in self.piece(part).gather(self.item).runs().ranges().take(MAX_ANNOUNCED_RUNS) {
-            self.storage.expect(run);
+        for run in self.piece(part).gather(self.item).runs().ranges().take(MAX_PREFETCHED_RUNS) {
+            self.storage.prefetch(run, job);
         }
     }
 

@@ -143,7 +143,7 @@ fn random_storage(model: &mut Model, depth: usize, rng: &mut Rng) -> LazyTensor 
             let plain = encoded(model, transposed);
             let bytes = plain.storage().head(usize::MAX).unwrap();
             let (len, crc) = (bytes.len() as u64, crc32fast::hash(&bytes));
-            let stream = Region::sequential(len, move || Ok(Box::new(std::io::Cursor::new(bytes.clone()))));
+            let stream = Region::sequential(len, move |_| Ok(Box::new(std::io::Cursor::new(bytes.clone()))));
             let storage = if kind == 5 { stream } else { plain.storage().clone() }.with_crc32(crc);
             LazyTensor::dense(&storage, 0, DType::UInt32, plain.spec().layout.clone()).unwrap()
         }

@@ -76,8 +76,8 @@ impl ChunkedView {
         self.casts.last().map_or(self.array.item(), |cast| cast.item)
     }
 
-    pub(in crate::engine) fn is_remote(&self) -> bool {
-        self.array.source.is_remote()
+    pub(in crate::engine) fn prefetches(&self) -> bool {
+        self.array.source.prefetches()
     }
 
     /// Equal for views that show the same elements in the same way, while they live.

@@ -211,7 +211,6 @@ pub(super) fn stream_chunks_in<T: Send>(
         let handling = item.grid.chunk_count().saturating_mul(CHUNK_COST);
         item.tensor.byte_len().saturating_mul(effort.max(2)).saturating_add(handling)
     };
-    let _current = job.enter();
     let mut tasks = Tasks { items, job, sizes, number: 0, index: 0, blocks: None, bytes: None };
     let work = |mut task: Task| {
         let item = &items[task.item];

@@ -1,7 +1,6 @@
 //! Compressed buffers: the raw length, and then one LZ4 frame or some zstd frames.
 
 use std::{
-    collections::VecDeque,
     io::{self, BufReader, Read},
     ops::Range,
     sync::{Arc, Mutex},
@@ -14,6 +13,7 @@ use crate::{
     codec::{Compression, Wrapper, chunk},
     engine::Piece,
     error::{Result, bail, err},
+    lru::{Capacity, Lru},
     parallel::{Job, PerProcess, Workers, lock},
     storage::{Access, Chunks, Pass, Payload, Reader, Region},
 };
@@ -46,8 +46,8 @@ impl<R: Read> Read for Lz4<R> {
 
 impl Compressed {
     fn stream(self) -> Region {
-        Region::sequential(self.len, move || {
-            let frames = self.frames.stream()?;
+        Region::sequential(self.len, move |job| {
+            let frames = self.frames.in_job(job).stream()?;
             if !self.is_lz4 {
                 return Ok(Box::new(Wrapper::Zstd.unwrap(frames)?));
             }
@@ -62,8 +62,8 @@ impl Chunks for Compressed {
         Ok(0..self.len)
     }
 
-    fn decode(&self, _: u64, dst: &mut [u8], _: bool) -> Result<()> {
-        self.clone().stream().read_into(0, dst)
+    fn decode(&self, _: u64, dst: &mut [u8], pass: Pass<'_>) -> Result<()> {
+        self.clone().stream().reader(pass)?.read(0, dst)
     }
 }
 
@@ -97,13 +97,13 @@ pub(super) fn decompressed(stored: Region, codec: CompressionType) -> Result<Reg
 pub(super) struct Recent(Arc<PerProcess<Mutex<Slots>>>);
 
 /// Each buffer with the place of its decoded form.
-type Slots = VecDeque<(Region, Slot)>;
+type Slots = Lru<(Region, Slot)>;
 type Slot = Arc<Mutex<Option<Region>>>;
 
 struct Shared(Region, Recent);
 
 impl Recent {
-    const MAX_COUNT: usize = 4;
+    const CAPACITY: Capacity = Capacity::entries(4);
 
     pub(super) fn share(&self, buffer: Region) -> Region {
         match buffer.access() {
@@ -114,12 +114,11 @@ impl Recent {
 
     fn slot(&self, buffer: &Region) -> Slot {
         let mut recent = self.0.lock();
-        if let Some((_, slot)) = recent.iter().find(|(known, _)| known.identity() == buffer.identity()) {
+        if let Some((_, slot)) = recent.get(|(known, _)| known.identity() == buffer.identity()) {
             return slot.clone();
         }
         let slot = Slot::default();
-        recent.truncate(Self::MAX_COUNT - 1);
-        recent.push_front((buffer.clone(), slot.clone()));
+        recent.insert((buffer.clone(), slot.clone()), 0, Self::CAPACITY);
         slot
     }
 }

@@ -230,7 +230,7 @@ impl ChunkSource for SegmentChunks {
         Ok(Some(StoredSize { encoded: place.end - place.start, decoded: self.segment.raw_len(&self.dtype)? }))
     }
 
-    fn is_remote(&self) -> bool {
-        self.file.is_remote()
+    fn prefetches(&self) -> bool {
+        self.file.prefetches()
     }
 }

@@ -5,7 +5,6 @@
 
 use std::{
     cell::RefCell,
-    collections::VecDeque,
     ops::Range,
     sync::{Arc, Mutex},
 };
@@ -18,13 +17,14 @@ use crate::{
     buffer::{Buffer, with_scratch},
     codec::{chunk, sums_agree},
     error::{Result, bail},
+    lru::{Capacity, Lru},
     parallel::{Job, PerProcess},
     storage::{Access, Partials, Pass, Payload, Reader, Region},
 };
 
 /// Chunks are fetched together up to this size, so that they are still in the cache when they are checked.
 const BATCH: u64 = 1 << 20;
-const MAX_CACHED_TABLES: usize = 4;
+const CACHED_TABLES: Capacity = Capacity::entries(4);
 
 type Table = Arc<[Chunk]>;
 
@@ -34,7 +34,7 @@ struct Runs {
     /// Where each run but the first starts in the tensor.
     starts: Vec<u64>,
     /// The tables that were read last, with the numbers of their runs.
-    tables: PerProcess<Mutex<VecDeque<(usize, Table)>>>,
+    tables: PerProcess<Mutex<Lru<(usize, Table)>>>,
 }
 
 /// The bytes of a tensor whose runs lie within `file`, or will have been found to before they are read.
@@ -65,24 +65,25 @@ impl Payload for Runs {
         Some(file.slice(start as usize..end as usize))
     }
 
-    fn expect(&self, range: Range<u64>) -> bool {
+    fn prefetches(&self) -> bool {
+        self.file.prefetches()
+    }
+
+    fn prefetch(&self, range: Range<u64>, job: &Job) {
         let first = self.starts.partition_point(|&start| start <= range.start);
         let bases = [0].iter().chain(&self.starts).copied();
-        for (run, base) in
-            self.runs.iter().zip(bases).skip(first).take_while(|&(_, base)| !range.is_empty() && base < range.end)
-        {
-            let (from, to) = (range.start.saturating_sub(base), (range.end - base).min(run.raw_len));
-            let (from, to) =
-                (from / run.chunk_len * run.chunk_len, to.next_multiple_of(run.chunk_len).min(run.raw_len));
+        for (run, base) in self.runs.iter().zip(bases).skip(first).take_while(|&(_, base)| base < range.end) {
+            let from = range.start.saturating_sub(base) / run.chunk_len * run.chunk_len;
+            let to = (range.end - base).min(run.raw_len).next_multiple_of(run.chunk_len).min(run.raw_len);
             let mut places = run.places();
             match places.next() {
-                Some(stored) if to - from == run.raw_len => self.file.expect(stored),
+                Some(stored) if to - from == run.raw_len => self.file.prefetch(stored, job),
                 // Which stored bytes hold a part of a coded run is known only from its table.
-                _ => !run.is_coded && self.file.expect(run.offset + from..run.offset + to),
-            };
-            places.for_each(|table| _ = self.file.expect(table));
+                _ if run.is_coded => {}
+                _ => self.file.prefetch(run.offset + from..run.offset + to, job),
+            }
+            places.for_each(|table| self.file.prefetch(table, job));
         }
-        self.file.is_remote()
     }
 
     fn reader(self: Arc<Self>, pass: Pass<'_>) -> Result<Arc<dyn Reader>> {
@@ -127,14 +128,11 @@ impl Reading {
         if !run.has_table() {
             return Ok(run.read_table(&*self.file)?.into());
         }
-        if let Some((_, table)) = self.payload.tables.lock().iter().find(|(known, _)| *known == number) {
+        if let Some((_, table)) = self.payload.tables.lock().get(|(known, _)| *known == number) {
             return Ok(table.clone());
         }
         let table = Table::from(run.read_table(&*self.file)?);
-        let mut tables = self.payload.tables.lock();
-        tables.retain(|(known, _)| *known != number);
-        tables.truncate(MAX_CACHED_TABLES - 1);
-        tables.push_front((number, table.clone()));
+        self.payload.tables.lock().insert((number, table.clone()), 0, CACHED_TABLES);
         Ok(table)
     }
 

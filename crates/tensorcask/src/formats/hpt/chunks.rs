@@ -13,7 +13,7 @@ use crate::{
         inflate_chunk,
     },
     error::Result,
-    storage::{Chunks, Region},
+    storage::{Chunks, Pass, Region},
 };
 
 /// A row is never split, so a chunk can have any size. One that is larger than this is streamed.
@@ -78,20 +78,21 @@ impl Chunks for Small {
         Ok(end - chunk.raw_len..end)
     }
 
-    fn decode(&self, start: u64, dst: &mut [u8], verify: bool) -> Result<()> {
+    fn decode(&self, start: u64, dst: &mut [u8], pass: Pass<'_>) -> Result<()> {
         let (chunk, _) = self.at(start);
         with_scratch(chunk.stored_len as usize, |stored| {
-            self.file.read_into(chunk.offset, stored)?;
+            self.file.in_job(pass.job).read_into(chunk.offset, stored)?;
             let stream = self.frame.stream_in(stored, chunk.stored_len)?;
             let (stream, trailer) = stored[stream.start as usize..].split_at((stream.end - stream.start) as usize);
             inflate_chunk(stream, dst)?;
-            if verify { Checksum::of(self.frame, dst).check(trailer) } else { Ok(()) }
+            if pass.verify { Checksum::of(self.frame, dst).check(trailer) } else { Ok(()) }
         })
     }
 }
 
 fn streamed(stored: Region, raw_len: u64, frame: Frame, verify: bool) -> Region {
-    Region::sequential(raw_len, move || {
+    Region::sequential(raw_len, move |job| {
+        let stored = stored.in_job(job);
         let stream = frame.stream_in(&stored.head(MAX_HEADER_LEN)?, stored.len())?;
         let inflater = Inflater::new(stored.part(stream.start, stream.end - stream.start)?.stream()?);
         if !verify {

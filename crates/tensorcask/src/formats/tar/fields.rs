@@ -16,12 +16,13 @@ use crate::{
         npy::{self, header::Header},
     },
     limits::Limits,
+    lru::{Capacity, Lru},
     parallel::Job,
     storage::{Output, Region},
     tree::{Value, to_json},
 };
 
-const MAX_KNOWN_HEADERS: usize = 8;
+const KNOWN_HEADERS: Capacity = Capacity::entries(8);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Coding {
@@ -83,22 +84,21 @@ impl Coding {
 /// Reads .npy members. Those of a dataset mostly have the same few headers, so each is parsed only once.
 #[derive(Default)]
 pub(crate) struct Arrays {
-    known: Vec<(Vec<u8>, Header)>,
+    known: Lru<(Vec<u8>, Header)>,
 }
 
 impl Arrays {
     pub(crate) fn read(&mut self, member: &Region, settings: &Settings) -> Result<LazyTensor> {
         let memory = member.memory();
         let bytes = memory.as_ref().map_or(&[][..], |memory| memory.bytes());
-        if let Some((_, header)) = self.known.iter().find(|(text, _)| bytes.starts_with(text)) {
+        if let Some((_, header)) = self.known.get(|(text, _)| bytes.starts_with(text)) {
             return header.tensor(member, 0, settings);
         }
         let header = Header::read(member, 0, &settings.limits)?;
         let header = header.ok_or_else(|| err!(Corrupt, "the member does not start as an .npy array does"))?;
         let tensor = header.tensor(member, 0, settings)?;
         if let Some(text) = bytes.get(..header.len as usize) {
-            self.known.truncate(MAX_KNOWN_HEADERS - 1);
-            self.known.insert(0, (text.to_vec(), header));
+            self.known.insert((text.to_vec(), header), 0, KNOWN_HEADERS);
         }
         Ok(tensor)
     }

@@ -10,7 +10,7 @@ use crate::{
     codec::Wrapper,
     error::{ErrorKind, Result, bail},
     formats::{Document, Format, Input, Provenance, detect::is_macos_metadata},
-    limits::most_json_values,
+    limits::max_json_values,
     storage::{Region, Spool},
     tree::{Map, Value},
 };
@@ -116,7 +116,7 @@ pub(super) fn read_archive(input: &Input<'_>) -> Result<Document> {
             _ => {
                 let text = region.read(0, memory_size(region.len())?)?;
                 if coding == Coding::Json {
-                    json_values += most_json_values(&text);
+                    json_values += max_json_values(&text);
                     limits.check_unpacked_nodes(json_values)?;
                 }
                 coding.plain_value(text, limits)

@@ -32,9 +32,9 @@ impl Budget {
         self.values -= values as i128;
         self.bytes -= i128::from(bytes);
         if self.values < 0 {
-            bail!(LimitExceeded, "the pickle repeats shared values more often than the nodes limit allows");
+            bail!(limit = "nodes", "the pickle repeats shared values more often than the nodes limit allows");
         } else if self.bytes < 0 || self.other_bytes < 0 {
-            bail!(LimitExceeded, "the pickle unfolds to more bytes than the index_bytes limit allows");
+            bail!(limit = "index_bytes", "the pickle unfolds to more bytes than the index_bytes limit allows");
         }
         Ok(())
     }

@@ -3,7 +3,7 @@
 use std::{ops::Range, sync::Arc};
 
 use super::{Access, Pass, Payload, Reader, Region};
-use crate::error::Result;
+use crate::{error::Result, parallel::Job};
 
 struct Backed {
     decoded: Region,
@@ -13,7 +13,7 @@ struct Backed {
 impl Region {
     pub(crate) fn stored_in(self, stored: Self) -> Self {
         let len = self.len;
-        if stored.is_remote() { Self::new(Backed { decoded: self, stored }, len) } else { self }
+        if stored.prefetches() { Self::new(Backed { decoded: self, stored }, len) } else { self }
     }
 }
 
@@ -26,9 +26,15 @@ impl Payload for Backed {
         self.decoded.access()
     }
 
-    /// Where a part is stored is not known, so only a read of most of it counts.
-    fn expect(&self, range: Range<u64>) -> bool {
-        self.stored.expect(0..if range.end - range.start > self.decoded.len / 2 { self.stored.len } else { 0 })
+    fn prefetches(&self) -> bool {
+        true
+    }
+
+    fn prefetch(&self, range: Range<u64>, job: &Job) {
+        // Where a part is stored is not known, so only a read of most of it counts.
+        if range.end - range.start > self.decoded.len / 2 {
+            self.stored.prefetch(0..self.stored.len, job);
+        }
     }
 
     fn reader(self: Arc<Self>, pass: Pass<'_>) -> Result<Arc<dyn Reader>> {

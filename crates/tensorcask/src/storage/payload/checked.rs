@@ -60,8 +60,12 @@ impl Payload for Checked {
         self.inner.memory()
     }
 
-    fn expect(&self, range: Range<u64>) -> bool {
-        self.inner.expect(range)
+    fn prefetches(&self) -> bool {
+        self.inner.prefetches()
+    }
+
+    fn prefetch(&self, range: Range<u64>, job: &Job) {
+        self.inner.prefetch(range, job);
     }
 
     fn reader(self: Arc<Self>, pass: Pass<'_>) -> Result<Arc<dyn Reader>> {

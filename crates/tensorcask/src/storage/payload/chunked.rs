@@ -11,7 +11,7 @@ pub(crate) trait Chunks: Send + Sync + 'static {
     fn bounds(&self, offset: u64) -> Result<Range<u64>>;
 
     /// Fills `dst` with the whole chunk that starts at `start`.
-    fn decode(&self, start: u64, dst: &mut [u8], verify: bool) -> Result<()>;
+    fn decode(&self, start: u64, dst: &mut [u8], pass: Pass<'_>) -> Result<()>;
 }
 
 /// With the length of the first chunk.
@@ -21,6 +21,7 @@ struct Decoding<C> {
     chunks: Arc<Chunked<C>>,
     partials: Partials,
     verify: bool,
+    job: Job,
 }
 
 impl Region {
@@ -40,7 +41,12 @@ impl<C: Chunks> Payload for Chunked<C> {
     }
 
     fn reader(self: Arc<Self>, pass: Pass<'_>) -> Result<Arc<dyn Reader>> {
-        Ok(Arc::new(Decoding { chunks: self, partials: Partials::default(), verify: pass.verify }))
+        Ok(Arc::new(Decoding {
+            chunks: self,
+            partials: Partials::default(),
+            verify: pass.verify,
+            job: pass.job.clone(),
+        }))
     }
 }
 
@@ -52,7 +58,7 @@ impl<C: Chunks> Reader for Decoding<C> {
                 let end = chunks.bounds(start)?.end;
                 let chunk;
                 (chunk, dst) = dst.split_at_mut((end - start) as usize);
-                chunks.decode(start, chunk, self.verify)?;
+                chunks.decode(start, chunk, Pass { whole: false, verify: self.verify, job: &self.job })?;
                 start = end;
             }
             Ok(())

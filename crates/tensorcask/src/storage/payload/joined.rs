@@ -12,7 +12,7 @@ struct Joined {
     parts: Vec<Region>,
     ends: Vec<u64>,
     access: Access,
-    is_remote: bool,
+    prefetches: bool,
 }
 
 struct Joining {
@@ -53,8 +53,8 @@ impl Region {
         };
         let ends = parts.iter().map(add).collect::<Result<_>>()?;
         let access = parts.iter().map(Self::access).max().unwrap_or(Access::Random);
-        let is_remote = parts.iter().any(Self::is_remote);
-        Ok(Self::new(Joined { parts, ends, access, is_remote }, len))
+        let prefetches = parts.iter().any(Self::prefetches);
+        Ok(Self::new(Joined { parts, ends, access, prefetches }, len))
     }
 
     /// The given `rows`, each of `row` bytes and within the region, in that order.
@@ -69,13 +69,16 @@ impl Payload for Joined {
         self.access
     }
 
-    fn expect(&self, range: Range<u64>) -> bool {
+    fn prefetches(&self) -> bool {
+        self.prefetches
+    }
+
+    fn prefetch(&self, range: Range<u64>, job: &Job) {
         let first = self.ends.partition_point(|&end| end <= range.start);
         let starts = self.parts.iter().zip(&self.ends).skip(first).map(|(part, end)| (part, end - part.len));
-        for (part, start) in starts.take_while(|&(_, start)| self.is_remote && start < range.end) {
-            part.expect(range.start.saturating_sub(start)..range.end - start);
+        for (part, start) in starts.take_while(|&(_, start)| start < range.end) {
+            part.prefetch(range.start.saturating_sub(start)..range.end - start, job);
         }
-        self.is_remote
     }
 
     fn reader(self: Arc<Self>, pass: Pass<'_>) -> Result<Arc<dyn Reader>> {
@@ -108,12 +111,14 @@ impl Payload for Gathered {
         self.inner.access()
     }
 
-    fn expect(&self, range: Range<u64>) -> bool {
-        if !range.is_empty() {
-            let rows = &self.rows[(range.start / self.row) as usize..range.end.div_ceil(self.row) as usize];
-            rows.iter().for_each(|&row| _ = self.inner.expect(row as u64 * self.row..(row as u64 + 1) * self.row));
+    fn prefetches(&self) -> bool {
+        self.inner.prefetches()
+    }
+
+    fn prefetch(&self, range: Range<u64>, job: &Job) {
+        for &row in &self.rows[(range.start / self.row) as usize..range.end.div_ceil(self.row) as usize] {
+            self.inner.prefetch(row as u64 * self.row..(row as u64 + 1) * self.row, job);
         }
-        self.inner.is_remote()
     }
 
     fn reader(self: Arc<Self>, pass: Pass<'_>) -> Result<Arc<dyn Reader>> {

@@ -87,9 +87,13 @@ impl Payload for Mapped {
         self.inner.access()
     }
 
-    fn expect(&self, range: Range<u64>) -> bool {
+    fn prefetches(&self) -> bool {
+        self.inner.prefetches()
+    }
+
+    fn prefetch(&self, range: Range<u64>, job: &Job) {
         let (unit_in, unit_out) = (self.unit_in as u64, self.unit_out as u64);
-        self.inner.expect(range.start / unit_out * unit_in..range.end.div_ceil(unit_out) * unit_in)
+        self.inner.prefetch(range.start / unit_out * unit_in..range.end.div_ceil(unit_out) * unit_in, job);
     }
 
     fn reader(self: Arc<Self>, pass: Pass<'_>) -> Result<Arc<dyn Reader>> {

@@ -6,6 +6,7 @@
 mod backed;
 mod checked;
 mod chunked;
+mod in_job;
 mod joined;
 mod mapped;
 mod partials;
@@ -23,7 +24,7 @@ pub(crate) use crate::kernels::Swap;
 use crate::{
     buffer::{Buffer, memory_size, try_vec},
     error::{Result, bail},
-    parallel::{Job, Workers},
+    parallel::Job,
 };
 
 /// Reads are split into pieces of this size wherever a second step should find them in the L2 cache.
@@ -62,13 +63,15 @@ pub(crate) trait Payload: Send + Sync {
         None
     }
 
-    /// Hears that the current call is going to read `range`, which may be empty. Returns whether the bytes come from
-    /// remote storage, which alone has a use for that.
-    fn expect(&self, _range: Range<u64>) -> bool {
+    /// Returns `true` if the storage prefetches, as it does where each request takes long.
+    fn prefetches(&self) -> bool {
         false
     }
 
-    /// Hears that an append in place leaves `data` as it is, so that a longer file need not be another one.
+    /// Says that `job` is going to read `range`, which is not empty.
+    fn prefetch(&self, _range: Range<u64>, _job: &Job) {}
+
+    /// Says that an append in place leaves `data` as it is, so that a longer file need not be another one.
     fn may_grow(&self, _data: Range<u64>) -> Result<()> {
         Ok(())
     }
@@ -129,9 +132,12 @@ impl Region {
         self.payload.chunk_len()
     }
 
-    /// See [`Payload::expect`]. The range is clipped to the region.
-    pub(crate) fn expect(&self, range: Range<u64>) -> bool {
-        self.payload.expect(self.start + range.start.min(self.len)..self.start + range.end.min(self.len))
+    /// See [`Payload::prefetch`]. The range is clipped to the region.
+    pub(crate) fn prefetch(&self, range: Range<u64>, job: &Job) {
+        let end = range.end.min(self.len);
+        if range.start < end {
+            self.payload.prefetch(self.start + range.start..self.start + end, job);
+        }
     }
 
     /// See [`Payload::may_grow`].
@@ -139,8 +145,8 @@ impl Region {
         self.payload.may_grow(self.start + data.start..self.start + data.end)
     }
 
-    pub(crate) fn is_remote(&self) -> bool {
-        self.expect(0..0)
+    pub(crate) fn prefetches(&self) -> bool {
+        self.payload.prefetches()
     }
 
     /// Equal for regions that start at the same byte, for as long as they live.
@@ -172,14 +178,14 @@ impl Region {
     /// Reads part of a header or an index. Checksums that cover more than is read are not checked.
     pub(crate) fn read_into(&self, offset: u64, dst: &mut [u8]) -> Result<()> {
         self.check(offset, dst.len() as u64)?;
-        let pass = Pass { whole: false, verify: true, job: &Workers::default().job(0) };
+        let pass = Pass { whole: false, verify: true, job: &Job::detached() };
         self.payload.clone().reader(pass)?.read(self.start + offset, dst)
     }
 
     /// As [`read_into`](Self::read_into), but fails if the file has been written to since it was opened.
     pub(crate) fn read_unchanged(&self, offset: u64, dst: &mut [u8]) -> Result<()> {
         self.check(offset, dst.len() as u64)?;
-        let job = &Workers::default().job(0);
+        let job = &Job::detached();
         let reader = self.payload.clone().reader(Pass { whole: false, verify: true, job })?;
         reader.read(self.start + offset, dst)?;
         reader.finish(job)
@@ -208,7 +214,7 @@ impl Region {
 
     /// The region as a stream, for decoders. It is not buffered.
     pub(crate) fn stream(&self) -> Result<impl io::Read + Send + use<>> {
-        let reader = self.reader(Pass { whole: false, verify: true, job: &Workers::default().job(0) })?;
+        let reader = self.reader(Pass { whole: false, verify: true, job: &Job::detached() })?;
         Ok(Stream { reader, left: 0..self.len })
     }
 }

@@ -1,7 +1,6 @@
 //! Reads of any range from something that can only be decoded in whole units.
 
 use std::{
-    collections::VecDeque,
     ops::Range,
     sync::{Arc, Mutex},
 };
@@ -9,17 +8,17 @@ use std::{
 use crate::{
     buffer::{Scratch, memory_size},
     error::Result,
+    lru::{Capacity, Lru},
     parallel::lock,
 };
 
-const MAX_KEPT: usize = 16;
-const MAX_KEPT_BYTES: u64 = 16 << 20;
+const CAPACITY: Capacity = Capacity { entries: 16, bytes: 16 << 20 };
 
 type Slot = Arc<Mutex<Option<Scratch>>>;
 
 /// Keeps the units that were last needed in part, since the next read usually wants the rest of them.
 #[derive(Default)]
-pub(crate) struct Partials(Mutex<VecDeque<(Range<u64>, Slot)>>);
+pub(crate) struct Partials(Mutex<Lru<(Range<u64>, Slot)>>);
 
 impl Partials {
     /// Fills `dst` from `offset` on. `unit_at` gives the unit around an offset, and `decode` fills a buffer with
@@ -75,15 +74,11 @@ impl Partials {
 
     fn slot(&self, unit: &Range<u64>) -> Slot {
         let mut kept = lock(&self.0);
-        if let Some((_, slot)) = kept.iter().find(|(known, _)| known == unit) {
+        if let Some((_, slot)) = kept.get(|(known, _)| known == unit) {
             return slot.clone();
         }
-        while kept.len() >= MAX_KEPT || kept.iter().map(|(unit, _)| unit.end - unit.start).sum::<u64>() > MAX_KEPT_BYTES
-        {
-            kept.pop_front();
-        }
         let slot = Slot::default();
-        kept.push_back((unit.clone(), slot.clone()));
+        kept.insert((unit.clone(), slot.clone()), unit.end - unit.start, CAPACITY);
         slot
     }
 }

@@ -14,8 +14,10 @@ use crate::{
 
 type Decoder = Box<dyn Read + Send>;
 
+type StartDecoder = dyn Fn(&Job) -> Result<Decoder> + Send + Sync;
+
 struct Sequential {
-    start: Box<dyn Fn() -> Result<Decoder> + Send + Sync>,
+    start: Box<StartDecoder>,
     len: u64,
 }
 
@@ -23,11 +25,12 @@ struct Following {
     payload: Arc<Sequential>,
     /// The decoder, and how far it has come.
     state: Mutex<Option<(Decoder, u64)>>,
+    job: Job,
 }
 
 impl Region {
     /// The output of the decoder that `start` makes, which must be exactly `len` bytes.
-    pub(crate) fn sequential(len: u64, start: impl Fn() -> Result<Decoder> + Send + Sync + 'static) -> Self {
+    pub(crate) fn sequential(len: u64, start: impl Fn(&Job) -> Result<Decoder> + Send + Sync + 'static) -> Self {
         Self::new(Sequential { start: Box::new(start), len }, len)
     }
 }
@@ -37,8 +40,8 @@ impl Payload for Sequential {
         Access::Sequential
     }
 
-    fn reader(self: Arc<Self>, _: Pass<'_>) -> Result<Arc<dyn Reader>> {
-        Ok(Arc::new(Following { payload: self, state: Mutex::new(None) }))
+    fn reader(self: Arc<Self>, pass: Pass<'_>) -> Result<Arc<dyn Reader>> {
+        Ok(Arc::new(Following { payload: self, state: Mutex::new(None), job: pass.job.clone() }))
     }
 }
 
@@ -57,7 +60,7 @@ impl Reader for Following {
         let mut state = lock(&self.state);
         let (mut decoder, mut position) = match state.take() {
             Some(current) if current.1 <= offset => current,
-            _ => ((self.payload.start)()?, 0),
+            _ => ((self.payload.start)(&self.job)?, 0),
         };
         while position < offset {
             let len = (offset - position).min(CACHE_PIECE as u64);

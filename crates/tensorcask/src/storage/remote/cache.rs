@@ -1,7 +1,6 @@
-//! Serves the reads that nobody has announced: those of indexes, and of streams such as a tar shard.
+//! Serves the reads that nobody has prefetched: those of indexes, and of streams such as a tar shard.
 
 use std::{
-    collections::VecDeque,
     ops::Range,
     sync::{Arc, Mutex, Weak},
 };
@@ -11,7 +10,11 @@ use super::{
     prefetch::{MAX_GAP, PIECE},
     transfer::Endpoint,
 };
-use crate::{error::Result, parallel::PerProcess};
+use crate::{
+    error::Result,
+    lru::{Capacity, Lru},
+    parallel::PerProcess,
+};
 
 /// Fetching this much takes about as long as fetching one byte.
 const MIN_FETCH: u64 = 128 << 10;
@@ -19,18 +22,16 @@ const MIN_FETCH: u64 = 128 << 10;
 const GROWTH: u64 = 4;
 /// The pieces that are fetched ahead of a reader that has kept going.
 const AHEAD: u64 = 4;
-const MAX_KEPT: usize = 16;
-const MAX_KEPT_BYTES: u64 = (AHEAD + 2) * PIECE;
+const KEPT: Capacity = Capacity { entries: 16, bytes: (AHEAD + 1) * PIECE };
 /// A dataset keeps thousands of files open, so only this many keep what they have fetched.
-const MAX_FILES: usize = 16;
+const FILES: Capacity = Capacity::entries(16);
 
 pub(super) struct Cache {
     size: u64,
     fetches: PerProcess<Mutex<Fetches>>,
 }
 
-/// The one that was used last comes last.
-type Fetches = VecDeque<Arc<Fetch>>;
+type Fetches = Lru<Arc<Fetch>>;
 
 fn len(range: &Range<u64>) -> u64 {
     range.end - range.start
@@ -42,19 +43,17 @@ impl Cache {
     }
 
     pub(super) fn clear(&self) {
-        self.fetches.lock().clear();
+        *self.fetches.lock() = Lru::default();
     }
 
     /// A fetch that holds the start of `wanted`. The rest is then on its way too, as far as there is room.
     pub(super) fn find(self: &Arc<Self>, endpoint: &Arc<Endpoint>, wanted: Range<u64>) -> Result<Arc<Fetch>> {
-        static RECENT: PerProcess<Mutex<VecDeque<Weak<Cache>>>> = PerProcess::new();
+        static RECENT: PerProcess<Mutex<Lru<Weak<Cache>>>> = PerProcess::new();
         let mut recent = RECENT.lock();
-        recent.retain(|other| other.as_ptr() != Arc::as_ptr(self));
-        recent.push_front(Arc::downgrade(self));
-        let oldest = recent.get(MAX_FILES).and_then(Weak::upgrade);
-        recent.truncate(MAX_FILES);
+        let is_known = recent.get(|other| other.as_ptr() == Arc::as_ptr(self)).is_some();
+        let evicted = if is_known { Vec::new() } else { recent.insert(Arc::downgrade(self), 0, FILES) };
         drop(recent);
-        oldest.into_iter().for_each(|oldest| oldest.clear());
+        evicted.iter().filter_map(Weak::upgrade).for_each(|oldest| oldest.clear());
         self.fetch(endpoint, wanted)
     }
 
@@ -68,19 +67,15 @@ impl Cache {
                 end = self.cover(&mut fetches, endpoint, end..end + PIECE)?.range.end;
             }
         }
-        while fetches.len() > MAX_KEPT || fetches.iter().map(|fetch| len(&fetch.range)).sum::<u64>() > MAX_KEPT_BYTES {
-            fetches.pop_front();
-        }
         Ok(found)
     }
 
     fn cover(&self, fetches: &mut Fetches, endpoint: &Arc<Endpoint>, wanted: Range<u64>) -> Result<Arc<Fetch>> {
-        let known = fetches.iter().position(|fetch| fetch.range.contains(&wanted.start));
-        let fetch = match known.and_then(|at| fetches.remove(at)) {
-            Some(fetch) => fetch,
-            None => Fetch::start(endpoint, self.range_for(fetches, wanted))?,
-        };
-        fetches.push_back(fetch.clone());
+        if let Some(known) = fetches.get(|fetch| fetch.range.contains(&wanted.start)) {
+            return Ok(known.clone());
+        }
+        let fetch = Fetch::start(endpoint, self.range_for(fetches, wanted))?;
+        fetches.insert(fetch.clone(), len(&fetch.range), KEPT);
         Ok(fetch)
     }
 

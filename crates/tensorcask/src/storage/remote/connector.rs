@@ -6,7 +6,10 @@
 use std::{
     io,
     net::ToSocketAddrs,
-    sync::atomic::{AtomicUsize, Ordering::Relaxed},
+    sync::{
+        Arc,
+        atomic::{AtomicU16, AtomicUsize, Ordering::Relaxed},
+    },
 };
 
 use async_trait::async_trait;
@@ -133,9 +136,29 @@ fn public_headers(request: &HttpRequest) -> Result<HeaderMap, Error> {
     Ok(public.map(|(name, value)| (name.clone(), value.clone())).collect())
 }
 
+/// An extension of a request that learns how it went. object_store's errors tell that only in their text.
+#[derive(Default)]
+pub(super) struct Attempts {
+    pub(super) count: AtomicUsize,
+    /// Of the last answer; 0 if there was none.
+    pub(super) status: AtomicU16,
+}
+
 #[async_trait]
 impl HttpService for Redirecting {
     async fn call(&self, request: HttpRequest) -> Result<HttpResponse, HttpError> {
+        let attempts = request.extensions().get::<Arc<Attempts>>().cloned();
+        let response = self.follow(request).await;
+        if let Some(attempts) = attempts {
+            attempts.count.fetch_add(1, Relaxed);
+            attempts.status.store(response.as_ref().map_or(0, |response| response.status().as_u16()), Relaxed);
+        }
+        response
+    }
+}
+
+impl Redirecting {
+    async fn follow(&self, request: HttpRequest) -> Result<HttpResponse, HttpError> {
         let mut url = Url::parse(&request.uri().to_string()).map_err(refused)?;
         let (origin, mut step) = (url.origin(), request.clone());
         for _ in 0..=MAX_REDIRECTS {

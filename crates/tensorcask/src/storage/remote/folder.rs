@@ -49,7 +49,7 @@ impl Folder {
         }
     }
 
-    fn list_hub(&self, hub: &Hub<'_>) -> Result<Vec<Entry>> {
+    fn list_hub(&self, hub: &Hub<'_>, job: &Job) -> Result<Vec<Entry>> {
         #[derive(Deserialize)]
         struct Repository {
             sha: Option<String>,
@@ -59,8 +59,8 @@ impl Folder {
         struct Sibling {
             rfilename: String,
         }
-        let (answer, _) = object::open(hub.description(self.commit.get().map(String::as_str))?)?;
-        let repository: Repository = serde_json::from_slice(&answer.bytes.head(MAX_LISTING)?)
+        let (answer, _) = object::open(hub.description(self.commit.get().map(String::as_str))?, job)?;
+        let repository: Repository = serde_json::from_slice(&answer.bytes.in_job(job).head(MAX_LISTING)?)
             .map_err(|error| err!(Io, "the hub's list of files is malformed: {error}"))?;
         if let Some(commit) = repository.sha {
             self.commit.get_or_init(|| Box::new(commit));
@@ -72,10 +72,10 @@ impl Folder {
     }
 }
 
-fn list_objects(prefix: Stored) -> Result<Vec<Entry>> {
+fn list_objects(prefix: Stored, job: &Job) -> Result<Vec<Entry>> {
     let store = prefix.store(RetryConfig::from_env()?, false)?;
-    let listing =
-        Task::start(async move { store.list_with_delimiter(Some(&prefix.key)).await.map_err(store_error) })?.join()?;
+    let listing = Task::start(async move { store.list_with_delimiter(Some(&prefix.key)).await.map_err(store_error) })?
+        .join(job)?;
     let files = listing.objects.iter().map(|object| (&object.location, false));
     let all = files.chain(listing.common_prefixes.iter().map(|folder| (folder, true)));
     Ok(all.filter_map(|(key, is_folder)| Some(Entry { name: key.filename()?.into(), is_folder })).collect())
@@ -90,9 +90,8 @@ impl Store for Folder {
         if key.as_os_str().is_empty() {
             return Ok(Opened::Folder);
         }
-        let _current = job.enter();
         let address = Address::parse(&self.url_of(key)?, self.commit.get().map(String::as_str))?;
-        let (object, commit) = object::open(address)?;
+        let (object, commit) = object::open(address, job)?;
         if let Some(commit) = commit {
             self.commit.get_or_init(|| Box::new(commit));
         }
@@ -110,12 +109,11 @@ impl Store for Folder {
     }
 
     fn list(&self, job: &Job) -> Result<Option<Vec<Entry>>> {
-        let _current = job.enter();
         let listed = match Hub::parse(&self.url)? {
-            Some(hub) => self.list_hub(&hub),
+            Some(hub) => self.list_hub(&hub, job),
             None => match Address::parse(&self.url, None)? {
                 Address::Web(_) => return Ok(None),
-                Address::Stored(prefix) => list_objects(prefix),
+                Address::Stored(prefix) => list_objects(prefix, job),
             },
         };
         match listed {

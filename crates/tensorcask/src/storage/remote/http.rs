@@ -51,14 +51,20 @@ fn client() -> Result<Client> {
     network()?.web.get_or_init(|| Box::new(build().map_err(|error| err!(Io, "{}", describe(&error))))).clone()
 }
 
+/// Returns `true` if the server's certificate has been refused.
+fn is_untrusted(error: &(dyn std::error::Error + 'static)) -> bool {
+    // The source of an I/O error is that of the error within it, not that error itself.
+    let cause = match error.downcast_ref::<io::Error>() {
+        Some(error) => error.get_ref().map(|inner| inner as &(dyn std::error::Error + 'static)),
+        None => error.source(),
+    };
+    matches!(error.downcast_ref(), Some(rustls::Error::InvalidCertificate(_))) || cause.is_some_and(is_untrusted)
+}
+
 fn broken(error: reqwest::Error) -> Fault {
-    let is_final = error.is_builder();
-    let text = describe(&error.without_url());
-    if is_final || text.contains("certificate") {
-        err!(Io, "{text}").into()
-    } else {
-        Fault::Passing(err!(Io, "{text}"), None)
-    }
+    let is_final = error.is_builder() || is_untrusted(&error);
+    let error = err!(Io, "{}", describe(&error.without_url()));
+    if is_final { Fault::Final(error) } else { Fault::Passing(error, None) }
 }
 
 async fn in_time<T>(retry: RetryConfig, step: impl Future<Output = reqwest::Result<T>>) -> Result<T, Fault> {

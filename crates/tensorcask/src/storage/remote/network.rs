@@ -12,7 +12,7 @@ use tokio::{runtime::Runtime, task::AbortHandle};
 
 use crate::{
     error::{Result, err},
-    parallel::{self, PerProcess, TICK, lock},
+    parallel::{self, Job, PerProcess, TICK, lock},
 };
 
 pub(super) struct Network {
@@ -87,12 +87,8 @@ impl<T: Send + 'static> Task<T> {
         self.process != std::process::id()
     }
 
-    /// Waits without the runtime, so that it may be called from async code, and gives up if `check` fails.
-    fn wait_while<R>(
-        &self,
-        check: fn() -> Result<()>,
-        get: impl Fn(&mut Option<Result<T>>) -> Option<Result<R>>,
-    ) -> Result<R> {
+    /// Waits without the runtime, so that it may be called from async code, and gives up if `job` is stopped.
+    fn wait_while<R>(&self, job: Option<&Job>, get: impl Fn(&mut Option<Result<T>>) -> Option<Result<R>>) -> Result<R> {
         loop {
             let has_ended = self.is_orphan() || self.handle.as_ref().is_none_or(AbortHandle::is_finished);
             let mut outcome = lock(&self.outcome.0);
@@ -101,17 +97,17 @@ impl<T: Send + 'static> Task<T> {
                 None if has_ended => return Err(err!(Io, "a network task has ended without a result")),
                 None => drop(self.outcome.1.wait_timeout(outcome, TICK).unwrap_or_else(PoisonError::into_inner)),
             }
-            check()?;
+            job.map_or(Ok(()), |job| job.advance(0))?;
         }
     }
 
-    pub(super) fn join(self) -> Result<T> {
-        self.wait_while(parallel::poll, Option::take)
+    pub(super) fn join(self, job: &Job) -> Result<T> {
+        self.wait_while(Some(job), Option::take)
     }
 
     /// For cleaning up, which must go on when the call has been cancelled.
     pub(super) fn join_regardless(self) -> Result<T> {
-        self.wait_while(|| Ok(()), Option::take)
+        self.wait_while(None, Option::take)
     }
 
     /// The result, if the work has succeeded by now.
@@ -122,11 +118,11 @@ impl<T: Send + 'static> Task<T> {
         lock(&self.outcome.0).clone()?.ok()
     }
 
-    pub(super) fn result(&self) -> Result<T>
+    pub(super) fn result(&self, job: &Job) -> Result<T>
     where
         T: Clone,
     {
-        self.wait_while(parallel::poll, |outcome| outcome.clone())
+        self.wait_while(Some(job), |outcome| outcome.clone())
     }
 }
 

@@ -1,7 +1,6 @@
 //! A remote file as a payload.
 
 use std::{
-    collections::VecDeque,
     ops::Range,
     sync::{Arc, OnceLock},
 };
@@ -10,7 +9,7 @@ use super::{
     cache::Cache,
     location::Location,
     network::{RetryConfig, Task},
-    prefetch::{self, MAX_GAP, MAX_REQUESTS, PIECE},
+    prefetch::Prefetcher,
     transfer::Endpoint,
 };
 use crate::{
@@ -58,8 +57,8 @@ impl Fetch {
     }
 
     /// Waits, and copies what it has from `offset` on. Returns the number of bytes.
-    fn copy(&self, offset: u64, dst: &mut [u8]) -> Result<usize> {
-        let buffer = self.task.result()?;
+    fn copy(&self, offset: u64, dst: &mut [u8], job: &Job) -> Result<usize> {
+        let buffer = self.task.result(job)?;
         let there = &buffer.bytes()[(offset - self.range.start) as usize..(self.range.end - self.range.start) as usize];
         let len = there.len().min(dst.len());
         dst[..len].copy_from_slice(&there[..len]);
@@ -74,7 +73,7 @@ struct RemoteFile {
 }
 
 /// Opens a file, and also returns the commit that the hub has resolved its revision to.
-pub(super) fn open(location: Location) -> Result<(Object, Option<String>)> {
+pub(super) fn open(location: Location, job: &Job) -> Result<(Object, Option<String>)> {
     let endpoint = Arc::new(Endpoint { location, version: OnceLock::new(), retry: RetryConfig::from_env()? });
     let shared = endpoint.clone();
     let start = Task::start(async move {
@@ -82,7 +81,7 @@ pub(super) fn open(location: Location) -> Result<(Object, Option<String>)> {
         shared.transfer(0..HEAD, |bytes| spool.write(bytes)).await?;
         spool.into_region()
     })?
-    .join()?;
+    .join(job)?;
     let commit = match &endpoint.location {
         Location::Web(web) => web.commit.get().cloned(),
         Location::Stored(_) => None,
@@ -103,62 +102,62 @@ impl Payload for RemoteFile {
         Access::Random
     }
 
-    fn expect(&self, range: Range<u64>) -> bool {
-        prefetch::add(&self.endpoint, range.start.max(self.head.len() as u64)..range.end);
+    fn prefetches(&self) -> bool {
         true
     }
 
-    fn reader(self: Arc<Self>, _: Pass<'_>) -> Result<Arc<dyn Reader>> {
-        Ok(self)
+    fn prefetch(&self, range: Range<u64>, job: &Job) {
+        Prefetcher::of(job).add(&self.endpoint, self.past_head(range));
+    }
+
+    fn reader(self: Arc<Self>, pass: Pass<'_>) -> Result<Arc<dyn Reader>> {
+        Ok(Arc::new(RemoteReader { file: self, job: pass.job.clone() }))
     }
 }
 
-impl Reader for RemoteFile {
+impl RemoteFile {
+    fn past_head(&self, range: Range<u64>) -> Range<u64> {
+        range.start.max(self.head.len() as u64)..range.end
+    }
+}
+
+struct RemoteReader {
+    file: Arc<RemoteFile>,
+    job: Job,
+}
+
+impl RemoteReader {
+    /// Fills the start of `dst`, and returns the number of bytes.
+    fn read_some(&self, offset: u64, dst: &mut [u8]) -> Result<usize> {
+        let RemoteFile { endpoint, head, cache } = &*self.file;
+        if let Some(head) = head.get(offset as usize..).filter(|head| !head.is_empty()) {
+            let len = head.len().min(dst.len());
+            dst[..len].copy_from_slice(&head[..len]);
+            return Ok(len);
+        }
+        let prefetched = Prefetcher::of(&self.job).find(endpoint, offset)?;
+        if let Some(fetch) = prefetched {
+            return fetch.copy(offset, dst, &self.job);
+        }
+        let fetch = cache.find(endpoint, offset..offset + dst.len() as u64)?;
+        fetch.copy(offset, dst, &self.job).inspect_err(|_| cache.clear())
+    }
+}
+
+impl Reader for RemoteReader {
     fn read(&self, mut offset: u64, mut dst: &mut [u8]) -> Result<()> {
         while !dst.is_empty() {
-            let len = if let Some(head) = self.head.get(offset as usize..).filter(|head| !head.is_empty()) {
-                let len = head.len().min(dst.len());
-                dst[..len].copy_from_slice(&head[..len]);
-                len
-            } else if let Some(fetch) = prefetch::find(&self.endpoint, offset)? {
-                fetch.copy(offset, dst)?
-            } else {
-                let fetch = self.cache.find(&self.endpoint, offset..offset + dst.len() as u64)?;
-                fetch.copy(offset, dst).inspect_err(|_| self.cache.clear())?
-            };
+            let len = self.read_some(offset, dst)?;
             (offset, dst) = (offset + len as u64, &mut dst[len..]);
         }
         Ok(())
     }
 
-    /// What no forecast covers is merged over small gaps and fetched at once.
     fn read_many(&self, reads: &mut [(u64, &mut [u8])]) -> Result<()> {
         reads.sort_by_key(|read| read.0);
-        let mut groups: VecDeque<(Range<u64>, Vec<usize>)> = VecDeque::new();
-        for (number, (offset, dst)) in reads.iter_mut().enumerate() {
-            let end = *offset + dst.len() as u64;
-            if dst.len() as u64 > PIECE
-                || end <= self.head.len() as u64
-                || prefetch::find(&self.endpoint, *offset)?.is_some()
-            {
-                self.read(*offset, dst)?;
-            } else if let Some((range, members)) =
-                groups.back_mut().filter(|(range, _)| *offset <= range.end + MAX_GAP && end - range.start <= PIECE)
-            {
-                range.end = range.end.max(end);
-                members.push(number);
-            } else if !dst.is_empty() {
-                groups.push_back((*offset..end, vec![number]));
-            }
-        }
-        let mut under_way = VecDeque::new();
-        loop {
-            while let Some((range, members)) = groups.pop_front_if(|_| under_way.len() < MAX_REQUESTS / 4) {
-                under_way.push_back((Fetch::start(&self.endpoint, range)?, members));
-            }
-            let Some((fetch, members)) = under_way.pop_front() else { return Ok(()) };
-            members.into_iter().try_for_each(|number| fetch.copy(reads[number].0, reads[number].1).map(drop))?;
-        }
+        let ranges = reads.iter().map(|(offset, dst)| self.file.past_head(*offset..offset + dst.len() as u64));
+        Prefetcher::of(&self.job).add_missing(&self.file.endpoint, ranges);
+        reads.iter_mut().try_for_each(|(offset, dst)| self.read(*offset, dst))
     }
 
     fn finish(&self, _: &Job) -> Result<()> {

@@ -1,6 +1,11 @@
 //! Objects in S3, Google Cloud Storage and Azure, through the object_store crate.
 
-use std::{io, ops::Range, sync::Arc, time::Duration};
+use std::{
+    io,
+    ops::Range,
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use object_store::{
@@ -12,7 +17,7 @@ use object_store::{
 };
 
 use super::{
-    connector::Connector,
+    connector::{Attempts, Connector},
     network::{RetryConfig, network},
     transfer::{Fault, Reply, Version, describe},
 };
@@ -109,23 +114,23 @@ impl Stored {
             size: Some(meta.size),
             tag: meta.e_tag.clone().or_else(|| Some(meta.last_modified.to_string())),
         };
-        match store.get_opts(&self.key, GetOptions::new().with_range(Some(range))).await {
+        let (mut options, attempts) = (GetOptions::new().with_range(Some(range)), Arc::<Attempts>::default());
+        options.extensions.insert(attempts.clone());
+        let got = store.get_opts(&self.key, options).await;
+        let (count, status) = (attempts.count.load(Relaxed), attempts.status.load(Relaxed));
+        match got {
             Ok(got) => {
                 let (version, start) = (version(&got.meta), Some(got.range.start));
                 let body = got.into_stream().map_err(|error| Fault::Passing(store_error(error), None));
                 Ok(Reply { version, start, body: body.boxed() })
             }
             // No range lies within an object that is empty or has shrunk.
-            Err(error)
-                if ["416 Range", "InvalidRange", "non-partial"].iter().any(|sign| error.to_string().contains(sign)) =>
-            {
+            Err(_) if matches!(status, 200 | 416) => {
                 let meta = store.head(&self.key).await.map_err(store_error)?;
                 Ok(Reply { version: version(&meta), start: Some(0), body: stream::empty().boxed() })
             }
-            // The store does not retries a connection that breaks in some ways before the answer begins.
-            Err(error) if !error.to_string().contains("retries") && error.to_string().contains("HTTP error") => {
-                Err(Fault::Passing(store_error(error), None))
-            }
+            // The store does not retry a connection that breaks in some ways before the answer begins.
+            Err(error) if count == 1 && status == 0 => Err(Fault::Passing(store_error(error), None)),
             Err(error) => Err(store_error(error).into()),
         }
     }

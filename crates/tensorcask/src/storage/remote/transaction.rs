@@ -80,11 +80,10 @@ fn complete(uploads: Vec<(PathBuf, Upload)>, old: &[PathBuf]) -> Result<()> {
 
 impl Transaction for RemoteTransaction {
     fn create(&self, path: &Path) -> Result<Box<dyn NewFile>> {
-        let _current = self.job.enter();
         self.send_last()?;
         Ok(Box::new(RemoteFile {
             path: path.into(),
-            upload: Upload::new(path)?,
+            upload: Upload::new(path, &self.job)?,
             len: 0,
             finished: self.finished.clone(),
         }))
@@ -95,7 +94,6 @@ impl Transaction for RemoteTransaction {
     }
 
     fn commit(self: Box<Self>, commit: Commit<'_>) -> Result<()> {
-        let _current = self.job.enter();
         if commit.is_numbered || commit.index.is_some() {
             self.send_last()?;
         }
@@ -115,7 +113,7 @@ impl Transaction for RemoteTransaction {
         }
         complete(uploads, &old)?;
         if let Some(index) = &commit.index {
-            let mut upload = Upload::new(index.path)?;
+            let mut upload = Upload::new(index.path, &self.job)?;
             upload.write_all((index.text)(&names).as_bytes())?;
             upload.complete()?;
         }

@@ -9,7 +9,10 @@ use super::{
     network::{RetryConfig, Task},
     store::store_error,
 };
-use crate::error::{ErrorKind, Result, bail};
+use crate::{
+    error::{ErrorKind, Result, bail},
+    parallel::Job,
+};
 
 const FIRST_PART: usize = 8 << 20;
 /// Stores take 10,000 parts, so their size doubles this often: the first 16 GB go in the smallest, and 496 GB in all.
@@ -25,11 +28,12 @@ pub(super) struct Upload {
     /// `None` while all could still go in one request.
     parts: Option<Box<dyn MultipartUpload>>,
     sent: usize,
-    under_way: VecDeque<Task<()>>,
+    in_flight: VecDeque<Task<()>>,
+    job: Job,
 }
 
 impl Upload {
-    pub(super) fn new(url: &std::path::Path) -> Result<Self> {
+    pub(super) fn new(url: &std::path::Path, job: &Job) -> Result<Self> {
         let Location::Stored(stored) = Location::parse(&url.to_string_lossy(), None)? else {
             bail!(Unsupported, "only s3://, gs:// and az:// URLs can be written to");
         };
@@ -38,16 +42,25 @@ impl Upload {
         }
         let retry = RetryConfig::from_env()?;
         let store = stored.store(retry, true)?;
-        Ok(Self { store, key: stored.key, retry, held: Vec::new(), parts: None, sent: 0, under_way: VecDeque::new() })
+        Ok(Self {
+            store,
+            key: stored.key,
+            retry,
+            held: Vec::new(),
+            parts: None,
+            sent: 0,
+            in_flight: VecDeque::new(),
+            job: job.clone(),
+        })
     }
 
     fn part_len(&self) -> usize {
         FIRST_PART << (self.sent / PARTS_OF_ONE_SIZE).min(8)
     }
 
-    fn wait_until(&mut self, under_way: usize) -> Result<()> {
-        let excess = self.under_way.len().saturating_sub(under_way);
-        self.under_way.drain(..excess).try_for_each(Task::join)
+    fn wait_until(&mut self, in_flight: usize) -> Result<()> {
+        let excess = self.in_flight.len().saturating_sub(in_flight);
+        self.in_flight.drain(..excess).try_for_each(|part| part.join(&self.job))
     }
 
     fn send_held(&mut self) -> Result<()> {
@@ -61,7 +74,7 @@ impl Upload {
             ),
         };
         let part = parts.put_part(mem::take(&mut self.held).into());
-        self.under_way.push_back(Task::start(async { part.await.map_err(store_error) })?);
+        self.in_flight.push_back(Task::start(async { part.await.map_err(store_error) })?);
         self.sent += 1;
         Ok(())
     }
@@ -111,7 +124,7 @@ impl io::Write for Upload {
 
 impl Drop for Upload {
     fn drop(&mut self) {
-        self.under_way.clear();
+        self.in_flight.clear();
         let Some(mut parts) = self.parts.take() else { return };
         let timeout = self.retry.timeout;
         // If the store cannot be reached, the parts stay there unseen until its own rules remove them.
@@ -122,9 +135,9 @@ impl Drop for Upload {
 
 /// Removes an object, if there is one.
 pub(in crate::storage) fn remove(url: &std::path::Path) -> Result<()> {
-    let Upload { store, key, .. } = &Upload::new(url)?;
+    let Upload { store, key, .. } = &Upload::new(url, &Job::detached())?;
     let (store, key) = (store.clone(), key.clone());
-    match Task::start(async move { store.delete(&key).await.map_err(store_error) })?.join() {
+    match Task::start(async move { store.delete(&key).await.map_err(store_error) })?.join_regardless() {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
         removed => removed,
     }
