@@ -19,6 +19,17 @@
 //! Conversion::new().dtype(DType::BFloat16).save(&[model], &half, &WriteOptions::new())?;
 //! # Ok::<(), tensorcask::Error>(())
 //! ```
+//!
+//! # Errors
+//!
+//! There is one [`Error`], which names the file, the tensor and the cause, and has an [`ErrorKind`]. No input causes a panic.
+//!
+//! - A **read** fails with `Io` if the storage does or the file has been changed in place; with `Truncated`, `Corrupt` or
+//!   `Checksum` if the file is damaged; with `LimitExceeded` past one of the [`Limits`]; and with `Cancelled` if the progress
+//!   callback says so.
+//! - A **write** fails if reading its tensors does, and with `NotFound` or `Io` if the storage does. The old file stays.
+
+#![warn(clippy::missing_errors_doc)]
 
 #[cfg(target_endian = "big")]
 compile_error!("tensorcask reads big-endian files, but runs only on little-endian machines");

@@ -86,6 +86,10 @@ impl Limits {
     }
 
     /// Sets the limit that has the name of one of the methods above, for programs that take limits as text.
+    ///
+    /// # Errors
+    ///
+    /// `InvalidArgument` if no limit has that name.
     pub fn named(self, name: &str, value: u64) -> Result<Self> {
         let count = usize::try_from(value).unwrap_or(usize::MAX);
         Ok(match name {
@@ -205,6 +209,12 @@ pub(crate) fn check_expansion(bytes: u64, max: u64) -> Result<()> {
 }
 
 /// The bytes in `2GB`, `1.5GiB`, `500M` or a plain number. Units without an `i` are decimal.
+///
+/// # Errors
+///
+/// `InvalidArgument` if the text is no such size.
+///
+/// # Examples
 ///
 /// ```
 /// let sizes = ["7", "2GB", "2 GiB", "1.1k", "10M", "5b"].map(|text| tensorcask::parse_size(text).unwrap());

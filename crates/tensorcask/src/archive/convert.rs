@@ -259,6 +259,11 @@ impl Conversion {
 
     /// The converted contents of the inputs as one archive. Nothing is written yet, and no values are read, so a cast
     /// that loses some is refused only when its tensor is read.
+    ///
+    /// # Errors
+    ///
+    /// Fails if a name or a glob to keep matches nothing, two values get one name, or a slice or a cast does not fit a
+    /// tensor.
     pub fn apply(&self, inputs: &[Archive]) -> Result<Archive> {
         Ok(self.apply_with_casts(inputs)?.0)
     }
@@ -407,6 +412,10 @@ impl Conversion {
 
     /// Saves the converted inputs, piece by piece, and returns a sentence for each thing that was left out.
     /// A tensor is never left out: one that the format cannot hold is an error.
+    ///
+    /// # Errors
+    ///
+    /// As for [`apply`](Self::apply) and [`WriteOptions::save`]. `Lossy` if a cast would lose values.
     pub fn save(&self, inputs: &[Archive], path: impl AsRef<Path>, options: &WriteOptions) -> Result<Vec<String>> {
         let path = path.as_ref();
         let is_target = |input: &Path| is_same_file(input, path);
@@ -444,6 +453,10 @@ impl Conversion {
     }
 
     /// As [`save`](Self::save), but adds to the file as [`WriteOptions::append`] does.
+    ///
+    /// # Errors
+    ///
+    /// As for [`save`](Self::save) and [`WriteOptions::append`].
     pub fn append(&self, inputs: &[Archive], path: impl AsRef<Path>, options: &WriteOptions) -> Result<Vec<String>> {
         let path = path.as_ref();
         let is_unnamed = inputs.iter().all(|input| input.root().tensor().is_some());
@@ -453,6 +466,10 @@ impl Conversion {
     }
 
     /// As [`save`](Self::save), but to a stream.
+    ///
+    /// # Errors
+    ///
+    /// As for [`save`](Self::save).
     pub fn write(&self, inputs: &[Archive], mut writer: impl Write, options: &WriteOptions) -> Result<Vec<String>> {
         self.check_is_whole(inputs, Path::new(""))?;
         self.run(inputs, options.format_for(Path::new("")), false, options, |options, document| {

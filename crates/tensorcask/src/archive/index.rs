@@ -31,6 +31,10 @@ impl WriteOptions {
     ///
     /// The set then replaces whatever stood under its name. Shards of an old set are removed if their names are like
     /// `m-00001-of-00009.cask` or `m-anything-00001-of-00009.cask`, for a `path` of `m.cask`.
+    ///
+    /// # Errors
+    ///
+    /// Fails if a file does not open, if parts of one tensor do not fit together, or if a [write](crate#errors) fails.
     pub fn save_index(&self, path: impl AsRef<Path>, files: &[impl AsRef<str>]) -> Result<()> {
         let path = &shards::single_path(path.as_ref());
         let files: Vec<&str> = files.iter().map(AsRef::as_ref).collect();

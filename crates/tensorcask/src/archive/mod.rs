@@ -173,6 +173,10 @@ impl Archive {
     }
 
     /// The tensor called `name`.
+    ///
+    /// # Errors
+    ///
+    /// `NoSuchTensor` if nothing has that name, `TypeMismatch` if it is no tensor, or the reason why it is unreadable.
     pub fn tensor(&self, name: &str) -> Result<LazyTensor> {
         match self.get(name).map(|value| (value, value.to_dense())) {
             Some((_, Some(tensor))) => tensor,
@@ -186,18 +190,30 @@ impl Archive {
     /// Builds a `T` from the file. [`Tensor`](crate::Tensor) fields are read, together and on all cores;
     /// [`LazyTensor`] and [`Value`] fields stay in the file, and so does all that `T` has no field for.
     /// Names such as `layers.0.weight` or `layers/0/weight` fill nested fields.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the tree does not fit `T`, or if a [read](crate#errors) fails.
     pub fn load<T: DeserializeOwned>(&self) -> Result<T> {
         let (root, is_flat) = (self.root_with_ties(), self.format.info().is_flat());
         from_tree(&root, Some(&self.document.stem), is_flat, &self.limits).map_err(|error| error.in_file(&self.name))
     }
 
     /// The tensor of a file that has just one, with its name.
+    ///
+    /// # Errors
+    ///
+    /// `InvalidArgument` unless there is exactly one tensor, or the reason why it is unreadable.
     pub fn only_tensor(&self) -> Result<(String, LazyTensor)> {
         self.only_entry().and_then(|(name, tensor)| Ok((name, tensor?)))
     }
 
     /// A slice of the tensor called `name`, or else of the only one, with its name. Of a sparse tensor, only the slice
     /// has to fit the `expanded_bytes` limit.
+    ///
+    /// # Errors
+    ///
+    /// As for [`tensor`](Self::tensor), [`only_tensor`](Self::only_tensor) and [`LazyTensor::slice`].
     pub fn tensor_slice(&self, name: Option<&str>, indices: &[Index]) -> Result<(String, LazyTensor)> {
         let (name, whole) = name.map_or_else(|| self.only_entry(), |name| Ok((name.into(), self.tensor(name))))?;
         let part = match self.get(&name).and_then(SparseTensor::if_sparse) {
@@ -234,7 +250,10 @@ impl Archive {
     }
 
     /// Every tensor, scalar and empty container with its name, in the order of the file.
-    /// It is an error if two paths give one name.
+    ///
+    /// # Errors
+    ///
+    /// Fails if two paths give one name.
     pub fn entries(&self) -> Result<Vec<(String, &Value)>> {
         let leaves = self.root().leaves(&self.document.stem);
         check_distinct(leaves.iter().map(|(name, _)| name.as_str())).map_err(|error| error.in_file(&self.name))?;
@@ -243,6 +262,10 @@ impl Archive {
 
     /// Every tensor with its name, in the order of the file. It is an error if one is unreadable;
     /// [`entries`](Self::entries) lists those too.
+    ///
+    /// # Errors
+    ///
+    /// As for [`entries`](Self::entries), or the reason why a tensor is unreadable.
     pub fn tensors(&self) -> Result<Vec<(String, LazyTensor)>> {
         let tensor = |(name, value): (String, &Value)| Some(value.to_dense()?.map(|tensor| (name, tensor)));
         self.entries()?.into_iter().filter_map(tensor).collect()
@@ -251,6 +274,10 @@ impl Archive {
     /// Checks what can be checked without reading values: the rules of all Labels, blocks and maps, and that reading
     /// every name in its [dense form](Value::to_dense) stays within [`Limits::expanded_bytes`]. Call it before you go
     /// through all tensors of a file that you do not trust, since a few bytes can name one tensor a thousand times.
+    ///
+    /// # Errors
+    ///
+    /// Fails if a rule is broken, and with `LimitExceeded` if the tensors are too large.
     pub fn check(&self) -> Result<()> {
         self.check_labels()?;
         self.check_total(self.dense_bytes())
@@ -280,6 +307,10 @@ impl Archive {
     }
 
     /// Reads every tensor, in bounded memory, and checks all that the format lets us check.
+    ///
+    /// # Errors
+    ///
+    /// As for [`check`](Self::check), or if a [read](crate#errors) fails.
     #[allow(clippy::mutable_key_type, reason = "only a tensor's label can change, and that is no part of its identity")]
     pub fn verify(&self) -> Result<()> {
         self.check_labels()?;

@@ -19,6 +19,13 @@ const MAX_REOPENINGS: usize = 8;
 
 /// Opens a file of any format and reads its index. See [`OpenOptions::open`].
 ///
+/// # Errors
+///
+/// `NotFound` or `Io` if it cannot be read, `UnknownFormat`, `Truncated` or `Corrupt` if it is no sound tensor file,
+/// and `LimitExceeded` if it claims too much.
+///
+/// # Examples
+///
 /// ```
 /// use tensorcask::Tensor;
 ///
@@ -32,6 +39,12 @@ pub fn open(path: impl AsRef<Path>) -> Result<Archive> {
 }
 
 /// Loads a tensor, a map of them or a type of your own from a file of any format. See [`Archive::load`].
+///
+/// # Errors
+///
+/// As for [`open`] and [`Archive::load`].
+///
+/// # Examples
 ///
 /// ```
 /// use tensorcask::{LazyTensor, Tensor};
@@ -139,6 +152,11 @@ impl OpenOptions {
     }
 
     /// Opens a file, a pipe, a shard index, or the folder of a model. The format is found from the contents.
+    ///
+    /// # Errors
+    ///
+    /// `NotFound` or `Io` if it cannot be read, `UnknownFormat`, `Truncated` or `Corrupt` if it is no sound tensor
+    /// file, and `LimitExceeded` if it claims too much.
     pub fn open(&self, path: impl AsRef<Path>) -> Result<Archive> {
         let path = path.as_ref();
         let mut input = Input::of_path(path, &self.0)?;
@@ -161,16 +179,31 @@ impl OpenOptions {
     }
 
     /// Opens a file that lies in memory, without a copy.
+    ///
+    /// # Errors
+    ///
+    /// `NotFound` or `Io` if it cannot be read, `UnknownFormat`, `Truncated` or `Corrupt` if it is no sound tensor
+    /// file, and `LimitExceeded` if it claims too much.
     pub fn open_bytes(&self, bytes: impl AsRef<[u8]> + Send + Sync + 'static) -> Result<Archive> {
         Archive::read(&Input::of_region(Region::of_buffer(Buffer::from_owner(bytes)), &self.0)?)
     }
 
     /// Reads a stream to its end, into memory or, past 16 MiB, a temporary file, and opens that.
+    ///
+    /// # Errors
+    ///
+    /// `NotFound` or `Io` if it cannot be read, `UnknownFormat`, `Truncated` or `Corrupt` if it is no sound tensor
+    /// file, and `LimitExceeded` if it claims too much.
     pub fn open_reader(&self, reader: impl Read) -> Result<Archive> {
         Archive::read(&Input::of_reader(reader, &self.0)?)
     }
 
     /// Opens a file in storage of your own.
+    ///
+    /// # Errors
+    ///
+    /// `NotFound` or `Io` if it cannot be read, `UnknownFormat`, `Truncated` or `Corrupt` if it is no sound tensor
+    /// file, and `LimitExceeded` if it claims too much.
     pub fn open_source(&self, source: impl Source) -> Result<Archive> {
         Archive::read(&Input::of_source(Arc::new(source), &self.0)?)
     }

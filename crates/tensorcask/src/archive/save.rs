@@ -21,6 +21,13 @@ use crate::{
 /// Saves a tensor, a [`Value`] or a type of your own to the format that the extension of `path` names.
 /// See [`WriteOptions::save`].
 ///
+/// # Errors
+///
+/// `Lossy` if the format cannot hold the value, `InvalidArgument` if the path names no format, or if a
+/// [write](crate#errors) fails.
+///
+/// # Examples
+///
 /// ```
 /// use tensorcask::Tensor;
 ///
@@ -184,16 +191,31 @@ impl WriteOptions {
     ///
     /// A format without nesting gets dotted names, such as `layers.0.weight`, from a type of your own. A [`Value`]
     /// keeps the names that it has, with slashes.
+    ///
+    /// # Errors
+    ///
+    /// `Lossy` if the format cannot hold the value, `InvalidArgument` if the path names no format, or if a
+    /// [write](crate#errors) fails.
     pub fn save<T: Serialize + ?Sized>(&self, path: impl AsRef<Path>, value: &T) -> Result<()> {
         self.save_document(path.as_ref(), self.serialized(value)?).map(drop)
     }
 
     /// Writes `value` to a stream. The [`format`](Self::format) must be set.
+    ///
+    /// # Errors
+    ///
+    /// `Lossy` if the format cannot hold the value, `InvalidArgument` if none is set, or if a [write](crate#errors)
+    /// fails.
     pub fn write<T: Serialize + ?Sized>(&self, mut writer: impl Write, value: &T) -> Result<()> {
         self.write_document(&mut Output::stream(&mut writer), self.serialized(value)?).map(drop)
     }
 
     /// The bytes of the file. The [`format`](Self::format) must be set.
+    ///
+    /// # Errors
+    ///
+    /// `Lossy` if the format cannot hold the value, `InvalidArgument` if none is set, or if a [read](crate#errors)
+    /// fails.
     pub fn to_bytes<T: Serialize + ?Sized>(&self, value: &T) -> Result<Vec<u8>> {
         let mut bytes = Vec::new();
         self.write_document(&mut Output::memory(&mut bytes), self.serialized(value)?)?;
@@ -205,11 +227,19 @@ impl WriteOptions {
     /// that differs from the file's is refused, unless [`replace`](Self::replace) names it. Appenders wait for each other.
     ///
     /// A .cask file and a row-major .npy file grow in place; files that cannot are written anew.
+    ///
+    /// # Errors
+    ///
+    /// As for [`save`](Self::save). It also fails if the old file does not open, or if rows do not fit its tensors.
     pub fn append<T: Serialize + ?Sized>(&self, path: impl AsRef<Path>, value: &T) -> Result<()> {
         self.append_document(path.as_ref(), self.serialized(value)?, false).map(drop)
     }
 
     /// Starts a file that is given its tensors a piece at a time.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the format is unknown, or if the target or its folder cannot be written.
     pub fn create(&self, path: impl AsRef<Path>) -> Result<Writer> {
         Writer::new(self.clone(), path.as_ref())
     }

@@ -126,6 +126,11 @@ impl Writer {
     }
 
     /// Adds a tensor, a scalar, or a tree of them under a new name.
+    ///
+    /// # Errors
+    ///
+    /// `InvalidArgument` if the name is taken, `Lossy` if the format cannot hold the value, or if a
+    /// [write](crate#errors) fails.
     pub fn add(&mut self, name: &str, value: impl Into<Value>) -> Result<()> {
         if self.root.get(name).is_some() {
             bail!(InvalidArgument, "{name:?} has been added already; append adds rows to it");
@@ -166,6 +171,10 @@ impl Writer {
     }
 
     /// Adds rows to the tensor called `name`, or starts it. The dtype and all axes but the first must stay the same.
+    ///
+    /// # Errors
+    ///
+    /// As for [`add`](Self::add), or if the rows do not fit.
     pub fn append(&mut self, name: &str, rows: impl Into<LazyTensor>) -> Result<()> {
         let rows = rows.into();
         let known = self.tensors.get(name).map(|known| &known.pattern);
@@ -198,6 +207,10 @@ impl Writer {
     }
 
     /// Writes the file and puts it in place.
+    ///
+    /// # Errors
+    ///
+    /// Fails if a [write](crate#errors) fails.
     pub fn finish(self) -> Result<()> {
         let spool = Region::of_source(Arc::new(FileSource(self.spool)))?;
         let mut root = Value::Map(self.root);

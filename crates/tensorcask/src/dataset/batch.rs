@@ -31,6 +31,10 @@ pub struct Batch {
 
 impl Batch {
     /// Stacks samples that have the same fields, with tensors of the same dtype and shape.
+    ///
+    /// # Errors
+    ///
+    /// Fails if there are no samples, or if they differ in their fields, dtypes or shapes.
     pub fn stack(samples: Vec<Sample>) -> Result<Self> {
         let Some(first) = samples.first() else { bail!(InvalidArgument, "there are no samples to stack") };
         let mut columns: Vec<(String, Vec<Value>)> =
@@ -75,6 +79,10 @@ impl Batch {
     }
 
     /// The tensor that [`get`](Self::get) finds, without a copy.
+    ///
+    /// # Errors
+    ///
+    /// Fails if there is no such field, or if it is no tensor.
     pub fn tensor(&self, path: &str) -> Result<Tensor> {
         sample::tensor(&self.fields, path)
     }

@@ -70,6 +70,10 @@ fn compressed() -> Error {
 
 impl Dataset {
     /// Counts the samples. They keep the order of the shards, whether or not those are set to shuffle.
+    ///
+    /// # Errors
+    ///
+    /// Fails if a shard is compressed, is a pipe, or cannot be read.
     pub fn new(shards: Shards) -> Result<Self> {
         // Counting would decompress all shards, only for each sample to be refused.
         if let Some(first) = shards.list.first().filter(|first| first.expect_file().is_ok())
@@ -105,6 +109,11 @@ impl Dataset {
     }
 
     /// Reads and decodes one sample.
+    ///
+    /// # Errors
+    ///
+    /// `OutOfBounds` if there is no such sample. It also fails if the shard has changed, or if a [read](crate#errors)
+    /// fails.
     pub fn get(&self, index: u64) -> Result<Sample> {
         if index >= self.len() {
             bail!(OutOfBounds, "there is no sample {index} among {}", self.len());

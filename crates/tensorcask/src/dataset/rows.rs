@@ -26,6 +26,12 @@ impl ShardWriter {
     /// among all that this writer has written, in nine digits. The array `x` gives the field `x.npy`, and integers
     /// named `cls` or `….cls` are stored as text. The arrays' checksums are checked after the last row.
     ///
+    /// # Errors
+    ///
+    /// `InvalidArgument` unless all are arrays with one first axis, or if a [write](crate#errors) fails.
+    ///
+    /// # Examples
+    ///
     /// ```
     /// use tensorcask::{Tensor, dataset::ShardWriter};
     ///

@@ -61,6 +61,10 @@ impl Sample {
     }
 
     /// The tensor that [`get`](Self::get) finds. One that is in memory is not copied.
+    ///
+    /// # Errors
+    ///
+    /// Fails if there is no such field, or if it is no tensor.
     pub fn tensor(&self, path: &str) -> Result<Tensor> {
         tensor(&self.fields, path).map_err(|error| error.in_tensor(&self.key).in_file(self.shard()))
     }

@@ -61,6 +61,10 @@ impl Samples {
 
     /// The next `size` samples, stacked; the last batch may have fewer. In a [`Share`](super::Share), a skipped sample
     /// makes its batch smaller, so that the number of batches stays.
+    ///
+    /// # Errors
+    ///
+    /// Fails if `size` is 0, if the samples cannot be stacked, or if a [read](crate#errors) fails.
     pub fn next_batch(&mut self, size: usize) -> Result<Option<Batch>> {
         if size == 0 {
             bail!(InvalidArgument, "a batch must have at least one sample");

@@ -61,6 +61,10 @@ pub struct Shards {
 impl Shards {
     /// The shards that these patterns name. A pattern has braces as in bash (`train-{000..099}.tar`), `::` between
     /// parts, and `${X}` for the variable `WDS_X`. Each name is taken as by [`from_paths`](Self::from_paths).
+    ///
+    /// # Errors
+    ///
+    /// Fails if a pattern is malformed, and as for [`from_paths`](Self::from_paths).
     pub fn new(patterns: impl IntoIterator<Item = impl AsRef<Path>>) -> Result<Self> {
         let names: Vec<_> =
             patterns.into_iter().map(|pattern| pattern::paths(pattern.as_ref())).collect::<Result<_>>()?;
@@ -68,6 +72,10 @@ impl Shards {
     }
 
     /// Shards, named pipes, `-` for standard input, or wids indexes. A shard is opened only when its turn comes.
+    ///
+    /// # Errors
+    ///
+    /// Fails if there are no shards, or if an index cannot be read.
     pub fn from_paths(paths: impl IntoIterator<Item = impl AsRef<Path>>) -> Result<Self> {
         let paths: Vec<_> = paths.into_iter().map(|path| path.as_ref().to_owned()).collect();
         if paths.is_empty() {
@@ -151,6 +159,10 @@ impl Shards {
 
     /// The number of samples in each shard: from the index, or else by reading the shard's headers.
     /// With [`skip_damaged`](Self::skip_damaged), headers are always read, and the samples before the damage count.
+    ///
+    /// # Errors
+    ///
+    /// Fails if a shard is a pipe, or cannot be read.
     pub fn counts(&self) -> Result<Vec<u64>> {
         let job = self.job();
         let count = |shard| match self.trusted_count(shard) {
@@ -161,6 +173,10 @@ impl Shards {
     }
 
     /// One reader's part of an epoch that is split evenly; `counts` is what [`counts`](Self::counts) gave.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the counts do not fit the shards, or if the share is out of range.
     pub fn share(&self, counts: &[u64], share: Share) -> Result<Samples> {
         share.samples(self, counts)
     }

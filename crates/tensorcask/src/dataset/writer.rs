@@ -77,6 +77,10 @@ struct Open {
 impl ShardWriter {
     /// `pattern` has the shard's number as `%d` or `%06d`; without one, all goes to one file. An ending of `.gz`,
     /// `.tgz` or `.zst` compresses. A numbered shard ends at 100,000 samples or 3 GB, unless a limit is set.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the pattern is malformed.
     pub fn new(pattern: impl AsRef<Path>) -> Result<Self> {
         let pattern = pattern.as_ref();
         Ok(Self {
@@ -131,6 +135,10 @@ impl ShardWriter {
     }
 
     /// Adds a sample. If the sample is refused, the writer can go on; if a write fails, it cannot.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the key or a field has no place in a shard, or if a [write](crate#errors) fails.
     pub fn write(&mut self, sample: &Sample) -> Result<()> {
         self.write_in(sample, &self.options.workers.job(0))
     }
@@ -285,6 +293,10 @@ impl ShardWriter {
     }
 
     /// Puts the last shard and the index in place, and returns the name and the number of samples of each shard.
+    ///
+    /// # Errors
+    ///
+    /// Fails if a [write](crate#errors) fails, or if an earlier one did.
     pub fn finish(mut self) -> Result<Vec<(String, u64)>> {
         self.failure.take().map_or(Ok(()), Err)?;
         if self.count == 0 && !self.names.is_numbered() {

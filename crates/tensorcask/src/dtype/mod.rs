@@ -142,7 +142,11 @@ impl DType {
         (elements == 1).then_some(bytes)
     }
 
-    /// The bytes that `count` elements take. It is an error if they do not fill whole blocks.
+    /// The bytes that `count` elements take.
+    ///
+    /// # Errors
+    ///
+    /// `InvalidArgument` if the elements do not fill whole blocks, and `LimitExceeded` if the size overflows.
     pub fn size_of(&self, count: u64) -> Result<u64> {
         let (elements, bytes) = self.block();
         let blocks = if elements == 1 { count } else { count / elements as u64 };

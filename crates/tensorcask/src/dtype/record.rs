@@ -33,6 +33,10 @@ pub struct Field {
 
 impl Record {
     /// A record of `size` bytes. Fields must have distinct names, come in order and not overlap.
+    ///
+    /// # Errors
+    ///
+    /// `InvalidArgument` if the fields break these rules, and `LimitExceeded` if the record is too large.
     pub fn new(fields: Vec<Field>, size: usize) -> Result<Self> {
         let mut names = HashSet::new();
         let mut end = 0;

@@ -360,6 +360,10 @@ impl LazyTensor {
     }
 
     /// Names the axes; an empty name stands for none.
+    ///
+    /// # Errors
+    ///
+    /// Fails unless there is a name for each axis.
     pub fn with_dim_names<S: Into<String>>(self, names: impl IntoIterator<Item = S>) -> Result<Self> {
         self.respecified(self.spec().named(names))
     }
@@ -433,16 +437,28 @@ impl LazyTensor {
     }
 
     /// A part of the tensor. A part that cuts through the blocks of a packed dtype must be cast before it is read.
+    ///
+    /// # Errors
+    ///
+    /// Fails if an index is out of range, if there are too many, or if a step is 0.
     pub fn slice(&self, indices: &[Index]) -> Result<Self> {
         self.restrided(self.spec().slice(indices), || Selection::of_slice(self.shape(), indices))
     }
 
     /// The tensor with axis `axes[i]` as axis `i`.
+    ///
+    /// # Errors
+    ///
+    /// Fails unless `axes` names each axis once.
     pub fn permute(&self, axes: &[usize]) -> Result<Self> {
         self.restrided(self.spec().permute(axes), || Ok(Selection::of_permutation(self.shape(), axes)))
     }
 
     /// The same elements, in row-major order, under another shape. Dimension names are dropped.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the number of elements differs.
     pub fn reshape(&self, shape: &[usize]) -> Result<Self> {
         match self.spec().reshape(shape).transpose() {
             Some(spec) => self.respecified(spec),
@@ -451,6 +467,10 @@ impl LazyTensor {
     }
 
     /// The same bytes as another dtype of the same size, such as `|V2` as bfloat16.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the two dtypes differ in size.
     pub fn reinterpret(&self, dtype: DType) -> Result<Self> {
         let fill_value = self.fill_value().and_then(|value| value.reinterpret(dtype.clone()).ok());
         Ok(self
@@ -463,6 +483,10 @@ impl LazyTensor {
     }
 
     /// The elements as another dtype, rounded as by [`Tensor::cast`].
+    ///
+    /// # Errors
+    ///
+    /// Fails if there is no cast between the two dtypes.
     pub fn cast(&self, dtype: DType) -> Result<Self> {
         if dtype == *self.dtype() {
             return Ok(self.clone());
@@ -492,6 +516,10 @@ impl LazyTensor {
 
     /// The tensor without a copy, sharing the bytes or the mapping that its file was opened from, in the layout that
     /// it is stored in. This fails if it is compressed, cast, big-endian or misaligned. Checksums are not checked.
+    ///
+    /// # Errors
+    ///
+    /// `Unsupported` unless the tensor lies in memory as it is.
     pub fn view(&self) -> Result<Tensor> {
         let view = || match self.storage().memory() {
             Some(buffer) if buffer.as_ptr().addr().is_multiple_of(self.dtype().alignment()) => {

@@ -199,6 +199,10 @@ fn in_storage_order(tensors: &mut Vec<&LazyTensor>, numbers: Vec<usize>) -> Vec<
 /// ```
 impl LazyTensor {
     /// Reads the tensor into row-major memory of its own. If it is not a slice, checksums are checked.
+    ///
+    /// # Errors
+    ///
+    /// Fails if there is not enough memory, or if a [read](crate#errors) fails.
     pub fn load(&self) -> Result<Tensor> {
         let mut buffer = Buffer::zeroed(memory_size(self.byte_len())?).map_err(|error| self.blame(error))?;
         fill(vec![(self, buffer.fresh_mut())])?;
@@ -212,6 +216,10 @@ impl LazyTensor {
 
     /// Loads many tensors at once, which is faster than one by one: small ones share threads and huge pages.
     /// Each still frees its own memory when dropped. Tied tensors are read once, and share their memory.
+    ///
+    /// # Errors
+    ///
+    /// Fails if there is not enough memory, or if a [read](crate#errors) fails.
     pub fn load_all<'a>(tensors: impl IntoIterator<Item = &'a Self>) -> Result<Vec<Tensor>> {
         let tensors = tensors.into_iter();
         let (mut distinct, mut known) = (Vec::new(), HashMap::with_capacity(tensors.size_hint().0));
@@ -233,11 +241,19 @@ impl LazyTensor {
     }
 
     /// Reads the elements, in row-major order, into memory of yours of exactly [`byte_len`](Self::byte_len) bytes.
+    ///
+    /// # Errors
+    ///
+    /// `InvalidArgument` if the memory has another size, or if a [read](crate#errors) fails.
     pub fn read_into(&self, destination: &mut [u8]) -> Result<()> {
         Self::read_all_into([(self, destination)])
     }
 
     /// Does [`read_into`](Self::read_into) for many tensors at once, sharing the threads among them.
+    ///
+    /// # Errors
+    ///
+    /// `InvalidArgument` if any memory has another size, or if a [read](crate#errors) fails.
     pub fn read_all_into<'a>(targets: impl IntoIterator<Item = (&'a Self, &'a mut [u8])>) -> Result<()> {
         let targets: Vec<_> = targets.into_iter().collect();
         if let Some((tensor, dst)) = targets.iter().find(|(tensor, dst)| tensor.byte_len() != dst.len() as u64) {
@@ -252,6 +268,10 @@ impl LazyTensor {
     }
 
     /// Writes the elements, row-major and little-endian, in bounded memory: to a hasher, say.
+    ///
+    /// # Errors
+    ///
+    /// Fails if `writer` does, or if a [read](crate#errors) fails.
     pub fn write_to(&self, mut writer: impl Write) -> Result<()> {
         let mut output = Output::stream(&mut writer);
         write_items(&[Item::new(self.clone())], &self.job(self.byte_len()), &mut output)?;
@@ -264,6 +284,10 @@ impl LazyTensor {
     }
 
     /// The text that the loaded tensor would print as. Only the elements that are shown are read.
+    ///
+    /// # Errors
+    ///
+    /// Fails if a [read](crate#errors) fails.
     pub fn preview(&self) -> Result<String> {
         if self.dtype().is_packed() && Cast::between(self.dtype(), &DType::Float32).is_some() {
             return self.cast(DType::Float32)?.preview();

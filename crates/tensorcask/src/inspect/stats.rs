@@ -24,6 +24,12 @@ const BLOCK: usize = 16 << 10;
 
 /// The statistics of every tensor of a file. See [`Archive::stats`].
 ///
+/// # Errors
+///
+/// Fails if a [read](crate#errors) fails.
+///
+/// # Examples
+///
 /// ```
 /// use tensorcask::Tensor;
 ///
@@ -251,6 +257,10 @@ impl Archive {
     ///
     /// A tensor that has none comes with the reason, which is of kind [`TypeMismatch`](crate::ErrorKind::TypeMismatch)
     /// if it holds text, dates, records or raw bytes. A failure to read is an error of the whole.
+    ///
+    /// # Errors
+    ///
+    /// Fails if a [read](crate#errors) fails.
     pub fn stats(&self) -> Result<Vec<(String, Result<Stats>)>> {
         let (mut tensors, mut rows, must_stay_sparse) = (Vec::new(), Vec::new(), self.must_stay_sparse()?);
         for (name, value) in self.entries()? {
@@ -270,6 +280,10 @@ impl Archive {
 
 impl LazyTensor {
     /// Reads the tensor once, in bounded memory, for its statistics. They do not depend on the number of threads.
+    ///
+    /// # Errors
+    ///
+    /// Fails if a [read](crate#errors) fails.
     pub fn stats(&self) -> Result<Stats> {
         self.stats_with_bins(MAX_BINS)
     }

@@ -63,6 +63,10 @@ fn check_components(components: &[Labels]) -> Result<()> {
 impl<V: BlockValues> TensorBlock<V> {
     /// A block without gradients. The values are bools or numbers, and each axis is as long as its labels.
     /// Each component has one column, with a name of its own, and at least one row.
+    ///
+    /// # Errors
+    ///
+    /// `InvalidArgument` if one of these rules is broken.
     pub fn new(values: V, samples: Labels, components: Vec<Labels>, properties: Labels) -> Result<Self> {
         let shape = values.shape();
         check_dtype(values.dtype())?;
@@ -80,6 +84,10 @@ impl<V: BlockValues> TensorBlock<V> {
 
     /// Adds the gradient with respect to `parameter`. It has this block's dtype and properties. Its first sample
     /// column is `sample`, the number of a row of this block. Its components are its own, then this block's.
+    ///
+    /// # Errors
+    ///
+    /// `InvalidArgument` if one of these rules is broken.
     pub fn add_gradient(&mut self, parameter: impl Into<String>, gradient: Self) -> Result<()> {
         let parameter = parameter.into();
         if self.gradient(&parameter).is_some() {

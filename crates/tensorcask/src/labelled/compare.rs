@@ -121,6 +121,10 @@ fn integers(tensor: &Tensor) -> Result<Vec<i128>> {
 impl TensorBlock {
     /// The first way in which the blocks differ, in words. Labels must be equal, in order; values must be close,
     /// whatever their dtypes; and so must all gradients, to any depth.
+    ///
+    /// # Errors
+    ///
+    /// Fails if a [read](crate#errors) fails.
     pub fn first_difference(&self, other: &Self, closeness: Closeness) -> Result<Option<String>> {
         let labels = [
             ("samples", self.samples == other.samples),
@@ -144,11 +148,19 @@ impl TensorBlock {
     }
 
     /// Whether there is no [difference](Self::first_difference) at all. A NaN differs from a NaN.
+    ///
+    /// # Errors
+    ///
+    /// Fails if a [read](crate#errors) fails.
     pub fn equal(&self, other: &Self) -> Result<bool> {
         self.allclose(other, Closeness::EXACT)
     }
 
     /// Whether there is no [difference](Self::first_difference) beyond `closeness`.
+    ///
+    /// # Errors
+    ///
+    /// Fails if a [read](crate#errors) fails.
     pub fn allclose(&self, other: &Self, closeness: Closeness) -> Result<bool> {
         Ok(self.first_difference(other, closeness)?.is_none())
     }
@@ -157,6 +169,10 @@ impl TensorBlock {
 impl TensorMap {
     /// The first way in which the maps differ, in words. Blocks are paired by key, so their order does not count,
     /// and are compared by [`TensorBlock::first_difference`]. The info does not count.
+    ///
+    /// # Errors
+    ///
+    /// Fails if a [read](crate#errors) fails.
     pub fn first_difference(&self, other: &Self, closeness: Closeness) -> Result<Option<String>> {
         if self.keys.names() != other.keys.names() {
             return Ok(Some(format!("the keys are named {:?} and {:?}", self.keys.names(), other.keys.names())));
@@ -176,11 +192,19 @@ impl TensorMap {
     }
 
     /// Whether there is no [difference](Self::first_difference) at all. A NaN differs from a NaN.
+    ///
+    /// # Errors
+    ///
+    /// Fails if a [read](crate#errors) fails.
     pub fn equal(&self, other: &Self) -> Result<bool> {
         self.allclose(other, Closeness::EXACT)
     }
 
     /// Whether there is no [difference](Self::first_difference) beyond `closeness`.
+    ///
+    /// # Errors
+    ///
+    /// Fails if a [read](crate#errors) fails.
     pub fn allclose(&self, other: &Self, closeness: Closeness) -> Result<bool> {
         Ok(self.first_difference(other, closeness)?.is_none())
     }

@@ -135,6 +135,11 @@ impl TensorBlock {
     ///
     /// Along the properties, the rows of gradients are united, with 0 where a block has none, and properties whose
     /// names differ become `joined_index` and `property`.
+    ///
+    /// # Errors
+    ///
+    /// `InvalidArgument` if there is nothing to join or the labels do not fit together, or if a [read](crate#errors)
+    /// fails.
     pub fn join(blocks: &[&Self], axis: LabelAxis, options: &JoinOptions) -> Result<Self> {
         let is_samples = axis.is_samples()?;
         match blocks {
@@ -152,6 +157,11 @@ impl TensorBlock {
 impl TensorMap {
     /// Does [`TensorBlock::join`] for the blocks of each key. The info is that of all maps; the first one's counts
     /// where they differ. A single map comes back as it is.
+    ///
+    /// # Errors
+    ///
+    /// `InvalidArgument` if there is nothing to join or the labels do not fit together, or if a [read](crate#errors)
+    /// fails.
     pub fn join(maps: &[&Self], axis: LabelAxis, options: &JoinOptions) -> Result<Self> {
         let is_samples = axis.is_samples()?;
         let (&first, rest) = maps.split_first().ok_or_else(|| err!(InvalidArgument, "there are no maps to join"))?;

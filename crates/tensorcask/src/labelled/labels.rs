@@ -66,6 +66,10 @@ fn matrix_of(values: Vec<i32>, width: usize) -> Result<Tensor> {
 
 impl Labels {
     /// Labels from their column names and their rows, one after the other.
+    ///
+    /// # Errors
+    ///
+    /// Fails if a name is invalid or repeated, or if a row is incomplete or repeated.
     pub fn new(names: impl IntoIterator<Item = impl Into<String>>, values: Vec<i32>) -> Result<Self> {
         let names: Vec<String> = names.into_iter().map(Into::into).collect();
         let matrix = matrix_of(values, names.len())?;
@@ -73,11 +77,19 @@ impl Labels {
     }
 
     /// Labels from their column names and their rows.
+    ///
+    /// # Errors
+    ///
+    /// Fails if a name is invalid or repeated, or if a row is incomplete or repeated.
     pub fn from_rows<const N: usize>(names: [&str; N], rows: impl IntoIterator<Item = [i32; N]>) -> Result<Self> {
         Self::new(names, rows.into_iter().flatten().collect())
     }
 
     /// Labels that share the memory of an int32 matrix with a column for each name.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the tensor is no such matrix, a name is invalid or repeated, or a row is repeated.
     pub fn from_tensor(names: impl IntoIterator<Item = impl Into<String>>, matrix: &Tensor) -> Result<Self> {
         let names: Vec<String> = names.into_iter().map(Into::into).collect();
         Self::check_matrix(names.len(), matrix.dtype(), matrix.shape())?;
@@ -126,6 +138,10 @@ impl Labels {
     }
 
     /// One column, which counts from 0 to just before `end`.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the name is invalid, or `end` is out of range.
     pub fn range(name: impl Into<String>, end: usize) -> Result<Self> {
         let end = i32::try_from(end).map_err(|_| err!(InvalidArgument, "{end} does not fit the int32 of labels"))?;
         Self::of_distinct(vec![name.into()], (0..end).collect())
@@ -167,12 +183,20 @@ impl Labels {
     }
 
     /// The values in the column called `name`.
+    ///
+    /// # Errors
+    ///
+    /// Fails if there is no such column.
     pub fn column(&self, name: &str) -> Result<Vec<i32>> {
         let column = self.column_number(name)?;
         Ok(self.rows().map(|row| row[column]).collect())
     }
 
-    /// The number of the row that equals `row`. A row of another width is an error.
+    /// The number of the row that equals `row`.
+    ///
+    /// # Errors
+    ///
+    /// `InvalidArgument` if `row` has another width.
     pub fn position(&self, row: &[i32]) -> Result<Option<usize>> {
         if row.len() != self.names().len() {
             bail!(InvalidArgument, "a row of the columns {:?} cannot have {} values", self.names(), row.len());

@@ -53,6 +53,11 @@ pub(super) fn check_count(keys: &Labels, blocks: usize) -> Result<()> {
 
 impl<V: BlockValues> TensorMap<V> {
     /// A map with one block for each row of `keys`.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the numbers of keys and blocks differ, or if the blocks differ in their dtype, their gradients or the
+    /// names of their labels.
     pub fn new(keys: Labels, blocks: Vec<TensorBlock<V>>) -> Result<Self> {
         check_count(&keys, blocks.len())?;
         for (at, block) in blocks.iter().enumerate().skip(1) {
@@ -62,11 +67,19 @@ impl<V: BlockValues> TensorMap<V> {
     }
 
     /// The blocks whose keys match `selection`, in the order of [`Labels::select`]. Their values are shared.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the keys lack a column of `selection`.
     pub fn filter_blocks(&self, selection: &Labels) -> Result<Self> {
         self.take(&self.keys.select(selection)?)
     }
 
     /// The blocks whose keys do not match `selection`, in their order. Their values are shared.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the keys lack a column of `selection`.
     pub fn drop_blocks(&self, selection: &Labels) -> Result<Self> {
         let mut is_kept = vec![true; self.len()];
         self.keys.select(selection)?.into_iter().for_each(|at| is_kept[at] = false);
@@ -74,6 +87,10 @@ impl<V: BlockValues> TensorMap<V> {
     }
 
     /// The blocks that have both samples and properties. Their values are shared.
+    ///
+    /// # Errors
+    ///
+    /// Fails if there is not enough memory.
     pub fn drop_empty_blocks(&self) -> Result<Self> {
         self.take(&Vec::from_iter((0..self.len()).filter(|&at| !self.blocks[at].values.shape().contains(&0))))
     }
@@ -109,7 +126,11 @@ impl<V> TensorMap<V> {
         self.blocks.is_empty()
     }
 
-    /// The one block whose key matches `selection`. It is an error if none or several do.
+    /// The one block whose key matches `selection`.
+    ///
+    /// # Errors
+    ///
+    /// `NoSuchTensor` if no key matches, and `InvalidArgument` if several do.
     pub fn block(&self, selection: &Labels) -> Result<&TensorBlock<V>> {
         let wanted = || (0..selection.len().min(4)).map(|at| selection.describe_row(at)).collect::<Vec<_>>().join(", ");
         match self.keys.select(selection)?[..] {
@@ -125,6 +146,10 @@ impl<V> TensorMap<V> {
     }
 
     /// Adds or replaces an entry of the info. The key `__tensorcask__` is reserved, and text cannot hold a NUL.
+    ///
+    /// # Errors
+    ///
+    /// `InvalidArgument` for the reserved key, and for a NUL.
     pub fn set_info(&mut self, key: impl Into<String>, value: impl Into<String>) -> Result<()> {
         let (key, value) = (key.into(), value.into());
         if key == TAG {

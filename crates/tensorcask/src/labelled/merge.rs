@@ -142,12 +142,20 @@ fn without_rows(names: &[impl AsRef<str>]) -> Result<Labels> {
 impl TensorMap {
     /// Moves these columns of the keys to the end of the samples, and merges the blocks whose keys are then equal.
     /// Those must have the same components. Their properties are united.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the keys lack a column, if the blocks cannot be merged, or if a [read](crate#errors) fails.
     pub fn keys_to_samples(&self, names: &[impl AsRef<str>], options: &MergeOptions) -> Result<Self> {
         self.merge(&without_rows(names)?, LabelAxis::Samples, options)
     }
 
     /// Moves these columns of the keys to the front of the properties, and merges the blocks whose keys are then
     /// equal. Those must have the same components. Their samples are united.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the keys lack a column, if the blocks cannot be merged, or if a [read](crate#errors) fails.
     pub fn keys_to_properties(&self, names: &[impl AsRef<str>], options: &MergeOptions) -> Result<Self> {
         self.keys_to_listed_properties(&without_rows(names)?, options)
     }
@@ -155,6 +163,10 @@ impl TensorMap {
     /// As [`keys_to_properties`](Self::keys_to_properties) for the columns of `listed`, whose rows, if it has any,
     /// say which keys get properties and in what order, whether or not a block has them. So different maps can be
     /// given the same properties. A block that is not listed loses its values, but its samples stay.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the keys lack a column, if the blocks cannot be merged, or if a [read](crate#errors) fails.
     pub fn keys_to_listed_properties(&self, listed: &Labels, options: &MergeOptions) -> Result<Self> {
         self.merge(listed, LabelAxis::Properties, options)
     }

@@ -174,21 +174,39 @@ impl Labels {
 impl<V: BlockValues> TensorBlock<V> {
     /// The samples or the properties that match `selection`, and the matching parts of all gradients.
     /// Samples come in the order of [`Labels::select`]; properties keep their order.
+    ///
+    /// # Errors
+    ///
+    /// Fails for an axis other than these two, if its labels lack a column of the selection, or if a
+    /// [read](crate#errors) fails.
     pub fn slice(&self, axis: LabelAxis, selection: &Labels) -> Result<Self> {
         self.lazily(|block| block.sliced(axis.is_samples()?, selection))
     }
 
     /// One [`slice`](Self::slice) for each selection.
+    ///
+    /// # Errors
+    ///
+    /// Fails for an axis other than these two, if its labels lack a column of the selection, or if a
+    /// [read](crate#errors) fails.
     pub fn split(&self, axis: LabelAxis, selections: &[Labels]) -> Result<Vec<Self>> {
         selections.iter().map(|selection| self.slice(axis, selection)).collect()
     }
 
     /// The block with the labels of these axes in lexicographic order, in the gradients too.
+    ///
+    /// # Errors
+    ///
+    /// Fails if a [read](crate#errors) fails.
     pub fn sort(&self, axes: &[LabelAxis], descending: bool) -> Result<Self> {
         self.lazily(|block| block.sorted(axes, descending))
     }
 
     /// Moves these components, one after the other, to the front of the properties.
+    ///
+    /// # Errors
+    ///
+    /// Fails if there is no such component, or if a [read](crate#errors) fails.
     pub fn components_to_properties(&self, names: &[impl AsRef<str>]) -> Result<Self> {
         self.lazily(|block| block.with_components_moved(names))
     }
@@ -196,23 +214,41 @@ impl<V: BlockValues> TensorBlock<V> {
 
 impl<V: BlockValues> TensorMap<V> {
     /// Does [`TensorBlock::slice`] for each block. Blocks that end up empty stay.
+    ///
+    /// # Errors
+    ///
+    /// Fails for an axis other than these two, if its labels lack a column of the selection, or if a
+    /// [read](crate#errors) fails.
     pub fn slice(&self, axis: LabelAxis, selection: &Labels) -> Result<Self> {
         let is_samples = axis.is_samples()?;
         self.lazily(|block| block.sliced(is_samples, selection))
     }
 
     /// One [`slice`](Self::slice) for each selection.
+    ///
+    /// # Errors
+    ///
+    /// Fails for an axis other than these two, if its labels lack a column of the selection, or if a
+    /// [read](crate#errors) fails.
     pub fn split(&self, axis: LabelAxis, selections: &[Labels]) -> Result<Vec<Self>> {
         selections.iter().map(|selection| self.slice(axis, selection)).collect()
     }
 
     /// The map with the labels of these axes in lexicographic order, in the gradients too.
+    ///
+    /// # Errors
+    ///
+    /// Fails if a [read](crate#errors) fails.
     pub fn sort(&self, axes: &[LabelAxis], descending: bool) -> Result<Self> {
         let sorted = self.lazily(|block| block.sorted(axes, descending))?;
         if axes.contains(&LabelAxis::Keys) { sorted.take(&self.keys.matrix().order(descending)) } else { Ok(sorted) }
     }
 
     /// Does [`TensorBlock::components_to_properties`] for each block.
+    ///
+    /// # Errors
+    ///
+    /// Fails if there is no such component, or if a [read](crate#errors) fails.
     pub fn components_to_properties(&self, names: &[impl AsRef<str>]) -> Result<Self> {
         self.lazily(|block| block.with_components_moved(names))
     }

@@ -31,6 +31,10 @@ impl Labels {
     ///
     /// If it has the same names in the same order, the numbers follow its rows; otherwise they ascend.
     /// A selection without columns matches every row.
+    ///
+    /// # Errors
+    ///
+    /// Fails if `selection` has a column that these lack.
     pub fn select(&self, selection: &Self) -> Result<Vec<usize>> {
         if selection.names().is_empty() {
             return Ok((0..self.len()).collect());
@@ -56,11 +60,19 @@ impl Labels {
     }
 
     /// These rows, then those of `other` that are new.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the two have other column names.
     pub fn union(&self, other: &Self) -> Result<Self> {
         Ok(self.union_and_mapping(other)?.0)
     }
 
     /// The [`union`](Self::union), and the number in it of each row of `self` and of `other`.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the two have other column names.
     pub fn union_and_mapping(&self, other: &Self) -> Result<(Self, Vec<usize>, Vec<usize>)> {
         self.check_same_names(other, "a union")?;
         let mut all = RowSet::new(self.names().len(), self.len() + other.len());
@@ -69,11 +81,19 @@ impl Labels {
     }
 
     /// The rows that both have, in the order of the one with fewer rows, or of `self` if they have as many.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the two have other column names.
     pub fn intersection(&self, other: &Self) -> Result<Self> {
         Ok(self.intersection_and_mapping(other)?.0)
     }
 
     /// The [`intersection`](Self::intersection), and the number in it of each row of `self` and of `other`.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the two have other column names.
     pub fn intersection_and_mapping(&self, other: &Self) -> Result<(Self, Mapping, Mapping)> {
         self.check_same_names(other, "an intersection")?;
         if other.len() < self.len() {
@@ -87,11 +107,19 @@ impl Labels {
     }
 
     /// The rows that `other` lacks, in their order.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the two have other column names.
     pub fn difference(&self, other: &Self) -> Result<Self> {
         Ok(self.difference_and_mapping(other)?.0)
     }
 
     /// The [`difference`](Self::difference), and the number in it of each row of `self`.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the two have other column names.
     pub fn difference_and_mapping(&self, other: &Self) -> Result<(Self, Mapping)> {
         self.check_same_names(other, "a difference")?;
         let find = other.finder();

@@ -255,6 +255,10 @@ impl<'a> Outline<'a> {
 
 impl Labels {
     /// Reads and checks the Labels that `value` stands for.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the value is of another kind or breaks a rule, or if a [read](crate#errors) fails.
     pub fn from_value(value: &Value) -> Result<Self> {
         Reader::default().labels(value)
     }
@@ -262,6 +266,10 @@ impl Labels {
 
 impl TensorBlock<LazyTensor> {
     /// Reads the labels of the block that `value` stands for and checks every rule. The values stay where they are.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the value is of another kind or breaks a rule, or if a [read](crate#errors) fails.
     pub fn from_value(value: &Value) -> Result<Self> {
         expect(value, Value::is_tensor_block, "a TensorBlock")?;
         Reader::default().block(value, None)
@@ -271,6 +279,12 @@ impl TensorBlock<LazyTensor> {
 impl TensorMap<LazyTensor> {
     /// Reads the labels of the map that `value` stands for and checks every rule. The values stay where they are, so
     /// the map can be sliced before it is [loaded](Self::load) or saved.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the value is of another kind or breaks a rule, or if a [read](crate#errors) fails.
+    ///
+    /// # Examples
     ///
     /// ```no_run
     /// use tensorcask::{LabelAxis, Labels, TensorMap};
@@ -287,6 +301,12 @@ impl TensorMap<LazyTensor> {
 
     /// As [`from_value`](Self::from_value) and then [`filter_blocks`](Self::filter_blocks), but nothing of the other
     /// blocks is read.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the value is of another kind or breaks a rule, or if a [read](crate#errors) fails.
+    ///
+    /// # Examples
     ///
     /// ```
     /// use tensorcask::{Labels, Tensor, TensorBlock, TensorMap, Value};

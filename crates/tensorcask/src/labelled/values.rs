@@ -103,6 +103,10 @@ where
 impl<V: BlockValues> TensorBlock<V> {
     /// The block with each array, of the values and then of each gradient, replaced by what `change` makes of it:
     /// [`LazyTensor::view`] or a cast, say. Shapes must stay, and all arrays get one dtype.
+    ///
+    /// # Errors
+    ///
+    /// Fails if `change` does, or if its result does not fit the labels.
     pub fn map_values<W: BlockValues>(&self, mut change: impl FnMut(&V) -> Result<W>) -> Result<TensorBlock<W>> {
         let mut dtype = None;
         self.with_values(&mut |old| {
@@ -128,6 +132,10 @@ impl<V: BlockValues> TensorBlock<V> {
 
 impl<V: BlockValues> TensorMap<V> {
     /// Does [`TensorBlock::map_values`] for each block.
+    ///
+    /// # Errors
+    ///
+    /// Fails if `change` does, or if its result does not fit the labels.
     pub fn map_values<W: BlockValues>(&self, mut change: impl FnMut(&V) -> Result<W>) -> Result<TensorMap<W>> {
         let blocks = self.map_blocks(|block| block.map_values(&mut change))?;
         Ok(TensorMap { info: self.info.clone(), ..TensorMap::new(self.keys.clone(), blocks)? })
@@ -142,11 +150,19 @@ impl<V: BlockValues> TensorMap<V> {
 
 impl TensorBlock<LazyTensor> {
     /// Reads the values and the gradients.
+    ///
+    /// # Errors
+    ///
+    /// Fails if there is not enough memory, or if a [read](crate#errors) fails.
     pub fn load(&self) -> Result<TensorBlock> {
         Ok(replace_all(std::slice::from_ref(self), |all| LazyTensor::load_all(all))?.remove(0))
     }
 
     /// Reads the values and the gradients into memory of yours; see [`TensorMap::load_with`].
+    ///
+    /// # Errors
+    ///
+    /// Fails if `allocate` does or returns another size, or if a [read](crate#errors) fails.
     pub fn load_with<M>(&self, allocate: impl FnMut(&DType, &[usize]) -> Result<M>) -> Result<TensorBlock>
     where
         M: AsRef<[u8]> + AsMut<[u8]> + Send + Sync + 'static,
@@ -157,6 +173,10 @@ impl TensorBlock<LazyTensor> {
 
 impl TensorMap<LazyTensor> {
     /// Reads the values and the gradients of all blocks, on all cores.
+    ///
+    /// # Errors
+    ///
+    /// Fails if there is not enough memory, or if a [read](crate#errors) fails.
     pub fn load(&self) -> Result<TensorMap> {
         Ok(self.with_blocks(self.keys.clone(), replace_all(&self.blocks, |all| LazyTensor::load_all(all))?))
     }
@@ -166,6 +186,10 @@ impl TensorMap<LazyTensor> {
     /// `allocate` is called on this thread with the dtype and the shape of each array: block by block, the values
     /// and then the gradients, depth first. It gives exactly the bytes of a row-major array, aligned for the dtype,
     /// that stay in place when their owner moves.
+    ///
+    /// # Errors
+    ///
+    /// Fails if `allocate` does or returns another size, or if a [read](crate#errors) fails.
     pub fn load_with<M>(&self, allocate: impl FnMut(&DType, &[usize]) -> Result<M>) -> Result<TensorMap>
     where
         M: AsRef<[u8]> + AsMut<[u8]> + Send + Sync + 'static,

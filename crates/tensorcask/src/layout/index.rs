@@ -59,6 +59,10 @@ impl Index {
     }
 
     /// Parses what stands between the brackets in NumPy, such as `0:10, ::2, ..., None`.
+    ///
+    /// # Errors
+    ///
+    /// `InvalidArgument` if the text is no such index.
     pub fn parse(text: &str) -> Result<Vec<Self>> {
         let inner = text.trim();
         let inner = inner.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(inner);

@@ -90,6 +90,10 @@ impl SparseTensor {
 
     /// Reads the tensor and stores it as COO, CSR, CSC or CSF, with sorted indices and repeats added up. Stored zeros
     /// stay. The indices are int32 if they fit. CSF gets its levels in the order of the axes.
+    ///
+    /// # Errors
+    ///
+    /// Fails for any other layout, if the rank does not fit it, or if a [read](crate#errors) fails.
     pub fn to_layout(&self, layout: SparseLayout) -> Result<Self> {
         let rank = self.sparse_rank();
         let axes: Vec<usize> = match (layout, rank) {
@@ -121,6 +125,10 @@ impl SparseTensor {
     }
 
     /// The elements of `dense` that have a bit set, as COO.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the dtype cannot be sparse, or if a [read](crate#errors) fails.
     pub fn from_dense(dense: &Tensor) -> Result<Self> {
         let (shape, dtype) = (dense.shape(), dense.dtype());
         let none = Tensor::zeros(dtype.clone(), &[0])?;
@@ -167,6 +175,10 @@ impl SparseTensor {
 
     /// The tensor in a layout that SciPy has: as it is if possible, and else read and converted to COO.
     /// It fails for rank 0 and for the dtypes that SciPy lacks, which are the floats of under 32 bits.
+    ///
+    /// # Errors
+    ///
+    /// `Lossy` if SciPy cannot hold it, or if a [read](crate#errors) fails.
     pub fn to_scipy(&self) -> Result<Self> {
         if self.dtype().kind() == DTypeKind::Float && self.dtype().block().1 < 4 {
             bail!(Lossy, "SciPy has no sparse {}; cast it (--dtype float32)", self.dtype());

@@ -60,11 +60,19 @@ impl Reader for Scattering {
 impl SparseTensor {
     /// The tensor with its zeros. Nothing is read until that is, and writing it takes no memory for the zeros.
     /// It fails if it is larger than [`Limits::expanded_bytes`](crate::Limits::expanded_bytes).
+    ///
+    /// # Errors
+    ///
+    /// `LimitExceeded` if it is over the `expanded_bytes` limit.
     pub fn to_dense(&self) -> Result<LazyTensor> {
         self.dense_slice(&[])
     }
 
     /// A part of the [dense form](Self::to_dense). Only the part needs to be within the limit.
+    ///
+    /// # Errors
+    ///
+    /// Fails if an index is out of range, and with `LimitExceeded` if the part is too large.
     pub fn dense_slice(&self, indices: &[Index]) -> Result<LazyTensor> {
         let slice = || {
             let layout = Layout::row_major(&self.shape)?;

@@ -61,12 +61,22 @@ impl SparseTensor {
 
     /// From `indices` of shape `[axes, count]` and `values` of shape `[count]`, in any order.
     /// If the indices address only the first axes, `values` has the others too, as in PyTorch.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the dtypes or the shapes of the parts do not fit the layout. Their values are not looked at.
     pub fn coo(shape: &[usize], indices: impl Into<LazyTensor>, values: impl Into<LazyTensor>) -> Result<Self> {
         Self::of(SparseLayout::Coo, shape, vec![indices.into()], values.into()).checked()
     }
 
     /// A CSR, CSC, BSR or BSC matrix. `values` has the shape `[count]`, or `[count, rows, columns]` for blocks.
     /// As in PyTorch, all three parts may have batch axes in front, and `values` dense axes at the end.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the dtypes or the shapes of the parts do not fit the layout. Their values are not looked at.
+    ///
+    /// # Examples
     ///
     /// ```
     /// use tensorcask::{SparseLayout, SparseTensor, Tensor};
@@ -88,6 +98,12 @@ impl SparseTensor {
 
     /// From a tree. `indices[k]` holds the positions of the nodes of level `k` on the axis `axis_order[k]`, and
     /// `indptr[k]` where their children start. The last level has no `indptr`, and a node for each value.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the dtypes or the shapes of the parts do not fit the layout. Their values are not looked at.
+    ///
+    /// # Examples
     ///
     /// ```
     /// use tensorcask::{LazyTensor, SparseTensor, Tensor};
@@ -112,6 +128,12 @@ impl SparseTensor {
 
     /// From diagonals, as in SciPy: `values[k, j]` lies in column `j` and row `j - offsets[k]`, if there is one.
     ///
+    /// # Errors
+    ///
+    /// Fails if the dtypes or the shapes of the parts do not fit the layout. Their values are not looked at.
+    ///
+    /// # Examples
+    ///
     /// ```
     /// use tensorcask::{SparseTensor, Tensor};
     ///
@@ -125,6 +147,10 @@ impl SparseTensor {
     }
 
     /// Names the axes; an empty name stands for none.
+    ///
+    /// # Errors
+    ///
+    /// `InvalidArgument` unless there is a name for each axis.
     pub fn with_dim_names<S: Into<String>>(self, names: impl IntoIterator<Item = S>) -> Result<Self> {
         let names: Vec<String> = names.into_iter().map(Into::into).collect();
         if names.len() != self.shape.len() {
@@ -200,6 +226,10 @@ impl SparseTensor {
     }
 
     /// The stored elements as another dtype, without I/O. Repeats are rounded before they add up.
+    ///
+    /// # Errors
+    ///
+    /// Fails if there is no such cast.
     pub fn cast(&self, dtype: DType) -> Result<Self> {
         self.with_values(self.values.cast(dtype)?)
     }
@@ -209,11 +239,19 @@ impl SparseTensor {
     }
 
     /// Reads the indices, and checks that the pointers rise and that every index lies within the shape.
+    ///
+    /// # Errors
+    ///
+    /// Fails if an index is unsound, or if a [read](crate#errors) fails.
     pub fn check(&self) -> Result<()> {
         self.walk(|_, _| ())
     }
 
     /// Reads the parts into row-major memory of their own, and [checks](Self::check) them.
+    ///
+    /// # Errors
+    ///
+    /// As for [`check`](Self::check).
     pub fn load(&self) -> Result<Self> {
         let mut loaded: Vec<_> = LazyTensor::load_all(self.parts())?.into_iter().map(LazyTensor::from).collect();
         let values = loaded.remove(loaded.len() - 1);

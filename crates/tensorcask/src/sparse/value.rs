@@ -40,6 +40,10 @@ fn read(map: &Map) -> Result<SparseTensor> {
 
 impl SparseTensor {
     /// The sparse tensor that `value` stands for. Nothing is read.
+    ///
+    /// # Errors
+    ///
+    /// `TypeMismatch` if it is no sparse tensor. It also fails if the parts do not fit together.
     pub fn from_value(value: &Value) -> Result<Self> {
         Self::if_sparse(value).ok_or_else(|| err!(TypeMismatch, "it is {}, not a sparse tensor", value.describe()))?
     }

@@ -28,6 +28,10 @@ use crate::{
 /// ```
 impl Tensor {
     /// The distance, in elements, from the first element to the one at `index`. Missing positions count as 0.
+    ///
+    /// # Errors
+    ///
+    /// `OutOfBounds` if the index is.
     pub fn offset(&self, index: &[usize]) -> Result<isize> {
         self.spec.layout.distance(index)
     }
@@ -50,12 +54,20 @@ impl Tensor {
     }
 
     /// The element at `index`, whose missing positions count as 0. `T` must match the dtype.
+    ///
+    /// # Errors
+    ///
+    /// `TypeMismatch` if `T` is not the dtype, and `OutOfBounds` if the index is out of range.
     pub fn get<T: Element>(&self, index: &[usize]) -> Result<T> {
         self.expect::<T>()?;
         Ok(element::read(self.block_at(self.position(index)?)))
     }
 
     /// The element that comes at `position` in row-major order, whatever the layout.
+    ///
+    /// # Errors
+    ///
+    /// `TypeMismatch` if `T` is not the dtype, and `OutOfBounds` if the position is out of range.
     pub fn get_flat<T: Element>(&self, position: usize) -> Result<T> {
         self.expect::<T>()?;
         Ok(element::read(self.block_at(self.spec.layout.position(position)?)))
@@ -69,16 +81,28 @@ impl Tensor {
     }
 
     /// The element at `index` of a tensor of any real type, as `f64`.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the dtype is not real, or if the index is out of range.
     pub fn get_f64(&self, index: &[usize]) -> Result<f64> {
         self.widened_at(self.position(index)?)
     }
 
     /// The element at `index` of a tensor of any real type, as `f32`.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the dtype is not real, or if the index is out of range.
     pub fn get_f32(&self, index: &[usize]) -> Result<f32> {
         self.widened_at(self.position(index)?)
     }
 
     /// A copy of the elements in row-major order. `T` must match the dtype.
+    ///
+    /// # Errors
+    ///
+    /// `TypeMismatch` if `T` is not the dtype.
     pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
         self.expect::<T>()?;
         let packed = self.to_contiguous()?;
@@ -88,11 +112,19 @@ impl Tensor {
     }
 
     /// The elements of a tensor of any real type in row-major order, as `f64`.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the dtype cannot be cast to that.
     pub fn to_vec_f64(&self) -> Result<Vec<f64>> {
         self.cast(DType::Float64)?.to_vec()
     }
 
     /// The elements of a tensor of any real type in row-major order, as `f32`.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the dtype cannot be cast to that.
     pub fn to_vec_f32(&self) -> Result<Vec<f32>> {
         self.cast(DType::Float32)?.to_vec()
     }
@@ -111,16 +143,28 @@ impl Tensor {
     }
 
     /// The bytes of a row-major tensor, without a copy.
+    ///
+    /// # Errors
+    ///
+    /// Fails unless the tensor is row-major.
     pub fn as_bytes(&self) -> Result<&[u8]> {
         Ok(&self.buffer.bytes()[self.row_major_range()?])
     }
 
     /// The bytes of a row-major or column-major tensor as they lie in memory, without a copy.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the tensor is neither.
     pub fn as_bytes_in_memory_order(&self) -> Result<&[u8]> {
         if self.is_column_major() { Ok(&self.buffer.bytes()[self.contiguous_range()]) } else { self.as_bytes() }
     }
 
     /// The elements of a row-major tensor, without a copy. `T` must match the dtype.
+    ///
+    /// # Errors
+    ///
+    /// Fails if `T` is not the dtype, or if the tensor is not row-major.
     pub fn as_slice<T: Element>(&self) -> Result<&[T]> {
         self.expect::<T>()?;
         typed(self.as_bytes()?)
@@ -133,6 +177,10 @@ impl Tensor {
     }
 
     /// The bytes, for writing. A tensor that shares its memory or is not row-major becomes a row-major copy first.
+    ///
+    /// # Errors
+    ///
+    /// Fails if there is not enough memory for the copy.
     pub fn as_bytes_mut(&mut self) -> Result<&mut [u8]> {
         if !self.is_row_major() || self.buffer.bytes_mut().is_none() {
             *self = self.copied()?;
@@ -142,6 +190,10 @@ impl Tensor {
     }
 
     /// The elements, for writing; see [`as_bytes_mut`](Self::as_bytes_mut).
+    ///
+    /// # Errors
+    ///
+    /// `TypeMismatch` if `T` is not the dtype.
     pub fn as_mut_slice<T: Element>(&mut self) -> Result<&mut [T]> {
         self.expect::<T>()?;
         let bytes = self.as_bytes_mut()?;
@@ -152,6 +204,10 @@ impl Tensor {
     }
 
     /// Writes the element at `index`; see [`as_bytes_mut`](Self::as_bytes_mut).
+    ///
+    /// # Errors
+    ///
+    /// `TypeMismatch` if `T` is not the dtype, and `OutOfBounds` if the index is out of range.
     pub fn set<T: Element>(&mut self, index: &[usize], value: T) -> Result<()> {
         self.expect::<T>()?;
         let at = Layout::row_major(self.shape())?.distance(index)? as usize * size_of::<T>();
@@ -160,6 +216,12 @@ impl Tensor {
     }
 
     /// One field of a tensor of records; the field's own axes come last. Memory is shared if the field is aligned.
+    ///
+    /// # Errors
+    ///
+    /// `TypeMismatch` unless the dtype is a record, and `NoSuchTensor` if it has no such field.
+    ///
+    /// # Examples
     ///
     /// ```
     /// use tensorcask::{DType, Field, Record, Tensor};

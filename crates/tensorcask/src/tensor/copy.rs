@@ -22,6 +22,10 @@ const MIN_ROWS: usize = 64;
 /// ```
 impl Tensor {
     /// The tensor in row-major order: itself if it already is, else a copy.
+    ///
+    /// # Errors
+    ///
+    /// Fails if there is not enough memory.
     pub fn to_contiguous(&self) -> Result<Self> {
         if self.is_row_major() { Ok(self.clone()) } else { self.copied() }
     }
@@ -47,6 +51,10 @@ impl Tensor {
 
     /// The elements as another dtype. Floats round to nearest even, bit for bit as in NumPy and ml_dtypes.
     /// Floats become integers by truncation, saturating, with NaN as 0. Integers wrap.
+    ///
+    /// # Errors
+    ///
+    /// Fails if there is no cast between the two dtypes.
     pub fn cast(&self, dtype: DType) -> Result<Self> {
         if dtype == *self.dtype() {
             return Ok(self.clone());

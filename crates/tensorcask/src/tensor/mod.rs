@@ -78,21 +78,37 @@ impl Tensor {
     }
 
     /// Takes `elements`, in row-major order, without a copy.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the number of elements does not fit the shape.
     pub fn from_vec<T: Element>(elements: Vec<T>, shape: &[usize]) -> Result<Self> {
         Self::filling(T::DTYPE, Layout::row_major(shape)?, Buffer::from_vec(elements))
     }
 
     /// Takes `elements`, in column-major order, without a copy.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the number of elements does not fit the shape.
     pub fn from_vec_column_major<T: Element>(elements: Vec<T>, shape: &[usize]) -> Result<Self> {
         Self::filling(T::DTYPE, Layout::column_major(shape)?, Buffer::from_vec(elements))
     }
 
     /// Shares native-endian, row-major bytes with their owner. They are copied only if they are misaligned.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the number of bytes does not fit the shape.
     pub fn from_bytes(bytes: impl AsRef<[u8]> + Send + Sync + 'static, dtype: DType, shape: &[usize]) -> Result<Self> {
         Self::filling(dtype, Layout::row_major(shape)?, Buffer::from_owner(bytes))
     }
 
     /// A row-major tensor whose bytes are all 0.
+    ///
+    /// # Errors
+    ///
+    /// Fails if there is not enough memory.
     pub fn zeros(dtype: DType, shape: &[usize]) -> Result<Self> {
         let spec = Spec::new(dtype, Layout::row_major(shape)?)?;
         let buffer = Buffer::zeroed(memory_size(spec.byte_len())?)?;
@@ -101,6 +117,10 @@ impl Tensor {
 
     /// Looks at the elements of this row-major tensor through any strides, which may be negative or 0.
     /// Strides and `offset`, the position of the first element, count elements and are checked.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the tensor is not row-major, or if the view reaches outside it.
     pub fn as_strided(&self, shape: &[usize], strides: &[isize], offset: usize) -> Result<Self> {
         let buffer = self.buffer.slice(self.row_major_range()?);
         let layout = Layout::strided(shape, strides, offset, self.len() as u64)?;
@@ -108,6 +128,10 @@ impl Tensor {
     }
 
     /// Names the axes; an empty name stands for none.
+    ///
+    /// # Errors
+    ///
+    /// Fails unless there is a name for each axis.
     pub fn with_dim_names<S: Into<String>>(self, names: impl IntoIterator<Item = S>) -> Result<Self> {
         Ok(Self { spec: self.spec.named(names)?, buffer: self.buffer })
     }
@@ -173,17 +197,29 @@ impl Tensor {
     }
 
     /// A part of the tensor, in the same memory. Packed dtypes can be cut only between blocks.
+    ///
+    /// # Errors
+    ///
+    /// Fails if an index is out of range, if there are too many, or if a step is 0.
     pub fn slice(&self, indices: &[Index]) -> Result<Self> {
         Self::from_parts(self.spec.slice(indices)?, self.buffer.clone())
     }
 
     /// The same memory with axis `axes[i]` as axis `i`.
+    ///
+    /// # Errors
+    ///
+    /// Fails unless `axes` names each axis once.
     pub fn permute(&self, axes: &[usize]) -> Result<Self> {
         Self::from_parts(self.spec.permute(axes)?, self.buffer.clone())
     }
 
     /// The same elements, in row-major order, under another shape. As in NumPy, memory is shared wherever strides
     /// allow it. Dimension names are dropped.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the number of elements differs.
     pub fn reshape(&self, shape: &[usize]) -> Result<Self> {
         match self.spec.reshape(shape)? {
             Some(spec) => Self::from_parts(spec, self.buffer.clone()),
@@ -192,6 +228,10 @@ impl Tensor {
     }
 
     /// The same bytes as another dtype of the same size, such as `|V2` as bfloat16.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the two dtypes differ in size.
     pub fn reinterpret(&self, dtype: DType) -> Result<Self> {
         let aligned = self.buffer.as_ptr().addr().is_multiple_of(dtype.alignment());
         let source = if aligned { self.clone() } else { self.copied()? };
@@ -199,12 +239,20 @@ impl Tensor {
     }
 
     /// Keeps at most `rows` entries of the first axis. [`shrink_to_fit`](Self::shrink_to_fit) frees the rest.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the tensor has no axis.
     pub fn truncate(&mut self, rows: usize) -> Result<()> {
         *self = self.slice(&[Index::from(..rows)])?;
         Ok(())
     }
 
     /// Lets go of the memory that this tensor does not use, by copying the rest if there is any.
+    ///
+    /// # Errors
+    ///
+    /// Fails if there is not enough memory.
     pub fn shrink_to_fit(&mut self) -> Result<()> {
         if self.byte_len() < self.buffer.len() as u64 {
             *self = self.copied()?;

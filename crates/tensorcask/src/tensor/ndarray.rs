@@ -16,6 +16,12 @@ fn refused(error: ShapeError) -> Error {
 impl Tensor {
     /// A view of a tensor of any layout, without a copy. `T` must match the dtype.
     ///
+    /// # Errors
+    ///
+    /// `TypeMismatch` if `T` is not the dtype.
+    ///
+    /// # Examples
+    ///
     /// ```
     /// use tensorcask::{Tensor, s};
     ///
@@ -41,11 +47,19 @@ impl Tensor {
     }
 
     /// A view for writing; see [`as_bytes_mut`](Self::as_bytes_mut).
+    ///
+    /// # Errors
+    ///
+    /// `TypeMismatch` if `T` is not the dtype.
     pub fn as_ndarray_mut<T: Element>(&mut self) -> Result<ArrayViewMutD<'_, T>> {
         ArrayViewMutD::from_shape(IxDyn(self.shape()), self.as_mut_slice()?).map_err(refused)
     }
 
     /// A row-major copy.
+    ///
+    /// # Errors
+    ///
+    /// `TypeMismatch` if `T` is not the dtype.
     pub fn to_ndarray<T: Element>(&self) -> Result<ArrayD<T>> {
         ArrayD::from_shape_vec(self.shape(), self.to_vec()?).map_err(refused)
     }

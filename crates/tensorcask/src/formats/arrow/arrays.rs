@@ -88,6 +88,10 @@ fn import_checked(field: &Field, array: &dyn arrow_array::Array) -> Result<Array
 }
 
 /// A plain column for a vector, and else an `arrow.fixed_shape_tensor` column, whose shape is in the field.
+///
+/// # Errors
+///
+/// Fails if Arrow has no such dtype or shape, or if a [read](crate#errors) fails.
 pub fn to_array(name: &str, tensor: &Tensor) -> Result<(Field, ArrayRef)> {
     let Column { field, node } = Column::fixed(name, &tensor.into())?;
     let array = make_array(export(field.data_type(), &node)?);
@@ -95,6 +99,10 @@ pub fn to_array(name: &str, tensor: &Tensor) -> Result<(Field, ArrayRef)> {
 }
 
 /// The tensor in a column of numbers, of lists that have one length, or of fixed-shape tensors. It must have no nulls.
+///
+/// # Errors
+///
+/// Fails if the column has nulls, ragged lists or no numbers.
 pub fn from_array(field: &Field, array: &dyn arrow_array::Array) -> Result<Tensor> {
     match column::value(field, &[import_checked(field, array)?], &Limits::new(), &mut 0)? {
         Value::Tensor(tensor) => tensor.view().or_else(|_| tensor.load()),
@@ -103,6 +111,10 @@ pub fn from_array(field: &Field, array: &dyn arrow_array::Array) -> Result<Tenso
 }
 
 /// The table that an .arrow file of `value` would hold. A lone tensor is the column `array`.
+///
+/// # Errors
+///
+/// `Lossy` if the value is no table, or if a [read](crate#errors) fails.
 pub fn to_batch(value: &Value) -> Result<RecordBatch> {
     let document = &Document { stem: "array".into(), ..Document::of(value.clone()) };
     let Table { schema, rows, columns, losses } = Table::of(document)?;
@@ -117,6 +129,10 @@ pub fn to_batch(value: &Value) -> Result<RecordBatch> {
 
 /// A map with a tensor for each column, or a list of them for `arrow.variable_shape_tensor`.
 /// A column that holds no tensors is an error.
+///
+/// # Errors
+///
+/// Fails if a column holds no tensors, or if the batches have different schemas.
 pub fn from_batches(schema: &Schema, batches: &[RecordBatch]) -> Result<Value> {
     let mut root = Map::new();
     for (at, field) in schema.fields.iter().enumerate() {

@@ -23,6 +23,12 @@ use crate::{
 
 /// Compares two files of any formats exactly. See [`Comparison`].
 ///
+/// # Errors
+///
+/// Fails if a file does not open, or if a [read](crate#errors) fails. A difference is no error.
+///
+/// # Examples
+///
 /// ```
 /// use tensorcask::Tensor;
 ///
@@ -177,6 +183,10 @@ impl Comparison {
     }
 
     /// Compares two tensors, as [`diff`](Self::diff) does.
+    ///
+    /// # Errors
+    ///
+    /// Fails if a [read](crate#errors) fails. A difference is no error.
     pub fn diff_tensors(&self, a: &LazyTensor, b: &LazyTensor) -> Result<TensorDiff> {
         Ok(self.diff_pairs(&[[a.clone(), b.clone()]])?.remove(0))
     }

@@ -117,6 +117,10 @@ impl Plot {
     }
 
     /// The picture as lines of text for a terminal.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the size is out of range, if the tensor cannot be drawn so, or if a [read](crate#errors) fails.
     pub fn to_text(&self, tensor: &LazyTensor) -> Result<String> {
         let size = self.checked_size([80, 24], [40, 10], 1000)?;
         let figure = Figure::of(tensor, self.kind, &self.title, text::room(size, self.colors))?;
@@ -124,12 +128,20 @@ impl Plot {
     }
 
     /// The picture as the bytes of a PNG file.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the size is out of range, if the tensor cannot be drawn so, or if a [read](crate#errors) fails.
     pub fn to_png(&self, tensor: &LazyTensor) -> Result<Vec<u8>> {
         let size = self.checked_size([1000, 640], [480, 240], 4096)?;
         png::draw(&Figure::of(tensor, self.kind, &self.title, png::room(size))?, size).to_png()
     }
 
     /// Writes the picture to a PNG file, which holds its old contents or the new ones whatever happens.
+    ///
+    /// # Errors
+    ///
+    /// As for [`to_png`](Self::to_png), or if a [write](crate#errors) fails.
     pub fn save(&self, tensor: &LazyTensor, path: impl AsRef<Path>) -> Result<()> {
         let path = path.as_ref();
         if path.extension().is_some_and(|extension| !extension.eq_ignore_ascii_case("png")) {

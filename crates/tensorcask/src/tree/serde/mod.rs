@@ -29,6 +29,12 @@ use handles::Scope;
 
 /// The tree that [`save`](crate::save) would write for `value`. Tensors are neither read nor copied.
 ///
+/// # Errors
+///
+/// Fails if `value` has a part that a tree cannot hold, or if its `Serialize` fails.
+///
+/// # Examples
+///
 /// ```
 /// use tensorcask::Tensor;
 ///
@@ -57,6 +63,10 @@ pub(crate) fn to_tree<T: Serialize + ?Sized>(value: &T) -> Result<(Value, bool)>
 
 /// Builds a `T` from a tree, or from any part of a file's, as [`load`](crate::load) does.
 /// A [`Tensor`](crate::Tensor) that was put into the tree from memory comes back without a copy.
+///
+/// # Errors
+///
+/// Fails if the tree does not fit `T`, or if a [read](crate#errors) fails.
 pub fn from_value<T: DeserializeOwned>(value: &Value) -> Result<T> {
     from_tree(value, None, false, &Limits::new())
 }

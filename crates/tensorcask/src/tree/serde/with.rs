@@ -34,6 +34,12 @@ use crate::{
 
 /// Serializes `value` with a compression for all tensors in it, for a `serialize_with` function of your own.
 ///
+/// # Errors
+///
+/// Fails if the level is out of range, or if the serializer does.
+///
+/// # Examples
+///
 /// ```
 /// fn smallest<S: serde::Serializer>(mask: &tensorcask::Tensor, serializer: S) -> Result<S::Ok, S::Error> {
 ///     tensorcask::with::compression(tensorcask::Compression::Deflate(Some(9)), mask, serializer)
@@ -65,11 +71,19 @@ macro_rules! codecs {
 
         impl $(<const $level: i32>)? $name $(<$level>)? {
             /// Serializes the field, with this compression for all tensors in it.
+            ///
+            /// # Errors
+            ///
+            /// Fails if the serializer does.
             pub fn serialize<T: Serialize + ?Sized, S: Serializer>(field: &T, serializer: S) -> Result<S::Ok, S::Error> {
                 compression($compression, field, serializer)
             }
 
             /// Deserializes the field as usual, since a file says how it is compressed.
+            ///
+            /// # Errors
+            ///
+            /// Fails if what is stored does not fit the field.
             pub fn deserialize<'de, T: Deserialize<'de>, D: Deserializer<'de>>(deserializer: D) -> Result<T, D::Error> {
                 T::deserialize(deserializer)
             }
@@ -103,11 +117,19 @@ pub struct AsTensor;
 
 impl AsTensor {
     /// Serializes a copy of the field's elements as a tensor.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the serializer does.
     pub fn serialize<T: Typed, S: Serializer>(field: &T, serializer: S) -> Result<S::Ok, S::Error> {
         field.to_tree().map_err(|error| raise(error, ser::Error::custom))?.serialize(serializer)
     }
 
     /// Reads a tensor into the field's own memory.
+    ///
+    /// # Errors
+    ///
+    /// Fails if what is stored does not fit the field.
     pub fn deserialize<'de, T: Typed, D: Deserializer<'de>>(deserializer: D) -> Result<T, D::Error> {
         deserialize_as(LAZY, deserializer, |value| T::from_tree(&value))
     }
