@@ -29,17 +29,33 @@ use std::{fs::File, io};
 /// ```
 pub trait Source: Send + Sync + 'static {
     /// The number of bytes. It is asked once.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the storage cannot be reached.
     fn size(&self) -> io::Result<u64>;
 
     /// Fills all of `buffer` with the bytes from `offset` on. The range always lies within the size.
+    ///
+    /// # Errors
+    ///
+    /// `UnexpectedEof` if the file ends first, or any failure of the storage.
     fn read_at(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()>;
 
     /// Fills each buffer from its offset. Storage with a high latency can merge these reads or run them together.
+    ///
+    /// # Errors
+    ///
+    /// As for [`read_at`](Self::read_at).
     fn read_many(&self, reads: &mut [(u64, &mut [u8])]) -> io::Result<()> {
         reads.iter_mut().try_for_each(|(offset, buffer)| self.read_at(*offset, buffer))
     }
 
     /// Opens a file in the same folder, as the shards of an index are. `name` is relative and has no `..`.
+    ///
+    /// # Errors
+    ///
+    /// `NotFound` if there is no such file. By default it always fails.
     fn sibling(&self, name: &str) -> io::Result<Box<dyn Source>> {
         Err(io::Error::new(io::ErrorKind::Unsupported, format!("this source has no folder in which to find {name}")))
     }
