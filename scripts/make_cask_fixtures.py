@@ -99,11 +99,11 @@ def chunked() -> dict[str, Any]:
 
 
 def write_chunked(path: Path) -> None:
-    """Grids with two pages, with two blocks in a chunk, with appended rows, and without chunks."""
+    """Grids with two pages, with several blocks in a chunk, with appended rows, and without chunks."""
     arrays = chunked()
     tc.save(path, {"pages": arrays["pages"], "plain": arrays["plain"][:3]}, chunks={"pages": (1, 2), "plain": (2, 3)})
     rest = {"blocks": arrays["blocks"], "plain": arrays["plain"][3:], "empty": arrays["empty"]}
-    tc.append(path, rest, "auto", chunks={"blocks": (4, 90, 200), "empty": (8, 3)})
+    tc.append(path, rest, "auto", chunks={"blocks": (4, 91, 199), "empty": (8, 3)})
 
 
 def write_all(folder: Path) -> None:

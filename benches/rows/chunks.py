@@ -59,25 +59,13 @@ def stored_volumes(folder: Path) -> dict[str, Callable[[Any], Any]]:
     }
 
 
-def plane(folder: Path, axis: int) -> Contest:
-    index = (slice(None),) * axis + (200,)
-    calls = {name: lambda read=read: read(index) for name, read in stored_volumes(folder).items()}
+@row("open a compressed 384 x 384 x 384 float32 volume in chunks of 64, and read a plane across each axis", need=2)
+def planes(folder: Path) -> Contest:
+    def reading(read: Callable[[Any], Any]) -> Callable[[], Any]:
+        return lambda: [read(index) for index in (np.s_[200], np.s_[:, 200], np.s_[:, :, 200])]
+
+    calls = {name: reading(read) for name, read in stored_volumes(folder).items()}
     return Contest(ours=calls.pop("tensorcask"), peers=dict(calls))
-
-
-@row("open a compressed 384 x 384 x 384 float32 volume in chunks of 64, and read a plane across axis 0", need=2)
-def plane_axis_0(folder: Path) -> Contest:
-    return plane(folder, 0)
-
-
-@row("the same, across axis 1", need=2)
-def plane_axis_1(folder: Path) -> Contest:
-    return plane(folder, 1)
-
-
-@row("the same, across axis 2", need=2)
-def plane_axis_2(folder: Path) -> Contest:
-    return plane(folder, 2)
 
 
 def gather(folder: Path, order: Any, batches: int, rows: int) -> Contest:

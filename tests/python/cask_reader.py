@@ -5,10 +5,10 @@ Only the standard algorithms that those pages name come from libraries.
 
 import io
 import itertools
-import math
 import re
 import struct
 import zlib
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import lz4.block
@@ -76,6 +76,12 @@ def item_size(dtype: Any) -> int:
     return 1 if dtype == "bool" else int(re.search(r"\d+", dtype)[0]) // 8
 
 
+def boxes(array: Any, shape: Sequence[int]) -> list[Any]:
+    """Views that tile the first axes of `array`, in row-major order."""
+    sides = ([slice(at, at + n) for at in range(0, length, n)] for length, n in zip(array.shape, shape, strict=False))
+    return [array[box] for box in itertools.product(*sides)]
+
+
 class Reader:
     """Reads all of a file into `root` and `metadata`. `seen` names the codecs and transforms that it met,
     and `chunk_shapes` has that of each tensor with a grid."""
@@ -135,20 +141,18 @@ class Reader:
         return b"".join(self.segment(body, shape, chunk_shape, item) for _ in range(body.varint()))
 
     def segment(self, body: Cursor, shape: tuple[int, ...], chunk_shape: tuple[int, ...], item: int) -> bytes:
-        kind, rows, step, offset = body.uint(1), body.varint(), body.varint(), body.varint()
+        kind, rows = body.uint(1), body.varint()
         check(kind < 2, "kind of segment")
+        block_shape, offset = [body.varint() for _ in shape], body.varint()
         elements = np.empty((rows, *shape[1:], item), np.uint8)
-        sides = zip(elements.shape[:-1], chunk_shape, strict=True)
-        boxes = list(itertools.product(*([slice(at, at + n) for at in range(0, length, n)] for length, n in sides)))
-        for page in (boxes[first : first + 1024] for first in range(0, len(boxes), 1024)):
+        blocks = [block for chunk in boxes(elements, chunk_shape) for block in boxes(chunk, block_shape)]
+        for page in (blocks[first : first + 1024] for first in range(0, len(blocks), 1024)):
             table = self.checked(offset + body.varint(), 12 * len(page), body.uint(8))
-            for box in page:
-                size, expected, raw = table.uint(4), table.uint(8), elements[box].size
-                blocks = math.ceil(raw / step)
-                stored = size - (blocks * (12 if kind else 8) if blocks > 1 else 0)
-                data = self.chunks(kind, offset, raw, stored, step if blocks > 1 else 0, offset + stored, expected)
-                elements[box] = np.frombuffer(data, np.uint8).reshape(elements[box].shape)
-                offset += size
+            for block in page:
+                length = table.uint(4)
+                data = self.chunks(kind, offset, [(block.size, length, table.uint(8))])
+                block[...] = np.frombuffer(data, np.uint8).reshape(block.shape)
+                offset += length
             offset += 12 * len(page)
         return elements.tobytes()
 
@@ -156,15 +160,14 @@ class Reader:
         kind, offset, raw = body.uint(1), body.varint(), body.varint()
         check(kind < 2, "kind of run")
         stored, step = body.varint() if kind else raw, body.varint()
-        return self.chunks(kind, offset, raw, stored, step, body.varint() if step else 0, body.uint(8))
+        if not step:
+            return self.chunks(kind, offset, [(raw, stored, body.uint(8))])
+        sizes = [min(step, raw - start) for start in range(0, raw, step)]
+        table = self.checked(body.varint(), len(sizes) * (12 if kind else 8), body.uint(8))
+        return self.chunks(kind, offset, [(size, table.uint(4) if kind else size, table.uint(8)) for size in sizes])
 
-    def chunks(self, kind: int, offset: int, raw: int, stored: int, step: int, table_at: int, of_run: int) -> bytes:
-        if step:
-            sizes = [min(step, raw - start) for start in range(0, raw, step)]
-            table = self.checked(table_at, len(sizes) * (12 if kind else 8), of_run)
-            chunks = [(size, table.uint(4) if kind else size, table.uint(8)) for size in sizes]
-        else:
-            chunks = [(raw, stored, of_run)]
+    def chunks(self, kind: int, offset: int, chunks: list[tuple[int, int, int]]) -> bytes:
+        """Each is given by its raw size, its stored size and its checksum."""
         parts = []
         for size, length, expected in chunks:
             chunk = self.checked(offset, length, expected)

@@ -70,7 +70,7 @@ def test_grids_are_as_specified(folder):
     wanted = MADE["chunked"]()
     wanted = {name: wanted[name] for name in ("pages", "plain", "blocks", "empty")}
     reader = read_both_ways(folder / "chunked.cask", wanted)
-    assert reader.chunk_shapes == [(1, 2), (2, 3), (4, 90, 200), (8, 3)]
+    assert reader.chunk_shapes == [(1, 2), (2, 3), (4, 91, 199), (8, 3)]
     assert [tensor.chunks for tensor in tc.open(folder / "chunked.cask").values()] == reader.chunk_shapes
 
 

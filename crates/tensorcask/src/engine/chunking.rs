@@ -22,7 +22,7 @@ impl LazyTensor {
     /// ```
     pub fn chunk_shape(&self) -> Vec<usize> {
         if self.selectable_view().is_some() {
-            return self.read_unit().to_vec();
+            return self.chunk_unit().to_vec();
         }
         let mut shape = self.shape().to_vec();
         let strides = self.spec().layout.strides();

@@ -78,3 +78,33 @@ pub(super) fn map<S: bytemuck::Pod, D: bytemuck::Pod>(src: &[u8], dst: &mut [u8]
         },
     );
 }
+
+/// Replaces the first 32-bit words of `bytes` by their running totals, which no compiler vectorises by itself.
+/// Returns how many: all but the last few, or none on a CPU without the instructions.
+#[inline(always)]
+pub(super) fn accumulate_u32(bytes: &mut [u8]) -> usize {
+    #[cfg(target_arch = "x86_64")]
+    if has_avx2() {
+        use std::arch::x86_64::*;
+
+        #[target_feature(enable = "avx2")]
+        fn with_avx2(vectors: &mut [[u8; 32]]) -> usize {
+            let mut carry = _mm256_setzero_si256();
+            for vector in vectors.iter_mut() {
+                let mut sums: __m256i = bytemuck::cast(*vector);
+                sums = _mm256_add_epi32(sums, _mm256_slli_si256::<4>(sums));
+                sums = _mm256_add_epi32(sums, _mm256_slli_si256::<8>(sums));
+                // Each half has its own totals so far. The upper one also gets the last of the lower.
+                let last_of_halves = _mm256_shuffle_epi32::<0xFF>(sums);
+                sums = _mm256_add_epi32(sums, _mm256_permute2x128_si256::<0x08>(last_of_halves, last_of_halves));
+                *vector = bytemuck::cast(_mm256_add_epi32(sums, carry));
+                carry = _mm256_add_epi32(carry, _mm256_permutevar8x32_epi32(sums, _mm256_set1_epi32(7)));
+            }
+            vectors.len() * 8
+        }
+        // SAFETY: the CPU has the feature.
+        return unsafe { with_avx2(bytes.as_chunks_mut().0) };
+    }
+    let _ = bytes;
+    0
+}

@@ -79,6 +79,11 @@ impl RegularGrid {
         &self.chunk_shape
     }
 
+    /// The shape of the first chunk, which is the largest.
+    pub(crate) fn clipped_chunk_shape(&self) -> Dims<usize> {
+        self.chunk_shape.iter().zip(&self.shape).map(|(&len, &all)| len.min(all)).collect()
+    }
+
     pub(crate) fn chunk_count(&self) -> u64 {
         self.counts.iter().map(|&count| count as u64).product()
     }
@@ -125,5 +130,82 @@ impl RegularGrid {
                 (0..steps.len()).map(|axis| grid.side(axis, touched[axis].start + steps[axis])).collect();
             intersection(&chunk, &bounds)
         })
+    }
+}
+
+/// A regular grid whose chunks are each cut into *blocks* of one shape, from their own corner on.
+///
+/// A block's *index* counts through the blocks of each chunk in row-major order, chunk after chunk.
+#[derive(Clone, Debug)]
+pub(crate) struct BlockedGrid {
+    chunks: RegularGrid,
+    block_shape: Dims<usize>,
+    /// Along each axis: the number of blocks in a full chunk, and in the array.
+    per_chunk: Dims<usize>,
+    counts: Dims<usize>,
+}
+
+impl BlockedGrid {
+    /// Fails unless `block_shape` has a length of at least 1 for each axis.
+    pub(crate) fn new(chunks: RegularGrid, block_shape: &[usize]) -> Result<Self> {
+        let per_chunk = RegularGrid::new(&chunks.clipped_chunk_shape(), block_shape)?.counts;
+        let count = |axis: usize| {
+            let (len, chunk) = (chunks.shape[axis], chunks.chunk_shape[axis]);
+            len / chunk * per_chunk[axis] + (len % chunk).div_ceil(block_shape[axis])
+        };
+        let counts = (0..per_chunk.len()).map(count).collect();
+        Ok(Self { chunks, block_shape: block_shape.into(), per_chunk, counts })
+    }
+
+    pub(crate) fn chunks(&self) -> &RegularGrid {
+        &self.chunks
+    }
+
+    pub(crate) fn block_shape(&self) -> &[usize] {
+        &self.block_shape
+    }
+
+    pub(crate) fn block_count(&self) -> u64 {
+        self.counts.iter().map(|&count| count as u64).product()
+    }
+
+    /// The grid of blocks within a chunk of `shape`.
+    pub(crate) fn blocks_in(&self, shape: &[usize]) -> RegularGrid {
+        RegularGrid::shifted(shape, &self.block_shape, &Dims::from_elem(0, shape.len()))
+    }
+
+    /// The number of blocks between a chunk and the next along `axis`, given its counts along the axes before.
+    fn stride(&self, axis: usize, counts_before: &[usize]) -> u64 {
+        let counts = counts_before.iter().chain([&self.per_chunk[axis]]).chain(&self.counts[axis + 1..]);
+        counts.map(|&count| count as u64).product()
+    }
+
+    /// The index of the first block of a chunk.
+    pub(crate) fn first_block(&self, chunk: u64) -> u64 {
+        let (coordinates, blocks) =
+            (self.chunks.coordinates(chunk), self.blocks_in(&shape_of(&self.chunks.bounds(chunk))));
+        (0..coordinates.len()).map(|axis| coordinates[axis] as u64 * self.stride(axis, &blocks.counts[..axis])).sum()
+    }
+
+    /// The shape of the block at `index`.
+    pub(crate) fn shape_of_block(&self, mut index: u64) -> Dims<usize> {
+        let (mut chunk_shape, mut counts): (Dims<usize>, Dims<usize>) = Default::default();
+        for (axis, &block) in self.block_shape.iter().enumerate() {
+            let stride = self.stride(axis, &counts);
+            let len = self.chunks.side(axis, (index / stride) as usize).len();
+            index %= stride;
+            chunk_shape.push(len);
+            counts.push(len.div_ceil(block));
+        }
+        shape_of(&self.blocks_in(&chunk_shape).bounds(index))
+    }
+
+    /// The smallest box that tiles the array without cutting a block.
+    pub(crate) fn period(&self) -> Dims<usize> {
+        let len = |(axis, &block): (usize, &usize)| {
+            let chunk = self.chunks.chunk_shape[axis];
+            if chunk.is_multiple_of(block) || self.chunks.counts[axis] == 1 { block } else { chunk }
+        };
+        self.block_shape.iter().enumerate().map(len).collect()
     }
 }

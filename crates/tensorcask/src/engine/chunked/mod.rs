@@ -39,7 +39,7 @@ use super::LazyTensor;
 use crate::{
     dtype::DType,
     error::{Result, bail},
-    layout::{Boxes, Dims, RegularGrid},
+    layout::{BlockedGrid, Boxes, Dims, RegularGrid},
     limits::Limits,
     parallel::Job,
     storage::Access,
@@ -50,6 +50,8 @@ use crate::{
 #[derive(Debug)]
 pub(crate) enum Grid {
     Regular(RegularGrid),
+    /// The source supplies the blocks, and users see the shape of the chunks.
+    Blocked(BlockedGrid),
     Boxes(Boxes),
 }
 
@@ -57,6 +59,7 @@ impl Grid {
     fn shape(&self) -> &[usize] {
         match self {
             Self::Regular(grid) => grid.shape(),
+            Self::Blocked(grid) => grid.chunks().shape(),
             Self::Boxes(boxes) => boxes.shape(),
         }
     }
@@ -82,7 +85,7 @@ pub(crate) type ChunkBatch<'a> = Box<dyn Fn(usize) -> Result<Option<LazyTensor>>
 
 /// Where the chunks of one array come from.
 pub(crate) trait ChunkSource: Send + Sync + 'static {
-    /// Prepares to supply the chunks with these indices, which are distinct and, in a regular grid, ascending. This
+    /// Prepares to supply the chunks with these indices, which are distinct and, but for boxes, ascending. This
     /// is the place to look them up together, or to start requests. A batch has at most 4,096 chunks and, unless it is
     /// one chunk, 128 MiB of decoded bytes. Several threads may have a batch each.
     ///
@@ -136,6 +139,8 @@ struct ChunkedArray {
     source: Box<dyn ChunkSource>,
     /// The smallest box that is worth reading on its own.
     read_unit: Dims<usize>,
+    /// A multiple of it: the chunk that users see.
+    chunk_unit: Dims<usize>,
     /// Whether the chunks lie exactly on the grid of `read_unit`.
     is_aligned: bool,
     /// Whether a format supplies the chunks. Otherwise they are tensors that have their own names and limits.
@@ -157,10 +162,14 @@ impl ChunkedArray {
 
     /// An array whose chunks are `tensors`. There is at least one, and they have one dtype that is not packed.
     fn of_tensors(grid: Grid, tensors: Vec<LazyTensor>) -> Self {
-        let mut read_unit = Dims::from_elem(1, grid.shape().len());
-        for tensor in &tensors {
-            read_unit.iter_mut().zip(tensor.read_unit()).for_each(|(len, own)| *len = own.max(*len));
-        }
+        let largest = |unit_of: fn(&LazyTensor) -> Dims<usize>| {
+            let mut largest = Dims::from_elem(1, grid.shape().len());
+            for tensor in &tensors {
+                largest.iter_mut().zip(unit_of(tensor)).for_each(|(len, own)| *len = own.max(*len));
+            }
+            largest
+        };
+        let (read_unit, chunk_unit) = (largest(LazyTensor::read_unit), largest(LazyTensor::chunk_unit));
         let is_sequential = |tensor: &LazyTensor| match tensor.chunked_view() {
             Some(view) => view.array.is_sequential,
             None => tensor.storage().access() == Access::Sequential,
@@ -172,6 +181,7 @@ impl ChunkedArray {
             grid,
             missing: Missing::Error,
             read_unit,
+            chunk_unit,
             is_aligned: false,
             is_stored: false,
             has_stored_grid: arrays().flatten().any(|array| array.has_stored_grid),
@@ -212,15 +222,22 @@ impl LazyTensor {
         check_dtype(&dtype)?;
         let chunk_shape = match &grid {
             Grid::Regular(grid) => Some(source.inner_chunk_shape().unwrap_or(grid.chunk_shape())),
+            Grid::Blocked(grid) => Some(grid.chunks().chunk_shape()),
             Grid::Boxes(_) => source.inner_chunk_shape(),
         };
         let chunk_shape = chunk_shape.map(Dims::from);
         if let Some(chunk_shape) = &chunk_shape {
             RegularGrid::new(grid.shape(), chunk_shape)?;
         }
+        let chunk_unit = chunk_shape.clone().unwrap_or_else(|| Dims::from_elem(1, grid.shape().len()));
         let array = ChunkedArray {
-            read_unit: chunk_shape.clone().unwrap_or_else(|| Dims::from_elem(1, grid.shape().len())),
-            is_aligned: matches!(grid, Grid::Regular(_)),
+            // The blocks of a chunk lie together, and so can share a request.
+            read_unit: match &grid {
+                Grid::Blocked(grid) if !source.prefetches() => grid.period(),
+                _ => chunk_unit.clone(),
+            },
+            chunk_unit,
+            is_aligned: !matches!(grid, Grid::Boxes(_)),
             is_stored: true,
             has_stored_grid: true,
             is_only_stored_grids: true,

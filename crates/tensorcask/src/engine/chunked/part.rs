@@ -4,7 +4,10 @@ use std::ops::Range;
 
 use crate::{
     kernels::Indices,
-    layout::{Bounds, BoxContent, BoxNode, Column, Dims, Positions, RegularGrid, Selection, stepped, volume},
+    layout::{
+        BlockedGrid, Bounds, BoxContent, BoxNode, Column, Dims, Positions, RegularGrid, Selection, shape_of, stepped,
+        volume,
+    },
 };
 
 /// Elements to read from a tensor, and where they go.
@@ -135,6 +138,21 @@ impl Part {
                 pending.extend(part.clone().restrict(axis, &(middle..grid.shape()[axis])));
                 pending.extend(part.restrict(axis, &(0..middle)));
             }
+        })
+    }
+
+    /// The parts in each block, in the order of their indices.
+    pub(super) fn split_by_blocks(self, grid: &BlockedGrid) -> impl Iterator<Item = ChunkPart> {
+        self.split_by_grid(grid.chunks()).flat_map(|chunk| {
+            let (first, blocks) = (grid.first_block(chunk.index), grid.blocks_in(&shape_of(&chunk.bounds)));
+            let mut parts: Vec<_> = chunk.part.split_by_grid(&blocks).collect();
+            for block in &mut parts {
+                block.index += first;
+                for (side, outer) in block.bounds.iter_mut().zip(&chunk.bounds) {
+                    *side = outer.start + side.start..outer.start + side.end;
+                }
+            }
+            parts
         })
     }
 

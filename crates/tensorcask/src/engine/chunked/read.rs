@@ -27,6 +27,8 @@ use crate::{
 
 const MAX_BATCH_CHUNKS: usize = 4096;
 const MAX_BATCH_BYTES: u64 = 128 << 20;
+/// The most chunks that a thread takes from a batch at a time.
+const MAX_GROUP: usize = 16;
 /// The chunks that a pass has read in part stay open for its later reads, within these bounds.
 pub(super) const MAX_OPEN_BYTES: u64 = 64 << 20;
 const MAX_OPEN_CHUNKS: u64 = 4096;
@@ -178,6 +180,7 @@ impl ChunkedReader {
         let (part, target) = (part.through(&self.view.selection), Target { casts: &casts, ..target });
         match &self.view.array.grid {
             Grid::Regular(grid) => self.read_chunks(part.split_by_grid(grid), target),
+            Grid::Blocked(grid) => self.read_chunks(part.split_by_blocks(grid), target),
             Grid::Boxes(boxes) => self.read_boxes(part, boxes, target),
         }
     }
@@ -241,9 +244,15 @@ impl ChunkedReader {
         if source.prefetches() && self.prefetch(&mut tasks, &batch)? && job.threads() > 1 {
             threads = threads.max(IO_THREADS);
         }
-        job.for_each_on(threads, tasks, |(part, mut state)| {
-            let read = self.resolve(part, &mut state, &batch).and_then(|()| self.read_chunk(part, state, target));
-            read.map_err(|error| self.in_chunk(error, part))
+        // Neighbours in a file go to one thread, so that it reads forwards. Remote ones are taken as they arrive.
+        let group_len = if source.prefetches() { 1 } else { (parts.len() / (8 * threads)).clamp(1, MAX_GROUP) };
+        job.for_each_on(threads, tasks.chunks_mut(group_len).collect(), |group| {
+            group.iter_mut().try_for_each(|(part, state)| {
+                let read = self
+                    .resolve(part, state, &batch)
+                    .and_then(|()| self.read_chunk(part, std::mem::replace(state, ChunkState::Absent), target));
+                read.map_err(|error| self.in_chunk(error, part))
+            })
         })
     }
 

@@ -134,6 +134,7 @@ fn random_storage(model: &mut Model, depth: usize, rng: &mut Rng) -> LazyTensor 
     } else {
         0..7
     }) {
+        0 if rng.u8(..3) == 0 => random_blocks(model, depth - 1, rng),
         0 => random_grid(model, depth - 1, rng),
         1 => random_boxes(model, depth - 1, rng),
         2 => encoded(model, transposed).cast(DType::Int64).unwrap().cast(DType::UInt32).unwrap(),
@@ -185,6 +186,23 @@ fn random_grid(model: &mut Model, depth: usize, rng: &mut Rng) -> LazyTensor {
     };
     let chunks = (0..grid.chunk_count()).map(chunk).collect();
     chunked(Grid::Regular(grid), fill(), Source { chunks, ..Source::default() })
+}
+
+fn random_blocks(model: &mut Model, depth: usize, rng: &mut Rng) -> LazyTensor {
+    let outer = RegularGrid::new(&model.shape, &random_chunk_shape(&model.shape, rng)).unwrap();
+    let grid = BlockedGrid::new(outer.clone(), &random_chunk_shape(&outer.clipped_chunk_shape(), rng)).unwrap();
+    let mut chunks = Vec::new();
+    for index in 0..outer.chunk_count() {
+        let (chunk, blocks) = (outer.bounds(index), grid.blocks_in(&shape_of(&outer.bounds(index))));
+        assert_eq!(grid.first_block(index), chunks.len() as u64);
+        for within in (0..blocks.chunk_count()).map(|block| blocks.bounds(block)) {
+            let sides = within.iter().zip(&chunk).map(|(side, outer)| outer.start + side.start..outer.start + side.end);
+            assert_eq!(grid.shape_of_block(chunks.len() as u64), shape_of(&within));
+            chunks.push(random_chunk(model, &sides.collect(), &shape_of(&within), depth, rng));
+        }
+    }
+    assert_eq!(grid.block_count(), chunks.len() as u64);
+    chunked(Grid::Blocked(grid), fill(), Source { chunks, ..Source::default() })
 }
 
 fn random_boxes(model: &mut Model, depth: usize, rng: &mut Rng) -> LazyTensor {

@@ -87,11 +87,16 @@ impl ChunkedView {
     }
 
     pub(super) fn units(&self) -> Dims<Unit> {
+        self.units_of(&self.array.read_unit)
+    }
+
+    /// How boxes of `shape` that tile the array lie in the view.
+    fn units_of(&self, shape: &[usize]) -> Dims<Unit> {
         let unit = |positions: &Positions| {
             let &Positions::Range { axis, step, len } = positions else {
                 return Unit { len: 1, shift: 0, is_exact: false };
             };
-            let (chunk, distance) = (self.array.read_unit[axis], step.unsigned_abs());
+            let (chunk, distance) = (shape[axis], step.unsigned_abs());
             let within = self.selection.origin[axis] % chunk;
             let is_exact = self.array.is_aligned && chunk.is_multiple_of(distance);
             let skipped = if step > 0 { within } else { chunk - 1 - within };
@@ -121,8 +126,16 @@ impl ChunkedView {
 }
 
 impl LazyTensor {
+    /// As [`read_unit`](Self::read_unit), but in whole chunks even where parts of them can be decoded alone.
+    pub(in crate::engine) fn chunk_unit(&self) -> Dims<usize> {
+        match self.selectable_view() {
+            Some(view) => view.units_of(&view.array.chunk_unit).iter().map(|unit| unit.len).collect(),
+            None => self.read_unit(),
+        }
+    }
+
     /// The shape of the smallest box that is worth reading on its own: a chunk, or a long run of the file.
-    pub(in crate::engine) fn read_unit(&self) -> Dims<usize> {
+    pub(super) fn read_unit(&self) -> Dims<usize> {
         if let Some(view) = self.selectable_view() {
             return view.units().iter().map(|unit| unit.len).collect();
         }

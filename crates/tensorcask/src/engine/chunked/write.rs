@@ -40,6 +40,7 @@ impl ChunkedItem {
         Ok(Self { tensor: tensor.clone(), grid, pads_edges: false, skips_fill: false })
     }
 
+    #[cfg_attr(not(test), allow(dead_code, reason = "no format needs it yet"))]
     pub(crate) fn grid(&self) -> &RegularGrid {
         &self.grid
     }
@@ -101,10 +102,25 @@ pub(crate) struct RawChunk<'a> {
     pub(crate) item: usize,
     #[cfg_attr(not(test), allow(dead_code, reason = "no format needs it yet"))]
     pub(crate) index: u64,
-    #[cfg_attr(not(test), allow(dead_code, reason = "no format needs it yet"))]
     pub(crate) shape: &'a [usize],
     /// Row-major and little-endian.
     pub(crate) bytes: &'a [u8],
+}
+
+impl RawChunk<'_> {
+    /// Hands the row-major bytes of each box of a `grid` over the chunk to `visit`, in the order of that grid.
+    pub(crate) fn for_each_box(&self, grid: &RegularGrid, mut visit: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
+        if grid.chunk_count() == 1 {
+            return visit(self.bytes);
+        }
+        let all: Bounds = self.shape.iter().map(|&len| 0..len).collect();
+        let item = self.bytes.len() / volume(&all);
+        grid.split(&all).try_for_each(|bounds| {
+            let mut bytes = Scratch::new(volume(&bounds) * item)?;
+            copy_box(item, (self.bytes, &all), &bounds, (&mut bytes, &shape_of(&bounds)));
+            visit(&bytes)
+        })
+    }
 }
 
 /// Chunks that follow each other in one block.

@@ -51,7 +51,7 @@ impl Run {
         self.raw_len > self.chunk_len
     }
 
-    pub(super) fn table_len(&self) -> u64 {
+    fn table_len(&self) -> u64 {
         self.chunks() * if self.is_coded { 12 } else { 8 }
     }
 

@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex};
 
 use super::{
     anchor::{self, ANCHOR_LEN, Anchor},
-    grid::{PAGE_CHUNKS, Page, Segment, StoredGrid},
+    grid::{PAGE_BLOCKS, Page, Segment, StoredGrid},
     index::{self, Stored, Tensors},
     run::{MAX_CHUNK_LEN, MAX_CHUNKS, Run},
     wire::{IndexWriter, checksum},
@@ -16,9 +16,9 @@ use crate::{
     },
     dtype::DType,
     engine::{ChunkedItem, Item, LazyTensor, Piece, RawChunk, stream, stream_chunks},
-    error::{Result, err},
+    error::{Result, bail},
     formats::{Document, Plan},
-    layout::tuple_text,
+    layout::{BlockedGrid, Dims, RegularGrid, tuple_text},
     parallel::{Job, lock},
     storage::Output,
 };
@@ -29,6 +29,10 @@ const ALIGNMENT: u64 = 64;
 const PLAIN_CHUNK: usize = 64 << 10;
 /// Tables wait for the end, where one read gets many, unless they grow larger than this.
 const MAX_PENDING_TABLE_BYTES: usize = 1 << 20;
+/// A chunk of a grid is held in memory while it is written.
+const MAX_GRID_CHUNK: u64 = 1 << 30;
+/// Shorter rows would cost the differences between neighbours much of their gain.
+const MIN_BLOCK_ROW: usize = 32;
 /// The time that compressing takes, in copies.
 const EFFORT: u64 = 8;
 
@@ -54,9 +58,9 @@ pub(super) struct Part {
     tensor: LazyTensor,
     compression: Compression,
     method: Option<Method>,
-    /// The raw size of the chunks of a run.
+    /// The raw size of the chunks of a run, and the most for the blocks of a grid.
     chunk_len: usize,
-    chunk_shape: Option<Box<[usize]>>,
+    grid: Option<BlockedGrid>,
     /// Rows that are appended cannot be mapped with the others anyway.
     pub(super) is_aligned: bool,
 }
@@ -69,30 +73,45 @@ struct Encoded {
     chunks: Vec<(usize, u64)>,
 }
 
-/// The shortest blocks with which a chunk of a grid still fits in one run.
-fn min_block_len(tensor: &LazyTensor, chunk_shape: &[usize]) -> Result<usize> {
-    let elements: usize = chunk_shape.iter().zip(tensor.shape()).map(|(&len, &all)| len.min(all)).product();
-    let bytes = tensor.dtype().size_of(elements as u64)?;
-    if bytes > MAX_CHUNKS * MAX_CHUNK_LEN {
-        let shape = tuple_text(chunk_shape);
-        let error =
-            err!(Unsupported, "chunks of {shape} take {bytes} bytes, and .cask allows 1 GiB; give smaller chunks");
-        return Err(tensor.blame(error));
+/// Cuts the chunks into blocks of at most `max_block` bytes, by halving their longest axis again and again.
+fn blocked_grid(tensor: &LazyTensor, chunk_shape: &[usize], max_block: usize) -> Result<BlockedGrid> {
+    let (chunks, item) = (RegularGrid::new(tensor.shape(), chunk_shape)?, tensor.dtype().block().1 as u64);
+    let bytes_of = |shape: &[usize]| shape.iter().product::<usize>() as u64 * item;
+    let mut block: Dims<usize> = chunks.clipped_chunk_shape().iter().map(|&len| len.max(1)).collect();
+    if tensor.is_empty() {
+        return BlockedGrid::new(chunks, &block);
     }
-    Ok(bytes.div_ceil(MAX_CHUNKS).next_power_of_two() as usize)
+    if bytes_of(&block) > MAX_GRID_CHUNK {
+        let (shape, bytes) = (tuple_text(chunk_shape), bytes_of(&block));
+        bail!(Unsupported, "chunks of {shape} take {bytes} bytes, and .cask allows 1 GiB; give smaller chunks");
+    }
+    if item > MAX_CHUNK_LEN {
+        bail!(Unsupported, "elements of over 1 MiB cannot be stored in chunks; give the chunks as none");
+    }
+    let last = block.len() - 1;
+    while bytes_of(&block) > max_block as u64 {
+        let priority = |axis: &usize| (*axis < last || block[last] >= 2 * MIN_BLOCK_ROW, block[*axis]);
+        let Some(axis) = (0..=last).rev().filter(|&axis| block[axis] > 1).max_by_key(priority) else { break };
+        block[axis] = block[axis].div_ceil(2);
+    }
+    BlockedGrid::new(chunks, &block)
 }
 
 impl Part {
     pub(super) fn new(tensor: &LazyTensor, compression: Compression, chunk_shape: Option<&[usize]>) -> Result<Self> {
         tensor.dtype().size_of(tensor.len() as u64).map_err(|error| tensor.blame(error))?;
         let method = Method::of(compression).map_err(|error| tensor.blame(error))?;
-        let mut chunk_len = method.map_or(PLAIN_CHUNK, |method| chunk::chunk_bytes(method, tensor.dtype()));
-        if let Some(chunk_shape) = chunk_shape {
-            chunk_len = chunk_len.max(min_block_len(tensor, chunk_shape)?);
-        }
+        let chunk_len = method.map_or(PLAIN_CHUNK, |method| chunk::chunk_bytes(method, tensor.dtype()));
         debug_assert!(chunk_len as u64 <= MAX_CHUNK_LEN);
-        let (tensor, chunk_shape) = (tensor.clone(), chunk_shape.map(Box::from));
-        Ok(Self { tensor, compression, method, chunk_len, chunk_shape, is_aligned: method.is_none() })
+        let grid = chunk_shape.map(|shape| blocked_grid(tensor, shape, chunk_len)).transpose();
+        let grid = grid.map_err(|error| tensor.blame(error))?;
+        Ok(Self { tensor: tensor.clone(), compression, method, chunk_len, grid, is_aligned: method.is_none() })
+    }
+
+    /// The dtype that the codec is told.
+    fn coded_dtype(&self) -> &DType {
+        let dtype = self.tensor.dtype();
+        if dtype.block().1 > self.chunk_len { &DType::Bytes(1) } else { dtype }
     }
 
     fn encode(&self, raw: &[u8], spare: &Mutex<Vec<Vec<u8>>>) -> Result<Encoded> {
@@ -100,8 +119,7 @@ impl Part {
         let Some(method) = self.method else {
             return Ok(Encoded { bytes: Vec::new(), chunks: raw.chunks(self.chunk_len).map(describe).collect() });
         };
-        let dtype = self.tensor.dtype();
-        let dtype = if dtype.block().1 > self.chunk_len { &DType::Bytes(1) } else { dtype };
+        let dtype = self.coded_dtype();
         let mut bytes = lock(spare).pop().unwrap_or_default();
         bytes.clear();
         let encode = |raw: &[u8]| {
@@ -112,24 +130,20 @@ impl Part {
         Ok(Encoded { bytes, chunks })
     }
 
-    /// A chunk of a grid as a run that its table follows, and the run's checksum.
-    fn encode_as_run(&self, raw: &[u8], spare: &Mutex<Vec<Vec<u8>>>) -> Result<(Vec<u8>, u64)> {
-        let Encoded { mut bytes, chunks } = self.encode(raw, spare)?;
-        if self.method.is_none() {
-            bytes = lock(spare).pop().unwrap_or_default();
-            bytes.clear();
-            bytes.extend_from_slice(raw);
-        }
-        let (mut run, mut table) =
-            (Run::empty(self.method.is_some(), 0, self.chunk_len as u64), IndexWriter::default());
-        for (raw, (stored_len, checksum)) in raw.chunks(self.chunk_len).zip(chunks) {
-            run.push(raw.len(), stored_len, checksum, &mut table);
-        }
-        if !run.has_table() {
-            return Ok((bytes, run.checksum));
-        }
-        bytes.extend_from_slice(&table.0);
-        Ok((bytes, checksum(&table.0)))
+    /// The blocks of a chunk of `grid`.
+    fn encode_blocks(&self, grid: &BlockedGrid, raw: &RawChunk<'_>, spare: &Mutex<Vec<Vec<u8>>>) -> Result<Encoded> {
+        let (mut bytes, mut chunks) = (lock(spare).pop().unwrap_or_default(), Vec::new());
+        bytes.clear();
+        raw.for_each_box(&grid.blocks_in(raw.shape), |block| {
+            let start = bytes.len();
+            match self.method {
+                Some(method) => chunk::encode(method, self.coded_dtype(), block, &mut bytes)?,
+                None => bytes.extend_from_slice(block),
+            }
+            chunks.push((bytes.len() - start, checksum(&bytes[start..])));
+            Ok(())
+        })?;
+        Ok(Encoded { bytes, chunks })
     }
 }
 
@@ -198,48 +212,62 @@ pub(super) fn write_parts(
     let plain = parts.iter().filter(|part| part.method.is_none());
     output.reserve(plain.fold(0, |len, part| len.saturating_add(part.tensor.byte_len())));
     let effort = if parts.iter().any(|part| part.method.is_some()) { EFFORT } else { 1 };
-    let (with_grid, without): (Vec<_>, Vec<_>) = parts.iter().partition(|part| part.chunk_shape.is_some());
+    let without: Vec<_> = parts.iter().filter(|part| part.grid.is_none()).collect();
+    let with_grid: Vec<_> = parts.iter().filter_map(|part| Some((part, part.grid.as_ref()?))).collect();
     let mut runs = write_runs(&without, effort, output, job)?.into_iter();
     let mut grids = write_grids(&with_grid, effort, output, job)?.into_iter();
     let stored = |part: &Part| {
-        let (runs, grid) = if part.chunk_shape.is_some() { (None, grids.next()) } else { (runs.next(), None) };
+        let (runs, grid) = if part.grid.is_some() { (None, grids.next()) } else { (runs.next(), None) };
         let compression = Some(part.compression).filter(|&own| own != of_file);
         Stored { runs: runs.unwrap_or_default().into(), grid: grid.map(Arc::new), compression }
     };
     Ok(parts.iter().map(stored).collect())
 }
 
-/// Writes parts that have a chunk shape, each as one segment.
-fn write_grids(parts: &[&Part], effort: u64, output: &mut Output<'_>, job: &Job) -> Result<Vec<StoredGrid>> {
-    let item = |part: &&Part| ChunkedItem::new(&part.tensor, part.chunk_shape.as_deref().unwrap_or_default());
-    let items: Vec<_> = parts.iter().map(item).collect::<Result<_>>()?;
-    let mut pages = vec![Vec::new(); parts.len()];
-    let (mut table, mut page_start) = (IndexWriter::default(), output.position());
+/// Writes parts that have a grid, each as one segment.
+fn write_grids(
+    parts: &[(&Part, &BlockedGrid)],
+    effort: u64,
+    output: &mut Output<'_>,
+    job: &Job,
+) -> Result<Vec<StoredGrid>> {
+    let items = parts.iter().map(|(part, grid)| ChunkedItem::new(&part.tensor, grid.chunks().chunk_shape()));
+    let items = items.collect::<Result<Vec<_>>>()?;
+    let mut pages: Vec<Vec<Page>> = vec![Vec::new(); parts.len()];
+    let (mut table, mut table_blocks, mut page_start) = (IndexWriter::default(), 0, output.position());
     let spare = Mutex::new(Vec::new());
-    let encode = |chunk: &RawChunk<'_>| parts[chunk.item].encode_as_run(chunk.bytes, &spare);
-    stream_chunks(&items, job, effort, encode, |item, index, (bytes, run_checksum)| {
-        output.write(&bytes)?;
-        table.u32(bytes.len() as u32);
-        table.u64(run_checksum);
-        lock(&spare).push(bytes);
-        if (index + 1).is_multiple_of(PAGE_CHUNKS) || index + 1 == items[item].grid().chunk_count() {
-            pages[item].push(Page { chunks: page_start..output.position(), checksum: checksum(&table.0) });
-            output.write(&table.0)?;
-            table.0.clear();
-            page_start = output.position();
+    let encode = |chunk: &RawChunk<'_>| {
+        let (part, grid) = parts[chunk.item];
+        part.encode_blocks(grid, chunk, &spare)
+    };
+    stream_chunks(&items, job, effort, encode, |item, _, Encoded { bytes, chunks: blocks }| {
+        let (mut written, mut end) = (0, 0);
+        for (len, block_checksum) in blocks {
+            table.u32(len as u32);
+            table.u64(block_checksum);
+            (end, table_blocks) = (end + len, table_blocks + 1);
+            let is_last = pages[item].len() as u64 * PAGE_BLOCKS + table_blocks == parts[item].1.block_count();
+            if table_blocks == PAGE_BLOCKS || is_last {
+                output.write(&bytes[written..end])?;
+                pages[item].push(Page { blocks: page_start..output.position(), checksum: checksum(&table.0) });
+                output.write(&table.0)?;
+                table.0.clear();
+                (written, table_blocks, page_start) = (end, 0, output.position());
+            }
         }
+        output.write(&bytes[written..])?;
+        lock(&spare).push(bytes);
         Ok(())
     })?;
-    let stored = |((part, item), pages): ((&&Part, &ChunkedItem), Vec<Page>)| {
-        let (grid, is_coded, block_len) = (item.grid(), part.method.is_some(), part.chunk_len as u64);
-        let segment =
-            (!pages.is_empty()).then(|| Segment { grid: grid.clone(), is_coded, block_len, pages: pages.into() });
-        StoredGrid { chunk_shape: grid.chunk_shape().into(), segments: segment.into_iter().collect() }
+    let stored = |(&(part, grid), pages): (&(&Part, &BlockedGrid), Vec<Page>)| {
+        let is_coded = part.method.is_some();
+        let segment = (!pages.is_empty()).then(|| Segment { grid: grid.clone(), is_coded, pages: pages.into() });
+        StoredGrid { chunk_shape: grid.chunks().chunk_shape().into(), segments: segment.into_iter().collect() }
     };
-    Ok(parts.iter().zip(&items).zip(pages).map(stored).collect())
+    Ok(parts.iter().zip(pages).map(stored).collect())
 }
 
-/// Writes the chunks and the tables of parts without a chunk shape, and returns the runs of each.
+/// Writes the chunks and the tables of parts without a grid, and returns the runs of each.
 fn write_runs(parts: &[&Part], effort: u64, output: &mut Output<'_>, job: &Job) -> Result<Vec<Vec<Run>>> {
     let items: Vec<_> =
         parts.iter().map(|part| Item { grain: part.chunk_len, ..Item::new(part.tensor.clone()) }).collect();

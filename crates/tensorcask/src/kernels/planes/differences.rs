@@ -1,6 +1,6 @@
 //! Repeated differences of wrapping integers, in place.
 
-use crate::kernels::simd::vectorized;
+use crate::kernels::simd::{accumulate_u32, vectorized};
 
 /// Whether words of so many bytes can be differenced.
 pub(crate) fn supports(width: usize) -> bool {
@@ -57,11 +57,33 @@ pub(crate) fn sum(bytes: &mut [u8], width: usize, order: usize) {
             *word = (value >> 1 ^ (value & 1).wrapping_neg()).to_le_bytes();
         }
         for pass in (0..order).rev() {
+            let summed = if width == 4 { accumulate_u32(words[pass..].as_flattened_mut()) } else { 0 };
             let mut total: Word = 0;
-            for word in &mut words[pass..] {
+            for word in &mut words[pass + summed.saturating_sub(1)..] {
                 total = total.wrapping_add(Word::from_le_bytes(*word));
                 *word = total.to_le_bytes();
             }
         }
     });
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sum_undoes_take_at_any_length() {
+        crate::kernels::simd::at_each_level(|| {
+            let mut rng = fastrand::Rng::with_seed(1);
+            for (width, order) in [1, 2, 4, 8].into_iter().flat_map(|width| [1, 2, 6].map(|order| (width, order))) {
+                for count in order..50 {
+                    let words: Vec<u8> = (0..count * width).map(|_| rng.u8(..)).collect();
+                    let mut bytes = words.clone();
+                    take(&mut bytes, width, order);
+                    sum(&mut bytes, width, order);
+                    assert_eq!(bytes, words);
+                }
+            }
+        });
+    }
 }
