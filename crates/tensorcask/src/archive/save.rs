@@ -313,6 +313,12 @@ impl WriteOptions {
     ) -> Result<Vec<String>> {
         let losses = self.accept(plan.losses)?;
         let job = self.job(&document.root);
+        if let (Some(write), Some(layout)) = (plan.write_folder, self.format_for(path)?.info().folder) {
+            let transaction = storage::begin_folder(path, layout, self.durability, &job)?;
+            write(&*transaction, &job)?;
+            job.finish()?;
+            return transaction.commit().map(|()| losses);
+        }
         let old_files = || shards::files_of_set(path, false, &job);
         let transaction = storage::begin(path, self.durability, &old_files, &job)?;
         transaction.create(path)?.fill(|output| (plan.write)(output, &job))?;

@@ -92,7 +92,7 @@ impl Writer {
                 bail!(Unsupported, "{format} has no sharded form; write .safetensors");
             }
             // Opening a pipe would wait for its reader.
-            if self.path.is_file() || self.path.is_dir() {
+            if self.path.is_file() || (self.path.is_dir() && !format.is_folder()) {
                 File::options().write(true).open(&self.path)?;
             }
             Ok(())

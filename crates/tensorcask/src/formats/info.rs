@@ -4,6 +4,7 @@ use super::{ByteOrder, Document, Format, scalars, ties};
 use crate::{
     error::{Result, bail},
     sparse::SparseTensor,
+    storage::FolderLayout,
     tree::Value,
 };
 
@@ -29,6 +30,8 @@ pub(crate) struct Info {
     /// Whether there are tensors that a file can hold only if it holds nothing else.
     pub(crate) holds_some_only_alone: bool,
     pub(crate) sets: Sets,
+    /// Which files make it up, if it is a folder. Its plan is then a [`Plan::folder`](super::Plan::folder).
+    pub(crate) folder: Option<&'static FolderLayout>,
     /// Whether compression means a gzip wrapper, which the file's name should then show.
     pub(crate) compresses_whole: bool,
     pub(crate) big_endian: bool,
@@ -99,6 +102,7 @@ impl Info {
         holds_everything: false,
         holds_some_only_alone: false,
         sets: Sets::None,
+        folder: None,
         compresses_whole: false,
         big_endian: false,
         opens_as: None,

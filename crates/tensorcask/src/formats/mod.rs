@@ -43,7 +43,7 @@ use crate::{
     engine::LazyTensor,
     error::{Error, Result, err},
     parallel::Job,
-    storage::Output,
+    storage::{FolderWriter, Output},
     tree::Value,
 };
 
@@ -134,17 +134,27 @@ impl fmt::Debug for dyn OnDemand {
 }
 
 type Write<'a> = Box<dyn FnOnce(&mut Output<'_>, &Job) -> Result<()> + 'a>;
+type WriteFolder<'a> = Box<dyn FnOnce(&dyn FolderWriter, &Job) -> Result<()> + 'a>;
 
 /// A write that has passed every check that can be made without reading a tensor.
 pub(crate) struct Plan<'a> {
     /// What the format has no place for, each as a sentence.
     pub(crate) losses: Vec<String>,
     pub(crate) write: Write<'a>,
+    /// For a format that is a [`folder`](Info::folder). A save to a path takes this in place of `write`.
+    pub(crate) write_folder: Option<WriteFolder<'a>>,
 }
 
 impl<'a> Plan<'a> {
     pub(crate) fn new(losses: Vec<String>, write: impl FnOnce(&mut Output<'_>, &Job) -> Result<()> + 'a) -> Self {
-        Self { losses, write: Box::new(write) }
+        Self { losses, write: Box::new(write), write_folder: None }
+    }
+
+    /// For a format that is a folder. `write` gives the markers last.
+    #[allow(dead_code, reason = "no format is a folder yet")]
+    pub(crate) fn folder(losses: Vec<String>, write: impl FnOnce(&dyn FolderWriter, &Job) -> Result<()> + 'a) -> Self {
+        let refuse = |_: &mut Output<'_>, _: &Job| Err(err!(Unsupported, "this format is a folder; save it to a path"));
+        Self { write_folder: Some(Box::new(write)), ..Self::new(losses, refuse) }
     }
 }
 
@@ -216,6 +226,15 @@ impl Format {
     /// Whether tensors and groups can have attributes in this format.
     pub fn has_attributes(self) -> bool {
         self.info().attributes
+    }
+
+    /// Returns `true` if the format is a folder of files, which can only be written to a path.
+    ///
+    /// ```
+    /// assert!(!tensorcask::Format::Npz.is_folder());
+    /// ```
+    pub fn is_folder(self) -> bool {
+        self.info().folder.is_some()
     }
 
     pub(crate) fn info(self) -> &'static Info {

@@ -1,6 +1,7 @@
 //! Where bytes come from and where they go. Nothing above this module asks whether a path is a URL.
 
 mod descriptors;
+mod folder;
 mod local;
 mod output;
 mod paths;
@@ -8,11 +9,13 @@ mod payload;
 mod ranges;
 #[cfg_attr(not(feature = "remote"), path = "no_remote.rs")]
 mod remote;
+mod save_id;
 mod source;
 mod spool;
 mod store;
 mod transaction;
 
+pub(crate) use folder::{FolderLayout, FolderTransaction, FolderWriter, begin_folder};
 pub(crate) use local::{AppendLock, switch_header, sync_data};
 pub(crate) use output::Output;
 pub use paths::{absolute_path, display_name};

@@ -1,6 +1,6 @@
 //! Stands in for `remote` in a build without that feature.
 
-use super::{Location, Transaction};
+use super::{FolderLayout, FolderTransaction, Location, Transaction};
 use crate::{
     error::{Result, bail},
     parallel::Job,
@@ -19,5 +19,9 @@ pub(super) fn remove(_: &std::path::Path) -> Result<()> {
 }
 
 pub(super) fn begin(_: &std::path::Path, _: &Job) -> Result<Box<dyn Transaction>> {
+    absent()
+}
+
+pub(super) fn begin_folder(_: &str, _: &FolderLayout, _: &Job) -> Result<Box<dyn FolderTransaction>> {
     absent()
 }

@@ -13,7 +13,7 @@ use super::leads_to;
 use crate::{
     error::{Error, Result},
     parallel::Job,
-    storage::{folder_of, transaction::TEMPORARY},
+    storage::{folder_of, save_id, transaction::TEMPORARY},
 };
 
 const MAX_PAUSE: Duration = Duration::from_millis(8);
@@ -61,18 +61,10 @@ pub(super) fn lock_path(target: &Path, purpose: &str) -> PathBuf {
     folder_of(target).join(format!("{}{purpose}{hash:08x}{}", TEMPORARY.0, TEMPORARY.1))
 }
 
-/// What tells this process from all others that may see the same folder: its kernel, its namespace and its id.
-fn own_identity() -> Option<(String, u32)> {
-    let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?;
-    let namespace = fs::read_link("/proc/self/ns/pid").ok()?;
-    Some((format!("{}/{}", boot.trim(), namespace.display()), std::process::id()))
-}
-
 /// Returns `true` if the text of a lock file names a process of this machine that has ended.
 fn holder_is_gone(text: &str) -> bool {
     let Some((machine, process)) = text.strip_suffix('\n').and_then(|text| text.rsplit_once(' ')) else { return false };
-    let is_here = own_identity().is_some_and(|(own, _)| own == machine);
-    is_here && process.parse::<u32>().is_ok_and(|process| !Path::new(&format!("/proc/{process}")).exists())
+    save_id::machine().is_some_and(|own| own == machine) && process.parse().is_ok_and(save_id::has_ended)
 }
 
 /// A lock that is held by having created a file. That needs nothing of the mount, but outlives a holder that is killed.
@@ -120,8 +112,8 @@ impl LockFile {
     fn hold(mut file: File, path: PathBuf) -> Result<Self> {
         let (sender, receiver) = mpsc::channel();
         let lock = Self { metadata: file.metadata()?, path, _heartbeat: sender };
-        if let Some((machine, process)) = own_identity() {
-            file.write_all(format!("{machine} {process}\n").as_bytes())?;
+        if let Some(machine) = save_id::machine() {
+            file.write_all(format!("{machine} {}\n", std::process::id()).as_bytes())?;
         }
         thread::Builder::new().name("tensorcask-lock".into()).spawn(move || {
             while receiver.recv_timeout(HEARTBEAT) == Err(mpsc::RecvTimeoutError::Timeout) {

@@ -1,19 +1,25 @@
 //! Files and folders on a mounted file system.
 
 mod append;
+mod direct;
 mod exchange;
 mod folder;
 mod lock;
 mod pending;
 mod permissions;
 mod signals;
+mod staging;
+mod swap;
 mod sync;
+mod target;
 mod transaction;
+mod tree;
 
 use std::{fs::Metadata, path::Path};
 
 pub(crate) use append::{AppendLock, switch_header};
 pub(super) use folder::locate;
+pub(super) use staging::begin_folder;
 pub(crate) use sync::sync_data;
 pub(super) use transaction::LocalTransaction;
 

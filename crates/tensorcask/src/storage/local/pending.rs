@@ -88,6 +88,11 @@ fn create_beside(target: &Path, is_private: bool) -> io::Result<(File, Place)> {
     Ok((file, Place::Temporary(path)))
 }
 
+/// Returns `true` for what may be a network mount, which reports a full disk only at a sync or the close.
+pub(super) fn reports_errors_late(folder: &Path) -> bool {
+    create_beside(&folder.join("probe"), true).is_ok_and(|(_, place)| matches!(place, Place::Temporary(_)))
+}
+
 #[cfg(target_os = "linux")]
 fn give_name(file: &File, path: &Path) -> io::Result<()> {
     use rustix::fs::{AtFlags, CWD, linkat};
@@ -101,7 +106,7 @@ pub(super) fn cannot_rename(error: io::Error) -> Error {
 
 /// Returns `true` if this process has the file open for reading, or mapped, under any name and through any library.
 #[cfg(target_os = "linux")]
-fn is_in_use(file: &fs::Metadata) -> bool {
+pub(super) fn is_in_use(file: &fs::Metadata) -> bool {
     use std::os::unix::fs::MetadataExt;
     let is_it = |path: &Path| leads_to(path, file);
     // The mode of a descriptor's link tells how it was opened.
@@ -116,7 +121,7 @@ fn is_in_use(file: &fs::Metadata) -> bool {
 }
 
 #[cfg(not(target_os = "linux"))]
-fn is_in_use(_: &fs::Metadata) -> bool {
+pub(super) fn is_in_use(_: &fs::Metadata) -> bool {
     false
 }
 

@@ -16,11 +16,17 @@ pub(super) struct Access {
 
 #[cfg(target_os = "linux")]
 const ACL: &str = "system.posix_acl_access";
+/// What a folder passes on to new files.
+#[cfg(target_os = "linux")]
+const DEFAULT_ACL: &str = "system.posix_acl_default";
 
 #[cfg(target_os = "linux")]
 fn attributes_of(path: &Path) -> Vec<(Vec<u8>, Vec<u8>)> {
     /// The kernel's limit for a list of names, and for a value.
     const MAX_LEN: usize = 64 << 10;
+    if rustix::fs::listxattr(path, &mut [0u8; 0][..]).unwrap_or(0) == 0 {
+        return Vec::new();
+    }
     let mut buffer = vec![0; MAX_LEN];
     let len = rustix::fs::listxattr(path, &mut buffer[..]).unwrap_or(0);
     let names = buffer[..len].to_vec();
@@ -36,8 +42,16 @@ fn attributes_of(path: &Path) -> Vec<(Vec<u8>, Vec<u8>)> {
 impl Access {
     /// That of the regular file at `path`, if there is one.
     pub(super) fn of(path: &Path) -> Option<Self> {
+        Self::of_kind(path, Metadata::is_file)
+    }
+
+    pub(super) fn of_folder(path: &Path) -> Option<Self> {
+        Self::of_kind(path, Metadata::is_dir)
+    }
+
+    fn of_kind(path: &Path, is_of_kind: fn(&Metadata) -> bool) -> Option<Self> {
         Some(Self {
-            metadata: path.metadata().ok().filter(Metadata::is_file)?,
+            metadata: path.metadata().ok().filter(is_of_kind)?,
             #[cfg(target_os = "linux")]
             attributes: attributes_of(path),
         })
@@ -60,9 +74,12 @@ impl Access {
         {
             // The folder may have passed one on.
             let _ = rustix::fs::fremovexattr(file, ACL);
+            if self.metadata.is_dir() {
+                let _ = rustix::fs::fremovexattr(file, DEFAULT_ACL);
+            }
             for (name, value) in &self.attributes {
                 let result = rustix::fs::fsetxattr(file, &name[..], value, rustix::fs::XattrFlags::empty());
-                if name == ACL.as_bytes() {
+                if name == ACL.as_bytes() || name == DEFAULT_ACL.as_bytes() {
                     result?;
                 }
             }

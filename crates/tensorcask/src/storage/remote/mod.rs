@@ -7,14 +7,18 @@ mod connector;
 mod folder;
 mod http;
 mod location;
+mod lock;
 mod network;
 mod object;
 mod prefetch;
+mod prefix;
+mod replace;
 mod store;
 mod transaction;
 mod transfer;
 mod upload;
 
 pub(super) use folder::locate;
+pub(super) use replace::begin_folder;
 pub(super) use transaction::begin;
 pub(super) use upload::remove;

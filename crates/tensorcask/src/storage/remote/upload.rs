@@ -41,17 +41,12 @@ impl Upload {
             bail!(InvalidArgument, "it names a bucket, and no object in it");
         }
         let retry = RetryConfig::from_env()?;
-        let store = stored.store(retry, true)?;
-        Ok(Self {
-            store,
-            key: stored.key,
-            retry,
-            held: Vec::new(),
-            parts: None,
-            sent: 0,
-            in_flight: VecDeque::new(),
-            job: job.clone(),
-        })
+        Ok(Self::to(stored.store(retry, true)?, stored.key, retry, job))
+    }
+
+    pub(super) fn to(store: Arc<dyn ObjectStore>, key: Path, retry: RetryConfig, job: &Job) -> Self {
+        let (held, in_flight) = Default::default();
+        Self { store, key, retry, held, parts: None, sent: 0, in_flight, job: job.clone() }
     }
 
     fn part_len(&self) -> usize {
