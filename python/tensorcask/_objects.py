@@ -43,7 +43,13 @@ class Plain(NamedTuple):
     """Its own under "", and those of what it holds by their names."""
 
 
+def is_xarray(obj: object) -> bool:
+    return any(is_instance(obj, "xarray", name) for name in ("Dataset", "DataArray", "DataTree"))
+
+
 def to_plain(obj: Any) -> Plain:
+    if isinstance(obj, Plain):
+        return obj
     if is_instance(obj, "torch", "Tensor"):
         return _from_torch(obj)
     if isinstance(obj, LazyTensor):

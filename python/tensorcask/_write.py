@@ -11,7 +11,7 @@ from typing import Any, Literal, Self, TypedDict, Unpack
 
 from . import _errors, _foreign, _native
 from ._archive import Archive
-from ._objects import is_arrow
+from ._objects import is_arrow, is_xarray
 from ._read import Globs, Limits, globs
 from ._streams import Target, as_path, name_of
 
@@ -106,8 +106,19 @@ def _with_own_metadata(obj: object, metadata: Metadata) -> tuple[object, Metadat
     return arrays, {**own, **(metadata or {})}
 
 
+def _from_xarray(options: _native.WriteOptions, target: Any, obj: object, appends: bool) -> object:
+    """What to write for `obj`. For xarray's objects, that depends on the format."""
+    format = options.format_for(target if isinstance(target, str) else "") if is_xarray(obj) else None
+    if format is None:
+        return obj
+    from ._xarray_save import to_appended, to_saved
+
+    return to_appended(obj, target, *format) if appends else to_saved(obj, *format)
+
+
 def _put(options: _native.WriteOptions, target: Any, obj: object, appends: bool) -> None:
     """An open file is converted, which keeps its tree and its metadata, and may leave nothing out."""
+    obj = _from_xarray(options, target, obj, appends)
     if isinstance(obj, Archive):
         unchanged = _native.Conversion(only=[], exclude=[], dtype=None, strict=True)
         options.convert(unchanged, [obj._origin.archive], target, appends)
@@ -138,6 +149,7 @@ def save(
         path: A path, or a binary file object, which is written from its position on.
         obj: Arrays may be NumPy's, torch's, lazy tensors, or anything with DLPack or the buffer protocol. An open
             `Archive` or an Arrow table brings its metadata; `dict(archive)` and `from_arrow(table)` leave that out.
+            xarray's Dataset, DataArray and DataTree bring their coordinates and attributes (docs/xarray.md).
         compression: "auto" (or True), "max", "none", or a codec with an optional level, such as "deflate:9".
         metadata: What the file is to say about itself.
         sync: Whether to wait until the data is on the disk. By default that is done when a file is replaced.
@@ -187,7 +199,7 @@ def dumps(
         threads=threads,
     )
     if not isinstance(obj, Archive):
-        return native.dumps(obj)
+        return native.dumps(_from_xarray(native, "", obj, appends=False))
     _put(native, written := io.BytesIO(), obj, appends=False)
     return written.getvalue()
 

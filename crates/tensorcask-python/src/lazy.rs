@@ -125,6 +125,10 @@ impl Lazy {
         self.0.byte_len()
     }
 
+    fn with_chunks(&self, shape: Vec<usize>) -> PyResult<Self> {
+        self.0.clone().with_chunks(&shape).map(Self).or_raise()
+    }
+
     fn slice(&self, index: &Bound<'_, PyAny>) -> PyResult<Self> {
         self.0.slice(&to_indices(index)?).map(Self).or_raise()
     }

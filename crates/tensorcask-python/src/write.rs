@@ -149,6 +149,12 @@ impl WriteOptions {
         Ok(Self { options, format })
     }
 
+    /// The name of the format that `path` is written in, and whether that has attributes.
+    #[pyo3(name = "format_for")]
+    fn describe_format(&self, path: PathBuf) -> Option<(String, bool)> {
+        self.format_for(Some(&path)).map(|format| (format.to_string(), format.has_attributes()))
+    }
+
     /// A copy with the options that only an append has.
     fn appending(&self, replace: Vec<String>, limits: HashMap<String, Bound<'_, PyAny>>) -> PyResult<Self> {
         let options = self.options.clone().limits(to_limits(limits)?);
