@@ -227,7 +227,7 @@ def test_a_dtype_that_applies_to_nothing_is_told(cli):
     cli("convert", "ids.npy", "out.npy", "--dtype", "int32", "--strict", status=1)
     with pytest.warns(tc.LossWarning, match="no tensor was cast"):
         tc.load("ids.npy", dtype="float32")
-    for dtype in ("<U5", "q4_0", "<M8[s]"):
+    for dtype in ("<U5", "q4_k", "<M8[s]"):
         assert "no cast to" in cli("convert", "ids.npy", "out.npy", "--dtype", dtype, status=1).stderr
 
 

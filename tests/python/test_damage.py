@@ -17,7 +17,11 @@ class Shard(written.Kind):
             writer.write_rows({"x": self.make(seed)})
 
 
-KINDS = {**written.KINDS, ".tar.zst": Shard("x.tar.zst", written.one)}
+KINDS = {
+    **written.KINDS,
+    ".tar.zst": Shard("x.tar.zst", written.one),
+    ".gguf, split": written.Kind("x.gguf", written.several, {"max_shard_size": 80}),
+}
 pytestmark = [
     pytest.mark.usefixtures("in_tmp_path"),
     pytest.mark.parametrize("name", KINDS),

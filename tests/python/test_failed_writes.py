@@ -119,6 +119,22 @@ def test_a_set_that_changes_its_number_of_files_is_never_a_mixture(binary, inter
             assert "several candidates" in str(error)
 
 
+@pytest.mark.parametrize("failure", ["kill", "full"])
+@pytest.mark.parametrize("sizes", [(None, 80), (80, 80), (48, 80)], ids=str)
+def test_a_split_set_is_never_a_mixture(binary, interfere, sizes, failure):
+    old_kind, kind = (KINDS[".gguf"]._replace(options={"max_shard_size": n} if n else {}) for n in sizes)
+    command, _, _, new = prepare(binary, kind, [])
+    old_kind.save(1)
+    before, old = files_in(), read(kind.path)
+    for done in at_every_step(interfere, failure, command, before):
+        try:
+            assert read(kind.path) in allowed(done, old, new)
+        except tc.Error as error:
+            # A part is missing, or there are two whole sets.
+            assert failure == "kill" and None not in sizes
+            assert ("its part" if sizes[0] == sizes[1] else "name one") in str(error)
+
+
 @every_failure
 @pytest.mark.parametrize("source", ["s-{0..2}.tar", "index.json"])
 def test_shards_of_samples_are_never_a_mixture(binary, interfere, source, failure):

@@ -16,7 +16,8 @@ import tensorcask as tc
 pytestmark = pytest.mark.usefixtures("in_tmp_path")
 X = np.arange(24, dtype=np.float32).reshape(2, 3, 4)
 K_TYPES = ["q2_k", "q3_k", "q4_k", "q5_k", "q6_k"]
-DEQUANTIZED = ["q4_0", "q4_1", "q5_0", "q5_1", "q8_0", *K_TYPES, "iq4_nl", "iq4_xs", "mxfp4", "nvfp4", "tq1_0", "tq2_0"]
+IQ_TYPES = ["iq1_s", "iq1_m", "iq2_xxs", "iq2_xs", "iq2_s", "iq3_xxs", "iq3_s", "iq4_nl", "iq4_xs"]
+DEQUANTIZED = ["q4_0", "q4_1", "q5_0", "q5_1", "q8_0", *K_TYPES, *IQ_TYPES, "mxfp4", "nvfp4", "tq1_0", "tq2_0"]
 
 
 def write(tensors, prepare=lambda writer: None, **options):

@@ -68,6 +68,7 @@ KINDS = {
     ".safetensors, sharded": Kind("x.safetensors", several, {"max_shard_size": 48}),
     ".pt": Kind("x.pt", several),
     ".pt, sharded": Kind("x.pt", several, {"max_shard_size": 80}),
+    ".gguf": Kind("x.gguf", several),
     ".tar": Kind("x.tar", samples),
     ".tar.gz": Kind("x.tar.gz", samples),
     ".ten": Kind("x.ten", several),

@@ -4,6 +4,7 @@ mod commands;
 mod failure;
 mod json;
 mod listing;
+mod metadata;
 mod progress;
 mod reading;
 mod selection;

@@ -7,6 +7,7 @@ use tensorcask::{ByteOrder, Chunks, Compression, Conversion, DType, Format, Resu
 
 use crate::{
     failure::{Failure, Outcome, SUCCESS},
+    metadata::Entry,
     progress::Bar,
     reading::{NameFilter, Reading, Slice, is_standard, with},
     selection::Selection,
@@ -16,12 +17,13 @@ use crate::{
 /// Write files as another format, or merge, split, cast, filter or compress them
 #[derive(Args)]
 #[command(after_help = r"The steps run in the order --root, --key, --only, --exclude, --dense, --slice, --dtype,
---rename.
+--rename. No model architecture is mapped: a GGUF file gets the names and the metadata of its input.
 
 Examples:
   tensorcask convert model.safetensors model.npz --compress deflate
   tensorcask convert model.npz half.safetensors --dtype bfloat16 --max-shard-size 100MB
   tensorcask convert checkpoint.pt model.safetensors --root model --rename '^module\.='
+  tensorcask convert model.gguf small.gguf --dtype q8_0 --metadata tokenizer.chat_template=@chat.jinja
   tensorcask convert volume.npy volume.cask --chunks 64,64,64 --compress auto
   tensorcask convert soap.mts carbon.mts --key center_type=6
   tensorcask convert new-rows.npy all-rows.npy --append
@@ -50,7 +52,8 @@ pub(crate) struct Convert {
     #[arg(long, allow_hyphen_values = true)]
     slice: Option<Slice>,
 
-    /// Cast floating and quantized tensors; integers, counters and scales keep their type. It does not quantize
+    /// Cast floating and quantized tensors; integers, counters and scales keep their type. q8_0, q5_1, q5_0, q4_1 and
+    /// q4_0 quantize
     #[arg(long)]
     dtype: Option<DType>,
 
@@ -95,13 +98,13 @@ struct Writing {
     #[arg(long, value_name = "ORDER")]
     byte_order: Option<ByteOrder>,
 
-    /// Split the output into files of at most this much data, with an index: 2GB, 500MiB
+    /// Split the output into files of at most this much data: 2GB, 500MiB
     #[arg(long, value_name = "SIZE", value_parser = tensorcask::parse_size, conflicts_with = "append")]
     max_shard_size: Option<u64>,
 
-    /// Add an entry to the metadata; may be repeated
-    #[arg(long, value_name = "KEY=VALUE", value_parser = parse_entry)]
-    metadata: Vec<(String, String)>,
+    /// Set an entry of the metadata, keeping its type; @FILE is that file's text; may be repeated
+    #[arg(long, value_name = "KEY[:TYPE]=VALUE")]
+    metadata: Vec<Entry>,
 
     /// Add to OUT: rows to the tensors and lists that it has, and all other names whole
     #[arg(long)]
@@ -122,10 +125,6 @@ struct Writing {
     /// Write straight to OUT, for mounts that cannot rename; a failure then destroys the old file
     #[arg(long)]
     direct: bool,
-}
-
-fn parse_entry(text: &str) -> Result<(String, String), &'static str> {
-    text.split_once('=').map(|(key, value)| (key.into(), value.into())).ok_or("write it as KEY=VALUE")
 }
 
 pub(super) fn parse_rename(text: &str) -> Result<(String, String), String> {
@@ -153,7 +152,7 @@ impl Convert {
         let options = with(options, flags.byte_order, WriteOptions::byte_order);
         let options = with(options, flags.max_shard_size, WriteOptions::max_shard_size);
         let options = with(options, (flags.sync || flags.no_sync).then_some(flags.sync), WriteOptions::sync);
-        with(options, flags.metadata.clone(), |options, (key, value)| options.metadata(key, value))
+        with(options, flags.metadata.clone(), |options, entry| entry.add_to(options))
     }
 
     fn misuse(&self, out: &Stdout) -> Option<String> {

@@ -11,7 +11,7 @@ use super::{
 use crate::{
     engine::{ByIdentity, LazyTensor},
     error::{Result, bail, err},
-    formats::{Document, Format, Growth, Input, Names, Rows, Settings, shards},
+    formats::{Document, Format, Growth, Input, Names, Rows, Settings, gguf::split, shards},
     labelled::check_tree,
     layout::tuple_text,
     storage::AppendLock,
@@ -98,6 +98,7 @@ impl WriteOptions {
     /// value for.
     fn merge_attributes(&self, whole: &mut Document, new: &mut Document) -> Vec<String> {
         let mut conflicts = Vec::new();
+        let mut whole_dtypes = std::mem::take(&mut whole.metadata_dtypes);
         let all =
             std::mem::take(&mut new.attributes).into_entries().map(|(name, map)| (name.to_string(), map.into_map("")));
         for (name, entries) in all.chain([(String::new(), new.metadata.clone())]) {
@@ -107,6 +108,10 @@ impl WriteOptions {
                 let full_name = if name.is_empty() { key.to_string() } else { format!("{name}/{key}") };
                 let old = known.and_then(|known| known.get(&key.to_string()));
                 if old.is_none() || self.replace.iter().any(|glob| Glob::new(glob).matches(&full_name)) {
+                    if name.is_empty() {
+                        whole_dtypes
+                            .set(&full_name, new.metadata_dtypes.get(&full_name).or(whole_dtypes.get(&full_name)));
+                    }
                     added.insert(key, value);
                 } else if !old.is_some_and(|old| is_same(old, &value)) && self.metadata.get(&full_name).is_none() {
                     conflicts.push(format!(
@@ -116,6 +121,7 @@ impl WriteOptions {
             }
             whole.add_attributes(&name, added);
         }
+        whole.metadata_dtypes = whole_dtypes;
         conflicts
     }
 
@@ -148,7 +154,9 @@ impl WriteOptions {
         let lock = loop {
             if let Some(lock) = AppendLock::acquire(path, &self.workers.job(0))? {
                 break lock;
-            } else if shards::index_paths(path).iter().any(|index| index.exists()) {
+            } else if shards::index_paths(path).iter().any(|index| index.exists())
+                || !split::parts_of(path, &self.workers.job(0)).is_empty()
+            {
                 return Err(sharded());
             } else if let Some(losses) = self.create_unless_another_does(path, &new)? {
                 return Ok(losses);

@@ -11,7 +11,7 @@ use super::{
 use crate::{
     dtype::DType,
     error::{Result, bail, err},
-    formats::{Document, Format, Sets, shards},
+    formats::{Document, Format, Sets, gguf::split, shards},
     labelled::{LabelAxis, Labels, check_tree, select_in_tree, untag_broken},
     layout::Index,
     sparse::SparseTensor,
@@ -133,6 +133,7 @@ impl Conversion {
 
     /// Casts floating and quantized tensors, and with a complex `dtype` complex ones too. Integers, counters and scales
     /// stay as they are. A float8 or int8 weight whose scale is another tensor is dequantized, and the scale left out.
+    /// `q8_0`, `q5_1`, `q5_0`, `q4_1` and `q4_0` quantize the tensors of two or more axes whose rows fill their blocks.
     ///
     /// A cast may round. If it does more, such as overflow, reading the tensor fails with
     /// [`Lossy`](crate::ErrorKind::Lossy), and a target keeps its old contents. docs/casts.md has the rules.
@@ -265,10 +266,10 @@ impl Conversion {
     /// Fails if a name or a glob to keep matches nothing, two values get one name, or a slice or a cast does not fit a
     /// tensor.
     pub fn apply(&self, inputs: &[Archive]) -> Result<Archive> {
-        Ok(self.apply_with_casts(inputs)?.0)
+        Ok(self.apply_with_casts(inputs, None)?.0)
     }
 
-    fn apply_with_casts(&self, inputs: &[Archive]) -> Result<(Archive, Option<Casts>)> {
+    fn apply_with_casts(&self, inputs: &[Archive], target: Option<Format>) -> Result<(Archive, Option<Casts>)> {
         let mut only: Vec<_> = self.only.iter().map(|glob| (Glob::new(glob), false)).collect();
         let exclude: Vec<_> = self.exclude.iter().map(|glob| Glob::new(glob)).collect();
         let chosen = |name: &str| {
@@ -276,7 +277,8 @@ impl Conversion {
             let is_chosen = only.is_empty() || only.iter().any(|(glob, _)| glob.matches(name));
             (is_chosen && !exclude.iter().any(|glob| glob.matches(name))).then(|| name.to_owned())
         };
-        let mut casts = self.dtype.as_ref().map(|dtype| Casts::plan(dtype, self.lossy, inputs, chosen)).transpose()?;
+        let mut casts =
+            self.dtype.as_ref().map(|dtype| Casts::plan(dtype, self.lossy, inputs, target, chosen)).transpose()?;
         let mut result: Option<Archive> = None;
         for input in inputs {
             let (mut root, stem) = self.subtree(input)?;
@@ -386,7 +388,7 @@ impl Conversion {
         write: impl FnOnce(&WriteOptions, Document) -> Result<Vec<String>>,
     ) -> Result<Vec<String>> {
         target.iter().try_for_each(|&format| self.check_is_complete(inputs, format))?;
-        let (converted, casts) = self.apply_with_casts(inputs)?;
+        let (converted, casts) = self.apply_with_casts(inputs, target.as_ref().ok().copied())?;
         let holds_everything = target.is_ok_and(|format| format.info().holds_everything);
         // Such a format keeps ties, and what is distinct was bounded when it was opened.
         if self.dense || !self.slice.is_empty() || !holds_everything {
@@ -424,6 +426,7 @@ impl Conversion {
             bail!(InvalidArgument, "{} is an input, so it cannot be written directly", path.display());
         }
         inputs.iter().try_for_each(|input| self.check_spares_set(input, path))?;
+        let options = &self.sparing_split_inputs(inputs, path, options)?;
         let is_atomic = !options.durability.direct && !is_special(path);
         self.check_is_whole(inputs, path)?;
         // What is left out of a file that takes the place of its input is gone for good.
@@ -450,6 +453,31 @@ impl Conversion {
             );
         }
         Ok(())
+    }
+
+    /// The parts of a split set stay when they are merged into the file of the set's name, since readers tell the two
+    /// apart. New parts cannot lie beside them.
+    fn sparing_split_inputs(&self, inputs: &[Archive], target: &Path, options: &WriteOptions) -> Result<WriteOptions> {
+        let is_named_apart = |input: &&Archive| {
+            let named = input.path.as_deref().filter(|_| input.document.provenance.is_set);
+            named.is_some_and(|named| named.file_name() != target.file_name())
+        };
+        let set = split::set_of(target).map_or(target.into(), |(set, _)| set);
+        let is_replaced = |input: &&Archive| {
+            let first = Path::new(&input.name);
+            split::set_of(first).is_some_and(|(_, parts)| is_same_file(&split::part_path(&set, 0, parts), first))
+        };
+        let Some(input) = inputs.iter().filter(is_named_apart).find(is_replaced) else { return Ok(options.clone()) };
+        let writes_parts = options.max_shard_size.is_some() || set != target;
+        if writes_parts && !self.keeps_all() {
+            bail!(
+                InvalidArgument,
+                "writing {} would remove the set {}; choose another name, or give that name for the input too",
+                target.display(),
+                input.name
+            );
+        }
+        Ok(WriteOptions { spares_split_set: true, ..options.clone() })
     }
 
     /// As [`save`](Self::save), but adds to the file as [`WriteOptions::append`] does.
@@ -514,7 +542,10 @@ fn merge(mut all: Archive, next: Archive) -> Result<Archive> {
     all.document.provenance.has_checksums &= next.document.provenance.has_checksums;
     for (key, value) in next.document.metadata.into_entries() {
         match all.document.metadata.get(&key.to_string()) {
-            None => drop(all.document.metadata.insert(key, value)),
+            None => {
+                all.document.metadata_dtypes.set(&key.to_string(), next.document.metadata_dtypes.get(&key.to_string()));
+                all.document.metadata.insert(key, value);
+            }
             Some(kept) if *kept == value => {}
             Some(_) => all
                 .document

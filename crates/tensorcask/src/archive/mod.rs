@@ -8,6 +8,7 @@ mod convert;
 mod dense;
 mod index;
 mod merge;
+mod metadata;
 mod open;
 mod patterns;
 mod rename;

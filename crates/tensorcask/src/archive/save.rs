@@ -11,7 +11,7 @@ use super::{
 use crate::{
     codec::Compression,
     error::{Result, bail, err},
-    formats::{ByteOrder, Document, Format, Plan, Sets, shards, stem_of},
+    formats::{ByteOrder, Document, Format, MetadataDTypes, Plan, Sets, gguf::split, shards, stem_of},
     limits::Limits,
     parallel::{Job, Progress, Workers},
     storage::{self, Commit, Durability, Output},
@@ -72,11 +72,16 @@ pub struct WriteOptions {
     pub(crate) compression: Option<Compression>,
     pub(super) chunks: ChunkRules,
     pub(super) metadata: Map,
+    /// The keys of `metadata` whose text may stand for a number, a bool or a list.
+    pub(super) untyped_keys: Vec<Key>,
+    pub(super) metadata_dtypes: MetadataDTypes,
     pub(super) attributes: Map,
     pub(super) types: PythonTypes,
     /// Whether to go on, and report it, when the format has no place for something.
     pub(super) tolerates_losses: bool,
     pub(super) max_shard_size: Option<u64>,
+    /// Whether the parts of a split set stay beside a single file of the set's name.
+    pub(super) spares_split_set: bool,
     pub(super) replace: Vec<String>,
     pub(super) limits: Limits,
     pub(crate) durability: Durability,
@@ -129,12 +134,6 @@ impl WriteOptions {
         self
     }
 
-    /// Adds an entry to the file's metadata.
-    pub fn metadata(mut self, key: impl Into<Key>, value: impl Into<Value>) -> Self {
-        self.metadata.insert(key, value);
-        self
-    }
-
     /// The Python types of the values that are saved or appended. A [`Conversion`](crate::Conversion) brings its own.
     pub fn python_types(mut self, types: PythonTypes) -> Self {
         self.types = types;
@@ -155,7 +154,7 @@ impl WriteOptions {
 
     /// Splits the tensors among files of at most this much data each, with an index; a larger tensor gets a file of
     /// its own. `m.safetensors` becomes `m-00001-of-00002.safetensors`, … and `m.safetensors.index.json`.
-    /// If all fits in one file, that alone is written.
+    /// GGUF has no index, and its parts say how many there are. If all fits in one file, that alone is written.
     pub fn max_shard_size(mut self, bytes: u64) -> Self {
         self.max_shard_size = Some(bytes);
         self
@@ -277,7 +276,10 @@ impl WriteOptions {
         check_expansion(&document.root)?;
         format.info().adapt(&mut document);
         self.add_attributes_to(&mut document)?;
-        document.metadata.extend(self.metadata.clone().into_entries());
+        self.add_metadata_to(&mut document, format)?;
+        if format.info().sets == Sets::Split {
+            split::forget_other_place(&mut document, path);
+        }
         Ok((format, document))
     }
 
@@ -296,9 +298,14 @@ impl WriteOptions {
     /// Returns what was left out.
     pub(super) fn save_document(&self, path: &Path, document: Document) -> Result<Vec<String>> {
         let path = &shards::single_path(path);
-        let saved = self.prepare(path, document).and_then(|(format, document)| match self.max_shard_size {
-            Some(bytes) => self.save_shards(path, format, &document, bytes),
-            None => self.save_file(path, &document, format.plan(&document)?, None),
+        let saved = self.prepare(path, document).and_then(|(format, document)| {
+            let mut warnings = match (format.info().sets, self.max_shard_size) {
+                (Sets::Split, _) => self.save_split(path, format, &document),
+                (_, Some(bytes)) => self.save_shards(path, format, &document, bytes),
+                (_, None) => self.save_file(path, &document, format.plan(&document)?, None),
+            }?;
+            warnings.extend(format.handler().advice(&document));
+            Ok(warnings)
         });
         saved.map_err(|error| error.in_file(path.display()))
     }
@@ -319,12 +326,17 @@ impl WriteOptions {
             job.finish()?;
             return transaction.commit().map(|()| losses);
         }
-        let old_files = || shards::files_of_set(path, false, &job);
+        let sets = self.format_for(path)?.info().sets;
+        let old_files = || match sets {
+            Sets::Split if self.spares_split_set => Ok(Vec::new()),
+            Sets::Split => Ok(split::parts_of(path, &job)),
+            _ => shards::files_of_set(path, false, &job),
+        };
         let transaction = storage::begin(path, self.durability, &old_files, &job)?;
         transaction.create(path)?.fill(|output| (plan.write)(output, &job))?;
         job.finish()?;
         // In an object store, a look for an old set costs a request.
-        let may_be_set = transaction.can_rename() || self.format_for(path)?.info().sets == Sets::Indexed;
+        let may_be_set = transaction.can_rename() || sets != Sets::None;
         transaction.commit(Commit { old_files: may_be_set.then_some(&old_files), check, ..Commit::default() })?;
         Ok(losses)
     }
@@ -335,7 +347,8 @@ impl WriteOptions {
         }
         let (format, document) = self.prepare(Path::new(""), document)?;
         let (plan, job) = (format.plan(&document)?, self.job(&document.root));
-        let losses = self.accept(plan.losses)?;
+        let mut losses = self.accept(plan.losses)?;
+        losses.extend(format.handler().advice(&document));
         (plan.write)(output, &job)?;
         output.flush()?;
         job.finish()?;

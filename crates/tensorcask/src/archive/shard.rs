@@ -9,7 +9,7 @@ use std::{
 use super::{WriteOptions, attributes::Names};
 use crate::{
     error::{Result, bail, err},
-    formats::{Document, Flat, Format, Metadata, Sets, shards},
+    formats::{Document, Flat, Format, Metadata, Sets, gguf::split, shards},
     storage::{self, Commit, Index},
     tree::{Key, Map, Value, to_json},
 };
@@ -31,7 +31,61 @@ fn partition(flat: &Flat<'_>, max_bytes: u64) -> Vec<Map> {
     maps
 }
 
+/// Spreads the tensors over `count` parts of about one size, in order. A part may get none.
+fn partition_evenly(flat: &Flat<'_>, count: usize) -> Vec<Map> {
+    let total: u128 = flat.tensors.iter().map(|(_, tensor)| u128::from(tensor.byte_len())).sum();
+    let (mut maps, mut before) = (vec![Map::new(); count], 0);
+    for (name, tensor) in &flat.tensors {
+        let middle = before + u128::from(tensor.byte_len() / 2);
+        maps[(middle * count as u128 / (total + 1)) as usize].insert(&**name, (*tensor).clone());
+        before += u128::from(tensor.byte_len());
+    }
+    maps[0].extend(flat.values.iter().map(|(name, value)| (&**name, (*value).clone())));
+    maps
+}
+
 impl WriteOptions {
+    /// Saves a format whose sets have no index, as one file or as parts. A set that is saved under the name of a first
+    /// part gets as many as that name says.
+    pub(super) fn save_split(&self, path: &Path, format: Format, document: &Document) -> Result<Vec<String>> {
+        let (set, roots) = match (split::set_of(path), self.max_shard_size) {
+            (named, Some(bytes)) => (named.map_or(path.into(), |(set, _)| set), partition(&Flat::of(document)?, bytes)),
+            (Some((set, count)), None) if document.provenance.is_set => {
+                (set, partition_evenly(&Flat::of(document)?, count))
+            }
+            (_, None) => (path.into(), Vec::new()),
+        };
+        // The whole, since what one part leaves out may be all that it has.
+        let whole = format.plan(document)?;
+        if roots.len() <= 1 {
+            return self.save_file(&set, document, whole, None);
+        }
+        let losses = self.accept(whole.losses)?;
+        let parts = split::parts(document, roots)?;
+        let plans: Vec<_> = parts.iter().map(|part| format.plan(part)).collect::<Result<_>>()?;
+        let paths: Vec<_> = (0..parts.len()).map(|number| split::part_path(&set, number, parts.len())).collect();
+
+        let job = self.job(&document.root);
+        let old_files = || {
+            let single = (set == path && storage::exists(path, &job)?).then(|| set.clone());
+            Ok(single.into_iter().chain(split::parts_of(&set, &job)).collect::<Vec<_>>())
+        };
+        let transaction = storage::begin(&set, self.durability, &old_files, &job)?;
+        // Old parts of the same names must go before a new one comes. Others stay until the new set is whole, which it
+        // is once its first part is there.
+        let is_numbered = old_files()?.iter().any(|old| paths.contains(old));
+        let mut files: Vec<_> = paths.iter().zip(plans).collect();
+        if !is_numbered {
+            files.rotate_left(1);
+        }
+        for (path, plan) in files {
+            transaction.create_member(path)?.fill(|output| (plan.write)(output, &job))?;
+        }
+        job.finish()?;
+        transaction.commit(Commit { old_files: Some(&old_files), is_numbered, ..Commit::default() })?;
+        Ok(losses)
+    }
+
     pub(super) fn save_shards(
         &self,
         path: &Path,

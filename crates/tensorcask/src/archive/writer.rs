@@ -88,7 +88,7 @@ impl Writer {
     fn check_target(&self) -> Result<()> {
         let check = || {
             let (format, _) = self.trial_options().prepare(&self.path, Document::default())?;
-            if self.options.max_shard_size.is_some() && format.info().sets != Sets::Indexed {
+            if self.options.max_shard_size.is_some() && format.info().sets == Sets::None {
                 bail!(Unsupported, "{format} has no sharded form; write .safetensors");
             }
             // Opening a pipe would wait for its reader.

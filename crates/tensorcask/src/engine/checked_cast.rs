@@ -138,6 +138,9 @@ impl LazyTensor {
         if self.dtype().is_packed() {
             return self.cast(DType::Float32)?.cast_checked(dtype);
         }
+        if dtype.kind() == DTypeKind::Quantized && *self.dtype() != DType::Float32 {
+            return self.cast_checked(DType::Float32)?.cast_checked(dtype);
+        }
         if dtype == DType::Complex64 && *self.dtype() == DType::Float64 {
             return self.cast_checked(DType::Float32)?.cast(dtype);
         }

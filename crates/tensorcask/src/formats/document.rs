@@ -1,6 +1,6 @@
 //! What a format reads, and what it is asked to write.
 
-use super::{ByteOrder, Format};
+use super::{ByteOrder, Format, MetadataDTypes};
 use crate::{
     codec::Compression,
     tree::{Map, PythonTypes, Value},
@@ -12,6 +12,7 @@ pub(crate) struct Document {
     pub(crate) root: Value,
     /// The attributes of the root.
     pub(crate) metadata: Map,
+    pub(crate) metadata_dtypes: MetadataDTypes,
     /// By the name of a tensor or a group, a map of its attributes.
     pub(crate) attributes: Map,
     pub(crate) types: PythonTypes,
@@ -59,6 +60,7 @@ impl Document {
         Self {
             root: root.into(),
             metadata: self.metadata.clone(),
+            metadata_dtypes: self.metadata_dtypes.clone(),
             attributes: self.attributes.clone(),
             types: self.types.clone(),
             stem: self.stem.clone(),

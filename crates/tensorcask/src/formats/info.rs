@@ -59,6 +59,8 @@ pub(crate) enum Metadata {
     Some,
     /// Likewise; and readers look there for the framework and for the names of tied weights.
     Model,
+    /// As `Some`, where each number has a dtype that readers insist on.
+    Typed,
 }
 
 /// How a model is spread over several files.

@@ -4,6 +4,7 @@ use std::{path::Path, sync::Arc};
 
 use super::{
     Format, Input, Settings, detect,
+    gguf::split,
     input::Place,
     shards::{self, WELL_KNOWN},
 };
@@ -59,6 +60,8 @@ impl<'a> Input<'a> {
         let mut indexes = stand_ins(key).filter(|_| is_file_name || !may_be_folder);
         if let Some(index) = indexes.find_map(|index| Self::of_key(store, &index, settings).ok()) {
             return Ok(index);
+        } else if let Some(first) = split::first_part(store, key, &settings.workers.job(0))? {
+            return Self::of_key(store, &first, settings);
         } else if is_file_name || !may_be_folder {
             return Err(error);
         }

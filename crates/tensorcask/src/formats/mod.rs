@@ -10,12 +10,13 @@ mod detect;
 mod document;
 mod expansion;
 mod flat;
-mod gguf;
+pub(crate) mod gguf;
 mod gzip;
 mod hpt;
 mod info;
 mod input;
 mod locate;
+mod metadata_dtypes;
 mod mts;
 mod npy;
 mod npz;
@@ -37,6 +38,7 @@ pub(crate) use document::{Document, Provenance};
 pub(crate) use flat::Flat;
 pub(crate) use info::{Info, Metadata, Names, Sets};
 pub(crate) use input::{Input, Settings, stem_of};
+pub(crate) use metadata_dtypes::{MetadataDTypes, fits_dtype};
 
 use crate::{
     codec::Compression,
@@ -82,7 +84,7 @@ formats! {
     Npy => npy::Npy,
     /// PyTorch's checkpoints, as one file or a sharded set. Nothing in their pickles is run.
     Torch => torch::Torch,
-    /// GGUF, as one file or a split set. It is only read.
+    /// GGUF, as one file or a split set. No architecture is mapped: names and metadata are written as given.
     Gguf => gguf::Gguf,
     /// NumPy's .npz.
     Npz => npz::Npz,
@@ -181,7 +183,7 @@ pub(crate) struct Growth<'a> {
     pub(crate) sync: bool,
 }
 
-/// A format. The last two methods are optional.
+/// A format. The methods with a body are optional.
 pub(crate) trait Handler: Sync {
     fn info(&self) -> &'static Info;
 
@@ -193,6 +195,11 @@ pub(crate) trait Handler: Sync {
 
     /// Refuses what the format cannot hold exactly. What its `info` rules out has been seen to already.
     fn plan<'a>(&self, document: &'a Document) -> Result<Plan<'a>>;
+
+    /// What the user should know about the file that `document` becomes, although nothing is lost.
+    fn advice(&self, _document: &Document) -> Option<String> {
+        None
+    }
 
     /// As [`read`](Self::read) with the root apart, for a file where that saves much. `None` leaves it to `read`.
     fn read_on_demand(&self, _input: &Input<'_>) -> Option<(Document, Arc<dyn OnDemand>)> {

@@ -64,7 +64,7 @@ impl Tensor {
         let source = self.to_contiguous()?;
         let mut buffer = Buffer::zeroed(memory_size(spec.byte_len())?)?;
         // A power of two of elements, so whole blocks on both sides.
-        let elements = (HUGE_PAGE / spec.dtype.block().1) as u64;
+        let elements = (HUGE_PAGE / spec.dtype.block().1.next_power_of_two()) as u64;
         let (from, to) = (self.dtype().size_of(elements)? as usize, spec.dtype.size_of(elements)? as usize);
         let tasks = source.as_bytes()?.chunks(from).zip(buffer.fresh_mut().chunks_mut(to)).collect();
         Workers::default().job(0).for_each(tasks, spec.byte_len(), |(src, dst)| {

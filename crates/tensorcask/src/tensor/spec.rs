@@ -126,6 +126,10 @@ pub(crate) fn cast_between(from: &DType, to: &DType) -> Result<Cast> {
         (DTypeKind::Complex, DTypeKind::Bool | DTypeKind::Int | DTypeKind::UInt | DTypeKind::Float) => {
             err!(Unsupported, "a cast from {from} to {to} would drop the imaginary parts")
         }
+        (_, DTypeKind::Quantized) if Cast::between(&DType::Float32, to).is_none() => err!(
+            Unsupported,
+            "there is no cast to {to}; quantize to q8_0, q5_1, q5_0, q4_1 or q4_0, or use llama-quantize"
+        ),
         _ => err!(Unsupported, "there is no cast from {from} to {to}"),
     })
 }

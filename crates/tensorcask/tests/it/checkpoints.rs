@@ -61,8 +61,9 @@ fn gguf_gives_typed_metadata_and_blocks() {
     assert_eq!((blocks.dtype(), blocks.shape()), (&dtype("q8_0"), &[1, 32][..]));
     let floats: Vec<f32> = blocks.cast(DType::Float32).unwrap().load().unwrap().to_vec().unwrap();
     assert!(floats.into_iter().eq((96..128).map(|n| n as f32)));
-    let refusal = WriteOptions::new().format(Format::Gguf).to_bytes(archive.root()).unwrap_err();
-    assert_eq!(refusal.kind(), ErrorKind::Unsupported);
+    let mut copy = Vec::new();
+    tensorcask::Conversion::new().write(&[archive], &mut copy, &WriteOptions::new().format(Format::Gguf)).unwrap();
+    assert_eq!(copy, GGUF);
 }
 
 #[test]

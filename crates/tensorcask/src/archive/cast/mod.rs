@@ -3,6 +3,7 @@
 #![allow(clippy::mutable_key_type, reason = "only a tensor's label can change, and that is no part of its identity")]
 
 mod comfy;
+mod ggml;
 mod grid;
 mod names;
 mod quantized;
@@ -19,7 +20,9 @@ use crate::{
     dtype::{DType, DTypeKind},
     engine::{ByIdentity, LazyTensor},
     error::{Error, Result, bail, err},
+    formats::Format,
     kernels::{Cast, CheckedCast},
+    tensor::cast_between,
     tree::{Map, Value},
 };
 
@@ -37,6 +40,8 @@ enum Role {
 pub(super) struct Casts {
     dtype: DType,
     lossy: bool,
+    /// Whether tensors of fewer than two axes stay as they are.
+    keeps_vectors: bool,
     /// By the names that tensors have under the conversion's root.
     roles: HashMap<String, Role>,
     /// The modules whose weights are dequantized, by their full names.
@@ -54,9 +59,12 @@ impl Casts {
         dtype: &DType,
         lossy: bool,
         inputs: &[Archive],
+        target: Option<Format>,
         chosen: impl Fn(&str) -> Option<String>,
     ) -> Result<Self> {
-        if Cast::between(&DType::Float32, dtype).is_none() && !is_long(dtype) {
+        if dtype.kind() == DTypeKind::Quantized {
+            cast_between(&DType::Float32, dtype)?;
+        } else if Cast::between(&DType::Float32, dtype).is_none() && !is_long(dtype) {
             bail!(
                 Unsupported,
                 "there is no cast to {dtype}; a dtype for a whole file is a float, complex, integer or bool type"
@@ -78,6 +86,7 @@ impl Casts {
         Ok(Self {
             dtype: dtype.clone(),
             lossy,
+            keeps_vectors: ggml::needs_its_vectors(dtype, inputs, target),
             roles: roles.into_iter().filter_map(|(name, role)| Some((chosen(name)?, role))).collect(),
             plain_modules: plain_modules.into_iter().map(String::from).collect(),
             made: IndexMap::default(),
@@ -105,7 +114,11 @@ impl Casts {
             DTypeKind::Complex => self.dtype.kind() == DTypeKind::Complex,
             _ => false,
         };
-        if !applies || matches!(self.roles.get(name), Some(Role::Keep)) {
+        let fits = match tensor.shape() {
+            [] | [_] => !self.keeps_vectors && self.dtype.kind() != DTypeKind::Quantized,
+            [.., row] => self.dtype.kind() != DTypeKind::Quantized || row.is_multiple_of(self.dtype.block().0),
+        };
+        if !applies || !fits || matches!(self.roles.get(name), Some(Role::Keep)) {
             self.has_applied |= *tensor.dtype() == self.dtype;
             self.has_passed_over = true;
             return Ok(tensor.clone());
@@ -115,19 +128,27 @@ impl Casts {
         Ok(self.made.entry(ByIdentity(tensor.clone())).or_insert(cast).clone())
     }
 
-    /// Removes what `metadata` says about the quantization of weights that no longer have any.
+    /// Brings what `metadata` says about the types and the quantization of the weights up to date.
     pub(super) fn update_metadata(&self, metadata: &mut Map) {
         comfy::forget(metadata, self.plain_modules.iter().map(String::as_str));
+        if self.made.keys().any(|source| *source.0.dtype() != self.dtype) {
+            ggml::describe(metadata, &self.dtype);
+        }
     }
 
     /// A warning, if there were tensors and the dtype applied to none.
     pub(super) fn warning(&self) -> Option<String> {
-        (self.has_passed_over && !self.has_applied).then(|| {
-            format!(
+        (self.has_passed_over && !self.has_applied).then(|| match self.dtype.kind() {
+            DTypeKind::Quantized => format!(
+                "no tensor was quantized to {}: that takes floats of two or more axes, with rows of a multiple of {}",
+                self.dtype,
+                self.dtype.block().0
+            ),
+            _ => format!(
                 "no tensor was cast to {}: integers, counters and scales keep their type, and complex tensors stay \
                  complex; cast such a tensor by itself, with astype",
                 self.dtype
-            )
+            ),
         })
     }
 

@@ -1,18 +1,38 @@
 //! The metadata and the list of tensors.
 
 use crate::{
+    dtype::DType,
     error::{Result, bail, err},
-    formats::cursor::Cursor,
+    formats::{MetadataDTypes, cursor::Cursor},
     limits::Limits,
     storage::Region,
     tree::{Map, Value},
 };
 
 pub(super) const MAGIC: &[u8; 4] = b"GGUF";
-const DEFAULT_ALIGNMENT: u64 = 32;
+pub(super) const ALIGNMENT: &str = "general.alignment";
+pub(super) const DEFAULT_ALIGNMENT: u64 = 32;
+
+/// The ids of the types of metadata.
+pub(super) const STRING: u32 = 8;
+pub(super) const ARRAY: u32 = 9;
+pub(super) const SCALAR_TYPES: [(u32, DType); 11] = [
+    (0, DType::UInt8),
+    (1, DType::Int8),
+    (2, DType::UInt16),
+    (3, DType::Int16),
+    (4, DType::UInt32),
+    (5, DType::Int32),
+    (6, DType::Float32),
+    (7, DType::Bool),
+    (10, DType::UInt64),
+    (11, DType::Int64),
+    (12, DType::Float64),
+];
 
 pub(super) struct Header {
     pub(super) metadata: Map,
+    pub(super) metadata_dtypes: MetadataDTypes,
     pub(super) listings: Vec<Listing>,
     pub(super) is_big_endian: bool,
     pub(super) alignment: u64,
@@ -33,6 +53,8 @@ struct Parser<'a> {
     limits: &'a Limits,
     is_big_endian: bool,
     nodes: u64,
+    /// The type of the items of the last array.
+    item_type: u32,
 }
 
 impl Parser<'_> {
@@ -81,10 +103,13 @@ impl Parser<'_> {
             5 => i32::from_le_bytes(self.number()?).into(),
             6 => f32::from_le_bytes(self.number()?).into(),
             7 => (self.number()? != [0]).into(),
-            8 => String::from_utf8(self.string()?).map_or_else(|error| Value::Bytes(error.into_bytes()), Value::Str),
-            9 => {
+            STRING => {
+                String::from_utf8(self.string()?).map_or_else(|error| Value::Bytes(error.into_bytes()), Value::Str)
+            }
+            ARRAY => {
                 self.limits.check_nesting(depth + 1)?;
                 let (item_type, count) = (self.u32()?, self.count()?);
+                self.item_type = item_type;
                 Value::List((0..count).map(|_| self.value(item_type, depth + 1)).collect::<Result<_>>()?)
             }
             10 => self.u64()?.into(),
@@ -94,16 +119,18 @@ impl Parser<'_> {
         })
     }
 
-    fn metadata(&mut self, count: u64) -> Result<Map> {
-        let mut metadata = Map::new();
+    fn metadata(&mut self, count: u64) -> Result<(Map, MetadataDTypes)> {
+        let (mut metadata, mut dtypes) = (Map::new(), MetadataDTypes::default());
         for _ in 0..count {
             let (key, type_id) = (self.name()?, self.u32()?);
             let value = self.value(type_id, 0).map_err(|error| error.in_tensor(&key))?;
             if metadata.insert(&*key, value).is_some() {
                 bail!(Corrupt, "the metadata has the key {key:?} twice");
             }
+            let scalar_type = if type_id == ARRAY { self.item_type } else { type_id };
+            dtypes.set(&key, SCALAR_TYPES.into_iter().find(|(id, _)| *id == scalar_type).map(|(_, dtype)| dtype));
         }
-        Ok(metadata)
+        Ok((metadata, dtypes))
     }
 
     fn listing(&mut self) -> Result<Listing> {
@@ -129,11 +156,11 @@ impl Header {
         if !matches!(version, 2 | 3) {
             bail!(Unsupported, "this is GGUF version {version}; only 2 and 3 are read");
         }
-        let mut parser = Parser { cursor, limits, is_big_endian, nodes: 0 };
+        let mut parser = Parser { cursor, limits, is_big_endian, nodes: 0, item_type: 0 };
         let (tensors, entries) = (parser.count()?, parser.count()?);
-        let metadata = parser.metadata(entries)?;
+        let (metadata, metadata_dtypes) = parser.metadata(entries)?;
         let listings = (0..tensors).map(|_| parser.listing()).collect::<Result<_>>()?;
-        let alignment = match metadata.get("general.alignment") {
+        let alignment = match metadata.get(ALIGNMENT) {
             None => DEFAULT_ALIGNMENT,
             Some(value) => match value.as_number().and_then(|number| number.as_int::<u32>()) {
                 Some(alignment @ 1..) => alignment.into(),
@@ -141,6 +168,6 @@ impl Header {
             },
         };
         let data_start = parser.cursor.position().next_multiple_of(alignment);
-        Ok(Self { metadata, listings, is_big_endian, alignment, data_start })
+        Ok(Self { metadata, metadata_dtypes, listings, is_big_endian, alignment, data_start })
     }
 }

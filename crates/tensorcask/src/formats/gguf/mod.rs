@@ -1,11 +1,13 @@
 //! GGUF, the format of ggml and llama.cpp: typed metadata, a list of tensors, and their aligned data.
 
 mod header;
-mod split;
+mod metadata;
+pub(crate) mod split;
+mod write;
 
 use header::{Header, Listing, MAGIC};
 
-use super::{Document, Handler, Info, Input, Match, Metadata, Plan, Sets};
+use super::{Document, Handler, Info, Input, Match, Metadata, Names, Plan, Sets};
 use crate::{
     dtype::{DType, Quantization},
     engine::LazyTensor,
@@ -17,50 +19,67 @@ use crate::{
 
 pub(super) struct Gguf;
 
-fn dtype_of(id: u32) -> Option<DType> {
-    use Quantization::*;
-    Some(DType::Quantized(match id {
-        0 => return Some(DType::Float32),
-        1 => return Some(DType::Float16),
-        24 => return Some(DType::Int8),
-        25 => return Some(DType::Int16),
-        26 => return Some(DType::Int32),
-        27 => return Some(DType::Int64),
-        28 => return Some(DType::Float64),
-        30 => return Some(DType::BFloat16),
-        2 => Q4_0,
-        3 => Q4_1,
-        6 => Q5_0,
-        7 => Q5_1,
-        8 => Q8_0,
-        9 => Q8_1,
-        10 => Q2K,
-        11 => Q3K,
-        12 => Q4K,
-        13 => Q5K,
-        14 => Q6K,
-        15 => Q8K,
-        16 => Iq2Xxs,
-        17 => Iq2Xs,
-        18 => Iq3Xxs,
-        19 => Iq1S,
-        20 => Iq4Nl,
-        21 => Iq3S,
-        22 => Iq2S,
-        23 => Iq4Xs,
-        29 => Iq1M,
-        34 => Tq1_0,
-        35 => Tq2_0,
-        39 => Mxfp4,
-        40 => Nvfp4,
-        41 => Q1_0,
-        _ => return None,
-    }))
+pub(crate) const ARCHITECTURE: &str = "general.architecture";
+/// With a tensor's name, the key of its real shape where it is stored under another.
+const REAL_SHAPE: &str = "comfy.gguf.orig_shape.";
+
+/// The ids of ggml's types.
+const TENSOR_TYPES: &[(u32, DType)] = {
+    use {DType::*, Quantization::*};
+    &[
+        (0, Float32),
+        (1, Float16),
+        (2, Quantized(Q4_0)),
+        (3, Quantized(Q4_1)),
+        (6, Quantized(Q5_0)),
+        (7, Quantized(Q5_1)),
+        (8, Quantized(Q8_0)),
+        (9, Quantized(Q8_1)),
+        (10, Quantized(Q2K)),
+        (11, Quantized(Q3K)),
+        (12, Quantized(Q4K)),
+        (13, Quantized(Q5K)),
+        (14, Quantized(Q6K)),
+        (15, Quantized(Q8K)),
+        (16, Quantized(Iq2Xxs)),
+        (17, Quantized(Iq2Xs)),
+        (18, Quantized(Iq3Xxs)),
+        (19, Quantized(Iq1S)),
+        (20, Quantized(Iq4Nl)),
+        (21, Quantized(Iq3S)),
+        (22, Quantized(Iq2S)),
+        (23, Quantized(Iq4Xs)),
+        (24, Int8),
+        (25, Int16),
+        (26, Int32),
+        (27, Int64),
+        (28, Float64),
+        (29, Quantized(Iq1M)),
+        (30, BFloat16),
+        (34, Quantized(Tq1_0)),
+        (35, Quantized(Tq2_0)),
+        (39, Quantized(Mxfp4)),
+        (40, Quantized(Nvfp4)),
+        (41, Quantized(Q1_0)),
+    ]
+};
+
+/// Returns `true` if llama.cpp reads such keys, and they need not be text.
+pub(crate) fn may_be_numeric(key: &str, metadata: &Map) -> bool {
+    let architecture = metadata.get(ARCHITECTURE).and_then(Value::as_str);
+    match key.split_once('.') {
+        Some(("general", "alignment" | "file_type" | "quantization_version" | "tags" | "languages")) => true,
+        Some(("general", rest)) => rest.starts_with("sampling.") || rest.ends_with(".count"),
+        Some(("tokenizer", rest)) => rest.starts_with("ggml."),
+        Some((first, _)) => Some(first) == architecture,
+        None => false,
+    }
 }
 
 fn tensor(input: &Input<'_>, header: &Header, listing: &Listing) -> Result<LazyTensor> {
     let id = listing.type_id;
-    let dtype = dtype_of(id).ok_or_else(|| err!(Unsupported, "the ggml type {id} is unknown"))?;
+    let known = TENSOR_TYPES.iter().find(|(known, _)| *known == id);
+    let (_, dtype) = known.cloned().ok_or_else(|| err!(Unsupported, "the ggml type {id} is unknown"))?;
     let (row, block) = (listing.shape.last().copied().unwrap_or(1), dtype.block().0);
     if !row.is_multiple_of(block) {
         bail!(Corrupt, "its rows of {row} elements do not fill the blocks of {block} of {dtype}");
@@ -79,8 +98,8 @@ fn tensor(input: &Input<'_>, header: &Header, listing: &Listing) -> Result<LazyT
     LazyTensor::dense(&input.file.part(start, len)?.swapped(Swap::Units(unit)), 0, dtype, layout)
 }
 
-/// Adds the tensors of one file to `tensors`, and gives its metadata.
-fn read_part(input: &Input<'_>, tensors: &mut Map) -> Result<Map> {
+/// Adds the tensors of one file to `tensors`, and returns a document with only its metadata.
+fn read_part(input: &Input<'_>, tensors: &mut Map) -> Result<Document> {
     let header = Header::read(&input.file, input.limits())?;
     input.limits().check_nodes((tensors.len() + header.listings.len()) as u64)?;
     let mut places = Vec::new();
@@ -105,14 +124,14 @@ fn read_part(input: &Input<'_>, tensors: &mut Map) -> Result<Map> {
             bail!(Corrupt, "the data of {name:?} overlaps that of {other:?}");
         }
     }
-    Ok(header.metadata)
+    Ok(Document { metadata: header.metadata, metadata_dtypes: header.metadata_dtypes, ..Document::default() })
 }
 
 /// Tensors of more than four axes, or whose rows do not fill blocks, are stored under another shape, and the metadata
 /// then has the real one.
 fn restore_shapes(contents: &mut Document) {
     for (key, shape) in contents.metadata.iter() {
-        let name = key.as_str().and_then(|key| key.strip_prefix("comfy.gguf.orig_shape."));
+        let name = key.as_str().and_then(|key| key.strip_prefix(REAL_SHAPE));
         let Some(value) = name.and_then(|name| contents.root.get_mut(name)) else { continue };
         let Value::Tensor(tensor) = value else { continue };
         let length = |length: &Value| length.as_number()?.as_int();
@@ -133,7 +152,8 @@ impl Handler for Gguf {
             name: "gguf",
             extensions: &["gguf"],
             title: "GGUF",
-            metadata: Metadata::Some,
+            names: Names::Flat { suffix: None },
+            metadata: Metadata::Typed,
             sets: Sets::Split,
             ..Info::PLAIN
         }
@@ -145,13 +165,22 @@ impl Handler for Gguf {
 
     fn read(&self, input: &Input<'_>) -> Result<Document> {
         let mut tensors = Map::new();
-        let metadata = read_part(input, &mut tensors)?;
-        let mut contents = split::complete(input, tensors, metadata)?;
+        let first = read_part(input, &mut tensors)?;
+        let mut contents = split::complete(input, tensors, first)?;
         restore_shapes(&mut contents);
         Ok(contents)
     }
 
-    fn plan<'a>(&self, _: &'a Document) -> Result<Plan<'a>> {
-        bail!(Unsupported, "GGUF is read but not written; write .cask, which keeps quantized types and metadata")
+    fn plan<'a>(&self, document: &'a Document) -> Result<Plan<'a>> {
+        write::plan(document)
+    }
+
+    fn advice(&self, document: &Document) -> Option<String> {
+        (document.metadata.get(ARCHITECTURE).is_none() && !split::is_later_part(&document.metadata)).then(|| {
+            format!(
+                "llama.cpp will not run this file, which has no {ARCHITECTURE}: tensorcask maps no model \
+                 architectures; for a Hugging Face model, use llama.cpp's convert_hf_to_gguf.py"
+            )
+        })
     }
 }

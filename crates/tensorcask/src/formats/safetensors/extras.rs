@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map as Object, Value as Json, json};
 
 use crate::{
-    formats::{Document, Flat, info::loss},
+    formats::{Document, Flat, MetadataDTypes, info::loss},
     tree::{Map, PythonTypes, Value, from_json, to_json},
 };
 
@@ -27,6 +27,9 @@ struct Extras {
     /// The keys of the metadata whose text is the JSON of something that is not text.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     json_metadata: Vec<String>,
+    /// By a key of the metadata, the dtype of its numbers.
+    #[serde(skip_serializing_if = "Object::is_empty")]
+    metadata_dtypes: Object<String, Json>,
     /// The `_metadata` of a state dict.
     #[serde(skip_serializing_if = "Object::is_empty")]
     module_versions: Object<String, Json>,
@@ -71,6 +74,9 @@ pub(super) fn metadata_of(flat: &Flat<'_>, document: &Document) -> (Object<Strin
             None => lost_metadata.push(key.to_string()),
         }
     }
+    if let Some(Json::Object(dtypes)) = to_json(&document.metadata_dtypes.to_map(&document.metadata).into()) {
+        extras.metadata_dtypes = dtypes;
+    }
     if types.is_torch() {
         // transformers and accelerate refuse a file whose metadata does not name a framework.
         metadata.entry("format").or_insert("pt".into());
@@ -112,6 +118,7 @@ pub(super) fn metadata_of(flat: &Flat<'_>, document: &Document) -> (Object<Strin
 /// The inverse of [`metadata_of`]. An entry that is not as we write it stays plain metadata.
 pub(super) fn restore(mut root: Map, mut metadata: Object<String, Json>) -> Document {
     let (mut types, mut attributes) = (PythonTypes::new(), Map::new());
+    let mut metadata_dtypes = MetadataDTypes::default();
     let extras: Option<Extras> = metadata.get(KEY).and_then(|text| serde_json::from_str(text.as_str()?).ok());
     if let Some(extras) = extras.filter(|extras| *extras != Extras::default()) {
         metadata.shift_remove(KEY);
@@ -120,6 +127,7 @@ pub(super) fn restore(mut root: Map, mut metadata: Object<String, Json>) -> Docu
                 metadata[&key] = json;
             }
         }
+        metadata_dtypes = MetadataDTypes::from_map(from_json(extras.metadata_dtypes.into()).into_map(""));
         for (name, names) in extras.dim_names {
             let names: Vec<String> = serde_json::from_value(names).unwrap_or_default();
             if let Some(named) = root.get(&name).and_then(|value| value.as_tensor()?.clone().with_dim_names(names).ok())
@@ -143,5 +151,5 @@ pub(super) fn restore(mut root: Map, mut metadata: Object<String, Json>) -> Docu
     }
     types.set_torch(metadata.get("format").is_some_and(|format| format == "pt"));
     let metadata = metadata.into_iter().map(|(key, json)| (key, from_json(json))).collect();
-    Document { metadata, attributes, types, ..Document::of(Value::Map(root)) }
+    Document { metadata, metadata_dtypes, attributes, types, ..Document::of(Value::Map(root)) }
 }

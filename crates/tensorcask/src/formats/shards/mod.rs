@@ -153,6 +153,7 @@ pub(super) fn read(input: &Input<'_>) -> Result<(Format, Document)> {
         (format, contents) = shard.read()?;
         versions.update(shard.version().unwrap_or_default().as_bytes());
         set.attributes.extend(contents.attributes.into_entries());
+        set.metadata_dtypes = contents.metadata_dtypes;
         set.types.extend_below("", &contents.types);
         set.provenance.notice = set.provenance.notice.or(shard.notice());
         set.provenance.has_checksums &= contents.provenance.has_checksums;

@@ -7,6 +7,7 @@ use bytemuck::{Pod, pod_read_unaligned};
 use super::{
     Cast,
     float::{encode_bfloat16_ignoring_nans, magnitude_below},
+    quantize,
 };
 use crate::{
     dtype::{DType, DTypeKind},
@@ -47,6 +48,8 @@ pub(crate) struct CheckedCast {
     range: (f64, f64),
     /// The bits of infinity, if the target is a float of 16 bits.
     infinity: Option<u16>,
+    /// Whether the target is made of quantized blocks. The source is then float32.
+    quantizes: bool,
 }
 
 /// The type of each part of a complex number, or else `dtype` itself.
@@ -74,10 +77,11 @@ impl CheckedCast {
         }
     }
 
-    /// Both types must be real, or both complex. Returns `None` if there is no such cast.
+    /// Both types must be real, or both complex, and only float32 is quantized. Returns `None` if there is no such cast.
     pub(crate) fn between(from: &DType, to: &DType) -> Option<Self> {
         let (from, to) = (real_part(from), real_part(to));
-        let is_exact = to.kind() != DTypeKind::Float;
+        let quantizes = to.kind() == DTypeKind::Quantized;
+        let is_exact = to.kind() != DTypeKind::Float && !quantizes;
         let compares_in_float64 = is_exact || *from == DType::Float64;
         let wide = if compares_in_float64 { DType::Float64 } else { DType::Float32 };
         let range = match to {
@@ -96,7 +100,7 @@ impl CheckedCast {
             _ => None,
         };
         let widen = [Cast::between(from, &wide)?, Cast::between(to, &wide)?];
-        Some(Self { cast: Cast::between(from, to)?, widen, compares_in_float64, is_exact, range, infinity })
+        Some(Self { cast: Cast::between(from, to)?, widen, compares_in_float64, is_exact, range, infinity, quantizes })
     }
 
     /// Converts `src` into `dst` as [`Cast::run`] does, or stops at the first value that is lost.
@@ -105,6 +109,10 @@ impl CheckedCast {
         let (mut underflow, mut scratch) = (Underflow::default(), Vec::new());
         for (src, dst) in src.chunks(BATCH * from_size).zip(dst.chunks_mut(BATCH / to_elements * to_size)) {
             let count = src.len() / from_size;
+            if self.quantizes {
+                self.quantize(src, dst, &mut underflow)?;
+                continue;
+            }
             if let Some(zeros) = self.run_and_screen(src, dst) {
                 underflow.nonzero += (count - zeros) as u64;
                 continue;
@@ -121,6 +129,26 @@ impl CheckedCast {
             }
         }
         Ok(underflow)
+    }
+
+    /// Quantizes a batch. A value that is small beside its neighbours becomes zero by rounding, so only the blocks whose
+    /// scale does not fit in float16 can lose any.
+    fn quantize(&self, src: &[u8], dst: &mut [u8], underflow: &mut Underflow) -> Result<(), Loss> {
+        self.cast.run(src, dst);
+        let nonzero = underflow.nonzero + count_nonzero(src);
+        let blocks = src.chunks_exact(4 * quantize::BLOCK).zip(dst.chunks_exact(self.cast.to_block.1));
+        for (before, block) in blocks.filter(|(_, block)| !quantize::is_ordinary(block)) {
+            let mut after = [0; 4 * quantize::BLOCK];
+            self.widen[1].run(block, &mut after);
+            // One value spoils the whole block, so that is the one to name.
+            let worst = pairs::<f32>(before, &after).max_by_key(|pair| pair.0.abs().to_bits());
+            if let Some((before, after)) = worst.filter(|pair| !pair.1.is_finite()) {
+                return Err(Loss { before: before.into(), after: after.into() });
+            }
+            self.compare::<f32>(before, &after, underflow)?;
+        }
+        underflow.nonzero = nonzero;
+        Ok(())
     }
 
     /// Casts a batch. Returns the number of its zeros if a quick look shows that nothing was lost or flushed, as is
@@ -180,6 +208,14 @@ impl CheckedCast {
         underflow.flushed += u64::from(flushed);
         Ok(())
     }
+}
+
+fn count_nonzero(floats: &[u8]) -> u64 {
+    let is_nonzero = |float: &[u8; 4]| u32::from(u32::from_ne_bytes(*float) << 1 != 0);
+    reduced(
+        #[inline(always)]
+        || floats.as_chunks().0.iter().map(is_nonzero).fold(0, u32::wrapping_add).into(),
+    )
 }
 
 fn largest_magnitude_below(halves: &[u8]) -> u16 {

@@ -4,6 +4,7 @@
 //! products is ggml's, and none is fused with a sum, so that the results agree with it bit for bit.
 
 use super::Kernel;
+use super::codebook::{iq1_m, iq1_s, iq2_s, iq2_xs, iq2_xxs, iq3_s, iq3_xxs};
 use super::float::{Scale, float16_to_float32};
 use crate::dtype::Quantization;
 use crate::kernels::simd::vectorized;
@@ -12,7 +13,7 @@ const GROUP: usize = 16;
 /// One small integer for each element of a group, as wide as a float so that it keeps its vector lane.
 type Codes = [i32; GROUP];
 /// The float32 values of a group.
-type Floats = [[u8; 4]; GROUP];
+pub(super) type Floats = [[u8; 4]; GROUP];
 
 /// Makes a [`Kernel`] of a function that decodes one block.
 macro_rules! blockwise {
@@ -28,10 +29,10 @@ macro_rules! blockwise {
     };
 }
 
-/// The step from blocks to float32. The formats that index a grid of vectors have none.
-pub(super) fn kernel(quantization: Quantization) -> Option<Kernel> {
+/// The step from blocks to float32.
+pub(super) fn kernel(quantization: Quantization) -> Kernel {
     use Quantization::*;
-    Some(match quantization {
+    match quantization {
         Q1_0 => blockwise!(q1_0),
         Q4_0 => blockwise!(q4_0),
         Q4_1 => blockwise!(q4_1),
@@ -51,8 +52,14 @@ pub(super) fn kernel(quantization: Quantization) -> Option<Kernel> {
         Tq2_0 => blockwise!(tq2_0),
         Mxfp4 => blockwise!(mxfp4),
         Nvfp4 => blockwise!(nvfp4),
-        Iq1S | Iq1M | Iq2Xxs | Iq2Xs | Iq2S | Iq3Xxs | Iq3S => return None,
-    })
+        Iq1S => blockwise!(iq1_s),
+        Iq1M => blockwise!(iq1_m),
+        Iq2Xxs => blockwise!(iq2_xxs),
+        Iq2Xs => blockwise!(iq2_xs),
+        Iq2S => blockwise!(iq2_s),
+        Iq3Xxs => blockwise!(iq3_xxs),
+        Iq3S => blockwise!(iq3_s),
+    }
 }
 
 #[inline(always)]
@@ -75,7 +82,7 @@ fn each_block<const BYTES: usize, const GROUPS: usize>(
 }
 
 #[inline(always)]
-fn bytes<const N: usize>(block: &[u8], at: usize) -> &[u8; N] {
+pub(super) fn bytes<const N: usize>(block: &[u8], at: usize) -> &[u8; N] {
     &block[at..at + N].as_chunks().0[0]
 }
 
@@ -90,14 +97,14 @@ fn lanes<T: Copy + Default>(value: impl Fn(usize) -> T) -> [T; GROUP] {
 }
 
 #[inline(always)]
-fn float16(block: &[u8], at: usize) -> f32 {
+pub(super) fn float16(block: &[u8], at: usize) -> f32 {
     float16_to_float32(u16::from_le_bytes(*bytes(block, at)))
 }
 
 /// Field `index` of `BITS` bits, where each run of `RUN` bytes holds `RUN` fields in its lowest bits, then `RUN`
 /// more in the bits above, and so on.
 #[inline(always)]
-fn field<const BITS: usize, const RUN: usize>(packed: &[u8], index: usize) -> i32 {
+pub(super) fn field<const BITS: usize, const RUN: usize>(packed: &[u8], index: usize) -> i32 {
     let (run, layer) = (index / RUN / (8 / BITS), index / RUN % (8 / BITS));
     i32::from(packed[run * RUN + index % RUN]) >> (layer * BITS) & ((1 << BITS) - 1)
 }

@@ -66,7 +66,7 @@ pub(super) fn float16_to_float32(half: u16) -> f32 {
 }
 
 #[inline(always)]
-fn float32_to_float16(bits: u32) -> u16 {
+pub(super) fn float32_to_float16(bits: u32) -> u16 {
     let nan = FLOAT16_INFINITY | ((bits & FRACTION) >> 13).max(1);
     let magnitude = if is_nan(bits) { nan } else { FLOAT16.narrow(bits).min(FLOAT16_INFINITY) };
     ((bits & SIGN) >> 16 | magnitude) as u16

@@ -5,10 +5,12 @@
 //! rounded only once.
 
 mod checked;
+mod codebook;
 mod dequantize;
 mod float;
 mod integer;
 mod minifloat;
+mod quantize;
 #[cfg(test)]
 mod tests;
 
@@ -120,6 +122,7 @@ impl Cast {
                 self.push(Step::Decode(format), 2).route(&BFloat16, to)?
             }
             (_, Float32) => self.push(decoder(from)?, 4),
+            (_, Quantized(blocks)) => self.route(from, &Float32)?.push(Step::Plain(quantize::kernel(*blocks)?), 0),
             _ => self.before_narrowing(from, to)?.push(encoder(to)?, 0),
         })
     }
@@ -150,7 +153,7 @@ fn decoder(from: &DType) -> Option<Step> {
         DType::BFloat16 => Step::Plain(float::decode_bfloat16),
         DType::Float8E8M0Fnu => Step::Plain(minifloat::decode_e8m0),
         DType::Float4E2M1Fn => Step::Plain(minifloat::decode_float4),
-        DType::Quantized(quantization) => Step::Plain(dequantize::kernel(*quantization)?),
+        DType::Quantized(quantization) => Step::Plain(dequantize::kernel(*quantization)),
         _ => return None,
     })
 }

@@ -120,8 +120,25 @@ fn quantized_blocks_agree_with_gguf() {
 }
 
 #[test]
+fn quantizing_does_not_depend_on_the_instructions() {
+    use Quantization::*;
+    let weights = noise(32 * 300).map(|bits| (bits as i16 / 256) as f32 / 7.0);
+    let src: Vec<u8> =
+        weights.flat_map(f32::to_ne_bytes).chain(inputs(&DType::Float32)).cycle().take(128 * 1000).collect();
+    for to in [Q4_0, Q4_1, Q5_0, Q5_1, Q8_0].map(DType::Quantized) {
+        let mut results = Vec::new();
+        at_each_level(|| {
+            let mut dst = vec![0; 1000 * to.block().1];
+            Cast::between(&DType::Float32, &to).unwrap().run(&src, &mut dst);
+            results.push(dst);
+        });
+        assert!(results[0] == results[1], "{to}");
+    }
+}
+
+#[test]
 fn quantized_blocks_reach_other_floats_through_float32() {
-    for from in Quantization::all().filter(|&format| dequantize::kernel(format).is_some()).map(DType::Quantized) {
+    for from in Quantization::all().map(DType::Quantized) {
         let src = &inputs(&from)[..from.block().1 * 60];
         let floats = cast(&from, &DType::Float32, src);
         for to in [DType::BFloat16, DType::Float64, DType::Float4E2M1Fn] {
@@ -155,15 +172,14 @@ fn floats_truncate_and_saturate_to_integers() {
 #[test]
 fn carried_types_are_only_copied() {
     use DType::*;
-    let grid = Quantized(Quantization::Iq2S);
-    for carried in [LongDouble, ComplexLongDouble, Float6E2M3Fn, Str(2), Bytes(3), Void(4), grid] {
+    for carried in [LongDouble, ComplexLongDouble, Float6E2M3Fn, Str(2), Bytes(3), Void(4)] {
         for other in [Bool, Int8, Int64, Float16, Float32, Float64, Complex64, Complex128, Float8E5M2] {
             assert!(Cast::between(&carried, &other).is_none() && Cast::between(&other, &carried).is_none());
         }
         let src = vec![7; carried.block().1];
         assert_eq!(cast(&carried, &carried, &src), src);
     }
-    let blocks = || Quantized(Quantization::Q8_0);
+    let blocks = || Quantized(Quantization::Q4K);
     for (from, to) in [(Complex64, Float32), (Complex128, Bool), (Float32, blocks()), (blocks(), Int8)] {
         assert!(Cast::between(&from, &to).is_none(), "{from} to {to}");
     }

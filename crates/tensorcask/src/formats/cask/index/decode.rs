@@ -8,7 +8,7 @@ use crate::{
     engine::LazyTensor,
     error::{Error, ErrorKind, Result, bail, err},
     formats::{
-        Document, Input, Provenance,
+        Document, Input, MetadataDTypes, Provenance,
         cask::{
             anchor::{Anchor, HEADER_LEN},
             grid::StoredGrid,
@@ -21,7 +21,7 @@ use crate::{
     limits::Limits,
     storage::Region,
     tensor::Tensor,
-    tree::{Key, Map, PythonTypes, Value},
+    tree::{Key, Map, Value},
 };
 
 /// Room for more entries than this is taken only as they turn out to be there.
@@ -58,7 +58,8 @@ impl Index {
         while let Some((id, mut body)) = cursor.field()? {
             match id {
                 field::COMPRESSION => document.compression = decoder.compression(body)?.unwrap_or_default(),
-                field::PYTHON_TYPES => document.types = decoder.python_types(body)?,
+                field::PYTHON_TYPES => document.types = decoder.plain_map(body)?.into(),
+                field::METADATA_DTYPES => document.metadata_dtypes = MetadataDTypes::from_map(decoder.plain_map(body)?),
                 field::ATTRIBUTES => document.attributes = decoder.map(&mut body, 0)?,
                 field::SLOTS => {
                     slots.current.end = slots.current.end.max(slots.current.start.saturating_add(body.u64()?));
@@ -105,13 +106,14 @@ impl<'a> Decoder<'a> {
         Ok(compression)
     }
 
-    fn python_types(&mut self, mut body: Cursor<'a>) -> Result<PythonTypes> {
+    /// A map of types, which has no tensors.
+    fn plain_map(&mut self, mut body: Cursor<'a>) -> Result<Map> {
         let tensors = self.numbered.len();
         let types = self.map(&mut body, 0)?;
         if self.numbered.len() > tensors {
-            bail!(Corrupt, "a tensor stands among the Python types");
+            bail!(Corrupt, "a tensor stands among the Python types or the dtypes of the metadata");
         }
-        Ok(types.into())
+        Ok(types)
     }
 
     /// The number of entries of a list or a map at `depth`.

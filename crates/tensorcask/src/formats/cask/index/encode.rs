@@ -77,9 +77,11 @@ pub(in crate::formats::cask) fn encode(
         encoder.writer.field(field::ATTRIBUTES, |writer| writer.0.extend(body.0));
     }
     if !document.types.is_empty() {
-        let mut body = Encoder { writer: IndexWriter::default(), numbers: [].iter(), stored: &[], written: 0 };
-        body.map(document.types.as_map());
-        encoder.writer.field(field::PYTHON_TYPES, |writer| writer.0.extend(body.writer.0));
+        write_plain_map(&mut encoder.writer, field::PYTHON_TYPES, document.types.as_map());
+    }
+    let dtypes = document.metadata_dtypes.to_map(&document.metadata);
+    if !dtypes.is_empty() {
+        write_plain_map(&mut encoder.writer, field::METADATA_DTYPES, &dtypes);
     }
     write_compression(&mut encoder.writer, Some(compression).filter(|&compression| compression != Compression::None));
     encoder.writer
@@ -91,6 +93,13 @@ pub(in crate::formats::cask) fn encode_slots(Slots { current, spare }: &Slots) -
     let numbers = [current.end - current.start, spare.start, spare.end - spare.start];
     writer.field(field::SLOTS, |writer| numbers.into_iter().for_each(|number| writer.u64(number)));
     writer.0
+}
+
+/// A field that is a map without tensors.
+fn write_plain_map(writer: &mut IndexWriter, id: u64, map: &Map) {
+    let mut body = Encoder { writer: IndexWriter::default(), numbers: [].iter(), stored: &[], written: 0 };
+    body.map(map);
+    writer.field(id, |writer| writer.0.extend(body.writer.0));
 }
 
 fn write_compression(writer: &mut IndexWriter, compression: Option<Compression>) {

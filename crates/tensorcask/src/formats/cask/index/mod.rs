@@ -47,6 +47,8 @@ mod field {
     pub(super) const ATTRIBUTES: u64 = 9;
     /// Of a tensor.
     pub(super) const FILL_VALUE: u64 = 11;
+    /// Of the file.
+    pub(super) const METADATA_DTYPES: u64 = 13;
 }
 
 /// How a tensor is stored.
