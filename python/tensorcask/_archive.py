@@ -8,7 +8,7 @@ from typing import Any, Self
 
 from . import _errors, _native, _python_types, _streams
 from ._frameworks import Delivery, delivery
-from ._lazy import LazyTensor
+from ._lazy import LazyTensor, with_scalars
 from ._objects import TAG
 
 _MAX_ROWS_AS_TEXT = 20
@@ -83,12 +83,12 @@ class Archive(Mapping[str, Any]):
     @property
     def metadata(self) -> dict[Any, Any]:
         """What the file says about itself, as a new dict."""
-        return self._origin.archive.metadata()
+        return with_scalars(self._origin.archive.metadata())
 
     @property
     def attributes(self) -> dict[str, dict[str, Any]]:
         """By the name of each tensor or group that has attributes, a new dict of them. The root's are `metadata`."""
-        return self._origin.archive.attributes()
+        return {name: with_scalars(entries) for name, entries in self._origin.archive.attributes().items()}
 
     @property
     def warnings(self) -> list[str]:

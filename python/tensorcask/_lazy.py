@@ -26,6 +26,11 @@ _MUST_BE_READ = "the tensor must be read into new memory; only plainly stored on
 Step = tuple[str, Any]
 
 
+def with_scalars(attributes: dict[Any, Any]) -> dict[Any, Any]:
+    """Attributes in which an array without axes is a NumPy scalar, as in h5py and netCDF4."""
+    return {key: it[()] if isinstance(it, np.ndarray) and it.ndim == 0 else it for key, it in attributes.items()}
+
+
 class LazyTensor:
     """A tensor in an open file. It indexes like a NumPy array, and reads just what the index selects.
 
@@ -94,7 +99,7 @@ class LazyTensor:
     @property
     def attrs(self) -> dict[str, Any]:
         """The tensor's attributes, as a new dict. Those of a file's lone tensor are the file's metadata."""
-        return self._origin.archive.attributes_of(self._name)
+        return with_scalars(self._origin.archive.attributes_of(self._name))
 
     @property
     def chunks(self) -> tuple[int, ...] | None:

@@ -3,7 +3,7 @@
 use serde::{Serialize, Serializer};
 use tensorcask::{Map, Number, Value};
 
-use crate::text;
+use crate::{plain, text};
 
 pub(crate) struct Json<T>(pub(crate) T);
 
@@ -49,6 +49,7 @@ impl Serialize for Json<&Value> {
             Value::Str(text) => serializer.serialize_str(text),
             Value::List(items) => serializer.collect_seq(items.iter().map(Json)),
             Value::Map(map) => Json(map).serialize(serializer),
+            Value::Tensor(tensor) if let Some(values) = plain::values_of(tensor) => Json(&values).serialize(serializer),
             other => serializer.serialize_str(&text::value(other, usize::MAX)),
         }
     }

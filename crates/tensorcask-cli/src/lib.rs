@@ -5,6 +5,7 @@ mod failure;
 mod json;
 mod listing;
 mod metadata;
+mod plain;
 mod progress;
 mod reading;
 mod selection;

@@ -1,6 +1,8 @@
 //! Numbers and values as people write them.
 
-use tensorcask::{Number, Value};
+use tensorcask::{DType, LazyTensor, Number, Value};
+
+use crate::plain;
 
 const PREFIXES: [&str; 7] = ["", "k", "M", "G", "T", "P", "E"];
 
@@ -64,10 +66,26 @@ pub(crate) fn value(value: &Value, room: usize) -> String {
             let mut entries = map.iter().map(|(key, item)| format!("{key}: {}", self::value(item, room / 2)));
             sequence(&mut entries, map.len(), ['{', '}'])
         }
+        Value::Tensor(tensor) if let Some(values) = elements(tensor, room) => {
+            format!("{} ({})", self::value(&values, room), tensor.dtype())
+        }
         Value::Tensor(tensor) => format!("<{} {}>", tensor.dtype(), tensor.shape_text()),
         Value::Unreadable(error) => format!("<{}>", error.reason()),
         other => format!("{other:?}"),
     }
+}
+
+/// The elements of a tensor, unless there are more than there is room for. Floats have no more digits than they need.
+fn elements(tensor: &LazyTensor, room: usize) -> Option<Value> {
+    fn shortened(value: &Value) -> Value {
+        match value {
+            Value::Number(number) => (number.as_f64() as f32).to_string().parse().map_or(value.clone(), f64::into),
+            Value::List(items) => Value::List(items.iter().map(shortened).collect()),
+            other => other.clone(),
+        }
+    }
+    let values = plain::values_of(Some(tensor).filter(|tensor| tensor.len() <= room)?)?;
+    Some(if matches!(tensor.dtype(), DType::Float32 | DType::Complex64) { shortened(&values) } else { values })
 }
 
 #[cfg(test)]

@@ -201,6 +201,9 @@ impl WriteOptions {
         if let Some(skipped) = old.warnings().first() {
             bail!(Lossy, "appending would write the file anew, and lose what is not understood: {skipped}");
         }
+        if let Some(what) = old.document.provenance.simplified {
+            bail!(Lossy, "appending would write the file anew, and lose {what}; if that may go, convert it first");
+        }
         if self.durability.direct {
             bail!(Unsupported, "appending would write the file anew, which cannot be done directly over it");
         }

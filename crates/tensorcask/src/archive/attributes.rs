@@ -46,11 +46,14 @@ impl Archive {
     /// By the name of each tensor or group that has attributes, a map of them. The root's are the
     /// [`metadata`](Self::metadata).
     pub fn attributes(&self) -> &Map {
-        &self.document.attributes
+        &self.whole_document().attributes
     }
 
     /// The attributes of the tensor or group called `name`, if it has any. A file's lone tensor has the metadata.
     pub fn attributes_of(&self, name: &str) -> Option<&Map> {
+        if let Some(attributes) = self.on_demand.as_ref().and_then(|parts| parts.attributes_of(name)) {
+            return Some(attributes);
+        }
         let is_root = || name == self.document.stem && self.on_demand.is_none() && !self.root().is_container();
         self.document.attributes_of(name).or_else(|| Some(self.metadata()).filter(|all| !all.is_empty() && is_root()))
     }

@@ -223,7 +223,7 @@ pub(super) fn check_expansion(root: &Value) -> Result<()> {
 impl Archive {
     /// Fails if reading `bytes` of the file's tensors is more than its size, its stored chunks and the limits allow.
     pub(super) fn check_total(&self, bytes: u64) -> Result<()> {
-        let mut max_bytes = self.document.provenance.max_tensor_bytes.unwrap_or(u64::MAX);
+        let mut max_bytes = self.whole_document().provenance.max_tensor_bytes.unwrap_or(u64::MAX);
         if bytes > max_bytes {
             let allowance = LazyTensor::chunk_allowance(unbounded_tensors(self.root()), bytes - max_bytes)?;
             max_bytes = max_bytes.saturating_add(allowance);

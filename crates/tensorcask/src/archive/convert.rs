@@ -240,7 +240,8 @@ impl Conversion {
 
     /// The document of `input` around `root`, which has been made from its own.
     fn document_with(&self, input: &Archive, root: Value, stem: String) -> Document {
-        let mut document = shards::without_bookkeeping(Document { stem, ..input.document.with_root(root.clone()) });
+        let mut document =
+            shards::without_bookkeeping(Document { stem, ..input.whole_document().with_root(root.clone()) });
         let inputs = std::slice::from_ref(input);
         let new_name = |name: &str| self.name_in_subtree(inputs, name).map(|name| self.renamed(name));
         let change = Move { input, output: &root, new_name: &new_name };
@@ -310,7 +311,9 @@ impl Conversion {
                 format: input.format,
                 path: None,
             };
-            next.document.warnings = input.document.warnings.iter().map(in_file).collect();
+            next.document.warnings = input.whole_document().warnings.iter().map(in_file).collect();
+            let found_later = next.document.warnings.iter().filter(|warning| !next.warnings.contains(warning));
+            next.warnings.extend(found_later.cloned().collect::<Vec<_>>());
             result = Some(match result {
                 Some(so_far) => merge(so_far, next).map_err(|error| error.in_file(&input.name))?,
                 None => next,

@@ -114,7 +114,7 @@ impl Archive {
 
     /// The same file with another tree.
     pub(crate) fn with_root(&self, root: Value) -> Self {
-        Self { document: self.document.with_root(root), on_demand: None, ..self.clone() }
+        Self { document: self.whole_document().with_root(root), on_demand: None, ..self.clone() }
     }
 
     /// What the file says about itself.
@@ -154,7 +154,12 @@ impl Archive {
 
     /// Whether the file has checksums, so that [`verify`](Self::verify) notices a changed value.
     pub fn has_checksums(&self) -> bool {
-        self.document.provenance.has_checksums
+        self.whole_document().provenance.has_checksums
+    }
+
+    /// The document with all that is read on demand, but for its root.
+    fn whole_document(&self) -> &Document {
+        self.on_demand.as_ref().and_then(|parts| parts.document()).unwrap_or(&self.document)
     }
 
     /// The value called `name`, which may be a list or a map.

@@ -42,6 +42,8 @@ pub(crate) struct Provenance {
     pub(crate) max_tensor_bytes: Option<u64>,
     /// The formats whose readers would miss data that was skipped, such as the images of a tar file.
     pub(crate) incomplete_as: &'static [Format],
+    /// Something that the files have and the tree has no form for, though no value depends on it.
+    pub(crate) simplified: Option<&'static str>,
 }
 
 impl Provenance {

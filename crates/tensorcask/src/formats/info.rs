@@ -74,13 +74,18 @@ pub(crate) enum Sets {
 }
 
 /// A sentence that names what `format` leaves out, if there is anything.
-pub(super) fn loss(format: &str, what: &str, mut names: impl Iterator<Item = impl ToString>) -> Option<String> {
+pub(super) fn loss(format: &str, what: &str, names: impl Iterator<Item = impl ToString>) -> Option<String> {
+    Some(format!("{format} has no place for {what} {}", names_text(names)?))
+}
+
+/// The first few names, and how many more there are. `None` if there is none.
+pub(super) fn names_text(mut names: impl Iterator<Item = impl ToString>) -> Option<String> {
     let named: Vec<_> = names.by_ref().take(MAX_NAMED).map(|name| format!("{:?}", name.to_string())).collect();
     let more = match names.count() {
         0 => String::new(),
         count => format!(" and {count} more"),
     };
-    (!named.is_empty()).then(|| format!("{format} has no place for {what} {}{more}", named.join(", ")))
+    (!named.is_empty()).then(|| format!("{}{more}", named.join(", ")))
 }
 
 fn has_dim_names(value: &Value) -> bool {

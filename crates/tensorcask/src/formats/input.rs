@@ -42,6 +42,7 @@ pub(crate) struct Settings {
 }
 
 /// Where an input lies.
+#[derive(Clone)]
 pub(super) enum Place {
     /// Bytes or a stream of the user's.
     Nowhere,
@@ -76,6 +77,20 @@ pub(crate) struct Input<'a> {
     zip: OnceCell<Result<Zip>>,
     /// That of the reads from `file`, for as long as it is being opened.
     opening: Job,
+}
+
+/// What it takes to read an input again after it has been opened.
+pub(super) struct Reopener {
+    file: Region,
+    name: String,
+    place: Place,
+    settings: Settings,
+}
+
+impl Reopener {
+    pub(super) fn open(&self) -> Result<Input<'_>> {
+        Input::new(self.file.clone(), self.name.clone(), self.place.clone(), &self.settings)
+    }
 }
 
 /// The name that a lone tensor takes from its file.
@@ -253,7 +268,12 @@ impl<'a> Input<'a> {
         {
             zip.prefetch_headers(&self.opening);
         }
-        let (format, mut document) = detect::read(self).map_err(|error| error.in_file(&self.name))?;
+        let (format, document) = detect::read(self).map_err(|error| error.in_file(&self.name))?;
+        Ok((format, self.bounded(format, document)?))
+    }
+
+    /// Holds a document that was read from this input to the limits, and tells its tensors where they come from.
+    pub(super) fn bounded(&self, format: Format, mut document: Document) -> Result<Document> {
         let (limits, sizes) = (&self.settings.limits, Sizes::of(&document.root));
         self.bounds.budget.check_names(sizes, limits).map_err(|error| error.in_file(&self.name))?;
         if format.info().accounts_for_tensors && self.is_bare(format) {
@@ -264,7 +284,12 @@ impl<'a> Input<'a> {
                 Some(self.bounds.budget.bound_tensors(&mut document.root, sizes, limits));
         }
         label(&mut document.root, &self.origin(), &stem_of(&self.name));
-        Ok((format, document))
+        Ok(document)
+    }
+
+    pub(super) fn reopener(&self) -> Reopener {
+        let (file, name, place) = (self.file.clone(), self.name.clone(), self.place.clone());
+        Reopener { file, name, place, settings: self.settings.clone() }
     }
 
     /// Whether the stored bytes themselves are of `format`, and not a wrapper or an index around such files.

@@ -2,7 +2,9 @@
 //!
 //! A new format is a module with a [`Handler`], and a line in the table below.
 
+mod anndata;
 pub(crate) mod arrow;
+mod attempts;
 mod byte_order;
 mod cask;
 mod cursor;
@@ -12,12 +14,16 @@ mod expansion;
 mod flat;
 pub(crate) mod gguf;
 mod gzip;
+mod hdf5;
 mod hpt;
 mod info;
 mod input;
+mod keras;
 mod locate;
+mod mat;
 mod metadata_dtypes;
 mod mts;
+mod netcdf;
 mod npy;
 mod npz;
 mod remote_npz;
@@ -45,8 +51,8 @@ use crate::{
     engine::LazyTensor,
     error::{Error, Result, err},
     parallel::Job,
+    tree::{Map, Value},
     storage::{FolderWriter, Output},
-    tree::Value,
 };
 
 macro_rules! formats {
@@ -86,6 +92,8 @@ formats! {
     Torch => torch::Torch,
     /// GGUF, as one file or a split set. No architecture is mapped: names and metadata are written as given.
     Gguf => gguf::Gguf,
+    /// Keras' .keras, which is only read.
+    Keras => keras::Keras,
     /// NumPy's .npz.
     Npz => npz::Npz,
     /// The hpt crate's files, of either kind. What is written is the tree that its `derive(Load)` reads.
@@ -100,6 +108,12 @@ formats! {
     ArrowStream => arrow::Arrow::Stream,
     /// Arrow's Tensor and SparseTensor messages, whose name is `tensor`.
     ArrowTensor => arrow::Arrow::Tensors,
+    /// MATLAB's .mat, of version 5 or 7.3. It is only read.
+    Mat => mat::Mat,
+    /// NetCDF. The classic versions are only read, and NetCDF-4 is written too.
+    Netcdf => netcdf::Netcdf,
+    /// HDF5.
+    Hdf5 => hdf5::Hdf5,
 }
 
 /// How well the contents of a file fit a format.
@@ -127,6 +141,16 @@ pub(crate) trait OnDemand: Send + Sync {
     fn get(&self, name: &str) -> Option<&Value>;
 
     fn root(&self) -> &Value;
+
+    /// The attributes of one value, where those are read on demand too.
+    fn attributes_of(&self, _name: &str) -> Option<&Map> {
+        None
+    }
+
+    /// All of the document, where more than its root is read on demand.
+    fn document(&self) -> Option<&Document> {
+        None
+    }
 }
 
 impl fmt::Debug for dyn OnDemand {

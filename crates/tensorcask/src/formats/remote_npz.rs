@@ -5,11 +5,10 @@
 use std::sync::Arc;
 
 use indexmap::IndexMap;
-use once_cell::race::OnceBox;
 
-use super::{Document, Input, OnDemand, Provenance, Settings};
+use super::{Document, Input, OnDemand, Provenance, Settings, attempts::Attempts};
 use crate::{
-    error::{Error, ErrorKind, Result},
+    error::{Error, Result},
     storage::Region,
     tree::{Map, Value},
     zip::{Entry, Zip},
@@ -21,36 +20,8 @@ struct Members {
     settings: Settings,
     zip: Zip,
     /// The number of each array's entry, and the array once it is known.
-    arrays: IndexMap<String, (usize, Attempts)>,
-    root: Attempts,
-}
-
-/// The outcomes of reading something, each with whether it is for good. Earlier ones stay, since they may be borrowed.
-#[derive(Default)]
-struct Attempts(OnceBox<(Value, bool, Attempts)>);
-
-impl Attempts {
-    fn last(&self) -> (&Self, Option<&Value>) {
-        let mut attempts = self;
-        while let Some((value, is_final, next)) = attempts.0.get() {
-            if *is_final {
-                return (attempts, Some(value));
-            }
-            attempts = next;
-        }
-        (attempts, None)
-    }
-
-    /// A failure of the network is tried again by the next call.
-    fn get_or_try(&self, read: impl FnOnce() -> Result<Value>, failed: impl FnOnce(&Error) -> Value) -> &Value {
-        let attempt = || match read() {
-            Ok(value) => (value, true, Self::default()),
-            Err(error) => {
-                (failed(&error), !matches!(error.kind(), ErrorKind::Io | ErrorKind::Cancelled), Self::default())
-            }
-        };
-        &self.last().0.0.get_or_init(|| Box::new(attempt())).0
-    }
+    arrays: IndexMap<String, (usize, Attempts<Value>)>,
+    root: Attempts<Value>,
 }
 
 /// `None` unless this is a remote zip file of plain arrays with distinct names, and nothing else.
@@ -84,7 +55,7 @@ impl OnDemand for Members {
     fn get(&self, name: &str) -> Option<&Value> {
         let (name, (number, array)) =
             self.arrays.get_key_value(name).or_else(|| self.arrays.get_key_value(name.strip_suffix(".npy")?))?;
-        if let (_, Some(root)) = self.root.last() {
+        if let Some(root) = self.root.get() {
             return root.get(name);
         }
         let read = || Ok(self.read(self.zip.only(*number))?.get(name).cloned().unwrap_or_default());
