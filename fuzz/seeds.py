@@ -13,6 +13,7 @@ from typing import Any
 
 import metatensor
 import numpy as np
+import onnx
 import pyarrow as pa
 import safetensors.numpy
 import scipy.sparse
@@ -55,6 +56,20 @@ def arrow(file: io.BytesIO, start: Any, compression: str | None) -> None:
         writer.write_table(table, max_chunksize=1)
 
 
+def onnx_models() -> Iterator[bytes]:
+    helper, array = onnx.helper, onnx.numpy_helper.from_array
+    typed = [helper.make_tensor(f"t{kind}", kind, [3], [1, 0, 1]) for kind in (1, 7, 9, 10, 22, 25, 27)]
+    sparse = helper.make_sparse_tensor(array(MATRIX[0], "s"), array(np.arange(3)), [2, 4])
+    inner = helper.make_graph([], "g", [], [], [array(MATRIX, "w"), array(np.array(["é", ""]), "text")])
+    nodes = [helper.make_node("If", [], ["y"], then_branch=inner, else_branch=inner)]
+    nodes += [helper.make_node("Constant", [], ["c"], value_ints=[1, -1])]
+    for graph in (
+        helper.make_graph([], "g", [], [], typed),
+        helper.make_graph(nodes, "g", [], [], sparse_initializer=[sparse]),
+    ):
+        yield helper.make_model(graph).SerializeToString()
+
+
 def seeds() -> Iterator[tuple[str, bytes]]:
     record = np.zeros(2, dtype=[("a", ">i2", (2,)), ("b", [("c", "U2"), ("d", "M8[s]")])])
     for file in (npy(MATRIX.T), npy(record), gzip.compress(npy(MATRIX)), lzma.compress(npy(MATRIX))):
@@ -72,6 +87,8 @@ def seeds() -> Iterator[tuple[str, bytes]]:
     for start, codec in ((pa.ipc.new_file, None), (pa.ipc.new_file, "lz4"), (pa.ipc.new_stream, "zstd")):
         yield "arrow", written(lambda file, start=start, codec=codec: arrow(file, start, codec))
     yield "arrow", (FIXTURES / "sparse.tensor").read_bytes()
+    for model in onnx_models():
+        yield "onnx", model
     labels = metatensor.Labels.range
     block = metatensor.TensorBlock(MATRIX.astype("f8"), labels("s", 2), [], labels("p", 3))
     yield "mts", bytes(metatensor.io.save_buffer(metatensor.TensorMap(labels("k", 1), [block])))

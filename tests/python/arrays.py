@@ -1,5 +1,6 @@
 """Hypothesis strategies for arrays of every dtype and layout, and a comparison to the bit."""
 
+import io
 from pathlib import Path
 
 import ml_dtypes
@@ -80,3 +81,19 @@ def is_mapped(address, path):
     lines = Path("/proc/self/maps").read_text().splitlines()
     spans = [line.split()[0].split("-") for line in lines if line.endswith(str(Path(path).resolve()))]
     return any(int(start, 16) <= address < int(end, 16) for start, end in spans)
+
+
+class CountingFile(io.BytesIO):
+    """Counts the bytes that are read from it."""
+
+    count = 0
+
+    def read(self, size=-1):
+        data = super().read(size)
+        self.count += len(data)
+        return data
+
+    def readinto(self, buffer):
+        size = super().readinto(buffer)
+        self.count += size
+        return size

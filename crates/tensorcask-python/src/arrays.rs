@@ -144,11 +144,11 @@ pub(crate) fn fill_array(array: &Array<'_>, fill: impl FnOnce(&mut [u8]) -> PyRe
 }
 
 /// A tensor in the memory of `array`, with its strides. Only elements that are big-endian, misaligned or not a whole
-/// number of elements apart are copied. float4 arrives as [`dtypes::FLOAT4_CARRIER`].
+/// number of elements apart are copied. Elements of under a byte arrive as their [`dtypes::carrier`].
 pub(crate) fn from_array(array: &Array<'_>) -> PyResult<Tensor> {
     let (py, descr) = (array.py(), array.dtype());
     let dtype = dtypes::from_numpy(&descr)?;
-    let dtype = if dtype == DType::Float4E2M1Fn { dtypes::FLOAT4_CARRIER } else { return from_plain(array, dtype) };
+    let Some(dtype) = dtypes::carrier(&dtype) else { return from_plain(array, dtype) };
     from_plain(&array.call_method1("astype", (dtypes::to_numpy(py, &dtype)?,))?.cast_into()?, dtype)
 }
 

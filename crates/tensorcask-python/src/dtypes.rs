@@ -16,8 +16,14 @@ use crate::errors::{OrRaise, parse, raise};
 
 pub(crate) type Descr<'py> = Bound<'py, PyArrayDescr>;
 
-/// Holds every float4 exactly. ml_dtypes gives each float4 a byte where files pack two, so they cross as this.
-pub(crate) const FLOAT4_CARRIER: DType = DType::Float8E4M3Fn;
+/// ml_dtypes gives a byte to each of the elements that files pack, so they cross as this type, which holds them exactly.
+pub(crate) fn carrier(dtype: &DType) -> Option<DType> {
+    match dtype {
+        DType::Float4E2M1Fn => Some(DType::Float8E4M3Fn),
+        DType::Int2 | DType::Int4 | DType::UInt2 | DType::UInt4 => Some(DType::Int8),
+        _ => None,
+    }
+}
 
 /// NumPy numbers the types of other packages, such as ml_dtypes, from here on.
 const FIRST_USER_TYPE: i32 = 256;
@@ -30,7 +36,7 @@ fn known() -> MutexGuard<'static, HashMap<DType, Py<PyArrayDescr>>> {
 
 /// Whether arrays can have this dtype.
 pub(crate) fn has_numpy_form(dtype: &DType) -> bool {
-    dtype.item_size().is_some() || *dtype == DType::Float4E2M1Fn
+    dtype.item_size().is_some() || carrier(dtype).is_some()
 }
 
 pub(crate) fn to_numpy<'py>(py: Python<'py>, dtype: &DType) -> PyResult<Descr<'py>> {
@@ -43,7 +49,7 @@ pub(crate) fn to_numpy<'py>(py: Python<'py>, dtype: &DType) -> PyResult<Descr<'p
         (_, DTypeKind::Str | DTypeKind::Bytes | DTypeKind::Void | DTypeKind::DateTime | DTypeKind::TimeDelta) => {
             return PyArrayDescr::new(py, name);
         }
-        _ if name.contains('_') || *dtype == DType::BFloat16 => {
+        _ if name.contains('_') || *dtype == DType::BFloat16 || carrier(dtype).is_some() => {
             PyArrayDescr::new(py, py.import("ml_dtypes")?.getattr(&name)?)
         }
         _ => PyArrayDescr::new(py, &name),

@@ -7,7 +7,7 @@ use pyo3::{
     prelude::*,
     types::{PyBool, PyBytes, PySlice, PyString, PyTuple},
 };
-use tensorcask::{DType, ErrorKind, Index, LazyTensor};
+use tensorcask::{ErrorKind, Index, LazyTensor};
 
 use crate::{
     arrays::{Access, Array, fill_array, private_view, to_array},
@@ -66,13 +66,6 @@ pub(crate) fn to_indices(index: &Bound<'_, PyAny>) -> PyResult<Vec<Index>> {
     } else {
         Ok(vec![to_index(index)?])
     }
-}
-
-/// Packs float4 values again, even if their number is odd.
-fn repacked(values: &LazyTensor) -> tensorcask::Result<LazyTensor> {
-    let flat = values.reshape(&[values.len()])?;
-    let even = LazyTensor::concat(&[flat.clone(), flat.slice(&[Index::from(..values.len() % 2)])?])?;
-    even.cast(DType::Float4E2M1Fn)?.slice(&[Index::from(..values.len())])?.reshape(values.shape())
 }
 
 /// `LazyTensor` in `_lazy.py` is its public face.
@@ -140,15 +133,12 @@ impl Lazy {
         axes: Vec<usize>,
         shape: Vec<usize>,
     ) -> PyResult<Self> {
-        // Two of these share a byte, so they are selected one to a byte.
-        let is_float4 = *self.0.dtype() == DType::Float4E2M1Fn;
-        let mut tensor = if is_float4 { self.0.cast(dtypes::FLOAT4_CARRIER).or_raise()? } else { self.0.clone() };
+        let mut tensor = self.0.clone();
         for step in &steps {
             let points = step.iter().map(|(axis, indices)| Ok((*axis, indices.as_slice()?)));
             tensor = tensor.take_points(&points.collect::<PyResult<Vec<_>>>()?).or_raise()?;
         }
-        let tensor = tensor.permute(&axes).and_then(|tensor| tensor.reshape(&shape)).or_raise()?;
-        if is_float4 { repacked(&tensor).map(Self).or_raise() } else { Ok(Self(tensor)) }
+        tensor.permute(&axes).and_then(|tensor| tensor.reshape(&shape)).map(Self).or_raise()
     }
 
     fn cast(&self, dtype: &Bound<'_, PyAny>) -> PyResult<Self> {

@@ -110,7 +110,7 @@ fn name_in(value: &Value, tensor: &LazyTensor) -> Option<String> {
 /// The tensor with elements of whole bytes.
 fn unpacked(root: &Value, tensor: &LazyTensor) -> tensorcask::Result<LazyTensor> {
     match tensor.dtype() {
-        DType::Float4E2M1Fn => tensor.cast(dtypes::FLOAT4_CARRIER),
+        dtype if let Some(carrier) = dtypes::carrier(dtype) => tensor.cast(carrier),
         dtype if dtypes::has_numpy_form(dtype) => Ok(tensor.clone()),
         dtype => {
             let cast = "dequantize with load(..., dtype=\"float32\") or open(...)[name].astype(\"float32\"), or ";

@@ -1,3 +1,13 @@
 """Builders of tiny files that claim something huge. Importing a module registers its claims."""
 
-from claims import arrow_files, cask_files, flat_files, hpt_files, numpy_files, tar_files, torch_files, wrappers  # noqa: F401
+from claims import (  # noqa: F401
+    arrow_files,
+    cask_files,
+    flat_files,
+    hpt_files,
+    numpy_files,
+    onnx_files,
+    tar_files,
+    torch_files,
+    wrappers,
+)

@@ -63,6 +63,8 @@ struct Spooled {
     pattern: LazyTensor,
     shape: Vec<usize>,
     ranges: Vec<Range<u64>>,
+    /// For elements of under a byte, how many each range has: it may end within one.
+    counts: Vec<usize>,
 }
 
 /// The tensor without its rows, in memory of its own.
@@ -146,7 +148,12 @@ impl Writer {
                 let (pattern, ranges) = (pattern_of(tensor)?, vec![self.spool(tensor)?]);
                 added.insert(
                     name.to_owned(),
-                    Spooled { pattern: pattern.clone(), shape: tensor.shape().into(), ranges },
+                    Spooled {
+                        pattern: pattern.clone(),
+                        shape: tensor.shape().into(),
+                        ranges,
+                        counts: vec![tensor.len()],
+                    },
                 );
                 *tensor = pattern;
             } else {
@@ -186,6 +193,10 @@ impl Writer {
         let known = &mut self.tensors[name];
         known.shape[0] = known.shape[0].saturating_add(rows.shape()[0]);
         match known.ranges.last_mut() {
+            _ if rows.dtype().is_sub_byte() => {
+                known.ranges.push(range);
+                known.counts.push(rows.len());
+            }
             Some(last) if last.end == range.start => last.end = range.end,
             _ => known.ranges.push(range),
         }
@@ -215,13 +226,23 @@ impl Writer {
         let spool = Region::of_source(Arc::new(FileSource(self.spool)))?;
         let mut root = Value::Map(self.root);
         root.retain_leaves("", &mut |name, value| {
-            if let (Value::Tensor(tensor), Some(Spooled { pattern, shape, ranges })) = (value, self.tensors.get(name)) {
+            if let (Value::Tensor(tensor), Some(Spooled { pattern, shape, ranges, counts })) =
+                (value, self.tensors.get(name))
+            {
                 let parts: Vec<_> = ranges
                     .iter()
                     .map(|range| spool.part(range.start, range.end - range.start))
                     .collect::<Result<_>>()?;
                 let (dtype, layout) = (pattern.dtype().clone(), Layout::row_major(shape)?);
-                *tensor = LazyTensor::dense(&Region::joined(parts)?, 0, dtype, layout)?.described_as(pattern);
+                let joined = if dtype.is_sub_byte() {
+                    let piece =
+                        |(part, &count)| LazyTensor::dense(part, 0, dtype.clone(), Layout::row_major(&[count])?);
+                    LazyTensor::concat(&parts.iter().zip(counts).map(piece).collect::<Result<Vec<_>>>()?)?
+                        .reshape(shape)?
+                } else {
+                    LazyTensor::dense(&Region::joined(parts)?, 0, dtype, layout)?
+                };
+                *tensor = joined.described_as(pattern);
             }
             Ok(true)
         })?;

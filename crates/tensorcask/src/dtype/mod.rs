@@ -73,6 +73,14 @@ pub enum DType {
     Record(Record),
     /// Blocks of quantized floats.
     Quantized(Quantization),
+    /// Two in a byte, the low nibble first.
+    Int4,
+    /// Two in a byte, the low nibble first.
+    UInt4,
+    /// Four in a byte, the lowest bits first.
+    Int2,
+    /// Four in a byte, the lowest bits first.
+    UInt2,
 }
 
 /// The family that a [`DType`] belongs to.
@@ -100,8 +108,8 @@ impl DType {
         use DType::*;
         match self {
             Bool => DTypeKind::Bool,
-            Int8 | Int16 | Int32 | Int64 => DTypeKind::Int,
-            UInt8 | UInt16 | UInt32 | UInt64 => DTypeKind::UInt,
+            Int2 | Int4 | Int8 | Int16 | Int32 | Int64 => DTypeKind::Int,
+            UInt2 | UInt4 | UInt8 | UInt16 | UInt32 | UInt64 => DTypeKind::UInt,
             Float16 | BFloat16 | Float32 | Float64 | LongDouble | Float8E3M4 | Float8E4M3 | Float8E4M3Fn
             | Float8E4M3Fnuz | Float8E4M3B11Fnuz | Float8E5M2 | Float8E5M2Fnuz | Float8E8M0Fnu | Float6E2M3Fn
             | Float6E3M2Fn | Float4E2M1Fn => DTypeKind::Float,
@@ -128,7 +136,8 @@ impl DType {
             LongDouble | Complex128 => (1, 16),
             ComplexLongDouble => (1, 32),
             Float6E2M3Fn | Float6E3M2Fn => (4, 3),
-            Float4E2M1Fn => (2, 1),
+            Float4E2M1Fn | Int4 | UInt4 => (2, 1),
+            Int2 | UInt2 => (4, 1),
             Str(chars) => (1, (*chars as usize).saturating_mul(4)),
             Bytes(bytes) | Void(bytes) => (1, *bytes as usize),
             Record(record) => (1, record.size()),
@@ -155,6 +164,22 @@ impl DType {
         }
         let size = blocks.checked_mul(bytes as u64).filter(|&size| size <= i64::MAX as u64);
         size.ok_or_else(|| err!(LimitExceeded, "the size of {count} elements of {self} overflows"))
+    }
+
+    /// As [`size_of`](Self::size_of), but elements of under a byte may end within their last block.
+    pub(crate) fn padded_size_of(&self, count: u64) -> Result<u64> {
+        let multiple = if self.is_sub_byte() { self.block().0 as u64 } else { 1 };
+        self.size_of(count.checked_next_multiple_of(multiple).unwrap_or(count))
+    }
+
+    /// Whether each element is a few bits of its own, which is not so in a quantized block.
+    pub(crate) fn is_sub_byte(&self) -> bool {
+        self.is_packed() && self.kind() != DTypeKind::Quantized
+    }
+
+    /// The type in which the values of a packed one are shown, which holds them all.
+    pub(crate) fn shown_as(&self) -> Self {
+        if matches!(self.kind(), DTypeKind::Int | DTypeKind::UInt) { Self::Int32 } else { Self::Float32 }
     }
 
     /// Whether elements share bytes.

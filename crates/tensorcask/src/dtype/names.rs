@@ -35,6 +35,10 @@ const NAMED: &[(DType, &str, &str, &str)] = &[
     (DType::Float6E2M3Fn, "float6_e2m3fn", "f6_e2m3", ""),
     (DType::Float6E3M2Fn, "float6_e3m2fn", "f6_e3m2", ""),
     (DType::Float4E2M1Fn, "float4_e2m1fn", "f4_e2m1", ""),
+    (DType::Int4, "int4", "int4", ""),
+    (DType::UInt4, "uint4", "uint4", ""),
+    (DType::Int2, "int2", "int2", ""),
+    (DType::UInt2, "uint2", "uint2", ""),
 ];
 
 impl DType {

@@ -154,6 +154,7 @@ impl LazyTensor {
         };
         let (elements, unit_out) = dtype.block();
         let unit_in = elements * self.dtype().block().1;
+        let source = source.padded_to(source.len().next_multiple_of(unit_in as u64))?;
         let (from, to, recounted) = (self.dtype().clone(), dtype.clone(), OnceLock::new());
         let check = Arc::new(Check { cast, from, to, source: source.clone(), unit_in, unit_out, recounted });
         let start = move |Pass { whole, verify, .. }: Pass<'_>| -> Result<Arc<dyn Transform>> {

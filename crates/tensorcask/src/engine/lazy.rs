@@ -269,7 +269,7 @@ impl LazyTensor {
     }
 
     /// A tensor computed from this one, which keeps its label and its duty to check.
-    fn derived(&self, storage: Region, spec: Spec) -> Self {
+    pub(super) fn derived(&self, storage: Region, spec: Spec) -> Self {
         let chunks = self.0.chunks.clone().filter(|_| spec.shape() == self.shape() && !spec.dtype.is_packed());
         let fill_value = self.0.fill_value.clone().filter(|_| spec.dtype == *self.dtype());
         Self(Arc::new(Inner { spec, storage, chunked: None, chunks, fill_value, ..(*self.0).clone() }))
@@ -436,7 +436,7 @@ impl LazyTensor {
         Ok(self.changed(|inner| inner.fill_value = Some(Arc::new(value))))
     }
 
-    /// A part of the tensor. A part that cuts through the blocks of a packed dtype must be cast before it is read.
+    /// A part of the tensor. A part that cuts through the blocks of a quantized dtype must be cast before it is read.
     ///
     /// # Errors
     ///
@@ -492,20 +492,22 @@ impl LazyTensor {
             return Ok(self.clone());
         }
         let cast = cast_between(self.dtype(), &dtype).map_err(|error| self.blame(error))?;
-        dtype.size_of(self.len() as u64).map_err(|error| self.blame(error))?;
+        dtype.padded_size_of(self.len() as u64).map_err(|error| self.blame(error))?;
         if let Some(view) = self.chunked_view().filter(|_| !dtype.is_packed()) {
             let transform: Arc<dyn Transform> = Arc::new(cast);
             return Ok(self.cast_view(view, dtype, Arc::new(move |_| Ok(transform.clone()))));
         }
         let source = match (dtype.is_packed(), self.dtype().is_packed()) {
-            (true, true) => return self.cast(DType::Float32)?.cast(dtype),
+            (true, true) => return self.cast(self.dtype().shown_as())?.cast(dtype),
             // Elements that are to share a byte must be neighbours first.
             (true, false) => self.packed()?,
             (false, _) => self.clone(),
         };
         let elements = source.dtype().block().0.max(dtype.block().0) as u64;
         let (unit_in, unit_out) = (source.dtype().size_of(elements)? as usize, dtype.size_of(elements)? as usize);
-        let storage = source.storage().clone().mapped(unit_in, unit_out, move |_, src, dst| cast.run(src, dst));
+        let whole_units = source.storage().len().next_multiple_of(unit_in as u64);
+        let storage = source.storage().padded_to(if dtype.is_packed() { whole_units } else { 0 })?;
+        let storage = storage.mapped(unit_in, unit_out, move |_, src, dst| cast.run(src, dst));
         Ok(source.derived(storage, Spec { dtype, ..source.spec().clone() }).with_fill_value_of(self))
     }
 

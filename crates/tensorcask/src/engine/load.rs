@@ -290,7 +290,7 @@ impl LazyTensor {
     /// Fails if a [read](crate#errors) fails.
     pub fn preview(&self) -> Result<String> {
         if self.dtype().is_packed() && Cast::between(self.dtype(), &DType::Float32).is_some() {
-            return self.cast(DType::Float32)?.preview();
+            return self.cast(self.dtype().shown_as())?.preview();
         }
         let fetch = |positions: &[usize]| {
             if let Some(view) = self.chunked_view() {

@@ -10,6 +10,7 @@ mod prefetch;
 mod scaled;
 mod select;
 mod stream;
+mod sub_byte;
 mod view;
 
 pub(crate) use chunked::{ChunkBatch, ChunkSource, ChunkedItem, Grid, Missing, RawChunk, StoredSize, stream_chunks};

@@ -37,7 +37,7 @@ impl LazyTensor {
     /// the end. Calls on several axes select every combination of their entries, and read no more than that.
     ///
     /// # Errors
-    /// If the axis or an index is out of bounds, or if the entries of a packed dtype are not whole blocks.
+    /// If the axis or an index is out of bounds, or if the entries of a quantized dtype are not whole blocks.
     pub fn take_along(&self, axis: usize, indices: &[i64]) -> Result<Self> {
         self.take_points(&[(axis, indices)])
     }
@@ -76,6 +76,9 @@ impl LazyTensor {
         let Some(last_axis) = columns.iter().map(|(axis, _)| *axis).max() else { return Ok(self.clone()) };
         if !self.dtype().is_packed() {
             return self.selected(&Selection::of_points(self.shape(), columns));
+        }
+        if self.dtype().is_sub_byte() {
+            return self.unpack_bits().take_columns(columns)?.pack_bits(self.dtype().clone());
         }
         let selection = Selection::of_points(self.shape(), columns.clone());
         let taken = self.as_bytes_after(last_axis)?.take_columns(columns)?;
@@ -139,7 +142,9 @@ impl LazyTensor {
         shape[axis] = parts.iter().fold(0usize, |len, part| len.saturating_add(part.shape()[axis]));
         let (dtype, layout) = (first.dtype().clone(), Layout::row_major(&shape)?);
         let is_one_run = |part: &Self| part.chunked_view().is_none() && part.spec().layout.is_row_major();
-        let joined = if axis == 0 && (dtype.is_packed() || parts.iter().all(is_one_run)) {
+        let joined = if dtype.is_sub_byte() && (axis > 0 || parts.iter().any(Self::cuts_bytes)) {
+            Self::concat_along(axis, &parts.iter().map(Self::unpack_bits).collect::<Vec<_>>())?.pack_bits(dtype)?
+        } else if axis == 0 && (dtype.is_packed() || parts.iter().all(is_one_run)) {
             // The bytes simply follow each other, which needs no grid.
             Self::dense(&Region::joined(parts.iter().map(Self::row_major_bytes))?, 0, dtype, layout)?
         } else if dtype.is_packed() {

@@ -41,6 +41,9 @@ impl View {
 
     /// Storage with `spooled` access or worse is decoded to a spool first, unless it is read upwards.
     fn open_spooling(tensor: &LazyTensor, pass: Pass<'_>, spooled: Access) -> Result<Self> {
+        if tensor.cuts_bytes() {
+            return Self::open_spooling(&tensor.repacked()?, pass, spooled);
+        }
         let blocks = tensor.spec().blocks()?;
         let mut block = Block { item: blocks.item, axes: blocks.axes, src: blocks.start as i64, dst: 0 };
         let mut storage = tensor.storage().clone();

@@ -2,6 +2,7 @@
 
 use std::{
     cell::OnceCell,
+    collections::HashSet,
     io::Read,
     ops::Range,
     path::{Path, PathBuf},
@@ -18,7 +19,7 @@ use crate::{
     codec::Wrapper,
     dtype::DType,
     engine::Origin,
-    error::{Result, bail},
+    error::{Result, bail, err},
     limits::Limits,
     parallel::{Job, Workers},
     storage::{Location, Object, Region, Source, Spool, Store},
@@ -252,6 +253,31 @@ impl<'a> Input<'a> {
         let keys: Vec<&Path> = located.iter().map(|(_, key)| &**key).collect();
         let opened = store.open_many(&keys, &self.job())?;
         names.iter().zip(opened).map(|(name, object)| self.opened_sibling(name, object)).collect()
+    }
+
+    /// The bytes of files that this one names for its data, each with its own outcome, and a hash of their versions.
+    /// Not even a link leads out of the folder, except as those of the hub's cache do.
+    pub(super) fn data_files(&self, names: &[&str]) -> Result<(Vec<Result<Region>>, u32)> {
+        let (Place::File { store, object: own, .. }, true) = (&self.place, !names.is_empty()) else {
+            let error = err!(Unsupported, "it must lie beside the model, so that must be opened by its path");
+            return Ok((vec![Err(error); names.len()], 0));
+        };
+        let located: Vec<_> = names.iter().map(|name| self.locate(name).map(|(_, key)| key)).collect();
+        let keys: Vec<&Path> = located.iter().flatten().map(PathBuf::as_path).collect();
+        let (mut opened, mut versions) = (store.open_many(&keys, &self.job())?.into_iter(), crc32fast::Hasher::new());
+        let (boundary, mut counted) = (own.boundary(), HashSet::new());
+        let mut admit = |key: &Result<PathBuf>| {
+            let key = key.as_ref().map_err(Clone::clone)?;
+            let object = opened.next().unwrap_or_else(|| Err(err!(Io, "it was not opened")))?;
+            // A file counts once, under however many names.
+            if counted.insert(boundary.admit(&object)?.unwrap_or_else(|| key.components().collect())) {
+                self.bounds.budget.add_file(object.bytes.len());
+            }
+            versions.update(object.version.unwrap_or_default().as_bytes());
+            Ok(object.bytes)
+        };
+        let files = located.iter().map(&mut admit).collect();
+        Ok((files, versions.finalize()))
     }
 
     fn opened_sibling(&self, name: &str, object: Result<Object>) -> Result<Self> {

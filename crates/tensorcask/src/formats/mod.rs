@@ -26,11 +26,13 @@ mod mts;
 mod netcdf;
 mod npy;
 mod npz;
+mod onnx;
 mod remote_npz;
 mod safetensors;
 mod scalars;
 mod scipy;
 pub(crate) mod shards;
+mod strings;
 pub(crate) mod tar;
 mod ten;
 pub(crate) mod ties;
@@ -114,6 +116,8 @@ formats! {
     Netcdf => netcdf::Netcdf,
     /// HDF5.
     Hdf5 => hdf5::Hdf5,
+    /// The weights of an ONNX model, also in external data. It is only read.
+    Onnx => onnx::Onnx,
 }
 
 /// How well the contents of a file fit a format.

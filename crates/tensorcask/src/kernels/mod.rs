@@ -1,5 +1,6 @@
 //! Single-threaded loops over plain bytes of any alignment: casts, strided copies and byte swaps.
 
+mod bits;
 mod cast;
 pub(crate) mod deviations;
 mod fletcher;
@@ -9,6 +10,7 @@ mod simd;
 mod strided;
 mod swap;
 
+pub(crate) use bits::{pack_bits, unpack_bits};
 pub(crate) use cast::{Cast, CheckedCast, Underflow, dequantize_affine};
 pub(crate) use fletcher::fletcher32;
 pub(crate) use strided::{Axis, Indices, ListedAxis, Offsets, SharedArray, copy_listed, copy_strided};

@@ -1,5 +1,6 @@
 //! Where bytes come from and where they go. Nothing above this module asks whether a path is a URL.
 
+mod boundary;
 mod descriptors;
 mod folder;
 mod local;

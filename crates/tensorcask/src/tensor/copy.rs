@@ -5,7 +5,7 @@ use crate::{
     buffer::{Buffer, HUGE_PAGE, memory_size},
     dtype::DType,
     error::Result,
-    kernels::copy_strided,
+    kernels::{copy_strided, unpack_bits},
     parallel::Workers,
 };
 
@@ -68,7 +68,7 @@ impl Tensor {
         let (from, to) = (self.dtype().size_of(elements)? as usize, spec.dtype.size_of(elements)? as usize);
         let tasks = source.as_bytes()?.chunks(from).zip(buffer.fresh_mut().chunks_mut(to)).collect();
         Workers::default().job(0).for_each(tasks, spec.byte_len(), |(src, dst)| {
-            cast.run(src, dst);
+            cast.run_padded(src, dst);
             Ok(())
         })?;
         Self::from_parts(spec, buffer)
@@ -77,6 +77,17 @@ impl Tensor {
     /// Whether two tensors of one dtype and shape have the same elements.
     pub(super) fn has_same_bits(&self, other: &Self) -> bool {
         if let (Ok(ours), Ok(theirs)) = (self.as_bytes(), other.as_bytes()) {
+            let (elements, bytes) = self.dtype().block();
+            // The bits after the last element have no meaning.
+            let last = |all: &[u8]| {
+                let mut codes = vec![0; elements];
+                unpack_bits((elements, bytes), &all[all.len() - bytes..], &mut codes);
+                codes.truncate(self.len() % elements);
+                codes
+            };
+            if !self.len().is_multiple_of(elements) {
+                return ours[..ours.len() - bytes] == theirs[..ours.len() - bytes] && last(ours) == last(theirs);
+            }
             return ours == theirs;
         }
         let same = |flat| match (self.spec.layout.position(flat), other.spec.layout.position(flat)) {

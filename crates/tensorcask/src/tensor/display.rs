@@ -107,11 +107,14 @@ fn nest(
 impl fmt::Display for Tensor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let unpacks = self.dtype().is_packed() && Cast::between(self.dtype(), &DType::Float32).is_some();
-        let text = preview(if unpacks { &DType::Float32 } else { self.dtype() }, self.shape(), |positions| {
+        let shown = if unpacks { self.dtype().shown_as() } else { self.dtype().clone() };
+        let text = preview(&shown, self.shape(), |positions| {
             let mut bytes = Vec::new();
             for &flat in positions {
                 let position = self.spec.layout.position(flat)?;
-                if unpacks {
+                if unpacks && shown == DType::Int32 {
+                    bytes.extend(self.widened_at::<i32>(position)?.to_ne_bytes());
+                } else if unpacks {
                     bytes.extend(self.widened_at::<f32>(position)?.to_ne_bytes());
                 } else {
                     bytes.extend(self.block_at(position));

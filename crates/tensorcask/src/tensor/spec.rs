@@ -28,7 +28,7 @@ pub(crate) struct Blocks {
 
 impl Spec {
     pub(crate) fn new(dtype: DType, layout: Layout) -> Result<Self> {
-        dtype.size_of(layout.count() as u64)?;
+        dtype.padded_size_of(layout.count() as u64)?;
         Ok(Self { dtype, layout, dim_names: None })
     }
 
@@ -36,7 +36,7 @@ impl Spec {
         self.layout.shape()
     }
 
-    /// Rounded up to whole blocks, for a lazy slice that cuts through some.
+    /// Rounded up to whole blocks, for elements of under a byte and for a lazy slice that cuts through some.
     pub(crate) fn byte_len(&self) -> u64 {
         let (elements, bytes) = self.dtype.block();
         (self.layout.count().div_ceil(elements) as u64).saturating_mul(bytes as u64)
@@ -99,7 +99,13 @@ impl Spec {
 
     pub(crate) fn blocks(&self) -> Result<Blocks> {
         let (dtype, (elements, item)) = (&self.dtype, self.dtype.block());
-        let Some(layout) = self.layout.in_blocks(elements) else {
+        let padded = || {
+            let is_run = dtype.is_sub_byte() && self.layout.is_row_major();
+            let count = self.layout.count().next_multiple_of(elements);
+            let run = Layout::strided(&[count], &[1], self.layout.offset(), u64::MAX);
+            run.ok().filter(|_| is_run)?.in_blocks(elements)
+        };
+        let Some(layout) = self.layout.in_blocks(elements).or_else(padded) else {
             bail!(
                 Unsupported,
                 "this view cuts through the blocks of {elements} elements of {dtype}; cast to float32 first"

@@ -162,7 +162,7 @@ fn a_flipped_bit_is_found_however_the_whole_is_read() {
 }
 
 #[test]
-fn packed_elements_can_be_sliced_anywhere_once_cast() {
+fn packed_elements_can_be_sliced_anywhere() {
     let values = Tensor::from_vec((0..24).map(|n| [0.5f32, -1.0, 6.0, 2.0, -3.0][n % 5]).collect(), &[4, 6]).unwrap();
     let lazy = only_tensor(Counted::new(encode(
         &values.cast(DType::Float4E2M1Fn).unwrap(),
@@ -170,7 +170,11 @@ fn packed_elements_can_be_sliced_anywhere_once_cast() {
         Compression::None,
     )));
     let odd = lazy.slice(s![1.., 1..4]).unwrap();
-    assert_eq!(odd.load().unwrap_err().kind(), ErrorKind::Unsupported);
+    let loaded = odd.load().unwrap();
+    assert_eq!(loaded, values.slice(s![1.., 1..4]).unwrap().cast(DType::Float4E2M1Fn).unwrap());
+    assert_eq!(loaded.cast(DType::Float32).unwrap(), values.slice(s![1.., 1..4]).unwrap());
+    let nibbles = Tensor::from_bytes(vec![0x21, 0xf3], DType::Int4, &[4]).unwrap().slice(s![..3]).unwrap();
+    assert_eq!(nibbles, Tensor::from_vec(vec![1, 2, 3], &[3]).unwrap().cast(DType::Int4).unwrap());
     assert_eq!(odd.cast(DType::Float32).unwrap().load().unwrap(), values.slice(s![1.., 1..4]).unwrap());
     let even = lazy.slice(s![..;-1, 2..]).unwrap().load().unwrap();
     assert_eq!(even.cast(DType::Float32).unwrap(), values.slice(s![..;-1, 2..]).unwrap());

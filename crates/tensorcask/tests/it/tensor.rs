@@ -116,7 +116,7 @@ fn misuse_is_an_error() {
         (tensor.permute(&[1, 0]).unwrap().as_bytes().err(), ErrorKind::InvalidArgument),
         (tensor.clone().with_dim_names(["x"]).err(), ErrorKind::InvalidArgument),
         (tensor.cast(dtype("<U3")).err(), ErrorKind::Unsupported),
-        (counting(&[3]).cast(DType::Float4E2M1Fn).err(), ErrorKind::InvalidArgument),
+        (counting(&[3]).cast(dtype("q8_0")).err(), ErrorKind::InvalidArgument),
         (counting(&[]).truncate(0).err(), ErrorKind::OutOfBounds),
         (Tensor::from_vec(vec![0u8; 7], &[2, 4]).err(), ErrorKind::InvalidArgument),
         (Tensor::zeros(DType::Int64, &[usize::MAX, 2]).err(), ErrorKind::LimitExceeded),

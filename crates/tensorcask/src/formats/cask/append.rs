@@ -98,7 +98,10 @@ impl<'a> Change<'a> {
             let asked = rows.map_or(tensor, |rows| &rows.added).compression().or(growth.compression);
             let compression =
                 asked.or(before.and_then(|stored| stored.compression)).unwrap_or(old.document.compression);
-            let extending = rows.filter(|rows| before.is_some() && owned.insert(rows.old.identity()));
+            // Rows that start within a byte cannot be a run of their own.
+            let extending = rows
+                .filter(|rows| !rows.old.cuts_bytes())
+                .filter(|rows| before.is_some() && owned.insert(rows.old.identity()));
             let chunk_shape = match before {
                 Some(stored) => stored.grid.as_ref().map(|grid| &grid.chunk_shape[..]),
                 None => tensor.chunks(),

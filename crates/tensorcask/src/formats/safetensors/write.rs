@@ -19,6 +19,7 @@ const MAX_HEADER_LEN: usize = 100_000_000;
 fn cannot_hold(dtype: &DType) -> Error {
     let way_out = match dtype.kind() {
         DTypeKind::Float | DTypeKind::Quantized => "cast it (--dtype float32), or write .cask",
+        DTypeKind::Int | DTypeKind::UInt => "widen it with astype, leave it out (--exclude NAME), or write .cask",
         DTypeKind::Void => "name its real type (--void-as bfloat16), or write .npz or .cask",
         _ => "leave it out (--exclude NAME), or write .npz or .cask",
     };
@@ -49,6 +50,9 @@ pub(super) fn plan(document: &Document) -> Result<Plan<'_>> {
         let Some((dtype, _)) = DTYPES.iter().find(|(_, dtype)| dtype == tensor.dtype()) else {
             return Err(cannot_hold(tensor.dtype()).in_tensor(name));
         };
+        if let Err(error) = tensor.dtype().size_of(tensor.len() as u64) {
+            return Err(err!(Lossy, "in safetensors, {}; write .cask", error.reason()).in_tensor(name));
+        }
         if name == METADATA_KEY {
             bail!(Lossy, "safetensors reserves the name {METADATA_KEY}; rename that tensor");
         }

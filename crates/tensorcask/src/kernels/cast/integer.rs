@@ -9,6 +9,10 @@ macro_rules! from_integer {
     ($dtype:expr, $to:ty) => {
         Some(match $dtype {
             DType::Bool => |s, d| map(s, d, |x: u8| u8::from(x != 0) as $to),
+            DType::Int2 => |s, d| map(s, d, |x: i8| [x << 6 >> 6, x << 4 >> 6, x << 2 >> 6, x >> 6].map(|x| x as $to)),
+            DType::Int4 => |s, d| map(s, d, |x: i8| [(x << 4 >> 4) as $to, (x >> 4) as $to]),
+            DType::UInt2 => |s, d| map(s, d, |x: u8| [x & 3, x >> 2 & 3, x >> 4 & 3, x >> 6].map(|x| x as $to)),
+            DType::UInt4 => |s, d| map(s, d, |x: u8| [(x & 15) as $to, (x >> 4) as $to]),
             DType::Int8 => |s, d| map(s, d, |x: i8| x as $to),
             DType::Int16 => |s, d| map(s, d, |x: i16| x as $to),
             DType::Int32 => |s, d| map(s, d, |x: i32| x as $to),
@@ -20,6 +24,17 @@ macro_rules! from_integer {
             _ => return None,
         })
     };
+}
+
+/// The low bits of each value, in one byte.
+#[inline(always)]
+fn pack<T, const N: usize>(values: [T; N], bits_of: impl Fn(T) -> u8) -> u8 {
+    let width = 8 / N;
+    values.into_iter().rev().fold(0, |byte, value| byte << width | bits_of(value) & ((1 << width) - 1))
+}
+
+pub(super) fn to_int8(from: &DType) -> Option<Kernel> {
+    from_integer!(from, i8)
 }
 
 pub(super) fn to_int64(from: &DType) -> Option<Kernel> {
@@ -38,6 +53,8 @@ pub(super) fn to_float64(from: &DType) -> Option<Kernel> {
 pub(super) fn from_int64(to: &DType) -> Option<Kernel> {
     Some(match to {
         DType::Bool => |s, d| map(s, d, |x: u64| u8::from(x != 0)),
+        DType::Int2 | DType::UInt2 => |s, d| map(s, d, |x: [u64; 4]| pack(x, |x| x as u8)),
+        DType::Int4 | DType::UInt4 => |s, d| map(s, d, |x: [u64; 2]| pack(x, |x| x as u8)),
         DType::Int8 | DType::UInt8 => |s, d| map(s, d, |x: u64| x as u8),
         DType::Int16 | DType::UInt16 => |s, d| map(s, d, |x: u64| x as u16),
         DType::Int32 | DType::UInt32 => |s, d| map(s, d, |x: u64| x as u32),
@@ -50,6 +67,10 @@ pub(super) fn from_int64(to: &DType) -> Option<Kernel> {
 pub(super) fn from_float64(to: &DType) -> Option<Kernel> {
     Some(match to {
         DType::Bool => |s, d| map(s, d, |x: f64| u8::from(x != 0.0)),
+        DType::Int2 => |s, d| map(s, d, |x: [f64; 4]| pack(x, |x| truncate(x, -2, 1) as u8)),
+        DType::Int4 => |s, d| map(s, d, |x: [f64; 2]| pack(x, |x| truncate(x, -8, 7) as u8)),
+        DType::UInt2 => |s, d| map(s, d, |x: [f64; 4]| pack(x, |x| truncate(x, 0, 3) as u8)),
+        DType::UInt4 => |s, d| map(s, d, |x: [f64; 2]| pack(x, |x| truncate(x, 0, 15) as u8)),
         DType::Int8 => |s, d| map(s, d, |x| truncate(x, i8::MIN, i8::MAX) as i8),
         DType::Int16 => |s, d| map(s, d, |x| truncate(x, i16::MIN, i16::MAX) as i16),
         DType::Int32 => |s, d| map(s, d, |x| truncate(x, i32::MIN, i32::MAX)),

@@ -90,6 +90,21 @@ impl Cast {
         }
     }
 
+    /// As [`run`](Self::run), for elements of under a byte that may end within their last block on either side.
+    pub(crate) fn run_padded(&self, src: &[u8], dst: &mut [u8]) {
+        let elements = self.from_block.0.max(self.to_block.0);
+        let [src_unit, dst_unit] = [self.from_block, self.to_block].map(|block| elements / block.0 * block.1);
+        let units = (src.len() / src_unit).min(dst.len() / dst_unit);
+        let ((src, src_tail), (dst, dst_tail)) = (src.split_at(units * src_unit), dst.split_at_mut(units * dst_unit));
+        self.run(src, dst);
+        if !dst_tail.is_empty() {
+            let (mut padded, mut result) = (src_tail.to_vec(), vec![0; dst_unit]);
+            padded.resize(src_unit, 0);
+            self.run(&padded, &mut result);
+            dst_tail.copy_from_slice(&result[..dst_tail.len()]);
+        }
+    }
+
     fn push(mut self, step: Step, item_size: usize) -> Cast {
         self.steps[self.step_count] = (step, item_size);
         self.step_count += 1;
@@ -111,6 +126,7 @@ impl Cast {
             (_, Complex64) => self.route(from, &Float32)?.then(|s, d| map(s, d, |x: u32| [x, 0]), to),
             (_, Complex128) => self.route(from, &Float64)?.then(|s, d| map(s, d, |x: u64| [x, 0]), to),
             (Quantized(_), _) if is_integer(to) => return None,
+            (Int2 | Int4 | UInt2 | UInt4, Int8 | UInt8) => self.then(integer::to_int8(from)?, to),
             (Int64 | UInt64, _) if is_integer(to) => self.then(integer::from_int64(to)?, to),
             _ if is_integer(from) && is_integer(to) => self.then(integer::to_int64(from)?, &Int64).route(&Int64, to)?,
             _ if is_integer(to) => self.route(from, &Float64)?.then(integer::from_float64(to)?, to),

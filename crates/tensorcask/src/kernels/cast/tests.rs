@@ -8,7 +8,7 @@ use crate::kernels::simd::at_each_level;
 const CHECKSUMS: &str = include_str!("../../../tests/fixtures/casts.txt");
 
 /// SplitMix64, which the script can repeat.
-fn noise(count: usize) -> impl Iterator<Item = u64> {
+fn noise(count: usize) -> impl Iterator<Item = u64> + Clone {
     (1..=count as u64).map(|index| {
         let mixed = index.wrapping_mul(0x9e37_79b9_7f4a_7c15);
         let mixed = (mixed ^ mixed >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);

@@ -4,6 +4,7 @@ use std::{ops::Range, sync::Arc};
 
 use super::{Access, Pass, Payload, Reader, Region};
 use crate::{
+    buffer::Buffer,
     error::{Result, err},
     parallel::Job,
 };
@@ -55,6 +56,14 @@ impl Region {
         let access = parts.iter().map(Self::access).max().unwrap_or(Access::Random);
         let prefetches = parts.iter().any(Self::prefetches);
         Ok(Self::new(Joined { parts, ends, access, prefetches }, len))
+    }
+
+    /// The region, and then the few zeros that make it `len` bytes long if it is shorter.
+    pub(crate) fn padded_to(&self, len: u64) -> Result<Self> {
+        match len.saturating_sub(self.len) {
+            0 => Ok(self.clone()),
+            missing => Self::joined([self.clone(), Self::of_buffer(Buffer::zeroed(missing as usize)?)]),
+        }
     }
 
     /// The given `rows`, each of `row` bytes and within the region, in that order.

@@ -204,7 +204,7 @@ impl<'a> Decoder<'a> {
             Some(grid) => grid.tensor(self.file, dtype, &shape, self.limits).map_err(Error::into_corrupt)?,
             None => {
                 let (bytes, layout) = (payload::region(self.file, runs.clone()), Layout::row_major(&shape)?);
-                if dtype.size_of(layout.count() as u64).ok() != Some(bytes.len()) {
+                if dtype.padded_size_of(layout.count() as u64).ok() != Some(bytes.len()) {
                     bail!(Corrupt, "a tensor claims to be {dtype} of shape {shape:?}, but holds {} bytes", bytes.len());
                 }
                 LazyTensor::dense(&bytes, 0, dtype, layout)?
