@@ -65,7 +65,6 @@ pub(super) fn sparse_matrix(members: &Map, attributes: &mut Map) -> Option<Resul
 }
 
 /// The members and the attributes of the group for `sparse`, if AnnData has one.
-#[expect(dead_code, reason = "no format writes it yet")]
 pub(super) fn group_of(sparse: &SparseTensor) -> Result<Option<(Map, Map)>> {
     let is_matrix = matches!(sparse.layout(), SparseLayout::Csr | SparseLayout::Csc) && sparse.shape().len() == 2;
     if !is_matrix || sparse.dim_names().is_some() {

@@ -9,7 +9,6 @@ use super::{
 use crate::error::{Result, bail};
 
 /// What the records of a tree are.
-#[expect(dead_code, reason = "some are only written")]
 pub(super) mod kind {
     pub(crate) const HUGE_OBJECTS: u8 = 1;
     pub(crate) const LINK_NAMES: u8 = 5;

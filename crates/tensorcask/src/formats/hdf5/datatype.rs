@@ -45,6 +45,8 @@ pub(super) const COMPLEX: [(DType, DType); 3] = [
     (DType::Complex128, DType::Float64),
     (DType::ComplexLongDouble, DType::LongDouble),
 ];
+/// A flag of all floats but x86's long double, which stores the first bit of its mantissa.
+pub(super) const IMPLIES_FIRST_BIT: u32 = 0x20;
 /// How h5py tags the opaque types that stand for NumPy's.
 pub(super) const NUMPY_TAG: &str = "NUMPY:";
 
@@ -166,6 +168,7 @@ impl Parser<'_, '_> {
                 && places == [*mantissa, *exponent, 0, *mantissa]
                 && bias == (1 << (exponent - 1)) - 1
                 && flags >> 8 == u32::from(exponent + mantissa)
+                && (flags & IMPLIES_FIRST_BIT != 0) == (*dtype != DType::LongDouble)
         };
         Ok(match FLOATS.iter().find(fits).filter(|_| offset == 0 && !is_vax) {
             Some((dtype, ..)) => swap_if(flags & 1 != 0, dtype.clone()),

@@ -19,6 +19,8 @@ pub(super) const USERS: &str = "REFERENCE_LIST";
 /// The number of a scale's dimension, and those of a variable's dimensions.
 pub(super) const DIMENSION_ID: &str = "_Netcdf4Dimid";
 pub(super) const DIMENSION_IDS: &str = "_Netcdf4Coordinates";
+/// The attributes that are about axes wherever they stand.
+pub(super) const RESERVED: [&str; 5] = [LABELS, SCALES, USERS, DIMENSION_ID, DIMENSION_IDS];
 /// How the [`NAME`] of a scale starts that stands only for a dimension.
 pub(super) const NO_VARIABLE: &str = "This is a netCDF dimension but not a netCDF variable";
 
@@ -33,10 +35,9 @@ pub(super) fn is_only_a_dimension(object: &Object) -> bool {
 /// Whether an attribute of the dataset called `name` only serves to name axes.
 pub(super) fn is_bookkeeping(object: &Object, name: &str, attribute: &str) -> bool {
     match attribute {
-        LABELS | SCALES | USERS | DIMENSION_ID | DIMENSION_IDS => object.dataset().is_some(),
         CLASS => is_scale(object),
         NAME => is_scale(object) && object.text(NAME).is_some_and(|text| text.is_empty() || text == name),
-        _ => false,
+        _ => RESERVED.contains(&attribute),
     }
 }
 

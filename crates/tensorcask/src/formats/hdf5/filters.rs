@@ -85,7 +85,8 @@ impl Filter {
     pub(super) fn add_to(&self, pipeline: Pipeline) -> Result<Pipeline> {
         Ok(match self.id {
             DEFLATE => pipeline.then(Deflate { frame: Frame::Zlib, level: None }),
-            SHUFFLE if self.value(0) > 0 => pipeline.then(Shuffle { item: self.value(0) }),
+            // On elements of variable length it lacks their size, and every chunk has skipped it.
+            SHUFFLE => pipeline.then(Shuffle { item: self.value(0) }),
             FLETCHER32 => pipeline.then(Checksum::FLETCHER32),
             BZIP2 => pipeline.then(Bzip2),
             LZF => pipeline.then(Lzf::Plain),
@@ -101,7 +102,7 @@ impl Filter {
                 };
                 pipeline.then(BitShuffledBlocks { item: self.value(2), block_items: self.value(3), compressor })
             }
-            SHUFFLE | BITSHUFFLE => bail!(Corrupt, "its shuffle filter lacks the size of an element"),
+            BITSHUFFLE => bail!(Corrupt, "its bitshuffle filter lacks the size of an element"),
             id => {
                 let name = NAMES.iter().find(|(known, _)| *known == id).map_or(&*self.name, |(_, name)| name);
                 let name = if name.is_empty() { String::new() } else { format!(" ({name:?})") };

@@ -6,7 +6,6 @@ use super::file::Reader;
 use crate::error::{Error, Result, bail, err};
 
 /// The kinds of message that matter here.
-#[expect(dead_code, reason = "some are only written")]
 pub(super) mod kind {
     pub(crate) const DATASPACE: u16 = 1;
     pub(crate) const LINK_INFO: u16 = 2;
