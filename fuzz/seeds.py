@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+import hdf5_seeds
 import metatensor
 import numpy as np
 import onnx
@@ -23,6 +24,7 @@ import webdataset.tenbin
 HERE = Path(__file__).parent
 FIXTURES = HERE.parent / "crates/tensorcask/tests/fixtures"
 FIXTURE_TARGETS = {".cask": "cask", ".pt": "torch", ".pkl": "torch", ".gguf": "gguf", ".hpt": "hpt", ".ftz": "hpt"}
+FIXTURE_TARGETS[".keras"] = "hdf5"
 MATRIX = np.arange(6, dtype="f4").reshape(2, 3)
 
 
@@ -95,6 +97,7 @@ def seeds() -> Iterator[tuple[str, bytes]]:
     shards = {"wids_version": 1, "shardlist": [{"url": "c", "nsamples": 1}], "datasets": [{"source_url": "index"}]}
     for index in ({"metadata": {"total_size": 1}, "weight_map": {"x": ["a", "b"]}}, {**shards, "datasets": []}, shards):
         yield "index", json.dumps(index).encode()
+    yield from hdf5_seeds.seeds()
     weights = np.random.default_rng(0).normal(size=3000).astype("f4").tobytes()
     for raw in (b"abc" * 99, weights[:400], weights):
         yield "inflate", zlib.compress(raw, wbits=-15)

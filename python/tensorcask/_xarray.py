@@ -85,6 +85,10 @@ class _Group(AbstractDataStore):  # type: ignore[misc]
         encoding: dict[str, Any] = {}
         if tensor.chunks:
             encoding = {"chunks": tensor.chunks, "preferred_chunks": dict(zip(dimensions, tensor.chunks, strict=True))}
+        if self._archive.format == "netcdf":
+            attributes = _as_netcdf4_has(attributes)
+            if "least_significant_digit" in attributes:
+                encoding["least_significant_digit"] = attributes.pop("least_significant_digit")
         return xr.Variable(dimensions, indexing.LazilyIndexedArray(_Array(tensor)), attributes, encoding)
 
     def get_variables(self) -> dict[str, Any]:
@@ -95,7 +99,14 @@ class _Group(AbstractDataStore):  # type: ignore[misc]
             # A file's lone tensor has the metadata.
             return {}
         own = _as_attributes(self._archive.attributes.get(self._path, {}) if self._path else self._archive.metadata)
+        if self._archive.format == "netcdf":
+            return _as_netcdf4_has(own)
         return _without_netcdf_notes(own) if self._archive.format in _ZARR else self._scalars | own
+
+
+def _as_netcdf4_has(attributes: dict[str, Any]) -> dict[str, Any]:
+    """Text that is not UTF-8 is text all the same."""
+    return {key: it.decode(errors="replace") if type(it) is bytes else it for key, it in attributes.items()}
 
 
 def _without_netcdf_notes(attributes: dict[str, Any]) -> dict[str, Any]:

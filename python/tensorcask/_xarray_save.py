@@ -66,6 +66,9 @@ def _storable(name: Any, variable: Any, format: str | None) -> Any:
         variable = xr.coders.CFTimedeltaCoder().encode(xr.coders.CFDatetimeCoder().encode(variable, name), name)
     if variable.dtype.kind in "OT":
         variable = xr.Variable(variable.dims, _as_strings(name, variable.values), variable.attrs)
+    if variable.dtype.kind == "S" and format == "netcdf":
+        # NetCDF has bytes only as characters, along one more axis.
+        variable = xr.coding.strings.CharacterArrayCoder().encode(variable, name)
     if chunks and len(chunks) == variable.ndim and all(isinstance(length, int) for length in chunks):
         variable.encoding["chunks"] = [max(1, min(pair)) for pair in zip(chunks, variable.shape, strict=True)]
     return variable

@@ -1,5 +1,7 @@
 """Compares what tensorcask reads from a file with what h5py and netCDF4 read."""
 
+import io
+
 import h5py
 import netCDF4
 import numpy as np
@@ -8,6 +10,16 @@ import tensorcask as tc
 from arrays import assert_same
 
 HIDDEN = {"DIMENSION_LABELS", "DIMENSION_LIST", "REFERENCE_LIST", "__tensorcask__"}
+
+
+def with_axis_names(tree, names):
+    """An open file with the arrays of `tree`, and the names of the axes of some."""
+    with h5py.File(stored := io.BytesIO(), "w", track_order=True) as file:
+        for name, array in tree.items():
+            file[name] = array
+            for axis, label in zip(file[name].dims, names.get(name, ()), strict=False):
+                axis.label = label
+    return tc.open(io.BytesIO(stored.getvalue()))
 
 
 def with_fixed_strings(array):

@@ -149,7 +149,7 @@ def test_strings_of_variable_length(version):
         file.create_dataset("shuffled", data=words, dtype=TEXT, chunks=(1, 2), shuffle=True, compression="gzip")
         file.create_dataset("many", data=[str(n) * (n % 9) for n in range(9000)], dtype=TEXT)
         file.create_dataset("unwritten", (5,), TEXT, chunks=(2,))[3] = "only"
-        file.create_dataset("filled", (5,), TEXT, chunks=(2,), fillvalue="none")[3] = "only"
+        file.create_dataset("filled", (4,), TEXT, chunks=(2,), fillvalue="none")[1:3] = "only"
         file["scalar"], file.attrs["text"], file.attrs["words"] = "one", "größe", words.astype(TEXT)
         file["table"] = table.astype([("s", TEXT), ("n", ">i2"), ("in", [("f0", "f4"), ("f1", TEXT)])])
     assert_as_h5py_reads("x.h5")
@@ -317,7 +317,7 @@ def test_a_file_that_is_written_to_under_a_reader_is_an_error():
     lazy = tc.open("x.h5")["x"]
     with h5py.File("x.h5", "a") as file:
         file["x"][2:] = 5
-    with pytest.raises(OSError, match="changed"):
+    with pytest.raises(OSError, match="has been written to"):
         lazy[2:]
 
 

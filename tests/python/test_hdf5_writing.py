@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 import tensorcask as tc
 import written
 from arrays import NUMPY_ONLY, PLAIN, arrays, assert_same, random_array
-from hdf5_oracle import assert_as_h5py_reads, assert_same_attributes, assert_same_elements
+from hdf5_oracle import assert_as_h5py_reads, assert_same_attributes, assert_same_elements, with_axis_names
 
 pytestmark = [pytest.mark.usefixtures("in_tmp_path"), pytest.mark.filterwarnings("error::tensorcask.LossWarning")]
 WITH_TITLE = NUMPY_ONLY[-2]
@@ -146,7 +146,7 @@ def test_chunks_and_fill_values_carry_over():
 def test_h5py_and_netcdf4_see_the_names_of_axes():
     names = {"t": ("time", "x"), "x": ("x",), "g/u": ("x", "level"), "g/h/v": ("x",), "w": ("y",)}
     shapes = {"t": (2, 3), "x": (3,), "g/u": (3, 4), "g/h/v": (5,), "w": (6,), "y": (6,)}
-    tc.save("x.h5", {name: np.zeros(shape) for name, shape in shapes.items()}, dim_names=names)
+    tc.save("x.h5", with_axis_names({name: np.zeros(shape) for name, shape in shapes.items()}, names))
     assert {name: lazy.dim_names for name, lazy in tc.open("x.h5").items()} == {**names, "y": None}
     assert tc.open("x.h5").attributes == {}
     with netCDF4.Dataset("x.h5") as file:
@@ -159,7 +159,7 @@ def test_h5py_and_netcdf4_see_the_names_of_axes():
 
 def test_names_of_axes_that_no_scale_can_have_are_only_labels():
     names = {"a": ("x", ""), "b": ("n", "n"), "c": ("a", "with/slash")}
-    tc.save("x.h5", dict.fromkeys(names, np.zeros((2, 3))), dim_names=names)
+    tc.save("x.h5", with_axis_names(dict.fromkeys(names, np.zeros((2, 3))), names))
     assert {name: lazy.dim_names for name, lazy in tc.open("x.h5").items()} == names
     with netCDF4.Dataset("x.h5") as file:
         assert list(file.variables) == list(names)

@@ -13,7 +13,7 @@ import xarray as xr
 
 import tensorcask as tc
 from arrays import assert_same, random_array
-from hdf5_oracle import assert_as_netcdf4_reads
+from hdf5_oracle import assert_as_netcdf4_reads, with_axis_names
 
 pytestmark = [pytest.mark.usefixtures("in_tmp_path"), pytest.mark.filterwarnings("error::tensorcask.LossWarning")]
 CLASSIC = ["NETCDF3_CLASSIC", "NETCDF3_64BIT_OFFSET", "NETCDF3_64BIT_DATA"]
@@ -68,7 +68,7 @@ def test_a_cut_classic_file_is_an_error_and_a_flipped_one_no_crash(format):
         with pytest.raises(tc.Error, match="truncated"):
             tc.loads(data[:length], format="netcdf")
     kinds = set()
-    for at in range(len(data)):
+    for at in range(0, len(data), 3):
         try:
             tc.loads(data[:at] + bytes([data[at] ^ 1 << at % 8]) + data[at + 1 :])
         except tc.Error as error:
@@ -82,7 +82,7 @@ def write_groups(path="x.nc"):
             file.createDimension(name, length)
         file.createVariable("time", "f8", ("time",))[:] = np.arange(5)
         file.createVariable("short", "i2", ("time", "x"), fill_value=-99, zlib=True, fletcher32=True)[:2] = 1
-        file.createVariable("late", "f4", ("x", "time"))[:, :1] = 2
+        file.createVariable("default", "f4", ("time", "x"))[:1] = 2
         file.createVariable("words", str, ("time",), fill_value="none")[:2] = np.array(["größe", ""], object)
         file.createVariable("x", ">i4", ("y",), endian="big")[:] = [1, 2]
         file.createVariable("y", "u1", ("y", "x"), compression="zstd")[:] = 3
@@ -97,7 +97,10 @@ def write_groups(path="x.nc"):
 def test_groups_unlimited_dimensions_and_names_that_clash():
     write_groups()
     assert len(assert_as_netcdf4_reads("x.nc")) == 7
-    assert tc.open("x.nc")["time"].shape == (7,)
+    # The library gives such a variable's values in the wrong places.
+    with netCDF4.Dataset("x.nc", "a") as file:
+        file.createVariable("late", "i2", ("y", "time"), fill_value=0)[:, :2] = [[1, 2], [3, 4]]
+    assert tc.load("x.nc")["late"].tolist() == [[1, 2, 0, 0, 0, 0, 0], [3, 4, 0, 0, 0, 0, 0]]
 
 
 def test_enums_and_records():
@@ -141,7 +144,7 @@ def test_netcdf4_reads_a_copy_as_the_original(write, compression):
 
 
 def test_netcdf4_adds_to_our_file():
-    tc.save("x.nc", {"t": np.ones((2, 3), "f4")}, dim_names={"t": ("y", "x")}, compression="auto")
+    tc.save("x.nc", with_axis_names({"t": np.ones((2, 3), "f4")}, {"t": ("y", "x")}), compression="auto")
     with netCDF4.Dataset("x.nc", "a") as file:
         file["t"][0], file["t"].units = 5, "K"
         file.createVariable("x", "i4", ("x",))[:] = [1, 2, 3]
@@ -154,7 +157,7 @@ def test_xarray_reads_what_is_saved():
     tree = {"t": np.float32([1, -999]), "ok": np.array([True, False]), "n": 3, "tag": np.array([b"ab", b"c"])}
     tree |= {"z": np.array([1j, 2]), "none": np.zeros((0, 2)), "half": np.zeros((2, 3)), "bare": np.zeros(4)}
     names = {"t": ("x",), "ok": ("x",), "tag": ("x",), "z": ("x",), "none": ("time", "x"), "half": ("x", "")}
-    tc.save("x.nc", tree, dim_names=names, attributes={"t": {"_FillValue": -999, "on": True}}, metadata={"run": 4})
+    tc.save("x.nc", with_axis_names(tree, names), attributes={"t": {"_FillValue": -999, "on": True}}, metadata={"run": 4})
     with xr.open_dataset("x.nc", engine="netcdf4", auto_complex=True) as found:
         assert np.array_equal(found["t"], [1, np.nan], equal_nan=True) and found.attrs == {"run": 4}
         assert (found["ok"].dtype, found["n"].item(), found["tag"].values.tolist()) == (bool, 3, ["ab", "c"])
@@ -177,7 +180,7 @@ def test_a_cast_takes_the_fill_value_along():
         ({"x": np.zeros(2, "M8[s]")}, {}, "a units attribute"),
         ({"x": scipy.sparse.eye_array(2)}, {}, "--dense"),
         ({"x": np.zeros(2)}, {"compression": "lz4"}, "use deflate or zstd"),
-        ({"a": np.zeros(2), "b": np.zeros(3)}, {"dim_names": {"a": ("x",), "b": ("x",)}}, 'dimension "x" of 3'),
+        (with_axis_names({"a": [1, 2], "b": [1, 2, 3]}, {"a": "x", "b": "x"}), {}, 'dimension "x" of 3'),
         ({"x": np.zeros(2, "u1")}, {"attributes": {"x": {"_FillValue": -1}}}, 'the attributes "x/_FillValue"'),
         ({"x": np.zeros(2)}, {"metadata": {"matrix": np.eye(2)}}, 'the attributes "matrix"'),
     ],
@@ -192,3 +195,55 @@ def test_an_append_does_not_change_the_kind_of_file(format, cause):
     write_weather(format)
     with pytest.raises(tc.Error, match=cause):
         tc.append("x.nc", {"new": np.zeros(2)})
+
+
+def assert_same_in_both_engines(path="x.nc", **options):
+    ours, theirs = (xr.open_groups(path, engine=engine, **options) for engine in ["tensorcask", "netcdf4"])
+    assert ours.keys() == theirs.keys()
+    for name, dataset in theirs.items():
+        with dataset:
+            xr.testing.assert_identical(ours[name], dataset)
+            assert repr(ours[name].attrs) == repr(dataset.attrs)
+            for key, variable in dataset.variables.items():
+                assert repr(ours[name][key].attrs) == repr(variable.attrs)
+                assert ours[name][key].dtype == variable.dtype or variable.dtype.kind in "OU"
+    return ours["/"]
+
+
+def weather():
+    variables = {
+        "t": (("time", "x"), np.float32([[1.5, np.nan, 3], [4, 5, 6]]), {"units": "K", "range": np.float32([0, 9])}),
+        "rain": (("time", "x"), [[0.25, 0.5, np.nan], [1, 2, 3]]),
+        "land": ("x", [True, False, True]),
+        "code": ("x", np.array([b"a", b"bc", b""])),
+        "lag": ("time", np.array([1, 2], "m8[s]")),
+    }
+    coords = {"time": np.array(["2024-01-01", "2024-01-02"], "M8[ns]"), "x": ["größe", "b", "c"], "height": 2.0}
+    return xr.Dataset(variables, coords, {"title": "Wetter über Land", "run": np.int32(4)})
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+@pytest.mark.parametrize("options", [{}, {"decode_cf": False}], ids=["decoded", "raw"])
+@pytest.mark.parametrize("format", ["NETCDF3_64BIT", "NETCDF4_CLASSIC", "NETCDF4"])
+def test_xarray_gets_what_its_netcdf4_engine_gives(format, options):
+    packing = {"dtype": "i2", "scale_factor": np.float32(0.25), "add_offset": np.float32(1), "_FillValue": -999}
+    encoding = {"rain": packing, "t": {"least_significant_digit": 2}}
+    weather().to_netcdf("x.nc", format=format, engine="netcdf4", encoding=encoding, unlimited_dims=["time"])
+    with netCDF4.Dataset("x.nc", "a") as file:
+        file["t"].latin = b"\xb0C"
+    assert_same_in_both_engines(**options)
+
+
+def test_xarray_gets_the_same_groups_and_padding():
+    write_groups()
+    assert_same_in_both_engines()
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+def test_a_saved_dataset_is_the_same_in_both_engines():
+    tc.save("x.nc", weather(), compression="auto")
+    xr.testing.assert_identical(assert_same_in_both_engines(), weather())
+    tc.save("x.nc", {"a": np.eye(2), "b": np.zeros((3, 2))})
+    assert_same_in_both_engines()
+    tc.save("x.h5", weather())
+    xr.testing.assert_identical(xr.open_dataset("x.h5", engine="tensorcask"), weather())

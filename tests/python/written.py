@@ -79,6 +79,9 @@ KINDS = {
     ".hpt": Kind("x.hpt", several),
     ".hpt, gzip": Kind("x.hpt", several, {"compression": "gzip"}),
     ".ftz": Kind("x.ftz", several),
+    ".h5": Kind("x.h5", several),
+    ".h5, compressed": Kind("x.h5", several, {"compression": "auto"}),
+    ".nc": Kind("x.nc", several),
     ".cask": Kind("x.cask", several),
     ".cask, compressed": Kind("x.cask", compressible, {"compression": "auto"}),
 }

@@ -4,6 +4,7 @@ from claims import (  # noqa: F401
     arrow_files,
     cask_files,
     flat_files,
+    hdf5_files,
     hpt_files,
     numpy_files,
     onnx_files,

@@ -53,8 +53,8 @@ use crate::{
     engine::LazyTensor,
     error::{Error, Result, err},
     parallel::Job,
-    tree::{Map, Value},
     storage::{FolderWriter, Output},
+    tree::{Map, Value},
 };
 
 macro_rules! formats {

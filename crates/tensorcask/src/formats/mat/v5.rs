@@ -91,6 +91,9 @@ impl Elements {
             other => bail!(Corrupt, "it has an element of the type {other}, where numbers should be"),
         };
         let item = dtype.block().1;
+        if !element.data.len().is_multiple_of(item as u64) {
+            bail!(Corrupt, "its {} bytes are not whole elements of {dtype}", element.data.len());
+        }
         let layout = Layout::row_major(&[memory_size(element.data.len())? / item])?;
         let data = element.data.clone().swapped(Swap::Units(if self.is_big_endian { item } else { 1 }));
         LazyTensor::dense(&data, 0, dtype, layout)
@@ -253,7 +256,7 @@ fn sparse(header: &Header, elements: &mut Elements, dtype: &DType) -> Result<Val
     let (rows, starts, mut data) = (elements.next_numbers()?, elements.next_numbers()?, elements.next()?);
     let count = values::stored_count(&starts)?;
     // MATLAB calls the bytes of a logical matrix doubles.
-    if *dtype == DType::Bool && elements.numbers(&data)?.len() < count {
+    if *dtype == DType::Bool && !elements.numbers(&data).is_ok_and(|numbers| numbers.len() >= count) {
         data.kind = UINT8;
     }
     let real = elements.numbers(&data)?;
@@ -283,7 +286,8 @@ fn open_compressed(
     let mut elements = outer.within(array(place.end, false)?);
     let header = Header::read(&mut elements, input.limits())?;
     let mut contents = || {
-        if header.dtype().is_some() && header.class() != SPARSE && header.flags & COMPLEX == 0 {
+        let is_plain = header.dtype().is_some() && header.class() != SPARSE && header.flags & COMPLEX == 0;
+        if is_plain && !header.name.is_empty() {
             let (_, data) = elements.next_tag()?;
             if data.end - data.start > 4 {
                 return Ok(Contents::At(array((place.start + data.end).min(place.end), verify)?));
@@ -321,11 +325,15 @@ pub(super) fn read(input: &Input<'_>, is_big_endian: bool) -> Result<Document> {
             ),
             other => bail!(Corrupt, "it has an element of the type {other}, where a variable should be"),
         };
-        variables.push((header.name, contents));
+        // The variable without a name holds the insides of MATLAB's objects. Damage may have taken another's name.
+        if header.name.is_empty() {
+            contents?;
+        } else {
+            variables.push((header.name, contents));
+        }
     }
     let (spool, mut root) = (spool.into_region()?, Map::new());
-    // The variable without a name holds the insides of MATLAB's objects.
-    for (name, contents) in variables.into_iter().filter(|(name, _)| !name.is_empty()) {
+    for (name, contents) in variables {
         let read = || {
             let mut elements = elements.within(match contents? {
                 Contents::At(region) => region,

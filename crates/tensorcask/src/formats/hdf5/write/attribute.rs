@@ -55,7 +55,8 @@ pub(super) fn fill_value_as(fill: &Value, dtype: &DType) -> Option<Tensor> {
     let cast = given.cast(dtype.clone()).ok()?;
     let is_exact = || cast.cast(given.dtype().clone()).and_then(|back| back.load()).ok() == given.load().ok();
     let has_its_sign = || {
-        let [before, after] = [&given, &cast].map(|it| it.load().and_then(|it| it.get_f64(&[])).is_ok_and(|it| it < 0.0));
+        let [before, after] =
+            [&given, &cast].map(|it| it.load().and_then(|it| it.get_f64(&[])).is_ok_and(|it| it < 0.0));
         before == after
     };
     (dtype.kind() == DTypeKind::Float || (is_exact() && has_its_sign())).then(|| cast.load().ok())?
@@ -79,7 +80,8 @@ impl Attribute {
         }
         let max_rank = if dialect == Dialect::Netcdf { 1 } else { MAX_RANK };
         let fits = |array: &LazyTensor| {
-            array.rank() <= max_rank && array.byte_len().max(array.len() as u64 * 16 * u64::from(is_text(array))) <= MAX_DATA_LEN
+            array.rank() <= max_rank
+                && array.byte_len().max(array.len() as u64 * 16 * u64::from(is_text(array))) <= MAX_DATA_LEN
         };
         match array_of(value).filter(fits).map(|array| Self::of_array(name, &array, dialect)).transpose() {
             Err(error) if error.kind() == ErrorKind::Lossy => Ok(None),
@@ -91,7 +93,11 @@ impl Attribute {
         let (datatype, loaded) = (datatype::of(array.dtype(), dialect)?, array.load()?);
         let (bytes, shape) = (loaded.as_bytes()?, array.shape().to_vec());
         if is_text(array) {
-            return Ok(Self::texts(name, shape, bytes.chunks(array.dtype().block().1).map(utf8_of).collect::<Result<_>>()?));
+            return Ok(Self::texts(
+                name,
+                shape,
+                bytes.chunks(array.dtype().block().1).map(utf8_of).collect::<Result<_>>()?,
+            ));
         }
         Ok(Self { name: name.into(), datatype, shape: Some(shape), elements: Elements::Fixed(bytes.into()) })
     }
@@ -125,11 +131,15 @@ impl Attribute {
         let start = start.name(&self.name).bytes(&self.datatype).bytes(space);
         match &self.elements {
             Elements::Fixed(bytes) => start.bytes(bytes),
-            Elements::Texts(texts) => texts.iter().fold(start, |all, text| all.bytes(heap.add(text.as_bytes(), text.len()))),
+            Elements::Texts(texts) => {
+                texts.iter().fold(start, |all, text| all.bytes(heap.add(text.as_bytes(), text.len())))
+            }
             Elements::Scales(scales) => {
                 scales.iter().fold(start, |all, &scale| all.bytes(heap.add(&address_of(scale).to_le_bytes(), 1)))
             }
-            Elements::Axes(axes) => start.u64s(axes.iter().flat_map(|&(dataset, axis)| [address_of(dataset), axis as u64])),
+            Elements::Axes(axes) => {
+                start.u64s(axes.iter().flat_map(|&(dataset, axis)| [address_of(dataset), axis as u64]))
+            }
         }
     }
 }

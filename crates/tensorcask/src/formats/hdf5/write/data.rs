@@ -43,7 +43,9 @@ impl Places {
     /// Those that the data has from `start` on, if it has no strings and no filters.
     pub(super) fn if_plain(tree: &Tree, start: u64) -> Self {
         let mut places = Self::of_pieces(tree, start);
-        for (number, chunking) in tree.datasets().filter_map(|(number, dataset)| Some((number, dataset.chunking.as_ref()?))) {
+        for (number, chunking) in
+            tree.datasets().filter_map(|(number, dataset)| Some((number, dataset.chunking.as_ref()?)))
+        {
             (0..chunking.grid.chunk_count()).for_each(|_| places.add(number, chunking.chunk_len));
         }
         places
@@ -60,7 +62,8 @@ impl Places {
 fn write_strings(tree: &Tree, start: u64, output: &mut Output<'_>, job: &Job) -> Result<HashMap<usize, LazyTensor>> {
     let texts = tree.datasets().filter(|(_, dataset)| dataset.is_text());
     let texts: Vec<_> = texts.filter_map(|(number, dataset)| Some((number, dataset.tensor.as_ref()?))).collect();
-    let item_of = |&(_, tensor): &(usize, &LazyTensor)| Item { grain: tensor.dtype().block().1, ..Item::new(tensor.clone()) };
+    let item_of =
+        |&(_, tensor): &(usize, &LazyTensor)| Item { grain: tensor.dtype().block().1, ..Item::new(tensor.clone()) };
     let items: Vec<_> = texts.iter().map(item_of).collect();
     let encode = |piece: &Piece<'_>| {
         let strings: Result<Vec<_>> = piece.bytes.chunks(items[piece.item].grain).map(utf8_of).collect();

@@ -76,7 +76,11 @@ impl Chunking {
         }
         let chunk_len = byte_len(&chunk_shape, item);
         if chunk_len > u64::from(u32::MAX) / 8 * 7 {
-            bail!(Unsupported, "HDF5 cannot hold chunks of {}, for their size; choose smaller ones", tuple_text(&chunk_shape));
+            bail!(
+                Unsupported,
+                "HDF5 cannot hold chunks of {}, for their size; choose smaller ones",
+                tuple_text(&chunk_shape)
+            );
         }
         let grid = RegularGrid::new(tensor.shape(), &chunk_shape)?;
         let mut chunking = Self { grid, chunk_len, filters: Vec::new(), pipeline: Pipeline::default() };
@@ -118,7 +122,9 @@ impl Dataset {
         let compression = match tensor.compression().unwrap_or(of_file).check_level()? {
             // The library allows no checksum on elements of variable length.
             Compression::Zstd(_) | Compression::Lz4 if is_text => Compression::Auto,
-            Compression::Lz4 if dialect == Dialect::Netcdf => bail!(Unsupported, "NetCDF has no lz4; use deflate or zstd"),
+            Compression::Lz4 if dialect == Dialect::Netcdf => {
+                bail!(Unsupported, "NetCDF has no lz4; use deflate or zstd")
+            }
             compression => compression,
         };
         let fill = tensor.fill_value().filter(|_| !is_text && item <= MAX_FILL_LEN);

@@ -63,7 +63,12 @@ fn record(record: &Record, dialect: Dialect) -> Result<Bytes> {
     let mut bytes = start(class::COMPOUND, 3, record.fields().len(), record.size());
     for field in record.fields() {
         let (name, shape) = (field.name(), field.shape());
-        if name.is_empty() || name.contains('\0') || field.title().is_some() || shape.contains(&0) || shape.len() > MAX_RANK {
+        if name.is_empty()
+            || name.contains('\0')
+            || field.title().is_some()
+            || shape.contains(&0)
+            || shape.len() > MAX_RANK
+        {
             bail!(Lossy, "HDF5 cannot hold the field {name:?}, for its name, its title or its shape; write .cask");
         }
         bytes = bytes.name(name).size(field.offset(), size_for(record.size() as u64));

@@ -82,7 +82,8 @@ fn add_tree(file: &mut Bytes, kind: u8, records: &[Bytes]) -> u64 {
     levels.truncate(depth + 1);
     let (root, count) = add_node(file, kind, &levels, records);
     // Nodes are split when they are full, and merged when they are 40% so.
-    let header = Bytes::of(b"BTHD\0").bytes([kind]).size(NODE_LEN, 4).size(record_len, 2).size(depth, 2).bytes([100, 40]);
+    let header =
+        Bytes::of(b"BTHD\0").bytes([kind]).size(NODE_LEN, 4).size(record_len, 2).size(depth, 2).bytes([100, 40]);
     file.place(header.uint(root, 8).size(count, 2).size(records.len(), 8).with_checksum())
 }
 
@@ -97,7 +98,8 @@ pub(super) fn add(file: &mut Bytes, entries: Entries, messages: &[(&str, Bytes)]
         Entries::Links => Bytes::of(hash.to_le_bytes()).bytes(&ids[order]),
         Entries::Attributes => by_order(order).bytes(hash.to_le_bytes()),
     };
-    let mut names: Vec<_> = messages.iter().zip(0..).map(|((name, _), order)| (lookup3(name.as_bytes()), *name, order)).collect();
+    let mut names: Vec<_> =
+        messages.iter().zip(0..).map(|((name, _), order)| (lookup3(name.as_bytes()), *name, order)).collect();
     names.sort_unstable();
     let kinds = match entries {
         Entries::Links => [kind::LINK_NAMES, kind::LINK_ORDER],

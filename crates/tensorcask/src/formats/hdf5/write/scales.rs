@@ -33,6 +33,7 @@ struct Dimension {
 struct Scales<'a> {
     tree: &'a Tree,
     dialect: Dialect,
+    names_all_axes: bool,
     dimensions: Vec<Dimension>,
     /// For the groups from the root to the one at hand, the dimension that each name stands for there.
     visible: Vec<HashMap<String, usize>>,
@@ -51,11 +52,15 @@ impl Scales<'_> {
     fn visit(&mut self, group: usize) -> Result<()> {
         let tree = self.tree;
         let Kind::Group(members) = &tree.objects[group].kind else { return Ok(()) };
+        let tensors = || members.iter().filter_map(|(name, &member)| Some((name, member, tensor_of(tree, member)?)));
+        let axes: HashSet<_> = tensors()
+            .flat_map(|(.., tensor)| tensor.dim_names().unwrap_or_default().iter().zip(tensor.shape()))
+            .collect();
         let mut own = HashMap::new();
-        for (name, &member) in members {
-            if let Some(tensor) = tensor_of(tree, member).filter(|tensor| tensor.dim_names() == Some(&[name.clone()]))
-                && self.can_be_scale(member)
-            {
+        for (name, member, tensor) in tensors() {
+            let is_coordinate = matches!(tensor.shape(), [len] if axes.contains(&(name, len)))
+                && tensor.dim_names().is_none_or(|names| names[0] == *name);
+            if is_coordinate && self.can_be_scale(member) {
                 own.insert(name.clone(), self.define(group, name, tensor.len(), Some(member)));
             }
         }
@@ -74,13 +79,25 @@ impl Scales<'_> {
         object.link_count == 1 && !object.has_attribute(CLASS)
     }
 
+    /// NetCDF takes an axis without a name for any dimension of its length. So in a file with names, it gets its own.
+    fn names_of(&self, tensor: &LazyTensor) -> Vec<String> {
+        let (given, shape) = (tensor.dim_names().unwrap_or_default(), tensor.shape());
+        if !self.names_all_axes {
+            return given.into();
+        }
+        let name = |(axis, len): (usize, &usize)| match given.get(axis).filter(|name| !name.is_empty()) {
+            Some(name) => name.clone(),
+            None if shape[..axis].contains(len) => format!("dim_of_{len}_at_{axis}"),
+            None => format!("dim_of_{len}"),
+        };
+        shape.iter().enumerate().map(name).collect()
+    }
+
     /// NetCDF cannot open a file in which only some axes of a dataset have a scale.
     fn add_user(&mut self, group: usize, dataset: usize) -> Result<()> {
         let Some(tensor) = tensor_of(self.tree, dataset) else { return Ok(()) };
         let mut dimensions = Vec::new();
-        for (name, &len) in tensor.dim_names().unwrap_or_default().iter().zip(tensor.shape()) {
-            let is_invented = name.is_empty() && self.dialect == Dialect::Netcdf;
-            let name = if is_invented { &format!("dim_of_{len}") } else { name };
+        for (name, &len) in self.names_of(tensor).iter().zip(tensor.shape()) {
             match self.dimension(group, name, len) {
                 Some(dimension) => dimensions.push(dimension),
                 None if self.dialect == Dialect::Hdf5 => return Ok(()),
@@ -115,10 +132,7 @@ impl Scales<'_> {
         let Some(&namesake) = members.get(name) else {
             return is_valid_name(name, true, self.dialect).then(|| self.define(group, name, len, None));
         };
-        let tensor = tensor_of(self.tree, namesake)?;
-        if tensor.shape() == [len] && tensor.dim_names().is_none() && self.can_be_scale(namesake) {
-            return Some(self.define(group, name, len, Some(namesake)));
-        }
+        tensor_of(self.tree, namesake)?;
         // NetCDF moves the namesake out of the way, which other readers would not undo.
         let can_move = self.dialect == Dialect::Netcdf && !members.contains_key(&format!("{NOT_A_COORDINATE}{name}"));
         can_move.then(|| self.define(group, name, len, None))
@@ -149,7 +163,9 @@ fn add_labels(tree: &mut Tree, object: usize) -> Result<()> {
 }
 
 pub(super) fn attach(tree: &mut Tree, dialect: Dialect) -> Result<()> {
-    let mut scales = Scales { tree, dialect, dimensions: Vec::new(), visible: Vec::new() };
+    let has_names = |tree: &Tree, object| tensor_of(tree, object).is_some_and(|tensor| tensor.dim_names().is_some());
+    let names_all_axes = dialect == Dialect::Netcdf && (0..tree.objects.len()).any(|object| has_names(tree, object));
+    let mut scales = Scales { tree, dialect, names_all_axes, dimensions: Vec::new(), visible: Vec::new() };
     scales.visit(ROOT)?;
     let (dimensions, mut attached) = (scales.dimensions, vec![Vec::new(); tree.objects.len()]);
     for dimension in dimensions {
@@ -171,9 +187,8 @@ pub(super) fn attach(tree: &mut Tree, dialect: Dialect) -> Result<()> {
     }
     for (object, mut scales) in attached.into_iter().enumerate() {
         // A scale without labels would take its own name for its axis.
-        let has_names = tensor_of(tree, object).is_some_and(|tensor| tensor.dim_names().is_some());
         let is_scale = tree.objects[object].has_attribute(USERS);
-        if dialect == Dialect::Hdf5 && (has_names || is_scale) {
+        if dialect == Dialect::Hdf5 && (has_names(tree, object) || is_scale) {
             add_labels(tree, object).map_err(|error| error.in_tensor(&tree.objects[object].path))?;
         }
         if !scales.is_empty() {

@@ -109,7 +109,8 @@ impl Encoder<'_> {
         }
         if !object.attributes.is_empty() {
             let address_of = |object| address_in(&self.known.headers, object);
-            let messages: Vec<_> = object.attributes.iter().map(|it| (&*it.name, it.message(&mut self.heap, address_of))).collect();
+            let messages: Vec<_> =
+                object.attributes.iter().map(|it| (&*it.name, it.message(&mut self.heap, address_of))).collect();
             self.add_entries(&mut header, Entries::Attributes, &messages)?;
         }
         Ok(self.file.place(header.into_header()))
@@ -119,7 +120,10 @@ impl Encoder<'_> {
         let mut messages = Vec::with_capacity(members.len());
         for (order, (name, &member)) in members.iter().enumerate() {
             let start = Bytes::of([1, 1 | HAS_ORDER | HAS_ENCODING]).size(order, 8).bytes([UTF8]);
-            messages.push((&**name, start.size(name.len(), 2).bytes(name).uint(address_in(&self.known.headers, member), 8)));
+            messages.push((
+                &**name,
+                start.size(name.len(), 2).bytes(name).uint(address_in(&self.known.headers, member), 8),
+            ));
         }
         header.add(kind::GROUP_INFO, Bytes::of([0, 0]));
         self.add_entries(header, Entries::Links, &messages)
@@ -130,7 +134,8 @@ impl Encoder<'_> {
             Entries::Links => (kind::LINK_INFO, kind::LINK, 8),
             Entries::Attributes => (kind::ATTRIBUTE_INFO, kind::ATTRIBUTE, 2),
         };
-        let is_dense = messages.len() > MAX_IN_HEADER || messages.iter().any(|(_, it)| it.0.len() > usize::from(u16::MAX));
+        let is_dense =
+            messages.len() > MAX_IN_HEADER || messages.iter().any(|(_, it)| it.0.len() > usize::from(u16::MAX));
         let addresses = if is_dense { dense::add(&mut self.file, entries, messages)? } else { [UNDEFINED; 3] };
         header.add(info_kind, Bytes::of([0, ORDERED]).size(messages.len(), order_len).u64s(addresses));
         for (order, (_, message)) in messages.iter().enumerate().filter(|_| !is_dense) {
@@ -162,7 +167,8 @@ impl Encoder<'_> {
         }
         let lens = [chunking.grid.chunk_shape(), &[dataset.item]].concat();
         let size = size_for(lens.iter().fold(0, |max, &len| max.max(len as u64)));
-        let layout = lens.iter().fold(Bytes::of([4, 2, 0, lens.len() as u8, size as u8]), |all, &len| all.size(len, size));
+        let layout =
+            lens.iter().fold(Bytes::of([4, 2, 0, lens.len() as u8, size as u8]), |all, &len| all.size(len, size));
         header.add(kind::LAYOUT, layout.bytes([3, PAGE_BITS]).uint(address_in(&self.known.indexes, number), 8));
     }
 }
@@ -183,13 +189,16 @@ fn add_index(file: &mut Bytes, chunking: &Chunking, chunks: &[Range<u64>]) -> u6
     // The library gives a length one byte more than the chunk needs before its filters.
     let (size_len, mask_len) = if is_filtered { (size_for(chunking.chunk_len) + 1, 4) } else { (0, 0) };
     let with_entries = |start: Bytes, chunks: &[Range<u64>]| {
-        let add = |all: Bytes, chunk: &Range<u64>| all.uint(chunk.start, 8).uint(chunk.end - chunk.start, size_len).uint(0, mask_len);
+        let add = |all: Bytes, chunk: &Range<u64>| {
+            all.uint(chunk.start, 8).uint(chunk.end - chunk.start, size_len).uint(0, mask_len)
+        };
         chunks.iter().fold(start, add).with_checksum()
     };
     let address = file.end();
     let header = Bytes::of(b"FAHD\0").bytes([is_filtered.into(), (8 + size_len + mask_len) as u8, PAGE_BITS]);
     file.place(header.u64s([chunks.len() as u64, address + INDEX_HEADER_LEN]).with_checksum());
-    let (block, pages) = (Bytes::of(b"FADB\0").bytes([is_filtered.into()]).uint(address, 8), chunks.chunks(1 << PAGE_BITS));
+    let (block, pages) =
+        (Bytes::of(b"FADB\0").bytes([is_filtered.into()]).uint(address, 8), chunks.chunks(1 << PAGE_BITS));
     if pages.len() == 1 {
         file.place(with_entries(block, chunks));
         return address;

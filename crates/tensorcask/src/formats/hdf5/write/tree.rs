@@ -138,7 +138,9 @@ impl Builder<'_> {
             Value::Map(_) if value.is_sparse() && !is_hdf5 => {
                 bail!(Lossy, "it is sparse, which NetCDF cannot be; write .h5 or .cask, or fill in the zeros (--dense)")
             }
-            Value::Map(map) if map.tag().is_some() && !is_hdf5 => bail!(Lossy, "NetCDF cannot hold it; write .h5 or .cask"),
+            Value::Map(map) if map.tag().is_some() && !is_hdf5 => {
+                bail!(Lossy, "NetCDF cannot hold it; write .h5 or .cask")
+            }
             Value::Map(map) => self.add_map(path, value, map),
             Value::Null if is_hdf5 => {
                 let object = self.tree.push(path, Kind::Dataset(Dataset::unwritten(None)?.into()));
@@ -207,7 +209,9 @@ impl Builder<'_> {
         let known = self.tree.members_mut(group).and_then(|members| members.get(last).copied());
         if let (Some(known), Value::Map(map), true) = (known, value, value.is_container()) {
             // Earlier keys with slashes have made this group already.
-            let add = |(key, value): (&Key, &Value)| self.add_member(known, &key.to_string(), &format!("{path}/{key}"), value);
+            let add = |(key, value): (&Key, &Value)| {
+                self.add_member(known, &key.to_string(), &format!("{path}/{key}"), value)
+            };
             return map.iter().try_for_each(add);
         }
         self.add(path, value)?.map_or(Ok(()), |object| self.link(group, last, object))
@@ -242,7 +246,13 @@ impl Builder<'_> {
         Ok(object)
     }
 
-    fn adapt_to_netcdf(&mut self, path: &str, dtype: &DType, dataset: &mut Dataset, attributes: &mut Map) -> Result<()> {
+    fn adapt_to_netcdf(
+        &mut self,
+        path: &str,
+        dtype: &DType,
+        dataset: &mut Dataset,
+        attributes: &mut Map,
+    ) -> Result<()> {
         // NetCDF takes a bool for an int8, and xarray takes it back by this attribute.
         if *dtype == DType::Bool && attributes.get("dtype").is_none() {
             attributes.insert("dtype", "bool");
@@ -264,11 +274,14 @@ impl Builder<'_> {
     fn describe(&mut self, object: usize, attributes: Map, form: Option<Form>) -> Result<()> {
         let (dialect, mut extras, mut all) = (self.dialect, Extras { form, ..Extras::default() }, Vec::new());
         let is_reserved = |name: &str| {
-            name == TAG || dimensions::RESERVED.contains(&name) || (dialect == Dialect::Netcdf && netcdf::is_reserved(name))
+            name == TAG
+                || dimensions::RESERVED.contains(&name)
+                || (dialect == Dialect::Netcdf && netcdf::is_reserved(name))
         };
         for (key, value) in attributes.iter() {
             let name = key.to_string();
-            let is_repeated = matches!(key, Key::Int(_)) && attributes.iter().any(|(other, _)| other.as_str() == Some(&name));
+            let is_repeated =
+                matches!(key, Key::Int(_)) && attributes.iter().any(|(other, _)| other.as_str() == Some(&name));
             let has_place = is_valid_name(&name, false, dialect) && !is_reserved(&name) && !is_repeated;
             let has_room = all.len() < MAX_ATTRIBUTES;
             let attribute = if has_place && has_room { self.attribute(&name, value, &mut extras)? } else { None };
@@ -308,6 +321,10 @@ impl Builder<'_> {
         let mut types = PythonTypes::new();
         let place = if self.document.root.is_container() { String::new() } else { format!("/{}", self.document.stem) };
         types.extend_below(&place, &self.document.types);
-        types.as_map().iter().filter_map(|(path, description)| Some((path.to_string(), to_json(description)?))).collect()
+        types
+            .as_map()
+            .iter()
+            .filter_map(|(path, description)| Some((path.to_string(), to_json(description)?)))
+            .collect()
     }
 }

@@ -1,0 +1,8 @@
+//! MATLAB's version 5.
+
+#![no_main]
+
+use libfuzzer_sys::{Corpus, fuzz_target};
+use tensorcask::Format;
+
+fuzz_target!(|file: &[u8]| -> Corpus { tensorcask_fuzz::file(file, &[Format::Mat]) });
