@@ -68,6 +68,22 @@ def steps(folder: Path, factor: int) -> Iterator[Step]:
     yield "1 GB: load that", partial(ready, tc.load, packed)
 
 
+def rechunking(folder: Path) -> None:
+    """Prints the time and the memory of turning compressed planes into pencils, at four sizes."""
+    planes, pencils = folder / "planes.cask", folder / "pencils.cask"
+    plane = np.round(280 + np.random.default_rng(0).standard_normal((1000, 1000), np.float32), 1)
+    print("| GB | pencils | s | s a GB | MB |\n|--:|---|--:|--:|--:|")
+    for count in (125, 250, 500, 1000):
+        volume = np.broadcast_to(plane, (count, *plane.shape))
+        tc.save(planes, volume, compression="auto", chunks=(1, *plane.shape), sync=False)
+        seconds, peak = measure_afresh(
+            partial(ready, tc.convert, planes, pencils, None, "auto", chunks=(count, 16, 16))
+        )
+        pencils.unlink()
+        gigabytes = volume.nbytes / 1e9
+        print(f"| {gigabytes:g} | {count} x 16 x 16 | {seconds:.2f} | {seconds / gigabytes:.2f} | {peak:.0f} |")
+
+
 def megabytes(field: str) -> float:
     found = re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())
     return int(found[1]) * 1024 / 1e6 if found else float("nan")
@@ -82,17 +98,26 @@ def measure(prepare: Callable[[], Callable[[], object]]) -> tuple[float, float]:
     return time.perf_counter() - start, megabytes("VmHWM") - before
 
 
+def measure_afresh(prepare: Callable[[], Callable[[], object]]) -> tuple[float, float]:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
+        return fresh.submit(measure, prepare).result()
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("words", nargs="?", default="", help="run only the steps whose title has these words")
-    words = parser.parse_args().words
+    parser.add_argument("--rechunk", action="store_true", help="measure only the rechunking of 0.5 to 4 GB")
+    arguments = parser.parse_args()
+    if arguments.rechunk:
+        with tempfile.TemporaryDirectory() as folder:
+            return rechunking(Path(folder))
+    words = arguments.words
     cells: dict[str, list[str]] = {}
     for factor in (1, 10):
         with tempfile.TemporaryDirectory() as folder:
             for title, prepare in steps(Path(folder), factor):
                 if words in title:
-                    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
-                        seconds, peak = fresh.submit(measure, prepare).result()
+                    seconds, peak = measure_afresh(prepare)
                     cells.setdefault(title, []).extend([f"{seconds:.2f}", f"{peak:.0f}"])
     print("| job | s | MB | at ten times the size, s | MB |\n|---|--:|--:|--:|--:|")
     for title, row in cells.items():

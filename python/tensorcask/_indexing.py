@@ -45,6 +45,11 @@ def _as_item(item: Any) -> Any:
     return array
 
 
+def _items(index: Any) -> list[Any]:
+    items = index if isinstance(index, tuple) else (index,)
+    return [item if type(item) in (int, slice) else _as_item(item) for item in items]
+
+
 def _is_array(item: object) -> bool:
     return isinstance(item, np.ndarray) and (item.ndim > 0 or item.dtype == bool)
 
@@ -85,11 +90,16 @@ def _take_apart(items: list[Any], shape: tuple[int, ...]) -> _Index:
     return index
 
 
+def _as_indices(array: NDArray[Any]) -> Indices:
+    """A flat copy, which no other thread can change while it is read."""
+    return array.astype(np.int64, order="C").reshape(-1)
+
+
 def _flat(array: NDArray[Any], axis: int, length: int) -> Indices:
     for extreme in (int(array.max()), int(array.min())) if array.size else ():
         if not -length <= extreme < length:
             raise _errors.IndexError(f"index {extreme} is out of bounds for axis {axis} of size {length}")
-    return np.require(array.reshape(-1), np.int64, "CA")
+    return _as_indices(array)
 
 
 def _outer_order(arrays: dict[int, NDArray[Any]]) -> list[int] | None:
@@ -105,9 +115,13 @@ def _outer_order(arrays: dict[int, NDArray[Any]]) -> list[int] | None:
 
 def select(tensor: _native.Lazy, index: Any) -> _native.Lazy:
     """The part that NumPy would select."""
-    items = [_as_item(item) for item in (index if isinstance(index, tuple) else (index,))]
+    items = _items(index)
     if not any(map(_is_array, items)):
         return tensor.slice(tuple(items))
+    if len(items) == 1 and items[0].dtype.kind == "i" and (shape := tensor.shape):
+        # Batches of rows are asked for in loops, so they are spared the general rules.
+        rows = items[0]
+        return tensor.take([[(0, _as_indices(rows))]], range(len(shape)), (*rows.shape, *shape[1:]))
     parts = _take_apart(items, tensor.shape)
     # Slicing comes first, so that only the wanted part of each entry is read.
     sliced = tensor.slice(tuple(parts.basic))
@@ -135,7 +149,7 @@ def select(tensor: _native.Lazy, index: Any) -> _native.Lazy:
 
 def select_orthogonally(tensor: _native.Lazy, index: Any) -> _native.Lazy:
     """The part that Zarr's `oindex` would select: each array applies to its own axis."""
-    items = [_as_item(item) for item in (index if isinstance(index, tuple) else (index,))]
+    items = _items(index)
     arrays = list(filter(_is_array, items))
     if not arrays:
         return tensor.slice(tuple(items))

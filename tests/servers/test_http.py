@@ -58,6 +58,18 @@ def test_a_whole_load_merges_its_ranges(web, site, name):
     assert len(web.seen) <= 65 and web.sent < 1.2 * (site / "m.npz").stat().st_size
 
 
+def test_a_grid_of_chunks_is_fetched_in_few_requests(web, site, tmp_path):
+    volume = np.random.default_rng(0).normal(size=(128, 192, 192)).astype(np.float32)
+    tc.save(site / "volume.cask", volume, compression="auto", chunks=(64, 64, 64))
+    size, lazy = (site / "volume.cask").stat().st_size, tc.open(f"{web.url}/volume.cask")["volume"]
+    assert np.array_equal(lazy[:, :, 100], volume[:, :, 100])
+    assert len(web.seen) <= 12 and web.sent < size / 2
+    web.seen.clear()
+    tc.save(tmp_path / "volume.npy", lazy)
+    assert np.array_equal(np.load(tmp_path / "volume.npy"), volume)
+    assert len(web.seen) <= 4
+
+
 def test_a_conversion_in_another_order_than_the_file_s_fetches_each_byte_once(web, site, tmp_path):
     tc.save(site / "long.safetensors", {str(number): np.full(100_000, number) for number in range(120)})
     file = tc.open(f"{web.url}/long.safetensors")

@@ -51,6 +51,42 @@ def cask_runs_that_overlap():
     return cask(cask_tensor(1000 * GIB, runs * 1000), data)
 
 
+def cask_grid(size, chunk, segments):
+    grid = varint(chunk) + varint(len(segments)) + b"".join(segments)
+    return b"\x0a" + blob(blob(b"uint8") + b"\x01" + varint(size) + b"\0\x02" + blob(grid))
+
+
+def coded_segment(rows, block, page_lens):
+    return b"\x01" + varint(rows) + varint(block) + varint(56) + b"".join(varint(n) + u64(0) for n in page_lens)
+
+
+@claim("cask", "ends too early")
+def cask_grid_without_pages():
+    return cask(cask_grid(HUGE, 1, [coded_segment(HUGE, 1, [1024])]), bytes(20_000))
+
+
+@claim("cask", "does not allow")
+def cask_grid_block_size():
+    return cask(cask_grid(HUGE, HUGE, [coded_segment(HUGE, HUGE, [2])]), bytes(14))
+
+
+@claim("cask", "stored bytes hold")
+def cask_grid_of_empty_blocks():
+    return cask(cask_grid(GIB, MIB, [coded_segment(GIB, MIB, [0])]), bytes(1024 * 12))
+
+
+@claim("cask", "two owners")
+def cask_segments_that_overlap():
+    return cask(cask_grid(1000 * GIB, MIB, [coded_segment(GIB, MIB, [2048])] * 1000), bytes(1024 * 14))
+
+
+@claim("cask", "expanded_bytes limit", "hash stats convert")
+def cask_ties_to_a_grid():
+    return cask(
+        cask_list([cask_grid(GIB, MIB, [coded_segment(GIB, MIB, [2048])])] + [b"\x0b\x00"] * 1000), bytes(1024 * 14)
+    )
+
+
 @claim("cask", "index")
 def cask_list_length():
     return cask(b"\x08" + varint(HUGE))

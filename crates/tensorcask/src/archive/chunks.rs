@@ -238,3 +238,52 @@ impl Archive {
         self.check_total(distinct.map(LazyTensor::byte_len).fold(0, u64::saturating_add))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{
+        archive::{Conversion, OpenOptions, WriteOptions},
+        dtype::DType,
+        engine::{ChunkBatch, ChunkSource, Grid, Missing, StoredSize},
+        error::ErrorKind,
+        layout::RegularGrid,
+        limits::Limits,
+        parallel::Job,
+    };
+
+    struct NoChunks;
+
+    impl ChunkSource for NoChunks {
+        fn batch<'a>(&'a self, _: &'a [u64], _: &'a Job) -> Result<ChunkBatch<'a>> {
+            panic!("the refusal must come before any chunk is looked for");
+        }
+
+        fn stored_size(&self, _: u64, _: &Job) -> Result<Option<StoredSize>> {
+            Ok(Some(StoredSize::default()))
+        }
+    }
+
+    #[test]
+    fn a_file_of_fill_values_is_refused_by_all_that_would_read_it_whole() -> Result<()> {
+        let options = WriteOptions::new().format(Format::Cask);
+        // One huge array, and many that are each within the limit.
+        for (count, len) in [(1, 1 << 50), (100, 1 << 27)] {
+            let fill = |_| {
+                let grid = Grid::Regular(RegularGrid::new(&[len], &[1 << 20])?);
+                LazyTensor::chunked(DType::UInt8, grid, Missing::Zeros, NoChunks, &Limits::new()).map(Value::from)
+            };
+            let mut archive = OpenOptions::new().open_bytes(options.to_bytes(&0)?)?;
+            archive.document.root = Value::List((0..count).map(fill).collect::<Result<_>>()?);
+            let convert = |format: Format| {
+                let options = WriteOptions::new().format(format);
+                Conversion::new().write(std::slice::from_ref(&archive), std::io::sink(), &options).map(drop)
+            };
+            let mut results = vec![archive.check(), archive.verify(), archive.stats().map(drop)];
+            results.extend([convert(Format::Cask), convert(Format::Npz)]);
+            results.extend((count == 1).then(|| options.write(std::io::sink(), archive.root())));
+            assert!(results.into_iter().all(|result| result.unwrap_err().kind() == ErrorKind::LimitExceeded));
+        }
+        Ok(())
+    }
+}

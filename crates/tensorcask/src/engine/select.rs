@@ -4,7 +4,7 @@ use super::LazyTensor;
 use crate::{
     dtype::DType,
     error::{Result, bail, err},
-    layout::{Bounds, Boxes, Column, Index, Layout, Selection},
+    layout::{Boxes, Column, Index, Layout, Selection},
     storage::Region,
 };
 
@@ -151,14 +151,8 @@ impl LazyTensor {
             let bytes: Vec<_> = parts.iter().map(|part| part.as_bytes_after(axis - 1)).collect::<Result<_>>()?;
             Self::dense(&Self::concat_along(axis, &bytes)?.row_major_bytes(), 0, dtype, layout)?
         } else {
-            let mut end = 0;
-            let place = |part: &Self| {
-                let mut bounds: Bounds = shape.iter().map(|&len| 0..len).collect();
-                bounds[axis] = end..end + part.shape()[axis];
-                end = bounds[axis].end;
-                bounds
-            };
-            Self::of_pieces(Boxes::new(&shape, parts.iter().map(place).collect())?, parts.to_vec())?
+            let boxes = Boxes::along(axis, &shape, parts.iter().map(|part| part.shape()[axis]))?;
+            Self::of_pieces(boxes, parts.to_vec())?
         };
         Ok(joined.described_as(first))
     }

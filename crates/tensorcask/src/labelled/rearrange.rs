@@ -5,45 +5,18 @@ use crate::{
     buffer::try_vec,
     engine::LazyTensor,
     error::{Result, bail, err},
-    layout::{Index, Layout},
+    layout::Index,
 };
-
-/// One more read costs about as much as copying this many bytes.
-const COST_OF_A_READ: usize = 2048;
 
 /// The given positions, which are distinct and in range, of one axis.
 fn take(tensor: &LazyTensor, axis: usize, positions: &[usize]) -> Result<LazyTensor> {
-    let low = positions.iter().copied().min().unwrap_or(0);
-    let high = positions.iter().max().map_or(0, |last| last + 1);
+    let first = positions.first().copied().unwrap_or(0);
+    if !positions.iter().copied().eq(first..first + positions.len()) {
+        return tensor.take_columns(vec![(axis, positions.into())]);
+    }
     let mut indices = vec![Index::from(..); axis];
-    indices.push(Index::from(low..high));
-    let span = tensor.slice(&indices)?;
-    if positions.iter().copied().eq(low..high) {
-        return Ok(span);
-    }
-    let mut shape = tensor.shape().to_vec();
-    let outer: usize = shape[..axis].iter().product();
-    let entry = shape[axis + 1..].iter().product::<usize>() * tensor.dtype().block().1;
-    shape[axis] = positions.len();
-    if span.is_empty() {
-        return span.reshape(&shape);
-    }
-    let (len, positions) = (high - low, Vec::from_iter(positions.iter().map(|position| position - low)));
-    let runs = 1 + positions.windows(2).filter(|pair| pair[1] != pair[0] + 1).count();
-    let bytes = if axis == 0 || runs * COST_OF_A_READ < len * entry {
-        let entries = (0..outer).flat_map(|row| positions.iter().map(move |position| row * len + position));
-        span.row_major_bytes().gathered(entry as u64, entries.collect())
-    } else {
-        // The gaps are too short to skip, so they are read along and dropped.
-        let (unit_in, unit_out) = (len * entry, positions.len() * entry);
-        span.row_major_bytes().mapped(unit_in, unit_out, move |_, src, dst| {
-            for (src, dst) in src.chunks_exact(unit_in).zip(dst.chunks_exact_mut(unit_out)) {
-                let entries = positions.iter().zip(dst.chunks_exact_mut(entry));
-                entries.for_each(|(position, dst)| dst.copy_from_slice(&src[position * entry..][..entry]));
-            }
-        })
-    };
-    span.with_bytes(bytes, Layout::row_major(&shape)?)
+    indices.push(Index::from(first..first + positions.len()));
+    tensor.slice(&indices)
 }
 
 impl Lazy {

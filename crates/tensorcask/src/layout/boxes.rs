@@ -36,6 +36,7 @@ pub(crate) struct Boxes {
 
 impl Boxes {
     /// Fails if a box reaches outside `shape`, or overlaps another. Empty ones are ignored, wherever they lie.
+    #[cfg_attr(not(test), allow(dead_code, reason = "no format has boxes of any shape yet"))]
     pub(crate) fn new(shape: &[usize], boxes: Vec<Bounds>) -> Result<Self> {
         let elements = Layout::row_major(shape)?.count();
         let mut leaves = Vec::with_capacity(boxes.len());
@@ -58,6 +59,19 @@ impl Boxes {
         Ok(Self { shape: shape.into(), root, covers_array: covered == elements })
     }
 
+    /// Slabs that follow each other along `axis`. Their `lens` must add up to its length.
+    pub(crate) fn along(axis: usize, shape: &[usize], lens: impl Iterator<Item = usize>) -> Result<Self> {
+        let is_empty = Layout::row_major(shape)?.count() == 0;
+        let (mut slabs, mut end) = (Vec::new(), 0);
+        for (index, len) in lens.enumerate().filter(|&(_, len)| len > 0 && !is_empty) {
+            slabs.push((index as u64, end..end + len));
+            end += len;
+        }
+        let all: Bounds = shape.iter().map(|&len| 0..len).collect();
+        let root = (!slabs.is_empty()).then(|| BoxNode::of_slabs(axis, &all, &slabs));
+        Ok(Self { shape: shape.into(), root, covers_array: true })
+    }
+
     /// The shape of the array.
     pub(crate) fn shape(&self) -> &[usize] {
         &self.shape
@@ -74,6 +88,18 @@ impl Boxes {
 }
 
 impl BoxNode {
+    /// Each slab has its index and its side on `axis`, in order. On the other axes it has those of `all`.
+    fn of_slabs(axis: usize, all: &Bounds, slabs: &[(u64, Range<usize>)]) -> Self {
+        let mut bounds = all.clone();
+        bounds[axis] = slabs[0].1.start..slabs[slabs.len() - 1].1.end;
+        if let [(index, _)] = slabs {
+            return Self { bounds, content: BoxContent::Leaf(*index) };
+        }
+        let (first, second) = slabs.split_at(slabs.len() / 2);
+        let children = [Self::of_slabs(axis, all, first), Self::of_slabs(axis, all, second)];
+        Self { bounds, content: BoxContent::Children(Box::new(children)) }
+    }
+
     /// Halves the boxes along the axis on which they are spread widest, for their size.
     fn build(leaves: &mut [(u64, Bounds)]) -> Self {
         if let [(index, bounds)] = leaves {

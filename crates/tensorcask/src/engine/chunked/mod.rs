@@ -109,6 +109,11 @@ pub(crate) trait ChunkSource: Send + Sync + 'static {
     fn inner_chunk_shape(&self) -> Option<&[usize]> {
         None
     }
+
+    /// If parts of a chunk can be decoded alone: a smaller box that tiles the array without cutting them.
+    fn read_unit(&self) -> Option<Dims<usize>> {
+        None
+    }
 }
 
 /// Tensors at hand, by their index.
@@ -231,11 +236,7 @@ impl LazyTensor {
         }
         let chunk_unit = chunk_shape.clone().unwrap_or_else(|| Dims::from_elem(1, grid.shape().len()));
         let array = ChunkedArray {
-            // The blocks of a chunk lie together, and so can share a request.
-            read_unit: match &grid {
-                Grid::Blocked(grid) if !source.prefetches() => grid.period(),
-                _ => chunk_unit.clone(),
-            },
+            read_unit: source.read_unit().unwrap_or_else(|| chunk_unit.clone()),
             chunk_unit,
             is_aligned: !matches!(grid, Grid::Boxes(_)),
             is_stored: true,

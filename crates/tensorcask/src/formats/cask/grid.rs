@@ -15,7 +15,7 @@ use crate::{
     dtype::DType,
     engine::{ChunkBatch, ChunkSource, Grid, LazyTensor, Missing, StoredSize},
     error::{Result, bail},
-    layout::{BlockedGrid, Dims, Layout, RegularGrid},
+    layout::{BlockedGrid, Boxes, Dims, Layout, RegularGrid},
     limits::Limits,
     parallel::Job,
     storage::{Pass, Region},
@@ -42,7 +42,8 @@ pub(super) struct Page {
 /// Rows that were written together. Their grid starts at the first of them.
 #[derive(Clone, Debug)]
 pub(super) struct Segment {
-    pub(super) grid: BlockedGrid,
+    /// Neighbours with as many rows share it.
+    pub(super) grid: Arc<BlockedGrid>,
     pub(super) is_coded: bool,
     /// They follow each other without gaps, and there is at least one.
     pub(super) pages: Arc<[Page]>,
@@ -75,6 +76,21 @@ impl Segment {
         dtype.size_of(self.shape().iter().product::<usize>() as u64)
     }
 
+    /// Every block is stored, and the index has been checked against the size of the file.
+    fn stored_size(segments: &[Self], dtype: &DType) -> Result<StoredSize> {
+        let mut size = StoredSize::default();
+        for segment in segments {
+            size.encoded += segment.place().end - segment.place().start;
+            size.decoded += segment.raw_len(dtype)?;
+        }
+        Ok(size)
+    }
+
+    /// Blocks are read alone, but those of a remote chunk together, since they can share a request.
+    fn read_unit(&self, file: &Region) -> Option<Dims<usize>> {
+        (!file.prefetches()).then(|| self.grid.period())
+    }
+
     fn write(&self, writer: &mut IndexWriter) {
         writer.byte(self.is_coded.into());
         writer.size(self.shape()[0]);
@@ -86,14 +102,26 @@ impl Segment {
         }
     }
 
-    fn read(cursor: &mut Cursor<'_>, dtype: &DType, shape: &[usize], chunk_shape: &[usize]) -> Result<Self> {
+    fn read(
+        cursor: &mut Cursor<'_>,
+        dtype: &DType,
+        shape: &[usize],
+        chunk_shape: &[usize],
+        previous: Option<&Self>,
+    ) -> Result<Self> {
         let is_coded = match cursor.byte()? {
             kind @ 2.. => return Err(newer(format_args!("the kind {kind} of segment"))),
             kind => kind == 1,
         };
         let rows = cursor.varint::<usize>()?;
         let block_shape: Dims<usize> = shape.iter().map(|_| cursor.varint()).collect::<Result<_>>()?;
-        let grid = BlockedGrid::new(RegularGrid::new(&[&[rows], &shape[1..]].concat(), chunk_shape)?, &block_shape)?;
+        let grid = match previous {
+            Some(same) if same.shape()[0] == rows && *same.grid.block_shape() == *block_shape => same.grid.clone(),
+            _ => {
+                let chunks = RegularGrid::new(&[&[rows], &shape[1..]].concat(), chunk_shape)?;
+                Arc::new(BlockedGrid::new(chunks, &block_shape)?)
+            }
+        };
         let block_len = block_shape.iter().fold(dtype.block().1 as u64, |bytes, &len| bytes.saturating_mul(len as u64));
         if grid.block_count() == 0 || !(1..=MAX_CHUNK_LEN).contains(&block_len) {
             bail!(
@@ -130,9 +158,10 @@ impl StoredGrid {
             bail!(Corrupt, "{dtype} of shape {shape:?} cannot have a grid of chunks");
         }
         let chunk_shape: Dims<usize> = shape.iter().map(|_| cursor.varint()).collect::<Result<_>>()?;
-        let count = cursor.count()?;
-        let segments = (0..count).map(|_| Segment::read(&mut cursor, dtype, shape, &chunk_shape));
-        let segments = segments.collect::<Result<Vec<_>>>()?;
+        let mut segments: Vec<Segment> = Vec::new();
+        for _ in 0..cursor.count()? {
+            segments.push(Segment::read(&mut cursor, dtype, shape, &chunk_shape, segments.last())?);
+        }
         let rows = segments.iter().fold(0usize, |rows, segment| rows.saturating_add(segment.shape()[0]));
         let has_bytes = dtype.size_of(Layout::row_major(shape)?.count() as u64)? > 0;
         if rows != if has_bytes { shape[0] } else { 0 } {
@@ -142,19 +171,63 @@ impl StoredGrid {
     }
 
     /// The tensor, whose segments lie within `file` or will have been found to before they are read.
-    pub(super) fn tensor(&self, file: &Region, dtype: DType, shape: &[usize], limits: &Limits) -> Result<LazyTensor> {
-        let tensor = |segment: &Segment| {
-            let blocks = SegmentBlocks { file: file.clone(), dtype: dtype.clone(), segment: segment.clone() };
-            LazyTensor::chunked(dtype.clone(), Grid::Blocked(segment.grid.clone()), Missing::Error, blocks, limits)
-        };
+    pub(super) fn tensor(
+        self: &Arc<Self>,
+        file: &Region,
+        dtype: DType,
+        shape: &[usize],
+        limits: &Limits,
+    ) -> Result<LazyTensor> {
+        let segments = Segments { file: file.clone(), dtype: dtype.clone(), grid: self.clone(), limits: *limits };
         match &self.segments[..] {
             [] => {
                 let nothing = payload::region(file, [].into());
-                LazyTensor::dense(&nothing, 0, dtype.clone(), Layout::row_major(shape)?)?.with_chunks(&self.chunk_shape)
+                LazyTensor::dense(&nothing, 0, dtype, Layout::row_major(shape)?)?.with_chunks(&self.chunk_shape)
             }
-            [only] => tensor(only),
-            several => LazyTensor::concat(&several.iter().map(tensor).collect::<Result<Vec<_>>>()?),
+            [only] => segments.tensor(only),
+            several => {
+                let boxes = Boxes::along(0, shape, several.iter().map(|segment| segment.shape()[0]))?;
+                LazyTensor::chunked(dtype, Grid::Boxes(boxes), Missing::Error, segments, limits)
+            }
         }
+    }
+}
+
+/// The segments of a tensor that has been appended to, as its chunks.
+struct Segments {
+    file: Region,
+    dtype: DType,
+    grid: Arc<StoredGrid>,
+    limits: Limits,
+}
+
+impl Segments {
+    fn tensor(&self, segment: &Segment) -> Result<LazyTensor> {
+        let blocks = SegmentBlocks { file: self.file.clone(), dtype: self.dtype.clone(), segment: segment.clone() };
+        let grid = Grid::Blocked(BlockedGrid::clone(&segment.grid));
+        LazyTensor::chunked(self.dtype.clone(), grid, Missing::Error, blocks, &self.limits)
+    }
+}
+
+impl ChunkSource for Segments {
+    fn batch<'a>(&'a self, indices: &'a [u64], _: &'a Job) -> Result<ChunkBatch<'a>> {
+        Ok(Box::new(|position| self.tensor(&self.grid.segments[indices[position] as usize]).map(Some)))
+    }
+
+    fn stored_size(&self, _: u64, _: &Job) -> Result<Option<StoredSize>> {
+        Segment::stored_size(&self.grid.segments, &self.dtype).map(Some)
+    }
+
+    fn prefetches(&self) -> bool {
+        self.file.prefetches()
+    }
+
+    fn inner_chunk_shape(&self) -> Option<&[usize]> {
+        Some(&self.grid.chunk_shape)
+    }
+
+    fn read_unit(&self) -> Option<Dims<usize>> {
+        self.grid.segments.iter().max_by_key(|segment| segment.shape()[0])?.read_unit(&self.file)
     }
 }
 
@@ -225,10 +298,12 @@ impl ChunkSource for SegmentBlocks {
         Ok(Box::new(move |position| self.block(indices[position], &entries[position]).map(Some)))
     }
 
-    /// Every block is stored, and the index has been checked against the size of the file.
     fn stored_size(&self, _: u64, _: &Job) -> Result<Option<StoredSize>> {
-        let place = self.segment.place();
-        Ok(Some(StoredSize { encoded: place.end - place.start, decoded: self.segment.raw_len(&self.dtype)? }))
+        Segment::stored_size(std::slice::from_ref(&self.segment), &self.dtype).map(Some)
+    }
+
+    fn read_unit(&self) -> Option<Dims<usize>> {
+        self.segment.read_unit(&self.file)
     }
 
     fn prefetches(&self) -> bool {

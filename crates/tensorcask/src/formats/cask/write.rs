@@ -261,7 +261,8 @@ fn write_grids(
     })?;
     let stored = |(&(part, grid), pages): (&(&Part, &BlockedGrid), Vec<Page>)| {
         let is_coded = part.method.is_some();
-        let segment = (!pages.is_empty()).then(|| Segment { grid: grid.clone(), is_coded, pages: pages.into() });
+        let segment =
+            (!pages.is_empty()).then(|| Segment { grid: Arc::new(grid.clone()), is_coded, pages: pages.into() });
         StoredGrid { chunk_shape: grid.chunks().chunk_shape().into(), segments: segment.into_iter().collect() }
     };
     Ok(parts.iter().zip(pages).map(stored).collect())

@@ -21,17 +21,6 @@ struct Joining {
     readers: Vec<Arc<dyn Reader>>,
 }
 
-struct Gathered {
-    inner: Region,
-    row: u64,
-    rows: Vec<usize>,
-}
-
-struct Gathering {
-    payload: Arc<Gathered>,
-    inner: Arc<dyn Reader>,
-}
-
 impl Region {
     /// The parts, one after the other.
     pub(crate) fn joined(regions: impl IntoIterator<Item = Self>) -> Result<Self> {
@@ -64,12 +53,6 @@ impl Region {
             0 => Ok(self.clone()),
             missing => Self::joined([self.clone(), Self::of_buffer(Buffer::zeroed(missing as usize)?)]),
         }
-    }
-
-    /// The given `rows`, each of `row` bytes and within the region, in that order.
-    pub(crate) fn gathered(self, row: u64, rows: Vec<usize>) -> Self {
-        let len = row.saturating_mul(rows.len() as u64);
-        Self::new(Gathered { inner: self, row, rows }, len)
     }
 }
 
@@ -112,51 +95,5 @@ impl Reader for Joining {
 
     fn finish(&self, job: &Job) -> Result<()> {
         self.readers.iter().try_for_each(|reader| reader.finish(job))
-    }
-}
-
-impl Payload for Gathered {
-    fn access(&self) -> Access {
-        self.inner.access()
-    }
-
-    fn prefetches(&self) -> bool {
-        self.inner.prefetches()
-    }
-
-    fn prefetch(&self, range: Range<u64>, job: &Job) {
-        for &row in &self.rows[(range.start / self.row) as usize..range.end.div_ceil(self.row) as usize] {
-            self.inner.prefetch(row as u64 * self.row..(row as u64 + 1) * self.row, job);
-        }
-    }
-
-    fn reader(self: Arc<Self>, pass: Pass<'_>) -> Result<Arc<dyn Reader>> {
-        let pass = Pass { whole: false, ..pass };
-        let goes_back = self.access() == Access::Sequential && !self.rows.is_sorted_by(|a, b| a < b);
-        let inner = if goes_back { self.inner.spooled(pass)? } else { self.inner.clone() };
-        Ok(Arc::new(Gathering { inner: inner.reader(pass)?, payload: self }))
-    }
-}
-
-impl Reader for Gathering {
-    fn read(&self, mut offset: u64, mut dst: &mut [u8]) -> Result<()> {
-        let Gathered { row, rows, .. } = &*self.payload;
-        let mut reads = Vec::new();
-        while !dst.is_empty() {
-            let (rows, within) = (&rows[(offset / row) as usize..], offset % row);
-            let wanted = (within + dst.len() as u64).div_ceil(*row) as usize;
-            let neighbours = rows.iter().zip(rows[0]..).take(wanted).take_while(|&(&row, next)| row == next).count();
-            let piece;
-            (piece, dst) = dst.split_at_mut((neighbours as u64 * row - within).min(dst.len() as u64) as usize);
-            offset += piece.len() as u64;
-            reads.push((rows[0] as u64 * row + within, piece));
-        }
-        // In the order of the file, each chunk of a compressed payload is decoded once.
-        reads.sort_by_key(|read| read.0);
-        self.inner.read_many(&mut reads)
-    }
-
-    fn finish(&self, job: &Job) -> Result<()> {
-        self.inner.finish(job)
     }
 }

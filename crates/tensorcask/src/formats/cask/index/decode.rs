@@ -193,7 +193,9 @@ impl<'a> Decoder<'a> {
         while let Some((id, mut body)) = cursor.field()? {
             match id {
                 field::COMPRESSION => compression = self.compression(body)?,
-                field::GRID => grid = Some(StoredGrid::read(body, &dtype, &shape).map_err(Error::into_corrupt)?),
+                field::GRID => {
+                    grid = Some(Arc::new(StoredGrid::read(body, &dtype, &shape).map_err(Error::into_corrupt)?))
+                }
                 field::FILL_VALUE => fill_value = Some(body.0),
                 field::DIM_NAMES => dim_names = Some(shape.iter().map(|_| body.text()).collect::<Result<Vec<_>>>()?),
                 _ => self.skip_field(id)?,
@@ -220,7 +222,7 @@ impl<'a> Decoder<'a> {
         if let Some(names) = dim_names {
             tensor = tensor.with_dim_names(names)?;
         }
-        self.tensors.push((tensor.clone(), Stored { runs, grid: grid.map(Arc::new), compression }));
+        self.tensors.push((tensor.clone(), Stored { runs, grid, compression }));
         Ok(tensor)
     }
 }
