@@ -237,9 +237,9 @@ def test_chunks_go_by_rank_or_by_name(tmp_path, chunks, expected):
 @pytest.mark.parametrize(
     ("name", "chunks", "text"),
     [
-        ("x.cask", (2, 2, 2), r'chunks 2,2,2 fit no tensor: .* 2 for "layer/weight" of shape \(6, 4\)'),
+        ("x.cask", (2, 2, 2), r'chunks 2,2,2 fit no tensor: .* "layer/weight" has the shape \(6, 4\)'),
         ("x.cask", {"weight": (2, 2)}, 'none has that name; there is "layer/weight"'),
-        ("x.cask", {"mask": (2,)}, r'2 for "mask" of shape \(2, 2\)'),
+        ("x.cask", {"mask": (2,)}, r'a length for each axis, and "mask" has the shape \(2, 2\)'),
         ("x.cask", (0, 2), "at least 1 for each axis"),
         ("x.cask", (-1, 2), "at least 1 for each axis"),
         ("x.cask", (), "at least 1 for each axis"),

@@ -187,11 +187,7 @@ impl ChunkRules {
 fn unused(rule: &Chunks, named: Option<&(&str, &LazyTensor)>, any: Option<&(&str, &LazyTensor)>) -> Error {
     let reason = match (named, any) {
         (Some((name, tensor)), _) => {
-            format!(
-                "give a length for each axis, such as {} for {name:?} of shape {}",
-                tensor.rank(),
-                tuple_text(tensor.shape())
-            )
+            format!("they need a length for each axis, and {name:?} has the shape {}", tuple_text(tensor.shape()))
         }
         (None, Some((name, _))) => format!("none has that name; there is {name:?}, for one"),
         (None, None) => "there is none to write".into(),

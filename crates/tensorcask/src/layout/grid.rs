@@ -21,6 +21,14 @@ pub(crate) fn intersection(a: &[Range<usize>], b: &[Range<usize>]) -> Bounds {
     a.iter().zip(b).map(|(a, b)| a.start.max(b.start)..a.end.min(b.end)).collect()
 }
 
+/// A box whose positions count from the corner of `outer`, in the coordinates of `outer` itself.
+pub(crate) fn moved_into(outer: &[Range<usize>], mut inner: Bounds) -> Bounds {
+    for (side, outer) in inner.iter_mut().zip(outer) {
+        *side = outer.start + side.start..outer.start + side.end;
+    }
+    inner
+}
+
 /// The coordinates of the element that comes at `position` in the row-major order of `shape`.
 pub(crate) fn unravel(mut position: u64, shape: &[usize]) -> Dims<usize> {
     let mut point = Dims::from_elem(0, shape.len());

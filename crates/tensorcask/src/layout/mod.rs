@@ -6,7 +6,7 @@ mod index;
 mod selection;
 
 pub(crate) use boxes::{BoxContent, BoxNode, Boxes, text as bounds_text};
-pub(crate) use grid::{BlockedGrid, Bounds, RegularGrid, intersection, shape_of, unravel, volume};
+pub(crate) use grid::{BlockedGrid, Bounds, RegularGrid, intersection, moved_into, shape_of, unravel, volume};
 pub use index::Index;
 pub(crate) use selection::{Column, Positions, Selection, stepped};
 use smallvec::SmallVec;

@@ -17,7 +17,7 @@ use crate::{
     engine::chunking::greatest_divisor,
     error::Result,
     kernels::{Axis, Indices, Offsets, SharedArray, copy_strided},
-    layout::{Bounds, Dims, RegularGrid, intersection, shape_of, volume},
+    layout::{Bounds, Dims, RegularGrid, intersection, moved_into, shape_of, volume},
     parallel::lock,
     storage::{FileSource, Source, in_temporary_folder, temporary_file, write_at},
 };
@@ -26,6 +26,7 @@ use crate::{
 const MAX_BLOCK: u64 = 96 << 20;
 /// The size of the blocks on both sides of a temporary file.
 const SPILLED_BLOCK: u64 = 64 << 20;
+const PIECES_PER_BLOCK: u64 = 64;
 
 /// The sizes that a plan keeps to, in bytes.
 #[derive(Clone, Copy)]
@@ -162,6 +163,8 @@ struct Spilled {
 pub(super) struct BlockReader {
     pub(super) reader: ChunkedReader,
     plan: Plan,
+    /// The most that is copied to or from the temporary file at a time.
+    piece_bytes: u64,
     spilled: Mutex<Spilled>,
 }
 
@@ -171,7 +174,7 @@ impl BlockReader {
         let view = reader.view();
         let planner = Planner { shape: view.shape(), item: view.item().max(1) as u64 };
         let plan = planner.plan(&view.units(), chunk_shape, sizes);
-        Arc::new(Self { reader, plan, spilled: Mutex::default() })
+        Arc::new(Self { reader, plan, piece_bytes: sizes.spilled / PIECES_PER_BLOCK, spilled: Mutex::default() })
     }
 
     pub(super) fn spills(&self) -> bool {
@@ -207,8 +210,8 @@ impl BlockReader {
         }
         let item = self.reader.view().item();
         let array = SharedArray::new(dst, item, &shape_of(block));
-        self.reader.job().for_each_on(threads, spill.source_blocks.split(block).collect(), |tile: Bounds| {
-            let offset = (offset_in(&band, block) + offset_in(block, &tile)) * item as u64;
+        let tiles = spill.source_blocks.split(block).flat_map(|tile| self.pieces(&band, block, &tile));
+        self.reader.job().for_each_on(threads, tiles.collect(), |(tile, offset)| {
             let mut bytes = Scratch::new(volume(&tile) * item)?;
             file.read_at(offset, &mut bytes).map_err(in_temporary_folder)?;
             let place = |(side, block): (&Range<usize>, &Range<usize>)| {
@@ -220,6 +223,20 @@ impl BlockReader {
         })
     }
 
+    /// Cuts a tile of `block` into boxes that stay in the cache, each with its offset in the temporary file.
+    fn pieces(&self, band: &[Range<usize>], block: &[Range<usize>], tile: &[Range<usize>]) -> Vec<(Bounds, u64)> {
+        let planner = Planner { shape: shape_of(tile), item: self.reader.view().item() as u64 };
+        let elements = Tiling { lens: Dims::from_elem(1, tile.len()), shift: Dims::from_elem(0, tile.len()) };
+        let grid = planner.grid(elements, self.piece_bytes);
+        let tile_start = offset_in(band, block) + offset_in(block, tile);
+        let piece = |index: u64| {
+            let piece = moved_into(tile, grid.bounds(index));
+            let offset = (tile_start + offset_in(tile, &piece)) * planner.item;
+            (piece, offset)
+        };
+        (0..grid.chunk_count()).map(piece).collect()
+    }
+
     fn write_band(&self, spill: &Spill, band: &[Range<usize>], file: &File, threads: usize) -> Result<()> {
         let item = self.reader.view().item();
         let largest: usize =
@@ -229,9 +246,10 @@ impl BlockReader {
             let bytes = &mut buffer.fresh_mut()[..volume(&source) * item];
             self.reader.read_box(&source, bytes, threads)?;
             let bytes = &*bytes;
-            self.reader.job().for_each_on(threads, self.plan.blocks.split(&source).collect(), |tile: Bounds| {
-                let block = self.block_at(&tile.iter().map(|side| side.start).collect::<Dims<_>>());
-                let offset = (offset_in(band, &block) + offset_in(&block, &tile)) * item as u64;
+            let tiles = self.plan.blocks.split(&source).flat_map(|tile| {
+                self.pieces(band, &self.block_at(&tile.iter().map(|side| side.start).collect::<Dims<_>>()), &tile)
+            });
+            self.reader.job().for_each_on(threads, tiles.collect(), |(tile, offset)| {
                 let mut packed = Scratch::new(volume(&tile) * item)?;
                 copy_box(item, (bytes, &source), &tile, (&mut packed, &shape_of(&tile)));
                 write_at(file, offset, &packed).map_err(in_temporary_folder)

@@ -5,8 +5,8 @@ use std::ops::Range;
 use crate::{
     kernels::Indices,
     layout::{
-        BlockedGrid, Bounds, BoxContent, BoxNode, Column, Dims, Positions, RegularGrid, Selection, shape_of, stepped,
-        volume,
+        BlockedGrid, Bounds, BoxContent, BoxNode, Column, Dims, Positions, RegularGrid, Selection, moved_into,
+        shape_of, stepped, volume,
     },
 };
 
@@ -145,14 +145,12 @@ impl Part {
     pub(super) fn split_by_blocks(self, grid: &BlockedGrid) -> impl Iterator<Item = ChunkPart> {
         self.split_by_grid(grid.chunks()).flat_map(|chunk| {
             let (first, blocks) = (grid.first_block(chunk.index), grid.blocks_in(&shape_of(&chunk.bounds)));
-            let mut parts: Vec<_> = chunk.part.split_by_grid(&blocks).collect();
-            for block in &mut parts {
-                block.index += first;
-                for (side, outer) in block.bounds.iter_mut().zip(&chunk.bounds) {
-                    *side = outer.start + side.start..outer.start + side.end;
-                }
-            }
-            parts
+            let in_array = |block: ChunkPart| ChunkPart {
+                index: first + block.index,
+                bounds: moved_into(&chunk.bounds, block.bounds),
+                part: block.part,
+            };
+            chunk.part.split_by_grid(&blocks).map(in_array).collect::<Vec<_>>()
         })
     }
 
