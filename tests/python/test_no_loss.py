@@ -66,8 +66,7 @@ def test_one_shard_of_an_unfinished_download_does_not_pass_for_the_model():
 def test_a_torch_bool_is_not_taken_for_a_position():
     tc.save("x.npy", ROWS)
     assert np.array_equal(tc.open("x.npy")["x"][torch.tensor(1)], ROWS[1])
-    with pytest.raises(IndexError):
-        tc.open("x.npy")["x"][torch.tensor(True)]
+    np.testing.assert_array_equal(tc.open("x.npy")["x"][torch.tensor(True)], ROWS[True], strict=True)
 
 
 @pytest.mark.parametrize("names", [("x", "x.npy"), ("x.npy", "x")])

@@ -1,5 +1,4 @@
 //! A chunk whose stored bytes went through a codec pipeline.
-#![cfg_attr(not(test), allow(dead_code, reason = "no format has a pipeline yet"))]
 
 use std::{ops::Range, sync::Arc};
 

@@ -67,7 +67,6 @@ impl Grid {
 
 /// What an element is whose chunk is absent, or which lies in no box.
 #[derive(Clone, Debug)]
-#[cfg_attr(not(test), allow(dead_code, reason = "no format leaves chunks out yet"))]
 pub(crate) enum Missing {
     /// This scalar, which the tensor shows as its [`fill_value`](LazyTensor::fill_value).
     Fill(Tensor),

@@ -123,8 +123,8 @@ fn quantized_blocks_agree_with_gguf() {
 fn quantizing_does_not_depend_on_the_instructions() {
     use Quantization::*;
     let weights = noise(32 * 300).map(|bits| (bits as i16 / 256) as f32 / 7.0);
-    let src: Vec<u8> =
-        weights.flat_map(f32::to_ne_bytes).chain(inputs(&DType::Float32)).cycle().take(128 * 1000).collect();
+    let src: Vec<u8> = weights.flat_map(f32::to_ne_bytes).chain(inputs(&DType::Float32)).collect();
+    let src: Vec<u8> = src.into_iter().cycle().take(128 * 1000).collect();
     for to in [Q4_0, Q4_1, Q5_0, Q5_1, Q8_0].map(DType::Quantized) {
         let mut results = Vec::new();
         at_each_level(|| {
