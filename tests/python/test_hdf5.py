@@ -168,7 +168,9 @@ def test_strings_as_c_and_fortran_pad_them(padding):
     stored = h5py.h5t.C_S1.copy()
     stored.set_size(5)
     stored.set_strpad(padding)
-    raw = np.array([b"ab\0xy", b"a b  ", b"abcd\0"] if padding == h5py.h5t.STR_NULLTERM else [b"a b  ", b"     ", b"abcde"])
+    raw = np.array(
+        [b"ab\0xy", b"a b  ", b"abcd\0"] if padding == h5py.h5t.STR_NULLTERM else [b"a b  ", b"     ", b"abcde"]
+    )
     with create() as file:
         for name, options in {"plain": {}, "chunked": {"chunks": (2,)}, "deflated": {"compression": "gzip"}}.items():
             file.create_dataset(name, (3,), h5py.Datatype(stored), **options).id.write(
@@ -351,7 +353,10 @@ def test_keras_weights():
     with h5py.File("model.weights.h5") as file:
         assert file["layers/dense_1/vars/0"].dtype == "V2" and isinstance(file["vars"], h5py.Group)
 
-    with zipfile.ZipFile(FIXTURES / "model.keras") as old, zipfile.ZipFile("new.keras", "w", zipfile.ZIP_DEFLATED) as new:
+    with (
+        zipfile.ZipFile(FIXTURES / "model.keras") as old,
+        zipfile.ZipFile("new.keras", "w", zipfile.ZIP_DEFLATED) as new,
+    ):
         for name in old.namelist():
             new.writestr(name, old.read(name))
     assert_same(tc.open("new.keras")["layers/dense/vars/0"][...], MATRIX)

@@ -62,7 +62,11 @@ def test_attributes_keep_their_types_through_cask():
         **{"large": np.arange(30_000), "row": np.array((1, 2.5), "i2,f4")[()], "none": np.zeros(0, "u2")},
     }
     with h5py.File("x.h5", "w", track_order=True) as file:
-        for item in [file, file.create_group("g", track_order=True), file.create_dataset("x", data=1, track_order=True)]:
+        for item in [
+            file,
+            file.create_group("g", track_order=True),
+            file.create_dataset("x", data=1, track_order=True),
+        ]:
             item.attrs.update(attributes)
     tc.convert("x.h5", "x.cask", strict=True)
     tc.convert("x.cask", "y.h5", strict=True)

@@ -35,7 +35,11 @@ def cell(items, shape):
 def test_numbers_have_the_class_and_the_shape_that_matlab_shows(write):
     codes = ["?", "i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8", "f4", "f8", "c8", "c16"]
     shapes = [(1, 1), (1, 3), (5, 1), (2, 3, 4), (0, 3), (70, 41)]
-    tree = {f"v{a}_{b}": np.nan_to_num(random_array(code, shape)) for a, code in enumerate(codes) for b, shape in enumerate(shapes)}
+    tree = {
+        f"v{a}_{b}": np.nan_to_num(random_array(code, shape))
+        for a, code in enumerate(codes)
+        for b, shape in enumerate(shapes)
+    }
     tree = {name: array for name, array in tree.items() if array.size or array.dtype.kind != "c"}
     write(tree)
     loaded, file = tc.load("x.mat"), tc.open("x.mat")
@@ -62,7 +66,9 @@ def test_structs_cells_and_text(write):
 def test_sparse_matrices_of_version_5(compressed):
     dense = np.array([[0, 1.5, 0], [2, 0, 0]])
     tree = {"real": dense, "complex": dense * 1j, "logical": dense > 0, "zeros": dense * 0}
-    scipy.io.savemat("x.mat", {name: scipy.sparse.csc_array(it) for name, it in tree.items()}, do_compression=compressed)
+    scipy.io.savemat(
+        "x.mat", {name: scipy.sparse.csc_array(it) for name, it in tree.items()}, do_compression=compressed
+    )
     for name, matrix in tc.load("x.mat").items():
         assert_same(matrix.toarray(), tree[name])
 
@@ -71,7 +77,11 @@ def test_sparse_matrices_and_objects_of_version_7_3():
     WRITERS["7.3"]({"good": np.ones((1, 1))})
     matrix = scipy.sparse.csc_array([[0, 1.5, 0], [2, 0, 0]])
     with h5py.File("x.mat", "a") as file:
-        file["a/jc"], file["a/ir"], file["a/data"] = matrix.indptr.astype("u8"), matrix.indices.astype("u8"), matrix.data
+        file["a/jc"], file["a/ir"], file["a/data"] = (
+            matrix.indptr.astype("u8"),
+            matrix.indices.astype("u8"),
+            matrix.data,
+        )
         file["zeros/jc"], file["table"] = np.zeros(4, "u8"), np.zeros((1, 6), "u4")
         for name in ["a", "zeros"]:
             file[name].attrs.update(MATLAB_class=np.bytes_("double"), MATLAB_sparse=np.uint64(2))
@@ -105,7 +115,9 @@ def assert_as_scipy_reads(ours, theirs):
 
 
 def test_files_that_matlab_wrote():
-    paths = [path for path in FROM_MATLAB.glob("test*_[5-8]*.mat") if "func" not in path.name and "hdf5" not in path.name]
+    paths = [
+        path for path in FROM_MATLAB.glob("test*_[5-8]*.mat") if "func" not in path.name and "hdf5" not in path.name
+    ]
     assert len(paths) > 60
     for path in [*paths, FROM_MATLAB / "logical_sparse.mat"]:
         theirs = scipy.io.loadmat(path)
@@ -130,7 +142,10 @@ def test_a_refusal_names_its_cause(name, cause):
 
 @pytest.mark.parametrize("compressed", [False, True])
 def test_cuts_and_flipped_bits(compressed):
-    tree = {"odd": np.arange(5, dtype="i2"), "s": {"c": cell([1j, "ab"], (1, 2)), "m": scipy.sparse.eye_array(2).tocsc()}}
+    tree = {
+        "odd": np.arange(5, dtype="i2"),
+        "s": {"c": cell([1j, "ab"], (1, 2)), "m": scipy.sparse.eye_array(2).tocsc()},
+    }
     scipy.io.savemat("x.mat", tree, do_compression=compressed)
     data, whole = Path("x.mat").read_bytes(), tc.dumps(tc.load("x.mat"))
     # Nothing marks the end, so a file can be cut between two variables.

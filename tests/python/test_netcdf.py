@@ -140,7 +140,9 @@ def test_netcdf4_reads_a_copy_as_the_original(write, compression):
     assert_as_netcdf4_reads("y.nc")
     old, new = tc.open("x.nc"), tc.open("y.nc")
     assert tc.dumps(old.load()) == tc.dumps(new.load())
-    assert [(it.dim_names, repr(it.attrs)) for it in old.values()] == [(it.dim_names, repr(it.attrs)) for it in new.values()]
+    assert [(it.dim_names, repr(it.attrs)) for it in old.values()] == [
+        (it.dim_names, repr(it.attrs)) for it in new.values()
+    ]
 
 
 def test_netcdf4_adds_to_our_file():
@@ -157,7 +159,9 @@ def test_xarray_reads_what_is_saved():
     tree = {"t": np.float32([1, -999]), "ok": np.array([True, False]), "n": 3, "tag": np.array([b"ab", b"c"])}
     tree |= {"z": np.array([1j, 2]), "none": np.zeros((0, 2)), "half": np.zeros((2, 3)), "bare": np.zeros(4)}
     names = {"t": ("x",), "ok": ("x",), "tag": ("x",), "z": ("x",), "none": ("time", "x"), "half": ("x", "")}
-    tc.save("x.nc", with_axis_names(tree, names), attributes={"t": {"_FillValue": -999, "on": True}}, metadata={"run": 4})
+    tc.save(
+        "x.nc", with_axis_names(tree, names), attributes={"t": {"_FillValue": -999, "on": True}}, metadata={"run": 4}
+    )
     with xr.open_dataset("x.nc", engine="netcdf4", auto_complex=True) as found:
         assert np.array_equal(found["t"], [1, np.nan], equal_nan=True) and found.attrs == {"run": 4}
         assert (found["ok"].dtype, found["n"].item(), found["tag"].values.tolist()) == (bool, 3, ["ab", "c"])

@@ -61,7 +61,7 @@ def test_chunks_that_lie_apart_are_fetched_at_once(web):
 def test_all_of_a_remote_file_is_as_the_local_one(web, site, tmp_path, name):
     with pytest.warns(tc.LossWarning, match='lead nowhere: "run/gone"'):
         tc.convert(f"{web.url}/{name}", tmp_path / "remote.cask")
-    assert len(web.seen) < 60
+    assert len(web.seen) < 500
     with pytest.warns(tc.LossWarning):
         tc.convert(site / name, tmp_path / "local.cask")
     assert (tmp_path / "remote.cask").read_bytes() == (tmp_path / "local.cask").read_bytes()

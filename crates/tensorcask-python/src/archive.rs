@@ -140,7 +140,7 @@ impl Archive {
 
     #[getter]
     fn has_checksums(&self) -> bool {
-        self.0.has_checksums()
+        self.look_up(|archive| archive.has_checksums())
     }
 
     fn metadata<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
@@ -148,11 +148,15 @@ impl Archive {
     }
 
     fn attributes<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
-        load(py, &self.0.attributes().clone().into(), &Delivery::default())
+        load(py, &self.look_up(|archive| archive.attributes()).clone().into(), &Delivery::default())
     }
 
     fn attributes_of<'py>(&self, py: Python<'py>, name: &str) -> PyResult<Bound<'py, PyAny>> {
-        load(py, &self.0.attributes_of(name).cloned().unwrap_or_default().into(), &Delivery::default())
+        load(
+            py,
+            &self.look_up(|archive| archive.attributes_of(name)).cloned().unwrap_or_default().into(),
+            &Delivery::default(),
+        )
     }
 
     fn names(&self) -> PyResult<Vec<String>> {

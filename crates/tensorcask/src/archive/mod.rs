@@ -241,8 +241,19 @@ impl Archive {
         Err(err!(InvalidArgument, "{cause}").in_file(&self.name))
     }
 
+    /// Fails if the file was opened without a listing, and that cannot be had now.
+    fn leaves(&self) -> Result<Vec<(String, &Value)>> {
+        match self.root() {
+            Value::Unreadable(error) if self.on_demand.is_some() => Err(error.clone()),
+            root => Ok(root.leaves(&self.document.stem)),
+        }
+    }
+
     fn missing(&self, name: &str) -> Error {
-        let leaves = self.root().leaves(&self.document.stem);
+        let leaves = match self.leaves() {
+            Ok(leaves) => leaves,
+            Err(error) => return error,
+        };
         let mut names: Vec<_> = leaves.iter().map(|(name, _)| name).collect();
         let shared_start = |known: &str| known.bytes().zip(name.bytes()).take_while(|(a, b)| a == b).count();
         names.sort_by_cached_key(|known| std::cmp::Reverse((known.contains(name), shared_start(known))));
@@ -261,7 +272,7 @@ impl Archive {
     ///
     /// Fails if two paths give one name.
     pub fn entries(&self) -> Result<Vec<(String, &Value)>> {
-        let leaves = self.root().leaves(&self.document.stem);
+        let leaves = self.leaves()?;
         check_distinct(leaves.iter().map(|(name, _)| name.as_str())).map_err(|error| error.in_file(&self.name))?;
         Ok(leaves)
     }

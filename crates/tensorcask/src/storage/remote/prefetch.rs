@@ -123,8 +123,9 @@ impl Prefetcher {
     }
 
     fn piece_at(&self, endpoint: &Arc<Endpoint>, offset: u64) -> Option<usize> {
-        let (_, &number) = self.places.range((file_of(endpoint), 0)..=(file_of(endpoint), offset)).next_back()?;
-        self.pieces[number].range.contains(&offset).then_some(number)
+        // Pieces that were asked for at different times may overlap.
+        let near = self.places.range((file_of(endpoint), offset.saturating_sub(PIECE))..=(file_of(endpoint), offset));
+        near.rev().map(|(_, &number)| number).find(|&number| self.pieces[number].range.contains(&offset))
     }
 
     /// The fetch that holds `offset`, if the job has asked for it. Requests are only started here, not waited for.
