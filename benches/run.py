@@ -18,7 +18,7 @@ import rows  # noqa: E402
 
 def find_rows() -> list[harness.Row]:
     # The peers read these when they are imported.
-    for variable in ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "RAYON_NUM_THREADS", "BLOSC_NTHREADS"):
+    for variable in ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "RAYON_NUM_THREADS", "POLARS_MAX_THREADS", "BLOSC_NTHREADS"):
         os.environ[variable] = str(harness.THREADS)
     for module in pkgutil.iter_modules(rows.__path__):
         importlib.import_module(f"rows.{module.name}")

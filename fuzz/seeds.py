@@ -16,6 +16,7 @@ import metatensor
 import numpy as np
 import onnx
 import pyarrow as pa
+import pyarrow.parquet as pq
 import safetensors.numpy
 import scipy.sparse
 import torch
@@ -72,6 +73,27 @@ def onnx_models() -> Iterator[bytes]:
         yield helper.make_model(graph).SerializeToString()
 
 
+def parquet_files() -> Iterator[bytes]:
+    """Small ones, each with a few columns and one way to write them."""
+    lists = {"a": MATRIX.tolist(), "b": [[[1], [2]]] * len(MATRIX)}
+    flat = {"n": np.arange(9), "s": ["ab", "abc", ""] * 3}
+    small = {"b": np.arange(9) > 3, "h": np.ones(9, "f2"), "i": np.arange(9, dtype="i1")}
+    tensors = {"t": pa.FixedShapeTensorArray.from_numpy_ndarray(np.ones((2, 2, 2), "f4"))}
+    cases: list[tuple[dict[str, Any], dict[str, Any]]] = [
+        (lists, {"use_dictionary": False, "write_page_index": True, "data_page_size": 1, "write_batch_size": 1}),
+        (lists, {"data_page_version": "2.0", "row_group_size": 1, "write_page_checksum": True}),
+        (tensors, {"use_dictionary": False, "use_byte_stream_split": True, "store_schema": True}),
+        (flat, {"use_dictionary": False, "column_encoding": {"n": "DELTA_BINARY_PACKED", "s": "DELTA_BYTE_ARRAY"}}),
+        (flat, {"use_dictionary": False, "column_encoding": {"s": "DELTA_LENGTH_BYTE_ARRAY"}}),
+        (small, {"data_page_version": "2.0", "write_statistics": True}),
+        *((flat, {"compression": codec}) for codec in ("none", "snappy", "gzip", "brotli", "lz4", "zstd")),
+    ]
+    for columns, options in cases:
+        file, defaults = io.BytesIO(), {"compression": "none", "store_schema": False, "write_statistics": False}
+        pq.write_table(pa.table(columns), file, **{**defaults, **options})
+        yield file.getvalue()
+
+
 def seeds() -> Iterator[tuple[str, bytes]]:
     record = np.zeros(2, dtype=[("a", ">i2", (2,)), ("b", [("c", "U2"), ("d", "M8[s]")])])
     for file in (npy(MATRIX.T), npy(record), gzip.compress(npy(MATRIX)), lzma.compress(npy(MATRIX))):
@@ -91,6 +113,8 @@ def seeds() -> Iterator[tuple[str, bytes]]:
     yield "arrow", (FIXTURES / "sparse.tensor").read_bytes()
     for model in onnx_models():
         yield "onnx", model
+    for file in parquet_files():
+        yield "parquet", file
     labels = metatensor.Labels.range
     block = metatensor.TensorBlock(MATRIX.astype("f8"), labels("s", 2), [], labels("p", 3))
     yield "mts", bytes(metatensor.io.save_buffer(metatensor.TensorMap(labels("k", 1), [block])))

@@ -21,6 +21,8 @@ KINDS = {
     **written.KINDS,
     ".tar.zst": Shard("x.tar.zst", written.one),
     ".gguf, split": written.Kind("x.gguf", written.several, {"max_shard_size": 80}),
+    # Each column adds 300 bytes to the footer.
+    ".parquet": written.Kind("x.parquet", lambda seed: {"a": written.one(seed)}),
 }
 pytestmark = [
     pytest.mark.usefixtures("in_tmp_path"),

@@ -74,6 +74,7 @@ KINDS = {
     ".ten": Kind("x.ten", several),
     ".arrow": Kind("x.arrow", several),
     ".arrows": Kind("x.arrows", several),
+    ".parquet": Kind("x.parquet", several),
     ".tensor": Kind("x.tensor", several),
     ".mts": Kind("x.mts", tensor_map),
     ".hpt": Kind("x.hpt", several),

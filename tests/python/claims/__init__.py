@@ -8,6 +8,7 @@ from claims import (  # noqa: F401
     hpt_files,
     numpy_files,
     onnx_files,
+    parquet_files,
     tar_files,
     torch_files,
     wrappers,

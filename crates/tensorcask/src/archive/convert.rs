@@ -278,10 +278,11 @@ impl Conversion {
             let is_chosen = only.is_empty() || only.iter().any(|(glob, _)| glob.matches(name));
             (is_chosen && !exclude.iter().any(|glob| glob.matches(name))).then(|| name.to_owned())
         };
+        let narrowed: Vec<_> = inputs.iter().map(|input| input.narrowed(&|name| chosen(name).is_some())).collect();
         let mut casts =
-            self.dtype.as_ref().map(|dtype| Casts::plan(dtype, self.lossy, inputs, target, chosen)).transpose()?;
+            self.dtype.as_ref().map(|dtype| Casts::plan(dtype, self.lossy, &narrowed, target, chosen)).transpose()?;
         let mut result: Option<Archive> = None;
-        for input in inputs {
+        for input in &narrowed {
             let (mut root, stem) = self.subtree(input)?;
             self.select_in(&mut root).map_err(|error| error.in_file(&input.name))?;
             root.retain_leaves(&stem, &mut |name, value| {

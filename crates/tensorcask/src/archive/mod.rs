@@ -117,6 +117,14 @@ impl Archive {
         Self { document: self.whole_document().with_root(root), on_demand: None, ..self.clone() }
     }
 
+    /// The same file, perhaps without some of the values that are not wanted.
+    fn narrowed(&self, is_wanted: &dyn Fn(&str) -> bool) -> Self {
+        match self.on_demand.as_ref().and_then(|parts| parts.root_of(is_wanted)) {
+            Some(root) => self.with_root(root),
+            None => self.clone(),
+        }
+    }
+
     /// What the file says about itself.
     pub fn metadata(&self) -> &Map {
         &self.document.metadata

@@ -55,8 +55,6 @@ pub(super) fn impostor(head: &[u8]) -> Option<Error> {
         Some(err!(UnknownFormat, "this is a Git LFS pointer, not the data; fetch it with `git lfs pull`"))
     } else if is_page(head) {
         Some(err!(UnknownFormat, "this is an HTML or XML page, not the data; the download has probably failed"))
-    } else if head.starts_with(b"PAR1") || head.starts_with(b"PARE") {
-        Some(err!(Unsupported, "this is a Parquet file, which is not read; write it as Feather with pyarrow first"))
     } else if head.starts_with(b"\x0E\x03\x13\x01") {
         Some(err!(Unsupported, "this is an HDF4 file, which is not read; convert it with h4toh5 first"))
     } else if head.starts_with(b"FEA1") {

@@ -151,7 +151,6 @@ impl<'a> Input<'a> {
     }
 
     /// The folder that this input is, if it is one.
-    #[expect(dead_code, reason = "no format is a folder yet")]
     pub(crate) fn folder(&self) -> Option<&Arc<dyn Store>> {
         if let Place::Folder(store) = &self.place { Some(store) } else { None }
     }

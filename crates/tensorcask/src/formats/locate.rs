@@ -62,7 +62,8 @@ impl<'a> Input<'a> {
             return Ok(index);
         } else if let Some(first) = split::first_part(store, key, &settings.workers.job(0))? {
             return Self::of_key(store, &first, settings);
-        } else if is_file_name || !may_be_folder {
+        } else if (is_file_name && Format::from_path(key) != Some(Format::Parquet)) || !may_be_folder {
+            // Spark and Dask give the folder of a table the extension of its parts.
             return Err(error);
         }
         Self::of_folder(store.folder(key)?, settings)

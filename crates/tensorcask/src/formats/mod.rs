@@ -27,6 +27,7 @@ mod netcdf;
 mod npy;
 mod npz;
 mod onnx;
+mod parquet;
 mod remote_npz;
 mod safetensors;
 mod scalars;
@@ -118,6 +119,8 @@ formats! {
     Hdf5 => hdf5::Hdf5,
     /// The weights of an ONNX model, also in external data. It is only read.
     Onnx => onnx::Onnx,
+    /// A Parquet table, as one file or a folder of parts. It needs the feature `parquet`.
+    Parquet => parquet::Parquet,
 }
 
 /// How well the contents of a file fit a format.
@@ -145,6 +148,11 @@ pub(crate) trait OnDemand: Send + Sync {
     fn get(&self, name: &str) -> Option<&Value>;
 
     fn root(&self) -> &Value;
+
+    /// The root without values that are dear to make and not wanted, where there are such.
+    fn root_of(&self, _is_wanted: &dyn Fn(&str) -> bool) -> Option<Value> {
+        None
+    }
 
     /// The attributes of one value, where those are read on demand too.
     fn attributes_of(&self, _name: &str) -> Option<&Map> {

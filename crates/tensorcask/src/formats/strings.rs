@@ -29,6 +29,12 @@ impl Widest {
         }
     }
 
+    #[cfg(feature = "parquet")]
+    pub(super) fn merge(&mut self, other: Self) {
+        (self.chars, self.bytes) = (self.chars.max(other.chars), self.bytes.max(other.bytes));
+        self.has_binary |= other.has_binary;
+    }
+
     /// Text, or bytes if any string is not UTF-8. As in NumPy, the width is at least 1.
     pub(super) fn dtype(self) -> Result<DType> {
         let width = if self.has_binary { self.bytes } else { self.chars }.max(1);

@@ -26,7 +26,7 @@ pub(crate) use ranges::Coalescing;
 pub use source::Source;
 pub(crate) use source::{FileSource, write_at};
 pub(crate) use spool::{Spool, in_temporary_folder, temporary_file};
-pub(crate) use store::{Location, Object, Opened, Store, is_absence, locate};
+pub(crate) use store::{Entry, Location, Object, Opened, Store, is_absence, locate};
 pub(crate) use transaction::{
     Commit, Durability, Index, NewFile, Transaction, begin, is_temporary_name, remove, write_file,
 };

@@ -12,11 +12,6 @@ fn open(bytes: Vec<u8>) -> Result<Archive> {
     OpenOptions::new().open_bytes(bytes)
 }
 
-#[test]
-fn parquet_is_refused_by_name() {
-    assert!(open(b"PAR1\x15\x04 and so on".to_vec()).unwrap_err().reason().contains("Parquet"));
-}
-
 #[cfg(not(feature = "arrow"))]
 #[test]
 fn a_build_without_the_feature_names_it() {

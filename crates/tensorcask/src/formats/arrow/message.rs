@@ -122,3 +122,20 @@ pub(super) fn frame<'a, T>(
     let padding = padding(position + 8 + bytes.len() as u64);
     [&CONTINUATION, &((bytes.len() + padding.len()) as u32).to_le_bytes(), bytes, padding].concat()
 }
+
+/// The schema in a whole message, as Parquet keeps one.
+#[cfg(feature = "parquet")]
+pub(crate) fn decode_schema(framed: &[u8]) -> Result<arrow_schema::Schema> {
+    let mut bytes = framed.strip_prefix(&CONTINUATION).unwrap_or(framed).get(4..).unwrap_or_default().to_vec();
+    let schema = parse::<ipc::Message<'_>>(&mut bytes)?.header_as_schema();
+    let schema = schema.ok_or_else(|| err!(Corrupt, "it is another kind of message"))?;
+    ipc::convert::try_fb_to_schema(schema).map_err(|error| err!(Corrupt, "bad Arrow schema: {error}"))
+}
+
+/// The inverse of [`decode_schema`].
+#[cfg(feature = "parquet")]
+pub(crate) fn encode_schema(schema: &arrow_schema::Schema) -> Vec<u8> {
+    let mut builder = FlatBufferBuilder::new();
+    let header = (MessageHeader::Schema, ipc::convert::schema_to_fb_offset(&mut builder, schema));
+    frame(builder, header, (0, 0), &Metadata::new())
+}

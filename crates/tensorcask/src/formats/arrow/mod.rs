@@ -17,6 +17,13 @@ mod tensor;
 #[cfg(feature = "arrow")]
 mod types;
 
+#[cfg(feature = "parquet")]
+pub(super) use {
+    column::{shaped_rows, tensor_field},
+    message::{decode_schema, encode_schema},
+    types::{data_type_of, dtype_of},
+};
+
 use super::{Document, Handler, Info, Input, Match, Metadata, Plan};
 use crate::error::Result;
 

@@ -35,7 +35,7 @@ const TIME_UNITS: [(&str, TimeUnit); 4] = [
 ];
 
 /// A time with a zone has no dtype.
-pub(super) fn dtype_of(data_type: &DataType) -> Option<DType> {
+pub(crate) fn dtype_of(data_type: &DataType) -> Option<DType> {
     let time = |code: &str, unit: &TimeUnit| {
         let (name, _) = TIME_UNITS.iter().find(|(_, known)| known == unit)?;
         format!("<{code}8[{name}]").parse().ok()
@@ -48,7 +48,7 @@ pub(super) fn dtype_of(data_type: &DataType) -> Option<DType> {
     }
 }
 
-pub(super) fn data_type_of(dtype: &DType) -> Result<DataType> {
+pub(crate) fn data_type_of(dtype: &DType) -> Result<DataType> {
     let times =
         TIME_UNITS.into_iter().flat_map(|(_, unit)| [DataType::Timestamp(unit, None), DataType::Duration(unit)]);
     let mut all = NUMBERS.into_iter().map(|(_, data_type)| data_type).chain([DataType::Boolean]).chain(times);

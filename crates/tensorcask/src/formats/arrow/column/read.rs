@@ -67,21 +67,33 @@ fn fixed(field: &Field, batches: &[Array], limits: &Limits, scanned: &mut u64) -
     let mut lists = Axes::new(&dtype, &levels, limits, scanned)?;
     let batches = batches.iter().filter(|batch| batch.len > 0);
     let parts = batches.clone().map(|batch| lists.elements(batch)).collect::<Result<Vec<_>>>()?;
-    let sizes = lists.shape();
+    let rows = batches.fold(0u64, |rows, batch| rows.saturating_add(batch.len));
+    let storage = if parts.is_empty() { Region::empty() } else { Region::joined(parts)? };
+    Ok(shaped_rows(field, &storage, dtype.clone(), rows, &lists.shape(), limits)?.into())
+}
+
+/// The tensor of a column whose elements lie in `storage`, under lists of these `sizes`. The metadata of its field may
+/// give the rows another shape, an order of axes, and names.
+pub(crate) fn shaped_rows(
+    field: &Field,
+    storage: &Region,
+    dtype: DType,
+    rows: u64,
+    sizes: &[usize],
+    limits: &Limits,
+) -> Result<LazyTensor> {
     let is_marked = field.extension_type_name() == Some(FIXED);
     let extension = if is_marked { Extension::of(field)? } else { Extension::default() };
-    let shape = extension.shape.as_ref().unwrap_or(&sizes);
+    let shape = extension.shape.as_deref().unwrap_or(sizes);
     limits.check_rank(shape.len() + 1)?;
-    if Layout::row_major(shape)?.count() != Layout::row_major(&sizes)?.count() {
+    if Layout::row_major(shape)?.count() != Layout::row_major(sizes)?.count() {
         bail!(Corrupt, "the shape {shape:?} does not fit lists of {sizes:?} elements");
     }
     let axes: Vec<_> = [0].into_iter().chain(extension.axes(shape.len())?.iter().map(|axis| axis + 1)).collect();
-    let rows = batches.fold(0u64, |rows, batch| rows.saturating_add(batch.len));
-    let storage = if parts.is_empty() { Region::empty() } else { Region::joined(parts)? };
-    let layout = Layout::row_major(&[&[usize::try_from(rows).unwrap_or(usize::MAX)], &shape[..]].concat())?;
+    let layout = Layout::row_major(&[&[usize::try_from(rows).unwrap_or(usize::MAX)], shape].concat())?;
     let mut names = vec![field.metadata().get(ROW_AXIS).cloned().unwrap_or_default()];
     names.extend(extension.dim_names.clone().unwrap_or_else(|| vec![String::new(); shape.len()]));
-    Ok(LazyTensor::dense(&storage, 0, dtype, layout)?.with_dim_names(names)?.permute(&axes)?.into())
+    LazyTensor::dense(storage, 0, dtype, layout)?.with_dim_names(names)?.permute(&axes)
 }
 
 /// Where the elements and the shape are among a struct's fields, the type of the offsets, the dtype and the rank.
@@ -170,7 +182,8 @@ pub(crate) fn table(schema: &Schema, columns: Vec<Vec<Array>>, limits: &Limits) 
         }
     }
     let metadata = schema.metadata.iter().map(|(key, value)| (key.as_str(), value.as_str())).collect();
-    let incomplete_as: &[_] = if warnings.is_empty() { &[] } else { &[Format::Arrow, Format::ArrowStream] };
+    let incomplete_as: &[_] =
+        if warnings.is_empty() { &[] } else { &[Format::Arrow, Format::ArrowStream, Format::Parquet] };
     Ok(Document {
         metadata,
         warnings,

@@ -55,24 +55,30 @@ fn list_size(elements: usize) -> Result<i32> {
         .map_err(|_| err!(Lossy, "an Arrow list holds under 2^31 elements, not {elements}; write .cask"))
 }
 
+/// The field of a column whose rows are the first axis of `tensor`. The other axes make a fixed-size list, which is
+/// marked as a fixed-shape tensor if it `is_marked`.
+pub(crate) fn tensor_field(name: &str, tensor: &LazyTensor, element: DataType, is_marked: bool) -> Result<Field> {
+    let Some((_, shape)) = tensor.shape().split_first() else {
+        bail!(Lossy, "a tensor of rank 0 has no rows to make a column of; write .tensor or .cask");
+    };
+    let (row_axis, names) = tensor.dim_names().and_then(<[String]>::split_first).unzip();
+    let mut field = Field::new(name, element.clone(), true);
+    if !shape.is_empty() {
+        field = field.with_data_type(DataType::new_fixed_size_list(element, list_size(shape.iter().product())?, true));
+    }
+    if !shape.is_empty() && is_marked {
+        let extension = Extension { shape: Some(shape.into()), dim_names: names.map(Into::into), permutation: None };
+        field = extension.mark(field, FIXED)?;
+    }
+    field.metadata_mut().extend(row_axis.filter(|name| !name.is_empty()).map(|name| (ROW_AXIS, name)));
+    Ok(field)
+}
+
 impl Column {
     /// The first axis becomes the rows. A vector is a plain column, and all else a fixed-shape tensor column.
     pub(crate) fn fixed(name: &str, tensor: &LazyTensor) -> Result<Self> {
-        let Some((&rows, shape)) = tensor.shape().split_first() else {
-            bail!(Lossy, "a tensor of rank 0 has no rows to make a column of; write .tensor or .cask");
-        };
-        let (element, mut node) = (data_type_of(tensor.dtype())?, Node::elements(tensor)?);
-        let (row_axis, names) = tensor.dim_names().and_then(<[String]>::split_first).unzip();
-        let mut field = Field::new(name, element.clone(), true);
-        if !shape.is_empty() {
-            let storage = DataType::new_fixed_size_list(element, list_size(shape.iter().product())?, true);
-            let extension =
-                Extension { shape: Some(shape.into()), dim_names: names.map(Into::into), permutation: None };
-            field = extension.mark(field.with_data_type(storage), FIXED)?;
-            node = Node::parent(rows, vec![node]);
-        }
-        field.metadata_mut().extend(row_axis.filter(|name| !name.is_empty()).map(|name| (ROW_AXIS, name)));
-        Ok(Self { field, node })
+        let (field, node) = (tensor_field(name, tensor, data_type_of(tensor.dtype())?, true)?, Node::elements(tensor)?);
+        Ok(Self { field, node: if tensor.rank() > 1 { Node::parent(tensor.shape()[0], vec![node]) } else { node } })
     }
 
     /// The tensors of a list, if they can be the rows of a variable-shape column.
