@@ -24,7 +24,7 @@ const DEFAULT_ACL: &str = "system.posix_acl_default";
 fn attributes_of(path: &Path) -> Vec<(Vec<u8>, Vec<u8>)> {
     /// The kernel's limit for a list of names, and for a value.
     const MAX_LEN: usize = 64 << 10;
-    if rustix::fs::listxattr(path, &mut [0u8; 0][..]).unwrap_or(0) == 0 {
+    if rustix::fs::listxattr_query(path).unwrap_or(0) == 0 {
         return Vec::new();
     }
     let mut buffer = vec![0; MAX_LEN];
