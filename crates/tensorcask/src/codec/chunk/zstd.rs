@@ -1,11 +1,16 @@
 //! Zstandard frames, with one context of each kind a thread.
 
-pub(crate) use imp::{compress, decompress, decompress_up_to};
+pub(crate) use imp::{compress_frame, decompress, decompress_up_to};
 
 /// The lowest level that a user can ask for.
 pub(super) const MIN_LEVEL: i32 = -100_000;
 /// A level that skips the search for matches but still Huffman-codes the bytes. The result is an ordinary frame.
 pub(super) const HUFFMAN_ONLY: i32 = MIN_LEVEL - 1;
+
+/// Appends one frame, without a checksum.
+pub(crate) fn compress(raw: &[u8], level: i32, out: &mut Vec<u8>) -> crate::error::Result<()> {
+    compress_frame(raw, level, false, out)
+}
 
 #[cfg(feature = "zstd")]
 mod imp {
@@ -24,7 +29,7 @@ mod imp {
     }
 
     /// Appends one frame.
-    pub(crate) fn compress(raw: &[u8], level: i32, out: &mut Vec<u8>) -> Result<()> {
+    pub(crate) fn compress_frame(raw: &[u8], level: i32, checksum: bool, out: &mut Vec<u8>) -> Result<()> {
         let mut context = COMPRESSOR.take().or_else(CCtx::try_create).ok_or_else(out_of_memory)?;
         // Negative levels leave literals as they are unless told otherwise.
         let literals = if level == super::HUFFMAN_ONLY { ParamSwitch::Enable } else { ParamSwitch::Auto };
@@ -35,6 +40,7 @@ mod imp {
         context
             .set_parameter(CParameter::CompressionLevel(level))
             .and_then(|_| context.set_parameter(CParameter::LiteralCompressionMode(literals)))
+            .and_then(|_| context.set_parameter(CParameter::ChecksumFlag(checksum)))
             .and_then(|_| context.compress2(&mut tail, raw))
             .map_err(|code| err!(LimitExceeded, "zstd cannot compress a chunk: {}", get_error_name(code)))?;
         COMPRESSOR.set((context.sizeof() <= KEEP_BYTES).then_some(context));
@@ -74,7 +80,7 @@ mod imp {
 mod imp {
     use crate::{codec::chunk::missing_feature, error::Result};
 
-    pub(crate) fn compress(_: &[u8], _: i32, _: &mut Vec<u8>) -> Result<()> {
+    pub(crate) fn compress_frame(_: &[u8], _: i32, _: bool, _: &mut Vec<u8>) -> Result<()> {
         Err(missing_feature("zstd"))
     }
 

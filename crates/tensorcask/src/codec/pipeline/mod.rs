@@ -8,6 +8,7 @@ pub(crate) mod lzf;
 pub(crate) mod steps;
 #[cfg(test)]
 mod tests;
+pub(crate) mod tuned;
 
 use std::{ops::Range, sync::Arc};
 
@@ -106,6 +107,11 @@ impl Pipeline {
         let mut reordered = Scratch::new(elements.len())?;
         copy_strided(item, &(0..shape.len()).map(axis).collect::<Dims<_>>(), elements, 0, &mut reordered, 0);
         encode(&self.codecs, &reordered, out)
+    }
+
+    /// For a chunk whose bytes are in their stored order already, such as one of variable strings.
+    pub(crate) fn encode_bytes(&self, bytes: &[u8], out: &mut Vec<u8>) -> Result<()> {
+        encode(&self.codecs, bytes, out)
     }
 
     /// Decodes a chunk that must fill `out`. The axes stay in their stored order: see [`layout`](Self::layout).

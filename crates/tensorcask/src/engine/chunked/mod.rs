@@ -99,6 +99,11 @@ pub(crate) trait ChunkSource: Send + Sync + 'static {
     /// [`allowance`](StoredSize::allowance) is `enough`. Only reads of more than `expanded_bytes` ask.
     fn stored_size(&self, enough: u64, job: &Job) -> Result<Option<StoredSize>>;
 
+    /// Fails if the chunks that a pass has been given may not all be this array's. It is called at the end of each.
+    fn finish(&self, _job: &Job) -> Result<()> {
+        Ok(())
+    }
+
     /// Whether chunks come over a network, so that it pays to ask for many at once.
     fn prefetches(&self) -> bool {
         false

@@ -383,6 +383,7 @@ impl ChunkedReader {
         let mut open: Vec<_> = lock(&self.open).drain().collect();
         open.sort_unstable_by_key(|(index, _)| *index);
         open.iter().try_for_each(|(_, chunk)| chunk.finish(self.job()))?;
+        self.view.array.source.finish(self.job())?;
         self.casts.iter().try_for_each(|cast| cast.transform.finish(self.job()))
     }
 }

@@ -108,6 +108,11 @@ pub(crate) struct RawChunk<'a> {
 }
 
 impl RawChunk<'_> {
+    /// Returns `true` if every element has these bytes.
+    pub(crate) fn is_all(&self, element: &[u8]) -> bool {
+        is_repetition(self.bytes, element)
+    }
+
     /// Hands the row-major bytes of each box of a `grid` over the chunk to `visit`, in the order of that grid.
     pub(crate) fn for_each_box(&self, grid: &RegularGrid, mut visit: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
         if grid.chunk_count() == 1 {
