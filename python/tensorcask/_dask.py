@@ -1,7 +1,9 @@
-"""Lazy tensors as Dask arrays, and sets that Dask's workers write. `tensorcask.dask` exports the latter."""
+"""Lazy tensors as Dask arrays, and what the workers of Dask write. `tensorcask.dask` exports the latter."""
 
 from __future__ import annotations
 
+import contextlib
+import itertools
 import math
 import os
 import uuid
@@ -13,10 +15,11 @@ import dask.array
 import numpy as np
 from dask.base import tokenize
 
-from . import _convert, _errors, _native, _read, _write
+from . import _convert, _errors, _native, _write
 from ._frameworks import Delivery
 from ._indexing import select
 from ._lazy import LazyTensor
+from ._objects import is_xarray
 from ._streams import Path
 
 
@@ -57,55 +60,78 @@ def from_lazy(tensor: LazyTensor, chunks: Any) -> Any:
     return dask.array.from_array(_Source(tensor), chunks, name=name, asarray=False, fancy=False, meta=meta)
 
 
-class _Run:
-    """One writing of a set. Its shards have new names, so that an old set stays whole meanwhile.
+@contextlib.contextmanager
+def _committing(save: _native.DistributedSave) -> Iterator[_native.DistributedSave]:
+    try:
+        yield save
+        save.close(keep=True)
+    finally:
+        save.close(keep=False)
 
-    When a task fails, Dask raises at once, while others still write. So a marker stands for as long as the run does.
-    After a failure it is removed before the shards, and a task that ends later misses it and removes its own.
-    """
 
-    def __init__(self, path: Path, count: int) -> None:
-        if count == 0:
-            raise _errors.ValueError("there is nothing to write")
-        self.path = _native.absolute_path(os.fsdecode(path)).removesuffix(".index.json")
-        name = os.path.basename(self.path)
-        if name.encode(errors="replace").decode() != name:
-            raise _errors.ValueError(f"an index can only hold names that are UTF-8, not {name!r}")
-        stem, self._extension = os.path.splitext(self.path)
-        self._stem, self._count = f"{stem}-{uuid.uuid4().hex[:8]}", count
-        self._marker = self._shard(0)
+def _write_shard(ticket: str, write: Callable[..., Any], *arguments: Any) -> Any:
+    return _native.write_shard(ticket, lambda path: write(path, *arguments))
 
-    def _shard(self, number: int) -> str:
-        return f"{self._stem}-{number:05}-of-{self._count:05}{self._extension}"
 
-    def _discard(self, shards: list[str]) -> None:
-        _write.prepare(self.path, None, None, None)[1].discard_shards(self.path, list(map(os.path.basename, shards)))
+def _write_set(path: str, write: Callable[..., Any], parts: Sequence[tuple[Any, ...]], sync: bool | None) -> list[Any]:
+    """Has the workers call `write` with the path of a shard and each of `parts`, and returns the results."""
+    options, task = _write.prepare(path, None, None, sync)[1], dask.delayed(_write_shard)
+    with _committing(_native.DistributedSave.of_set(options, path, len(parts))) as save:
+        return list(
+            dask.compute(*(task(ticket, write, *part) for ticket, part in zip(save.tickets, parts, strict=True)))
+        )
 
-    def _write_shard(self, write: Callable[..., Any], shard: str, *arguments: Any) -> Any:
-        result = write(shard, *arguments)
-        try:
-            _read.open(self._marker)
-        except FileNotFoundError:
-            self._discard([shard])
-            raise _errors.OSError(f"{self.path}: the run has failed, or this worker sees another folder") from None
-        return result
 
-    def write(self, write: Callable[..., Any], parts: Sequence[tuple[Any, ...]], sync: bool | None) -> list[Any]:
-        """Has the workers call `write` with the path of a shard and each of `parts`, and returns the results."""
-        shards = [self._shard(number + 1) for number in range(self._count)]
-        task = dask.delayed(self._write_shard)
-        tasks = [task(write, shard, *part) for shard, part in zip(shards, parts, strict=True)]
-        try:
-            _write.save(self._marker, np.empty(0), format="npy")
-            results: list[Any] = list(dask.compute(*tasks))
-            options = _write.prepare(self.path, None, None, sync)[1]
-            options.save_index(self.path, list(map(os.path.basename, shards)))
-        except BaseException:
-            self._discard([self._marker])
-            self._discard(shards)
-            raise
-        self._discard([self._marker])
-        return results
+class _Target:
+    """A tensor of a folder that is being saved, as `dask.array.store` assigns to it."""
+
+    def __init__(self, ticket: str) -> None:
+        self._ticket = ticket
+
+    def __setitem__(self, index: tuple[slice, ...], block: Any) -> None:
+        shape = tuple(part.stop - part.start for part in index)
+        if block.shape != shape:
+            raise _errors.ValueError(f"a block has the shape {block.shape}, where the Dask array says {shape}")
+        _native.write_part(self._ticket, [part.start for part in index], block)
+
+
+def _in_whole_units(array: Any, unit: Sequence[int]) -> Any:
+    """The array with blocks that cut no unit, so that no two workers write one file."""
+    chunks = {}
+    for axis, lengths in enumerate(array.chunks):
+        if any(edge % unit[axis] for edge in itertools.accumulate(lengths[:-1])):
+            chunks[axis] = max(1, round(max(lengths) / unit[axis])) * unit[axis]
+    return array.rechunk(chunks)
+
+
+def _save_folder(path: str, obj: Any, options: _native.WriteOptions) -> None:
+    deferred: dict[str, Any] = {}
+
+    def outline(name: str, value: Any) -> Any:
+        """The value, with an array of the same shape and no memory for each one that the workers write."""
+        if isinstance(value, Mapping):
+            return {key: outline(f"{name}/{key}" if name else str(key), item) for key, item in value.items()}
+        if not isinstance(value, dask.array.Array) or value.ndim == 0 or value.size == 0:
+            return value
+        if math.isnan(value.size):
+            raise _errors.ValueError("the sizes of the array's blocks are unknown; call compute_chunk_sizes first")
+        deferred[name] = value
+        return np.broadcast_to(np.zeros((), value.dtype), value.shape)
+
+    if is_xarray(obj):
+        from ._xarray_save import named_tensor, tree_of
+
+        def of_variable(name: str, variable: Any) -> Any:
+            return named_tensor(variable.copy(data=outline(name, variable.data)))
+
+        tree = tree_of(obj, "zarr", of_variable)
+    else:
+        tree = outline("", obj)
+    blocks = [(name, list(array.chunksize)) for name, array in deferred.items()]
+    with _committing(_native.DistributedSave.of_folder(options, path, tree, blocks)) as save:
+        arrays = [_in_whole_units(array, unit) for array, unit in zip(deferred.values(), save.units, strict=True)]
+        if arrays:
+            dask.array.store(arrays, [_Target(ticket) for ticket in save.tickets], lock=False)
 
 
 def _slabs(array: Any) -> Iterator[Any]:
@@ -126,29 +152,42 @@ def save(
     compression: _write.Compression = None,
     metadata: _write.Metadata = None,
     sync: bool | None = None,
+    *,
+    attributes: _write.Attributes = None,
+    chunks: _write.Chunks = None,
+    format: str | None = None,
 ) -> None:
-    """Saves a Dask array, or a dict of arrays, as a set: the workers write one shard for each chunk of the first axis.
+    """Has the workers save a Dask array, or a dict of arrays. The other arguments are those of `tensorcask.save`.
 
-    The index is written last, so the old set stays until the new one is whole, and a run that fails removes its shards.
-    `tensorcask.open(path)` sees each array as one tensor. The other arguments are those of `tensorcask.save`.
+    For Zarr each worker writes its own chunks, and xarray's objects can be saved too. Any other format becomes a set
+    with one shard for each chunk of the first axis, in which `tensorcask.open` sees each array as one tensor.
+
+    The old contents stay until the new ones are whole, and a run that fails removes what it has written.
 
     >>> import dask.array
-    >>> tc.dask.save("ones.cask", {"x": dask.array.ones((6, 2), chunks=2)})
-    >>> tc.open("ones.cask")["x"].shape
-    (6, 2)
+    >>> tc.dask.save("ones.zarr", {"x": dask.array.ones((6, 2), chunks=2)})
+    >>> tc.open("ones.zarr")["x"].chunks
+    (2, 2)
     """
+    path = _native.absolute_path(os.fsdecode(path))
+    options: dict[str, Any] = {"compression": compression, "metadata": metadata, "sync": sync, "chunks": chunks}
+    native = _write.prepare(path, attributes=attributes, format=format, **options)[1]
+    if native.writes_folder(path):
+        return _save_folder(path, arrays, native)
+    if is_xarray(arrays):
+        _errors._warn(["left out: a set has no place for xarray's coordinates and attributes; write .zarr"])
+    if attributes or chunks or format:
+        raise _errors.ValueError("attributes, chunks and format apply only to a folder; write .zarr")
     if not isinstance(arrays, Mapping):
-        arrays = {os.path.basename(os.fsdecode(path)).partition(".")[0]: arrays}
+        arrays = {os.path.basename(path).partition(".")[0]: arrays}
     if not all(hasattr(array, "dtype") for array in arrays.values()):
         raise _errors.TypeError("a set is saved from an array, or from a flat dict of arrays")
-    parts = [(str(name), slab) for name, array in arrays.items() for slab in _slabs(array)]
-    run = _Run(path, len(parts))
-    options = {"compression": compression, "metadata": metadata, "sync": sync}
     # What the format cannot hold is refused before any work is done.
+    extension = os.path.splitext(path.removesuffix(".index.json"))[1][1:]
     for name, array in arrays.items():
-        sample = {str(name): np.empty(0, array.dtype)}
-        _write.dumps(sample, os.path.splitext(run.path)[1][1:], compression=compression, metadata=metadata)
-    run.write(_save_shard, [(*part, options) for part in parts], sync)
+        _write.dumps({str(name): np.empty(0, array.dtype)}, extension, compression=compression, metadata=metadata)
+    parts = [(str(name), slab, options) for name, array in arrays.items() for slab in _slabs(array)]
+    _write_set(path, _save_shard, parts, sync)
 
 
 def _convert_shard(path: str, source: str, options: dict[str, Any]) -> list[str]:
@@ -171,10 +210,9 @@ def convert(sources: Sequence[Path], path: Path, **options: Any) -> None:
     """
     if options.keys() & {"append", "max_shard_size"}:
         raise _errors.ValueError("each file becomes one new shard, so append and max_shard_size do not apply")
-    run = _Run(path, len(sources))
     # Any rename gives a lone tensor the name of its source.
     rules = options.get("rename") or ()
     options["rename"] = [*(rules.items() if isinstance(rules, Mapping) else rules), ("^", "")]
     parts = [(_native.absolute_path(os.fsdecode(source)), options) for source in sources]
-    losses = run.write(_convert_shard, parts, options.get("sync"))
+    losses = _write_set(os.fsdecode(path), _convert_shard, parts, options.get("sync"))
     _errors._warn(list(dict.fromkeys(loss for of_shard in losses for loss in of_shard)))

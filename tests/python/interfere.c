@@ -3,6 +3,7 @@
  * The steps are the system calls that change a file or a name, counted from 0 over all threads. ACTION is "kill",
  * "interrupt" or "full"; a disk that is full stays so. The exit status is the command's, or 128 and the signal, or
  * NO_SUCH_STEP. It uses seccomp, since the library makes some of its calls without libc, where no shim would see them.
+ * With NO_EXCHANGE in the environment, renames with flags fail as they do on NFS.
  */
 #define _GNU_SOURCE
 #include <errno.h>
@@ -27,8 +28,9 @@ static const struct {
     {SYS_write, 1},     {SYS_writev, 1},    {SYS_pwrite64, 1}, {SYS_pwritev, 1},  {SYS_fallocate, 1}, {SYS_fsync, 1},
     {SYS_fdatasync, 1}, {SYS_linkat, 1},    {SYS_unlinkat, 0}, {SYS_renameat, 0}, {SYS_renameat2, 0}, {SYS_ftruncate, 0},
 #ifdef SYS_rename
-    {SYS_link, 1},      {SYS_unlink, 0},    {SYS_rename, 0},
+    {SYS_link, 1},      {SYS_unlink, 0},    {SYS_rename, 0},   {SYS_mkdir, 1},    {SYS_rmdir, 0},
 #endif
+    {SYS_mkdirat, 1},
 };
 enum { COUNT = sizeof CALLS / sizeof *CALLS };
 
@@ -73,6 +75,10 @@ int main(int count, char** arguments) {
         if (is_now && !fills) kill(child, sent);
         if (fills && (is_now || (!is_message && left < 0 && needs_room(call.data.nr)))) {
             answer.error = -ENOSPC;
+            answer.flags = 0;
+        }
+        if (call.data.nr == SYS_renameat2 && call.data.args[4] && getenv("NO_EXCHANGE")) {
+            answer.error = -EINVAL;
             answer.flags = 0;
         }
         ioctl(listener, SECCOMP_IOCTL_NOTIF_SEND, &answer);

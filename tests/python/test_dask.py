@@ -7,6 +7,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 import safetensors.numpy
+import zarr
 
 import tensorcask as tc
 import tensorcask.dask
@@ -98,3 +99,35 @@ def test_sources_of_any_shape_keep_their_names_and_nothing_is_lost():
         with pytest.raises(ValueError, match=cause):
             call()
     assert sorted(tc.load("all.cask")) == ["lone", "model/w", "step"]
+
+
+@pytest.mark.parametrize(
+    ("blocks", "chunks", "stored"),
+    [
+        ((400, 500), None, ((400, 500), None)),
+        ((1000, 768), None, ((500, 384), None)),
+        (((1, 600, 399), 100), (64, 64), ((64, 64), None)),
+        ((100, 768), (10, 32), ((10, 32), (1000, 768))),
+    ],
+)
+def test_the_workers_write_the_chunks_of_a_store(blocks, chunks, stored):
+    tc.dask.save("x.zarr", dask.array.from_array(X, blocks), "lz4", chunks=chunks)
+    theirs = zarr.open("x.zarr")
+    assert (theirs.chunks, theirs.shards) == stored
+    assert np.array_equal(theirs[-20:], X[-20:]) and np.array_equal(tc.load("x.zarr"), X)
+
+
+def test_a_store_takes_any_tree_and_refuses_blocks_that_break_their_word():
+    array = dask.array.from_array(X[:4], 2)[:, :4]
+    tc.dask.save("x.zarr", {"a": {"b": array, "none": array[:0]}, "sum": array.sum(), "plain": X[0], "step": 3})
+    refused = [
+        (array.map_blocks(lambda block: block[:1], meta=X[:0]), "has the shape"),
+        (array.map_blocks(lambda block: block.astype(int), dtype="f4", meta=X[:0]), "int64"),
+        (array[array > 3], "compute_chunk_sizes"),
+    ]
+    for wrong, cause in refused:
+        with pytest.raises(ValueError, match=cause):
+            tc.dask.save("x.zarr", wrong)
+    loaded = tc.load("x.zarr")
+    assert np.array_equal(loaded["a"]["b"], X[:4, :4]) and (loaded["sum"], loaded["step"]) == (X[:4, :4].sum(), 3)
+    assert os.listdir() == ["x.zarr"]

@@ -11,7 +11,7 @@ import xarray as xr
 import tensorcask as tc
 
 pytestmark = pytest.mark.usefixtures("in_tmp_path")
-EXACT = ["x.cask"]
+EXACT = ["x.cask", "x.zarr"]
 
 
 def weather(start="2024-01-01"):

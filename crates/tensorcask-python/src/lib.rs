@@ -8,6 +8,7 @@ mod arrays;
 mod arrow;
 mod command;
 mod dataset;
+mod distributed;
 mod dlpack;
 mod dtypes;
 mod errors;
@@ -37,6 +38,7 @@ fn native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     lazy::register(module)?;
     inspect::register(module)?;
     sparse::register(module)?;
+    distributed::register(module)?;
     write::register(module)?;
     Ok(())
 }

@@ -92,7 +92,7 @@ impl WriteOptions {
     }
 
     /// The tree for `object`, and options that have what it brings along. The caller's own attributes come first.
-    fn for_object(
+    pub(crate) fn for_object(
         &self,
         object: &Bound<'_, PyAny>,
         path: Option<&Path>,
@@ -155,6 +155,10 @@ impl WriteOptions {
         self.format_for(Some(&path)).map(|format| (format.to_string(), format.has_attributes()))
     }
 
+    fn writes_folder(&self, path: PathBuf) -> bool {
+        self.format_for(Some(&path)).is_some_and(Format::is_folder)
+    }
+
     /// A copy with the options that only an append has.
     fn appending(&self, replace: Vec<String>, limits: HashMap<String, Bound<'_, PyAny>>) -> PyResult<Self> {
         let options = self.options.clone().limits(to_limits(limits)?);
@@ -197,14 +201,6 @@ impl WriteOptions {
                 Target::File(file) => conversion.0.write(&inputs, Stream(file), &self.options),
             }
         })
-    }
-
-    fn save_index(&self, py: Python<'_>, path: PathBuf, files: Vec<String>) -> PyResult<()> {
-        detached(py, || self.options.save_index(path, &files))
-    }
-
-    fn discard_shards(&self, py: Python<'_>, path: PathBuf, files: Vec<String>) {
-        py.detach(|| self.options.discard_shards(path, &files));
     }
 
     fn create(&self, py: Python<'_>, path: PathBuf) -> PyResult<Writer> {

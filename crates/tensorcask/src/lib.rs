@@ -57,7 +57,10 @@ mod tensor;
 mod tree;
 mod zip;
 
-pub use archive::{Archive, Chunks, Conversion, OpenOptions, WriteOptions, Writer, load, open, save};
+pub use archive::{
+    Archive, Chunks, Conversion, FolderSave, OpenOptions, SetSave, ShardTicket, TensorTicket, WriteOptions, Writer,
+    load, open, save,
+};
 #[doc(hidden)]
 pub use buffer::dlpack;
 pub use codec::Compression;

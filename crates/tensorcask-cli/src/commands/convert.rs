@@ -1,12 +1,13 @@
 //! `tensorcask convert`.
 
-use std::path::PathBuf;
+use std::{ops::ControlFlow, path::PathBuf, sync::atomic::Ordering::SeqCst};
 
 use clap::Args;
-use tensorcask::{ByteOrder, Chunks, Compression, Conversion, DType, Format, Result, WriteOptions};
+use tensorcask::{ByteOrder, Chunks, Compression, Conversion, DType, ErrorKind, Format, Result, WriteOptions};
 
 use crate::{
     failure::{Failure, Outcome, SUCCESS},
+    interrupt::{INTERRUPTED, Interrupt},
     metadata::Entry,
     progress::Bar,
     reading::{NameFilter, Reading, Slice, is_standard, with},
@@ -187,12 +188,22 @@ impl Convert {
         let bar = Bar::new("converting");
         let (conversion, options) = (self.selection.add_to(self.conversion()?)?, self.options(&bar));
         let options = options.limits(self.reading.limits()?);
-        let warnings = if is_standard(&self.output) {
-            conversion.write(&inputs, out.binary()?, &options)?
+        let format = self.writing.format.or_else(|| Format::from_path(&self.output));
+        let interrupt = (format.is_some_and(Format::is_folder) || self.output.is_dir()).then(Interrupt::catch);
+        let options = with(options, interrupt.as_ref().map(Interrupt::flag), |options, is_interrupted| {
+            let show = bar.callback();
+            options.progress(move |at| if is_interrupted.load(SeqCst) { ControlFlow::Break(()) } else { show(at) })
+        });
+        let written = if is_standard(&self.output) {
+            conversion.write(&inputs, out.binary()?, &options)
         } else if self.writing.append {
-            conversion.append(&inputs, &self.output, &options)?
+            conversion.append(&inputs, &self.output, &options)
         } else {
-            conversion.save(&inputs, &self.output, &options)?
+            conversion.save(&inputs, &self.output, &options)
+        };
+        let warnings = match written {
+            Err(error) if error.kind() == ErrorKind::Cancelled && interrupt.is_some() => return Ok(INTERRUPTED),
+            written => written?,
         };
         drop(bar);
         warnings.iter().for_each(|warning| terminal::warning(warning));

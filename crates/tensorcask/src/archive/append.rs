@@ -7,16 +7,23 @@ use super::{
     chunks::ChunkRules,
     merge::{Merged, Merger, regroup_lists},
     patterns::Glob,
+    save::save_folder,
 };
 use crate::{
     engine::{ByIdentity, LazyTensor},
     error::{Result, bail, err},
-    formats::{Document, Format, Growth, Input, Names, Rows, Settings, gguf::split, shards},
+    formats::{Document, FolderGrowth, Format, Growth, Input, Names, Rows, Settings, gguf::split, shards},
     labelled::check_tree,
     layout::tuple_text,
-    storage::AppendLock,
+    storage::{AppendLock, FolderLayout, FolderUpdate},
     tree::{Map, PythonTypes, Value, check_distinct},
 };
+
+/// What keeps other writers away during an append.
+enum Lock {
+    File(AppendLock),
+    Folder(FolderUpdate),
+}
 
 /// Gives new tensors that have no name of their own the name of the tensor that they extend.
 fn named(old: &Archive, new: Document, is_unnamed: bool) -> Result<Map> {
@@ -144,6 +151,13 @@ impl WriteOptions {
         }
     }
 
+    /// The layout of the folder at `path`, or of the one that is to be created there.
+    fn folder_layout(&self, path: &Path) -> Option<&'static FolderLayout> {
+        let named = self.format_for(path).ok().and_then(|format| format.info().folder).filter(|_| !path.is_file());
+        let found = || Input::of_path(path, &Settings::default()).ok()?.folder_format()?.info().folder;
+        named.or_else(|| path.is_dir().then(found)?)
+    }
+
     fn append_locked(&self, path: &Path, mut new: Document, is_unnamed: bool) -> Result<Vec<String>> {
         let path = &shards::single_path(path);
         let sharded =
@@ -152,8 +166,17 @@ impl WriteOptions {
             return Err(sharded());
         }
         let lock = loop {
-            if let Some(lock) = AppendLock::acquire(path, &self.workers.job(0))? {
-                break lock;
+            if let Some(layout) = self.folder_layout(path) {
+                let update = FolderUpdate::lock(path, layout, self.durability, &self.workers.job(0))?;
+                if update.exists() {
+                    break Lock::Folder(update);
+                }
+                let (format, new) = self.prepare(path, new)?;
+                let mut plan = format.plan(&new)?;
+                let losses = self.accept(std::mem::take(&mut plan.losses))?;
+                return save_folder(update.into_transaction()?, plan, &self.job(&new.root)).map(|()| losses);
+            } else if let Some(lock) = AppendLock::acquire(path, &self.workers.job(0))? {
+                break Lock::File(lock);
             } else if shards::index_paths(path).iter().any(|index| index.exists())
                 || !split::parts_of(path, &self.workers.job(0)).is_empty()
             {
@@ -185,17 +208,26 @@ impl WriteOptions {
         losses.append(&mut plan.losses);
         let losses = self.accept(losses)?;
 
-        let growth = lock.file_to_change().map(|file| Growth {
-            file,
-            input: &input,
-            old: &old.document,
-            compression: self.compression,
-            rows: &merged.rows,
-            is_only_rows: merged.is_only_rows,
-            sync: self.durability.sync.unwrap_or(true),
-        });
         let job = self.workers.job(whole.root.tensor_bytes().saturating_sub(old.root().tensor_bytes()));
-        if growth.map_or(Ok(false), |growth| format.handler().append_in_place(&growth, &whole, &job))? {
+        let is_done = match &lock {
+            Lock::File(lock) => {
+                let growth = lock.file_to_change().map(|file| Growth {
+                    file,
+                    input: &input,
+                    old: &old.document,
+                    compression: self.compression,
+                    rows: &merged.rows,
+                    is_only_rows: merged.is_only_rows,
+                    sync: self.durability.sync.unwrap_or(true),
+                });
+                growth.map_or(Ok(false), |growth| format.handler().append_in_place(&growth, &whole, &job))?
+            }
+            Lock::Folder(update) => {
+                let growth = FolderGrowth { path, update, input: &input, old: &old.document, rows: &merged.rows };
+                format.handler().append_to_folder(&growth, &whole, &job)?
+            }
+        };
+        if is_done {
             return Ok(losses);
         }
         if let Some(skipped) = old.warnings().first() {
@@ -206,6 +238,9 @@ impl WriteOptions {
         }
         if self.durability.direct {
             bail!(Unsupported, "appending would write the file anew, which cannot be done directly over it");
+        }
+        if let Lock::Folder(update) = lock {
+            return save_folder(update.into_transaction()?, plan, &self.job(&whole.root)).map(|()| losses);
         }
         let check = || match input.is_replaced() {
             true => Err(err!(Io, "another writer has replaced the file meanwhile, so nothing was appended")),

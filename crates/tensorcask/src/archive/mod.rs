@@ -6,6 +6,7 @@ mod cast;
 mod chunks;
 mod convert;
 mod dense;
+mod distributed;
 mod index;
 mod merge;
 mod metadata;
@@ -22,6 +23,7 @@ use serde::de::DeserializeOwned;
 
 pub use chunks::Chunks;
 pub use convert::Conversion;
+pub use distributed::{FolderSave, SetSave, ShardTicket, TensorTicket};
 pub use open::{OpenOptions, load, open};
 pub use save::{WriteOptions, save};
 pub use writer::Writer;

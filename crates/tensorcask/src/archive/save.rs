@@ -14,7 +14,7 @@ use crate::{
     formats::{ByteOrder, Document, Format, MetadataDTypes, Plan, Sets, gguf::split, shards, stem_of},
     limits::Limits,
     parallel::{Job, Progress, Workers},
-    storage::{self, Commit, Durability, Output},
+    storage::{self, Commit, Durability, FolderTransaction, Output},
     tree::{Key, Map, PythonTypes, Value, serde::to_tree},
 };
 
@@ -243,7 +243,7 @@ impl WriteOptions {
         Writer::new(self.clone(), path.as_ref())
     }
 
-    fn serialized<T: Serialize + ?Sized>(&self, value: &T) -> Result<Document> {
+    pub(super) fn serialized<T: Serialize + ?Sized>(&self, value: &T) -> Result<Document> {
         let (root, was_a_value) = to_tree(value)?;
         Ok(Document { is_dotted: !was_a_value, types: self.types.clone(), ..Document::of(root) })
     }
@@ -315,16 +315,14 @@ impl WriteOptions {
         &self,
         path: &Path,
         document: &Document,
-        plan: Plan<'_>,
+        mut plan: Plan<'_>,
         check: Option<&dyn Fn() -> Result<()>>,
     ) -> Result<Vec<String>> {
-        let losses = self.accept(plan.losses)?;
+        let losses = self.accept(std::mem::take(&mut plan.losses))?;
         let job = self.job(&document.root);
-        if let (Some(write), Some(layout)) = (plan.write_folder, self.format_for(path)?.info().folder) {
+        if let Some(layout) = self.format_for(path)?.info().folder {
             let transaction = storage::begin_folder(path, layout, self.durability, &job)?;
-            write(&*transaction, &job)?;
-            job.finish()?;
-            return transaction.commit().map(|()| losses);
+            return save_folder(transaction, plan, &job).map(|()| losses);
         }
         let sets = self.format_for(path)?.info().sets;
         let old_files = || match sets {
@@ -354,4 +352,12 @@ impl WriteOptions {
         job.finish()?;
         Ok(losses)
     }
+}
+
+/// Runs the plan of a format that is a folder.
+pub(super) fn save_folder(transaction: Box<dyn FolderTransaction>, plan: Plan<'_>, job: &Job) -> Result<()> {
+    let write = plan.write_folder.ok_or_else(|| err!(Unsupported, "this format is not written as a folder"))?;
+    write(&*transaction, job)?;
+    job.finish()?;
+    transaction.commit()
 }

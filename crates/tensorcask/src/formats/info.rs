@@ -148,7 +148,7 @@ impl Info {
     }
 
     /// Refuses a way of storing that the format lacks, and returns a sentence for each kind of thing that it leaves out.
-    pub(super) fn losses(&self, document: &Document) -> Result<Vec<String>> {
+    pub(crate) fn losses(&self, document: &Document) -> Result<Vec<String>> {
         if document.byte_order == ByteOrder::Big && !self.big_endian {
             bail!(Unsupported, "{} is written only little-endian", self.name);
         }

@@ -76,6 +76,8 @@ pub(crate) struct Input<'a> {
     place: Place,
     bounds: Bounds,
     zip: OnceCell<Result<Zip>>,
+    /// For a folder, what has come of fetching each format's markers.
+    pub(super) markers: Vec<(&'static str, Result<Option<Object>>)>,
     /// That of the reads from `file`, for as long as it is being opened.
     opening: Job,
 }
@@ -108,7 +110,7 @@ impl<'a> Input<'a> {
         let hint = settings.format.or_else(|| Format::from_path(&name));
         let bounds = Bounds { limits: settings.limits.for_file(file.len()), budget: Arc::default(), depth: 0 };
         bounds.budget.add_file(file.len());
-        Ok(Self { file, head, name, settings, hint, place, bounds, zip: OnceCell::new(), opening })
+        Ok(Self { file, head, name, settings, hint, place, bounds, zip: OnceCell::new(), markers: Vec::new(), opening })
     }
 
     pub(super) fn of_object(
@@ -155,6 +157,26 @@ impl<'a> Input<'a> {
         if let Place::Folder(store) = &self.place { Some(store) } else { None }
     }
 
+    /// One of the [markers](crate::storage::FolderLayout::markers) of this folder, as it was when that was opened.
+    /// `None` if it is not known whether there is one.
+    pub(crate) fn marker(&self, name: &str) -> Option<Option<Object>> {
+        self.markers.iter().find(|(known, _)| *known == name)?.1.clone().ok()
+    }
+
+    /// Counts a file that the format has read by itself, and returns the limits for it.
+    pub(super) fn count_file(&self, len: u64) -> Limits {
+        if self.folder().is_none() {
+            return self.bounds.limits;
+        }
+        self.bounds.budget.add_file(len);
+        self.settings.limits.for_file(len)
+    }
+
+    /// The format of this folder, if it is one that has a format.
+    pub(crate) fn folder_format(&self) -> Option<Format> {
+        self.folder().and_then(|_| detect::sure_format(self))
+    }
+
     /// The name of the file within its folder.
     pub(super) fn file_name(&self) -> String {
         let path = if let Place::File { key, .. } = &self.place { key } else { Path::new(&self.name) };
@@ -163,7 +185,8 @@ impl<'a> Input<'a> {
 
     /// See `Archive::fingerprint`.
     pub(crate) fn version(&self) -> Option<&str> {
-        self.object()?.version.as_deref()
+        // That of a folder lies in the versions of its files.
+        self.folder().map(|_| "").or(self.object().and_then(|object| object.version.as_deref()))
     }
 
     /// What the user should know about how the file was fetched.
@@ -178,7 +201,7 @@ impl<'a> Input<'a> {
 
     /// Returns `true` if the path now leads to another file, or to none.
     pub(crate) fn is_replaced(&self) -> bool {
-        self.object().is_some_and(Object::is_replaced)
+        self.object().is_some_and(Object::is_replaced) || self.folder().is_some_and(|folder| folder.is_replaced())
     }
 
     /// The limits for this file. Those for a whole set are in `settings`.
@@ -290,6 +313,7 @@ impl<'a> Input<'a> {
         if self.file.prefetches()
             && is_zip(&self.head)
             && let Ok(zip) = self.zip()
+            && super::zip_folder::ZipFolder::root_with(zip, &Format::folder_markers()).is_none()
         {
             zip.prefetch_headers(&self.opening);
         }

@@ -9,9 +9,12 @@ use super::{
     shards::{self, WELL_KNOWN},
 };
 use crate::{
-    error::{Error, ErrorKind, Result, bail},
-    storage::{Location, Opened, Region, Store, is_absence, locate},
+    error::{Error, ErrorKind, Result, bail, err},
+    storage::{Location, Opened, Region, Span, Store, is_absence, locate},
 };
+
+/// Most markers come whole with a first request of this size.
+const MARKER_FETCH: Span = Span::First(256 << 10);
 
 /// Where a missing `key` may be found instead: a set stands in for a file, and either spelling of an index for the other.
 fn stand_ins(key: &Path) -> impl Iterator<Item = std::path::PathBuf> {
@@ -32,6 +35,20 @@ impl<'a> Input<'a> {
     pub(crate) fn of_path(path: &Path, settings: &'a Settings) -> Result<Self> {
         let open = || {
             let Location { store, key } = locate(path, settings.map)?;
+            let is_folder_name = settings.format.or_else(|| Format::from_path(&key)).is_some_and(Format::is_folder);
+            let is_marker = key.to_str().is_some_and(|name| Format::folder_markers().contains(&name));
+            if is_marker || (is_folder_name && store.may_be_folder(&key)) {
+                let folder = store.folder(if is_marker { Path::new("") } else { &key })?;
+                match Self::of_folder_format(&folder, settings) {
+                    Ok(input) => return Ok(input),
+                    Err(error) if error.kind() != ErrorKind::NotFound && !is_absence(&error) => return Err(error),
+                    // It may be a zip file.
+                    Err(error) => {
+                        let file = Self::of_key(&store, &key, settings).ok();
+                        return file.filter(|file| !detect::is_page(&file.head)).ok_or(error);
+                    }
+                }
+            }
             match store.open(&key, &settings.workers.job(0)) {
                 Ok(Opened::Folder) => Self::of_folder(store.folder(&key)?, settings),
                 Ok(Opened::File(object)) => {
@@ -52,11 +69,14 @@ impl<'a> Input<'a> {
 
     /// What stands in for `key`, which has failed to open with `error`.
     fn in_place_of(store: &Arc<dyn Store>, key: &Path, error: Error, settings: &'a Settings) -> Result<Self> {
-        if !store.may_be_missing(&error) {
-            return Err(error);
-        }
         let may_be_folder = store.may_be_folder(key);
         let is_file_name = Format::from_path(key).is_some();
+        if !store.may_be_missing(&error) {
+            // A web server that lists nothing refuses the URL of a folder.
+            let is_tried = may_be_folder && !is_file_name && is_absence(&error);
+            let folder = is_tried.then(|| Self::of_folder_format(&store.folder(key)?, settings));
+            return folder.and_then(Result::ok).ok_or(error);
+        }
         let mut indexes = stand_ins(key).filter(|_| is_file_name || !may_be_folder);
         if let Some(index) = indexes.find_map(|index| Self::of_key(store, &index, settings).ok()) {
             return Ok(index);
@@ -70,11 +90,38 @@ impl<'a> Input<'a> {
             .map_err(|other| if is_absence(&other) || other.kind() == ErrorKind::NotFound { error } else { other })
     }
 
-    fn of_folder(store: Arc<dyn Store>, settings: &'a Settings) -> Result<Self> {
-        let folder = Self::new(Region::empty(), store.name(Path::new("")), Place::Folder(store.clone()), settings)?;
-        if detect::sure_format(&folder).is_some() {
+    /// Fails with `NotFound` unless the folder itself is of a format.
+    fn of_folder_format(store: &Arc<dyn Store>, settings: &'a Settings) -> Result<Self> {
+        let name = store.name(Path::new(""));
+        let mut folder = Self::new(Region::empty(), name, Place::Folder(store.clone()), settings)?;
+        let (names, job) = (Format::folder_markers(), settings.workers.job(0));
+        let fetches = store.get_many(names.iter().map(|&name| name.into()).collect(), MARKER_FETCH, &job);
+        folder.markers = names.iter().enumerate().map(|(position, &name)| (name, fetches(position))).collect();
+        let mut errors = folder.markers.iter().filter_map(|(_, fetched)| fetched.clone().err());
+        let is_failure = |error: &Error| !is_absence(error) && error.kind() != ErrorKind::Corrupt;
+        if let Some(failure) = errors.clone().find(is_failure) {
+            return Err(failure);
+        } else if detect::sure_format(&folder).is_some() {
             return Ok(folder);
         }
+        Err(errors
+            .find(is_absence)
+            .unwrap_or_else(|| err!(NotFound, "there is no folder here that has {}", names.join(" or "))))
+    }
+
+    fn of_folder(store: Arc<dyn Store>, settings: &'a Settings) -> Result<Self> {
+        let hint = settings.format.or_else(|| Format::from_path(store.name(Path::new(""))));
+        let unmarked = match Self::of_folder_format(&store, settings) {
+            Err(error) if error.kind() == ErrorKind::NotFound || is_absence(&error) => error,
+            found => return found,
+        };
+        match Self::of_model_folder(store, settings) {
+            Err(error) if error.kind() == ErrorKind::NotFound && hint.is_some_and(Format::is_folder) => Err(unmarked),
+            found => found,
+        }
+    }
+
+    fn of_model_folder(store: Arc<dyn Store>, settings: &'a Settings) -> Result<Self> {
         if let Some(entries) = store.list(&settings.workers.job(0))? {
             let files = entries.into_iter().filter(|entry| !entry.is_folder).map(|entry| entry.name);
             return Self::of_key(&store, &shards::choose_in_folder(files.collect())?, settings);

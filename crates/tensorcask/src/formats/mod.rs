@@ -38,9 +38,11 @@ pub(crate) mod tar;
 mod ten;
 pub(crate) mod ties;
 mod torch;
+mod zarr;
+mod zip_folder;
 mod zipped;
 
-use std::{fmt, fs::File, path::Path, str::FromStr, sync::Arc};
+use std::{collections::HashMap, fmt, fs::File, path::Path, str::FromStr, sync::Arc};
 
 pub use byte_order::ByteOrder;
 pub(crate) use document::{Document, Provenance};
@@ -54,7 +56,7 @@ use crate::{
     engine::LazyTensor,
     error::{Error, Result, err},
     parallel::Job,
-    storage::{FolderWriter, Output},
+    storage::{FolderUpdate, FolderWriter, Output},
     tree::{Map, Value},
 };
 
@@ -97,6 +99,10 @@ formats! {
     Gguf => gguf::Gguf,
     /// Keras' .keras, which is only read.
     Keras => keras::Keras,
+    /// Zarr version 3: a folder, or for reading a zip file.
+    Zarr => zarr::Version::V3,
+    /// Zarr version 2, whose name is `zarr2`.
+    Zarr2 => zarr::Version::V2,
     /// NumPy's .npz.
     Npz => npz::Npz,
     /// The hpt crate's files, of either kind. What is written is the tree that its `derive(Load)` reads.
@@ -189,7 +195,6 @@ impl<'a> Plan<'a> {
     }
 
     /// For a format that is a folder. `write` gives the markers last.
-    #[allow(dead_code, reason = "no format is a folder yet")]
     pub(crate) fn folder(losses: Vec<String>, write: impl FnOnce(&dyn FolderWriter, &Job) -> Result<()> + 'a) -> Self {
         let refuse = |_: &mut Output<'_>, _: &Job| Err(err!(Unsupported, "this format is a folder; save it to a path"));
         Self { write_folder: Some(Box::new(write)), ..Self::new(losses, refuse) }
@@ -217,6 +222,25 @@ pub(crate) struct Growth<'a> {
     /// What the user asked for, if not to follow the file.
     pub(crate) compression: Option<Compression>,
     pub(crate) sync: bool,
+}
+
+/// What an append adds to a folder that is locked for it.
+pub(crate) struct FolderGrowth<'a> {
+    pub(crate) path: &'a Path,
+    pub(crate) update: &'a FolderUpdate,
+    pub(crate) input: &'a Input<'a>,
+    /// What was read from `input`.
+    pub(crate) old: &'a Document,
+    pub(crate) rows: &'a [Rows],
+}
+
+/// A tensor that a plan leaves for others to write.
+pub(crate) struct Deferred {
+    pub(crate) name: String,
+    /// A part is made of whole boxes of this shape, but for those at the edges.
+    pub(crate) unit: Vec<usize>,
+    /// All that [`Handler::write_part`] needs to know.
+    pub(crate) description: String,
 }
 
 /// A format. The methods with a body are optional.
@@ -247,6 +271,32 @@ pub(crate) trait Handler: Sync {
     fn append_in_place(&self, _growth: &Growth<'_>, _whole: &Document, _job: &Job) -> Result<bool> {
         Ok(false)
     }
+
+    /// As [`append_in_place`](Self::append_in_place), for a format that is a folder.
+    fn append_to_folder(&self, _growth: &FolderGrowth<'_>, _whole: &Document, _job: &Job) -> Result<bool> {
+        Ok(false)
+    }
+
+    /// As [`plan`](Self::plan) for a folder, but without the data of the tensors that `blocks` names. Other processes
+    /// will write those, in parts of about the given shapes.
+    fn plan_deferring<'a>(
+        &self,
+        _document: &'a Document,
+        _blocks: &HashMap<String, Vec<usize>>,
+    ) -> Result<(Plan<'a>, Vec<Deferred>)> {
+        Err(err!(Unsupported, "{} cannot be written in parts; write .zarr", self.info().name))
+    }
+
+    /// Writes a part of a [`Deferred`] tensor, given with its origin.
+    fn write_part(
+        &self,
+        _description: &str,
+        _part: (&[usize], &LazyTensor),
+        _folder: &dyn FolderWriter,
+        _job: &Job,
+    ) -> Result<()> {
+        Err(err!(Unsupported, "{} cannot be written in parts", self.info().name))
+    }
 }
 
 impl Format {
@@ -274,7 +324,7 @@ impl Format {
     /// Returns `true` if the format is a folder of files, which can only be written to a path.
     ///
     /// ```
-    /// assert!(!tensorcask::Format::Npz.is_folder());
+    /// assert!(tensorcask::Format::Zarr.is_folder());
     /// ```
     pub fn is_folder(self) -> bool {
         self.info().folder.is_some()
@@ -290,6 +340,15 @@ impl Format {
         let mut plan = self.handler().plan(document)?;
         plan.losses.extend(losses);
         Ok(plan)
+    }
+
+    /// The names of the files that show a folder to be of some format.
+    fn folder_markers() -> Vec<&'static str> {
+        let layouts = Self::ALL.iter().filter_map(|format| format.info().folder);
+        let mut markers: Vec<_> = layouts.flat_map(|layout| layout.markers).copied().collect();
+        markers.sort_unstable();
+        markers.dedup();
+        markers
     }
 
     pub(crate) fn names() -> String {

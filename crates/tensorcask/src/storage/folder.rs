@@ -6,7 +6,7 @@ use std::path::Path;
 
 use super::{Durability, NewFile, local, paths::as_url, remote};
 use crate::{
-    error::{Result, bail},
+    error::{Error, Result, bail, err},
     parallel::Job,
 };
 
@@ -43,7 +43,6 @@ impl FolderLayout {
 }
 
 /// Takes the files of a folder, from any thread. The caller sees to it that no key leads out, and that none comes twice.
-#[allow(dead_code, reason = "no format is a folder yet")]
 pub(crate) trait FolderWriter: Send + Sync {
     /// Starts a file that is written a piece at a time.
     fn create(&self, key: &str) -> Result<Box<dyn NewFile>>;
@@ -66,10 +65,51 @@ pub(crate) fn begin_folder(
     durability: Durability,
     job: &Job,
 ) -> Result<Box<dyn FolderTransaction>> {
+    if path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("zip")) {
+        bail!(Unsupported, "this format is written as a folder, not as a zip file; zip the folder afterwards");
+    }
     match as_url(path) {
         Some(url) => remote::begin_folder(url, layout, job),
         None => local::begin_folder(path, layout, durability, job),
     }
+}
+
+/// As [`begin_folder`], and returns the id by which other processes can [join](join_folder) the transaction.
+pub(crate) fn share_folder(
+    path: &Path,
+    layout: &'static FolderLayout,
+    durability: Durability,
+    job: &Job,
+) -> Result<(Box<dyn FolderTransaction>, String)> {
+    match as_url(path) {
+        Some(url) => remote::share_folder(url, layout, job),
+        None if durability.direct => bail!(Unsupported, "a folder that many write together cannot be written directly"),
+        None => local::share_folder(path, layout, durability, job),
+    }
+}
+
+/// Adds files to the transaction called `id`, none of them a marker. They are a part of it once this one is committed.
+pub(crate) fn join_folder(
+    path: &Path,
+    layout: &'static FolderLayout,
+    id: &str,
+    job: &Job,
+) -> Result<Box<dyn FolderTransaction>> {
+    match as_url(path) {
+        _ if !id.bytes().all(|digit| digit.is_ascii_hexdigit()) => bail!(InvalidArgument, "{id:?} is no id of a save"),
+        Some(url) => remote::join_folder(url, id, job),
+        None => local::join_folder(path, layout, id),
+    }
+}
+
+/// For a writer that finds no sign of the save that it is a part of.
+pub(crate) fn has_ended() -> Error {
+    err!(Io, "the save has failed or ended, or this worker sees another folder")
+}
+
+/// For a writer that would build on a folder whose files were being exchanged.
+pub(super) fn broken_off() -> Error {
+    err!(Io, "a save of this folder has been broken off, so there is nothing whole to append to; save it anew")
 }
 
 #[cfg(test)]

@@ -15,8 +15,11 @@ mod source;
 mod spool;
 mod store;
 mod transaction;
+mod update;
 
-pub(crate) use folder::{FolderLayout, FolderTransaction, FolderWriter, begin_folder};
+pub(crate) use folder::{
+    FolderLayout, FolderTransaction, FolderWriter, begin_folder, has_ended, join_folder, share_folder,
+};
 pub(crate) use local::{AppendLock, switch_header, sync_data};
 pub(crate) use output::Output;
 pub use paths::{absolute_path, display_name};
@@ -26,7 +29,8 @@ pub(crate) use ranges::Coalescing;
 pub use source::Source;
 pub(crate) use source::{FileSource, write_at};
 pub(crate) use spool::{Spool, in_temporary_folder, temporary_file};
-pub(crate) use store::{Entry, Location, Object, Opened, Store, is_absence, locate};
+pub(crate) use store::{Entry, Fetches, Location, Object, Opened, Span, Store, Visit, is_absence, locate};
 pub(crate) use transaction::{
     Commit, Durability, Index, NewFile, Transaction, begin, is_temporary_name, remove, write_file,
 };
+pub(crate) use update::{FolderUpdate, UndoLog};

@@ -25,3 +25,15 @@ pub(super) fn begin(_: &std::path::Path, _: &Job) -> Result<Box<dyn Transaction>
 pub(super) fn begin_folder(_: &str, _: &FolderLayout, _: &Job) -> Result<Box<dyn FolderTransaction>> {
     absent()
 }
+
+pub(super) fn share_folder(_: &str, _: &FolderLayout, _: &Job) -> Result<(Box<dyn FolderTransaction>, String)> {
+    absent()
+}
+
+pub(super) fn join_folder(_: &str, _: &str, _: &Job) -> Result<Box<dyn FolderTransaction>> {
+    absent()
+}
+
+pub(super) fn edit_folder(_: &str, _: &FolderLayout, _: &Job) -> Result<Box<dyn super::update::FolderEditor>> {
+    absent()
+}

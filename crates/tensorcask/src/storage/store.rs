@@ -3,6 +3,7 @@
 use std::{
     fs::Metadata,
     io,
+    ops::ControlFlow,
     path::{Path, PathBuf},
     sync::Arc,
 };
@@ -36,6 +37,33 @@ pub(crate) trait Store: Send + Sync {
         Ok(keys.iter().map(|key| self.open_file(key, job)).collect())
     }
 
+    /// Prepares to open many files of which `span` will be read, each soon after the one before. Where requests take
+    /// long, several run ahead of the caller.
+    fn get_many<'a>(&'a self, keys: Vec<String>, _span: Span, job: &'a Job) -> Fetches<'a> {
+        Box::new(move |position| if_present(self.open_file(keys[position].as_ref(), job)))
+    }
+
+    /// Returns `true` if each request takes long, so that it pays to make few, and many at once.
+    fn is_remote(&self) -> bool {
+        false
+    }
+
+    /// Hands the key and the size of each file below the folder `key` to `visit`, until that breaks off. Keys start
+    /// within that folder. Returns `false` if the store cannot tell.
+    fn walk(&self, _key: &str, _job: &Job, _visit: Visit<'_>) -> Result<bool> {
+        Ok(false)
+    }
+
+    /// Text that tells the folder `key` from any other, also from one that takes its place. Only disks have that.
+    fn identity(&self, _key: &str) -> Option<String> {
+        None
+    }
+
+    /// Returns `true` if the path of this folder is known to lead to another one by now, or to none.
+    fn is_replaced(&self) -> bool {
+        false
+    }
+
     /// Says that so many files will be in use together, which may be more than the process can keep open.
     fn will_open(&self, _count: usize) {}
 
@@ -56,6 +84,33 @@ pub(crate) trait Store: Send + Sync {
     }
 }
 
+/// The bytes of a file that come with the request that opens it. It may have fewer.
+#[derive(Clone, Copy)]
+pub(crate) enum Span {
+    First(u64),
+    Last(u64),
+}
+
+/// Returns the file at a position among the keys, once and on any thread. `None` means that the store has said there
+/// is no such file; a refusal is an error.
+pub(crate) type Fetches<'a> = Box<dyn Fn(usize) -> Result<Option<Object>> + Sync + 'a>;
+
+pub(crate) type Visit<'a> = &'a mut dyn FnMut(&str, u64) -> Result<ControlFlow<()>>;
+
+pub(super) fn if_present<T>(found: Result<T>) -> Result<Option<T>> {
+    match found {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        found => found.map(Some),
+    }
+}
+
+impl dyn Store + '_ {
+    /// As [`get_many`](Store::get_many), for one file.
+    pub(crate) fn get(&self, key: &str, span: Span, job: &Job) -> Result<Option<Object>> {
+        self.get_many(vec![key.into()], span, job)(0)
+    }
+}
+
 pub(crate) enum Opened {
     File(Object),
     Folder,
@@ -72,6 +127,8 @@ pub(crate) struct Object {
     pub(crate) bytes: Region,
     /// Text that differs once the file has been changed, if there is any.
     pub(crate) version: Option<String>,
+    /// Text that differs once a remote file has been written anew, even with the same bytes.
+    pub(crate) stamp: String,
     /// What the user should know about how it was fetched.
     pub(crate) notice: Option<&'static str>,
     /// The path of a local file, and what was there.
@@ -80,7 +137,7 @@ pub(crate) struct Object {
 
 impl Object {
     pub(crate) fn of_bytes(bytes: Region) -> Self {
-        Self { bytes, version: None, notice: None, local: None }
+        Self { bytes, version: None, stamp: String::new(), notice: None, local: None }
     }
 
     /// Returns `true` if the file's path now leads to another file, or to none.

@@ -94,6 +94,10 @@ impl Entry {
         self.name.ends_with('/') && self.len == 0
     }
 
+    pub(crate) fn stored_len(&self) -> u64 {
+        self.stored_len
+    }
+
     pub(crate) fn is_compressed(&self) -> bool {
         self.method != STORED
     }
@@ -161,6 +165,21 @@ impl Zip {
                 self.file.prefetch(end..end.saturating_add(reach + entry.len / 4096), job);
             }
         }
+    }
+
+    pub(crate) fn prefetches(&self) -> bool {
+        self.file.prefetches()
+    }
+
+    /// Says that `job` will read all of a member.
+    pub(crate) fn prefetch_member(&self, entry: &Entry, job: &Job) {
+        let reach = (entry.raw_name.len() as u64 + 1024).saturating_add(entry.stored_len);
+        self.file.prefetch(entry.header_offset..entry.header_offset.saturating_add(reach), job);
+    }
+
+    /// As [`member`](Self::member), where reading its header is a part of `job`.
+    pub(crate) fn member_in(&self, entry: &Entry, job: &Job) -> Result<Member> {
+        entry.member_at(&self.file.in_job(job), entry.header_offset)
     }
 
     pub(crate) fn member(&self, entry: &Entry) -> Result<Member> {

@@ -81,7 +81,10 @@ impl FolderTransaction for DirectFolder {
         fs::remove_file(&self.unfinished)?;
         if self.sync && cfg!(unix) {
             walk(&self.target.path, &mut |_, entry| {
-                Ok(if entry.file_type()?.is_dir() { sync_all(&File::open(entry.path())?)? } else { () })
+                if entry.file_type()?.is_dir() {
+                    sync_all(&File::open(entry.path())?)?;
+                }
+                Ok(())
             })?;
             sync_folder(&self.unfinished)?;
             sync_folder(&self.target.path)?;

@@ -2,7 +2,8 @@
 
 use std::{
     fs::{self, File, Metadata},
-    io,
+    io::{self, Read},
+    ops::ControlFlow,
     path::{Path, PathBuf},
     sync::{
         Arc,
@@ -13,13 +14,17 @@ use std::{
 
 use super::leads_to;
 use crate::{
-    buffer::{MayMap, map_file},
+    buffer::{Buffer, MayMap, map_file},
     error::{Result, bail},
     parallel::Job,
     storage::{
-        Location, Object, Opened, Region, Spool, Store, absolute_path, descriptors::spare_descriptors, store::Entry,
+        Fetches, Location, Object, Opened, Region, Span, Spool, Store, Visit, absolute_path,
+        descriptors::spare_descriptors, store::Entry,
     },
 };
+
+/// A file of up to this size is read as it is opened, which saves the calls that watch it for changes.
+const MAX_READ_AT_ONCE: u64 = 64 << 10;
 
 struct Folder {
     /// As the user gave it. Links are not resolved: in the hub's cache, the shards lie beside the link.
@@ -36,7 +41,7 @@ struct Held {
     absolute: PathBuf,
     metadata: Metadata,
     /// Keeps the number of its inode taken, where a descriptor can be spared.
-    _descriptor: Option<File>,
+    descriptor: Option<File>,
 }
 
 pub(in crate::storage) fn locate(path: &Path, map: Option<MayMap>) -> Location {
@@ -54,6 +59,27 @@ fn joined(folder: &Path, key: &Path) -> PathBuf {
     if key.as_os_str().is_empty() { folder.into() } else { folder.join(key) }
 }
 
+fn version_of(file: &Metadata) -> Option<String> {
+    let modified = file.modified().ok()?.duration_since(UNIX_EPOCH).ok()?;
+    Some(format!("{} {}", file.len(), modified.as_nanos()))
+}
+
+/// See [`Store::walk`]. Links to folders are not followed.
+fn walk_sizes(folder: &Path, prefix: &str, visit: Visit<'_>) -> Result<ControlFlow<()>> {
+    for entry in fs::read_dir(folder)? {
+        let entry = entry?;
+        let key = format!("{prefix}{}", entry.file_name().to_string_lossy());
+        let flow = match entry.file_type()?.is_dir() {
+            true => walk_sizes(&entry.path(), &format!("{key}/"), visit)?,
+            false => visit(&key, entry.path().metadata().map_or(0, |file| file.len()))?,
+        };
+        if flow.is_break() {
+            return Ok(flow);
+        }
+    }
+    Ok(ControlFlow::Continue(()))
+}
+
 impl Folder {
     fn path_of(&self, key: &Path) -> PathBuf {
         joined(self.held.as_ref().map_or(&self.path, |held| &held.absolute), key)
@@ -66,11 +92,7 @@ impl Folder {
 
     /// What was found, or not found, counts only if the folder is still the one that was opened.
     fn if_unchanged<T>(&self, found: Result<T>) -> Result<T> {
-        let is_same = |held: &Held| {
-            let born = held.absolute.metadata().and_then(|now| now.created()).ok();
-            leads_to(&held.absolute, &held.metadata) && born == held.metadata.created().ok()
-        };
-        if !self.held.as_ref().is_none_or(is_same) {
+        if self.is_replaced() {
             bail!(Io, "the folder has been replaced or removed since it was opened; open it again");
         }
         found
@@ -83,9 +105,49 @@ impl Folder {
             _ if closes => Region::of_closable_file(file, &metadata, &path)?,
             _ => Region::of_file(file, &metadata),
         };
-        let modified = metadata.modified().ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok());
-        let version = modified.map(|time| format!("{} {}", metadata.len(), time.as_nanos()));
-        Ok(Object { bytes, version, notice: None, local: Some(Arc::new((path, metadata))) })
+        Ok(Object {
+            version: version_of(&metadata),
+            local: Some(Arc::new((path, metadata))),
+            ..Object::of_bytes(bytes)
+        })
+    }
+
+    /// Opens `key` in the very folder that was opened, without waiting if it is a pipe.
+    fn open_within(&self, key: &str) -> Result<io::Result<File>> {
+        #[cfg(unix)]
+        if let Some(folder) = self.held.as_ref().and_then(|held| held.descriptor.as_ref()) {
+            use rustix::fs::{Mode, OFlags, openat};
+            let flags = OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NONBLOCK;
+            return Ok(openat(folder, key, flags, Mode::empty()).map(File::from).map_err(Into::into));
+        }
+        let path = self.path_of(key.as_ref());
+        if path.metadata().is_ok_and(|found| !found.is_file()) {
+            bail!(Corrupt, "{key} is no regular file");
+        }
+        self.if_unchanged(Ok(File::open(path)))
+    }
+
+    fn fetch(&self, key: &str) -> Result<Option<Object>> {
+        let mut file = match self.open_within(key)? {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                // git-annex leaves such links for what has not been fetched.
+                if self.path_of(key.as_ref()).is_symlink() {
+                    bail!(Io, "{key} is a link to a file that is missing");
+                }
+                return self.if_unchanged(Ok(None));
+            }
+            file => file?,
+        };
+        let metadata = file.metadata()?;
+        if !metadata.is_file() {
+            bail!(Corrupt, "{key} is no regular file");
+        } else if metadata.len() > MAX_READ_AT_ONCE {
+            return self.object(file, metadata, self.path_of(key.as_ref())).map(Some);
+        }
+        let mut bytes = vec![0; metadata.len() as usize];
+        file.read_exact(&mut bytes)?;
+        let bytes = Region::of_buffer(Buffer::from_vec(bytes));
+        Ok(Some(Object { version: version_of(&metadata), ..Object::of_bytes(bytes) }))
     }
 
     fn open_any(&self, key: &Path, job: &Job) -> Result<Opened> {
@@ -142,6 +204,30 @@ impl Store for Folder {
         self.if_unchanged(self.open_regular(key))
     }
 
+    fn get_many<'a>(&'a self, keys: Vec<String>, _: Span, _: &'a Job) -> Fetches<'a> {
+        Box::new(move |position| self.fetch(&keys[position]))
+    }
+
+    fn walk(&self, key: &str, _: &Job, visit: Visit<'_>) -> Result<bool> {
+        self.if_unchanged(walk_sizes(&self.own_path().join(key), "", visit).map(|_| true))
+    }
+
+    fn identity(&self, key: &str) -> Option<String> {
+        let folder = self.own_path().join(key).metadata().ok()?;
+        #[cfg(unix)]
+        let inode = (std::os::unix::fs::MetadataExt::dev(&folder), std::os::unix::fs::MetadataExt::ino(&folder));
+        #[cfg(not(unix))]
+        let inode = folder.created().ok()?;
+        Some(format!("{inode:?} {:?}", folder.created().ok()))
+    }
+
+    fn is_replaced(&self) -> bool {
+        self.held.as_ref().is_some_and(|held| {
+            let born = held.absolute.metadata().and_then(|now| now.created()).ok();
+            !leads_to(&held.absolute, &held.metadata) || born != held.metadata.created().ok()
+        })
+    }
+
     /// If they cannot all be kept open, none is, which leaves the descriptors to the files and sets that can.
     fn will_open(&self, count: usize) {
         let spare = File::open(self.own_path()).map_or(Some(u64::MAX), |folder| spare_descriptors(&folder));
@@ -157,8 +243,8 @@ impl Store for Folder {
             let absolute = absolute_path(self.path_of(key));
             let descriptor = File::open(&absolute).ok();
             let metadata = descriptor.as_ref().map_or_else(|| absolute.metadata(), File::metadata)?;
-            let _descriptor = descriptor.filter(|folder| spare_descriptors(folder).is_some());
-            Ok(Held { absolute, metadata, _descriptor })
+            let descriptor = descriptor.filter(|folder| spare_descriptors(folder).is_some());
+            Ok(Held { absolute, metadata, descriptor })
         };
         let held = Some(self.if_unchanged(open())?);
         Ok(Arc::new(Self { path: joined(&self.path, key), held, map: self.map, closes_files: AtomicBool::new(false) }))

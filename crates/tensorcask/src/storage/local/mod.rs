@@ -2,11 +2,13 @@
 
 mod append;
 mod direct;
+mod edit;
 mod exchange;
 mod folder;
 mod lock;
 mod pending;
 mod permissions;
+mod shared;
 mod signals;
 mod staging;
 mod swap;
@@ -18,8 +20,10 @@ mod tree;
 use std::{fs::Metadata, path::Path};
 
 pub(crate) use append::{AppendLock, switch_header};
+pub(super) use edit::edit_folder;
 pub(super) use folder::locate;
-pub(super) use staging::begin_folder;
+pub(super) use shared::join_folder;
+pub(super) use staging::{begin_folder, share_folder};
 pub(crate) use sync::sync_data;
 pub(super) use transaction::LocalTransaction;
 

@@ -28,7 +28,7 @@ const SYNC_THREADS: usize = 16;
 const FILES_PER_BATCH: usize = 1024;
 
 /// A file that is written where it will stay.
-pub(super) struct PlainFile(pub(super) File);
+struct PlainFile(File);
 
 impl Write for PlainFile {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
@@ -64,6 +64,20 @@ pub(in crate::storage) fn begin_folder(
     Ok(Box::new(StagedFolder::begin(target, None, durability, job)?))
 }
 
+pub(in crate::storage) fn share_folder(
+    path: &Path,
+    layout: &'static FolderLayout,
+    durability: Durability,
+    job: &Job,
+) -> Result<(Box<dyn FolderTransaction>, String)> {
+    let target = Target::new(path, layout)?;
+    target.recover(job)?;
+    let mut folder = StagedFolder::begin(target, None, durability, job)?;
+    folder.is_shared = true;
+    let id = folder.id.as_str().into();
+    Ok((Box::new(folder), id))
+}
+
 pub(super) struct StagedFolder {
     target: Target,
     id: SaveId,
@@ -74,6 +88,8 @@ pub(super) struct StagedFolder {
     lock: Option<CommitLock>,
     /// Set if `staging` holds old files that could not be put back.
     must_stay: bool,
+    /// Whether other processes write into it.
+    is_shared: bool,
     sync: Option<bool>,
     job: Job,
 }
@@ -92,7 +108,7 @@ impl StagedFolder {
             Error::from(error).context(format_args!("cannot create a folder in {}", target.workplace().display()))
         })?;
         let (new, sync, job) = (staging.join(NEW), durability.sync, job.clone());
-        let folder = Self { target, id, staging, new, lock, must_stay: false, sync, job };
+        let folder = Self { target, id, staging, new, lock, must_stay: false, is_shared: false, sync, job };
         fs::create_dir(&folder.new)?;
         Ok(folder)
     }
@@ -129,7 +145,10 @@ impl StagedFolder {
                 false => (Access::of(&old), &file_model),
             };
             own.as_ref().or(model.as_ref()).map_or(Ok(()), |access| access.apply(&file))?;
-            Ok(if sync { sync_all(&file)? } else { () })
+            if sync {
+                sync_all(&file)?;
+            }
+            Ok(())
         };
         if !replaces && !sync {
             return Ok(());
@@ -191,7 +210,7 @@ impl FolderTransaction for StagedFolder {
             Err(SwapError::Stuck(error)) => {
                 self.must_stay = true;
                 let kept = self.staging.display();
-                return Err(error.context(format_args!("the change was made in part; the other files lie in {kept}")));
+                return Err(error.context(format_args!("the old files could not be put back, and lie in {kept}")));
             }
             Err(SwapError::Unsynced(error)) => {
                 return Err(error.context("the change was made, but may not be on the disk"));
@@ -206,6 +225,11 @@ impl FolderTransaction for StagedFolder {
 impl Drop for StagedFolder {
     fn drop(&mut self) {
         if self.id.is_ours() && !self.must_stay {
+            // Under another name it is out of the reach of those who still write.
+            let aside = self.target.staging(&format!("{}0", self.id.as_str()));
+            if self.is_shared && fs::rename(&self.staging, &aside).is_ok() {
+                self.staging = aside;
+            }
             // A file that is created meanwhile, or a passing failure, makes a try fail.
             let _ = (0..3).find(|_| fs::remove_dir_all(&self.staging).is_ok());
         }

@@ -86,7 +86,9 @@ impl Moves {
                 prune(from);
                 fs::remove_dir(from)?;
             }
-            fs::create_dir_all(folder_of(from))?;
+            if !folder_of(from).is_dir() {
+                fs::create_dir_all(folder_of(from))?;
+            }
             fs::rename(to, from)
         };
         match self.done.iter().rev().try_for_each(back) {

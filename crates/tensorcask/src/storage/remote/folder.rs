@@ -2,8 +2,9 @@
 
 use std::{
     collections::BTreeSet,
+    ops::ControlFlow,
     path::{Path, PathBuf},
-    sync::Arc,
+    sync::{Arc, Mutex},
 };
 
 use once_cell::race::OnceBox;
@@ -11,17 +12,21 @@ use serde::Deserialize;
 
 use super::{
     location::{Hub, Location as Address, is_web, split_url, with_key},
-    network::{RetryConfig, Task},
+    network::{MAX_OPENINGS, RetryConfig, Task, network},
     object,
+    prefetch::PIECE,
+    prefix::Prefix,
     store::{Stored, store_error},
 };
 use crate::{
     error::{Error, ErrorKind, Result, err, without_secrets},
-    parallel::{Job, Workers},
-    storage::{Location, Object, Opened, Store, is_absence, store::Entry},
+    parallel::{Job, Workers, lock},
+    storage::{Entry, Fetches, Location, Object, Opened, Span, Store, Visit, is_absence, store::if_present},
 };
 
 const MAX_OPENED_AT_ONCE: usize = 32;
+/// What may be on its way, or waiting, for one caller of `get_many`.
+const MAX_BYTES_AHEAD: u64 = 32 << 20;
 /// Of the hub's description of a repository.
 const MAX_LISTING: usize = 64 << 20;
 
@@ -47,6 +52,19 @@ impl Folder {
             Some((named, url)) if named == key => Ok(url.clone()),
             _ => with_key(&self.url, &key.to_string_lossy()),
         }
+    }
+
+    fn start_fetch(&self, key: &str, span: Span) -> Result<Task<Object>> {
+        let address = Address::parse(&self.url_of(key.as_ref())?, self.commit.get().map(String::as_str))?;
+        let known_commit = self.commit.clone();
+        Task::start(async move {
+            let _turn = network()?.openings.acquire().await;
+            let (object, commit) = object::fetch(address, span).await?;
+            if let Some(commit) = commit {
+                known_commit.get_or_init(|| Box::new(commit));
+            }
+            Ok(object)
+        })
     }
 
     fn list_hub(&self, hub: &Hub<'_>, job: &Job) -> Result<Vec<Entry>> {
@@ -106,6 +124,42 @@ impl Store for Folder {
             Ok(())
         })?;
         Ok(opened.into_iter().flatten().collect())
+    }
+
+    fn get_many<'a>(&'a self, keys: Vec<String>, span: Span, job: &'a Job) -> Fetches<'a> {
+        let (Span::First(len) | Span::Last(len)) = span;
+        let ahead = MAX_OPENINGS.min((MAX_BYTES_AHEAD / len.clamp(1, PIECE)) as usize);
+        let started = Mutex::new(Vec::new());
+        Box::new(move |position| {
+            let mut tasks = lock(&started);
+            while tasks.len() < keys.len().min(position + ahead) {
+                let task = self.start_fetch(&keys[tasks.len()], span);
+                tasks.push(Some(task));
+            }
+            let task = tasks[position].take();
+            drop(tasks);
+            if_present(task.unwrap_or_else(|| self.start_fetch(&keys[position], span))?.join(job))
+        })
+    }
+
+    fn is_remote(&self) -> bool {
+        true
+    }
+
+    fn walk(&self, key: &str, job: &Job, visit: Visit<'_>) -> Result<bool> {
+        let Address::Stored(folder) = Address::parse(&with_key(&self.url, key)?, None)? else { return Ok(false) };
+        let listed = Prefix::of(folder, false)?.list(job, |page| {
+            for (key, len) in page {
+                if visit(&key, len)?.is_break() {
+                    return Ok(ControlFlow::Break(()));
+                }
+            }
+            Ok(ControlFlow::Continue(()))
+        });
+        match listed {
+            Err(error) if is_absence(&error) => Ok(false),
+            listed => listed.map(|()| true),
+        }
     }
 
     fn list(&self, job: &Job) -> Result<Option<Vec<Entry>>> {

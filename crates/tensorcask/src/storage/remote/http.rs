@@ -1,8 +1,9 @@
 //! Range requests to a web server.
 
-use std::{io, ops::Range, sync::Mutex, time::Duration};
+use std::{io, sync::Mutex, time::Duration};
 
 use futures_util::{StreamExt, stream};
+use object_store::GetRange;
 use once_cell::race::OnceBox;
 use reqwest::{Client, ClientBuilder, Response, StatusCode, Url, header, redirect::Policy};
 
@@ -82,9 +83,9 @@ impl Web {
     }
 
     /// Follows redirects itself, to decide for each step whether it gets the token.
-    async fn follow(&self, mut url: Url, range: &Range<u64>, retry: RetryConfig) -> Result<Response, Fault> {
+    async fn follow(&self, mut url: Url, range: &GetRange, retry: RetryConfig) -> Result<Response, Fault> {
         for _ in 0..=MAX_REDIRECTS {
-            let wanted = format!("bytes={}-{}", range.start, range.end - 1);
+            let wanted = range.to_string();
             let mut request =
                 client()?.get(url.clone()).header(header::RANGE, wanted).header(header::ACCEPT_ENCODING, "identity");
             if let Some(token) = self.token.as_ref().filter(|_| url.origin() == self.url.origin()) {
@@ -103,12 +104,16 @@ impl Web {
         Err(too_many_redirects().into())
     }
 
-    pub(super) async fn get(&self, range: Range<u64>, retry: RetryConfig) -> Result<Reply, Fault> {
+    pub(super) async fn get(&self, range: GetRange, retry: RetryConfig) -> Result<Reply, Fault> {
         let shortcut = self.shortcut.lock().clone();
         let mut response = self.follow(shortcut.clone().unwrap_or_else(|| self.url.clone()), &range, retry).await?;
         // A signed address expires.
         if shortcut.is_some() && matches!(response.status().as_u16(), 400..=404 | 410) {
             response = self.follow(self.url.clone(), &range, retry).await?;
+        }
+        // Simple servers know no range that counts from the end.
+        if let (GetRange::Suffix(len), 400 | 416 | 501) = (&range, response.status().as_u16()) {
+            response = self.follow(self.url.clone(), &GetRange::Bounded(0..*len), retry).await?;
         }
         let content_range =
             text(&response, "content-range").and_then(|text| text.strip_prefix("bytes ")?.split_once('/'));
@@ -127,10 +132,12 @@ impl Web {
         };
         let tag = text(&response, "etag").map(|tag| tag.trim_start_matches("W/")).or(text(&response, "last-modified"));
         let version = Version { size, tag: tag.map(str::to_owned) };
+        let stamp = ["last-modified", "x-amz-meta-tensorcask"].map(|name| text(&response, name).unwrap_or_default());
+        let stamp = stamp.concat();
         let body = stream::try_unfold(response, move |mut response| async move {
             Ok(in_time(retry, response.chunk()).await?.map(|bytes| (bytes, response)))
         });
-        Ok(Reply { version, start, body: body.boxed() })
+        Ok(Reply { version, start, stamp, body: body.boxed() })
     }
 
     fn refusal(&self, response: &Response) -> Fault {

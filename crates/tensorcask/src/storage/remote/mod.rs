@@ -4,6 +4,7 @@
 
 mod cache;
 mod connector;
+mod edit;
 mod folder;
 mod http;
 mod location;
@@ -18,7 +19,8 @@ mod transaction;
 mod transfer;
 mod upload;
 
+pub(super) use edit::{edit_folder, join_folder};
 pub(super) use folder::locate;
-pub(super) use replace::begin_folder;
+pub(super) use replace::{begin_folder, share_folder};
 pub(super) use transaction::begin;
 pub(super) use upload::remove;

@@ -8,7 +8,7 @@ use std::{
 
 use object_store::ObjectStore;
 use once_cell::race::OnceBox;
-use tokio::{runtime::Runtime, task::AbortHandle};
+use tokio::{runtime::Runtime, sync::Semaphore, task::AbortHandle};
 
 use crate::{
     error::{Result, err},
@@ -21,7 +21,11 @@ pub(super) struct Network {
     pub(super) web: OnceBox<Result<reqwest::Client>>,
     /// By bucket and configuration, so that connections and credentials outlive a file.
     pub(super) stores: Mutex<HashMap<String, Arc<dyn ObjectStore>>>,
+    /// Bounds the connections that are opening many files, however many threads ask.
+    pub(super) openings: Semaphore,
 }
+
+pub(super) const MAX_OPENINGS: usize = 64;
 
 /// A forked child has none of its parent's threads, so it starts afresh and leaves the old runtime alone.
 pub(super) fn network() -> Result<&'static Network> {
@@ -36,7 +40,8 @@ pub(super) fn network() -> Result<&'static Network> {
     let mut builder = tokio::runtime::Builder::new_multi_thread();
     let runtime =
         builder.worker_threads(parallel::cores().min(4)).thread_name("tensorcask-net").enable_all().build()?;
-    let network = Network { process: std::process::id(), runtime, web: OnceBox::new(), stores: Mutex::default() };
+    let (process, openings) = (std::process::id(), Semaphore::new(MAX_OPENINGS));
+    let network = Network { process, runtime, web: OnceBox::new(), stores: Mutex::default(), openings };
     Ok(current.insert(Box::leak(Box::new(network))))
 }
 

@@ -1,22 +1,19 @@
 //! A remote file as a payload.
 
-use std::{
-    ops::Range,
-    sync::{Arc, OnceLock},
-};
+use std::{ops::Range, sync::Arc};
 
 use super::{
     cache::Cache,
     location::Location,
-    network::{RetryConfig, Task},
-    prefetch::Prefetcher,
+    network::Task,
+    prefetch::{PIECE, Prefetcher},
     transfer::Endpoint,
 };
 use crate::{
     buffer::Buffer,
     error::Result,
     parallel::Job,
-    storage::{Access, Object, Pass, Payload, Reader, Region, Spool},
+    storage::{Access, Object, Pass, Payload, Reader, Region, Span, Spool},
 };
 
 /// The first request, which also gives the size. Most indexes at the start of a file lie within it.
@@ -68,33 +65,40 @@ impl Fetch {
 
 struct RemoteFile {
     endpoint: Arc<Endpoint>,
-    head: Vec<u8>,
+    /// What came with the first request, and where that lies.
+    first: Vec<u8>,
+    first_at: u64,
     cache: Arc<Cache>,
 }
 
 /// Opens a file, and also returns the commit that the hub has resolved its revision to.
 pub(super) fn open(location: Location, job: &Job) -> Result<(Object, Option<String>)> {
-    let endpoint = Arc::new(Endpoint { location, version: OnceLock::new(), retry: RetryConfig::from_env()? });
-    let shared = endpoint.clone();
-    let start = Task::start(async move {
-        let mut spool = Spool::default();
-        shared.transfer(0..HEAD, |bytes| spool.write(bytes)).await?;
-        spool.into_region()
-    })?
-    .join(job)?;
+    Task::start(fetch(location, Span::First(HEAD)))?.join(job)
+}
+
+/// As [`open`], where the first request asks for `span`.
+pub(super) async fn fetch(location: Location, span: Span) -> Result<(Object, Option<String>)> {
+    let (Span::First(wanted) | Span::Last(wanted)) = span;
+    let wanted = wanted.clamp(1, PIECE);
+    let endpoint = Arc::new(Endpoint::new(location, matches!(span, Span::Last(_)).then_some(wanted))?);
+    let mut spool = Spool::default();
+    endpoint.transfer(0..wanted, |bytes| spool.write(bytes)).await?;
+    let first = spool.into_region()?;
     let commit = match &endpoint.location {
         Location::Web(web) => web.commit.get().cloned(),
         Location::Stored(_) => None,
     };
     let tag = endpoint.version.get().and_then(|version| version.tag.clone()).unwrap_or_default();
-    let notice = (start.len() > HEAD).then_some("the server ignores Range requests, so all was downloaded");
-    let bytes = match endpoint.version.get().and_then(|version| version.size).filter(|&size| size > start.len()) {
+    let (first_at, stamp) = endpoint.first.get().cloned().unwrap_or_default();
+    let notice = (first.len() > wanted).then_some("the server ignores Range requests, so all was downloaded");
+    let bytes = match endpoint.version.get().and_then(|version| version.size).filter(|&size| size > first.len()) {
         Some(size) => {
-            Region::new(RemoteFile { endpoint, head: start.head(HEAD as usize)?, cache: Cache::new(size) }, size)
+            let file = RemoteFile { endpoint, first: first.head(wanted as usize)?, first_at, cache: Cache::new(size) };
+            Region::new(file, size)
         }
-        None => start,
+        None => first,
     };
-    Ok((Object { version: Some(format!("{} {tag}", bytes.len())), notice, ..Object::of_bytes(bytes) }, commit))
+    Ok((Object { version: Some(format!("{} {tag}", bytes.len())), stamp, notice, ..Object::of_bytes(bytes) }, commit))
 }
 
 impl Payload for RemoteFile {
@@ -107,7 +111,7 @@ impl Payload for RemoteFile {
     }
 
     fn prefetch(&self, range: Range<u64>, job: &Job) {
-        Prefetcher::of(job).add(&self.endpoint, self.past_head(range));
+        Prefetcher::of(job).add(&self.endpoint, self.unfetched(range));
     }
 
     fn reader(self: Arc<Self>, pass: Pass<'_>) -> Result<Arc<dyn Reader>> {
@@ -116,8 +120,12 @@ impl Payload for RemoteFile {
 }
 
 impl RemoteFile {
-    fn past_head(&self, range: Range<u64>) -> Range<u64> {
-        range.start.max(self.head.len() as u64)..range.end
+    /// The part of `range` that has not come with the first request.
+    fn unfetched(&self, range: Range<u64>) -> Range<u64> {
+        match self.first_at {
+            0 => range.start.max(self.first.len() as u64)..range.end,
+            suffix => range.start..range.end.min(suffix),
+        }
     }
 }
 
@@ -129,10 +137,11 @@ struct RemoteReader {
 impl RemoteReader {
     /// Fills the start of `dst`, and returns the number of bytes.
     fn read_some(&self, offset: u64, dst: &mut [u8]) -> Result<usize> {
-        let RemoteFile { endpoint, head, cache } = &*self.file;
-        if let Some(head) = head.get(offset as usize..).filter(|head| !head.is_empty()) {
-            let len = head.len().min(dst.len());
-            dst[..len].copy_from_slice(&head[..len]);
+        let RemoteFile { endpoint, first, first_at, cache } = &*self.file;
+        let known = offset.checked_sub(*first_at).and_then(|within| first.get(within as usize..));
+        if let Some(known) = known.filter(|known| !known.is_empty()) {
+            let len = known.len().min(dst.len());
+            dst[..len].copy_from_slice(&known[..len]);
             return Ok(len);
         }
         let prefetched = Prefetcher::of(&self.job).find(endpoint, offset)?;
@@ -155,7 +164,7 @@ impl Reader for RemoteReader {
 
     fn read_many(&self, reads: &mut [(u64, &mut [u8])]) -> Result<()> {
         reads.sort_by_key(|read| read.0);
-        let ranges = reads.iter().map(|(offset, dst)| self.file.past_head(*offset..offset + dst.len() as u64));
+        let ranges = reads.iter().map(|(offset, dst)| self.file.unfetched(*offset..offset + dst.len() as u64));
         Prefetcher::of(&self.job).add_missing(&self.file.endpoint, ranges);
         reads.iter_mut().try_for_each(|(offset, dst)| self.read(*offset, dst))
     }

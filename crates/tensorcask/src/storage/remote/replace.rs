@@ -21,8 +21,8 @@ use crate::{
     error::Result,
     parallel::{Job, lock},
     storage::{
-        FolderLayout, FolderTransaction, FolderWriter, NewFile, Output, is_temporary_name, save_id::SaveId,
-        transaction::TEMPORARY,
+        FolderLayout, FolderTransaction, FolderWriter, NewFile, Output, folder::UNFINISHED, is_temporary_name,
+        save_id::SaveId, transaction::TEMPORARY,
     },
 };
 
@@ -132,6 +132,8 @@ pub(super) struct RemoteFolder {
     /// Where the objects are written: `target` itself, or a hidden prefix within it.
     place: Prefix,
     is_staged: bool,
+    /// Whether other processes write into `place`, for as long as they find a sign there.
+    is_shared: bool,
     /// Whether the objects in `place` are removed when this is dropped.
     cleans_up: bool,
     markers: Markers,
@@ -152,6 +154,20 @@ pub(in crate::storage) fn begin_folder(
     Ok(Box::new(RemoteFolder::begin(url, layout, lock, is_staged, job)?))
 }
 
+pub(in crate::storage) fn share_folder(
+    url: &str,
+    layout: &'static FolderLayout,
+    job: &Job,
+) -> Result<(Box<dyn FolderTransaction>, String)> {
+    check_target(&Prefix::parse(url)?, layout, job)?;
+    let mut folder = RemoteFolder::begin(url, layout, None, true, job)?;
+    folder.is_shared = true;
+    folder.place.put(UNFINISHED, b"\n".into(), PutOptions::default(), &folder.requests, job)?;
+    folder.requests.wait(job)?;
+    let id = folder.id.as_str().into();
+    Ok((Box::new(folder), id))
+}
+
 impl RemoteFolder {
     /// A folder that is not staged needs the lock from the start.
     pub(super) fn begin(
@@ -165,8 +181,20 @@ impl RemoteFolder {
         let place = if is_staged { target.child(&staging_name(id.as_str()))? } else { target.clone() };
         let (url, job) = (url.trim_end_matches('/').into(), job.clone());
         let (markers, requests) = Default::default();
-        let mut folder =
-            Self { url, target, layout, id, place, is_staged, cleans_up: true, markers, requests, lock, job };
+        let mut folder = Self {
+            url,
+            target,
+            layout,
+            id,
+            place,
+            is_staged,
+            is_shared: false,
+            cleans_up: true,
+            markers,
+            requests,
+            lock,
+            job,
+        };
         if let Some(lock) = folder.lock.as_mut().filter(|_| !is_staged)
             && std::mem::replace(&mut lock.is_unfinished, true)
         {
@@ -289,6 +317,9 @@ impl Drop for RemoteFolder {
         }
         let job = &Job::detached();
         let _ = self.requests.wait(job);
+        if self.is_shared {
+            let _ = self.place.remove([UNFINISHED], job);
+        }
         if self.is_staged {
             let _ = self.place.remove_all(|_| true, job);
         } else if let Some(mut lock) = self.lock.take() {

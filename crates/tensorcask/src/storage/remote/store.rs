@@ -2,14 +2,13 @@
 
 use std::{
     io,
-    ops::Range,
     sync::{Arc, atomic::Ordering::Relaxed},
     time::Duration,
 };
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use object_store::{
-    BackoffConfig, ClientConfigKey, GetOptions, ObjectStore, ObjectStoreExt,
+    BackoffConfig, ClientConfigKey, GetOptions, GetRange, ObjectStore, ObjectStoreExt,
     aws::{AmazonS3Builder, AmazonS3ConfigKey},
     azure::{AzureConfigKey, MicrosoftAzureBuilder},
     gcp::{GoogleCloudStorageBuilder, GoogleConfigKey},
@@ -19,6 +18,7 @@ use object_store::{
 use super::{
     connector::{Attempts, Connector},
     network::{RetryConfig, network},
+    replace::SAVE_ID,
     transfer::{Fault, Reply, Version, describe},
 };
 use crate::{
@@ -108,7 +108,12 @@ impl Stored {
     }
 
     /// The store retries requests by itself, so a refusal is final.
-    pub(super) async fn get(&self, range: Range<u64>, retry: RetryConfig) -> Result<Reply, Fault> {
+    pub(super) async fn get(&self, range: GetRange, retry: RetryConfig) -> Result<Reply, Fault> {
+        let range = match range {
+            // Azure knows no range that counts from the end.
+            GetRange::Suffix(len) if self.scheme == "az" => GetRange::Bounded(0..len),
+            range => range,
+        };
         let store = self.store(retry, false)?;
         let version = |meta: &object_store::ObjectMeta| Version {
             size: Some(meta.size),
@@ -121,13 +126,20 @@ impl Stored {
         match got {
             Ok(got) => {
                 let (version, start) = (version(&got.meta), Some(got.range.start));
+                let save = got.attributes.get(&SAVE_ID).map_or("", |id| id.as_ref());
+                let stamp = format!("{}{save}", got.meta.last_modified);
                 let body = got.into_stream().map_err(|error| Fault::Passing(store_error(error), None));
-                Ok(Reply { version, start, body: body.boxed() })
+                Ok(Reply { version, start, stamp, body: body.boxed() })
             }
             // No range lies within an object that is empty or has shrunk.
             Err(_) if matches!(status, 200 | 416) => {
                 let meta = store.head(&self.key).await.map_err(store_error)?;
-                Ok(Reply { version: version(&meta), start: Some(0), body: stream::empty().boxed() })
+                Ok(Reply {
+                    version: version(&meta),
+                    start: Some(0),
+                    stamp: String::new(),
+                    body: stream::empty().boxed(),
+                })
             }
             // The store does not retry a connection that breaks in some ways before the answer begins.
             Err(error) if count == 1 && status == 0 => Err(Fault::Passing(store_error(error), None)),

@@ -4,6 +4,7 @@ use std::{ops::Range, sync::OnceLock, time::Duration};
 
 use bytes::Bytes;
 use futures_util::{StreamExt, stream::BoxStream};
+use object_store::GetRange;
 
 use super::{location::Location, network::RetryConfig};
 use crate::error::{Error, Result, bail, err};
@@ -24,6 +25,8 @@ pub(super) struct Reply {
     pub(super) version: Version,
     /// Where the body starts in the file; `None` if the server has ignored the range and sends all.
     pub(super) start: Option<u64>,
+    /// What else tells one writing of the file from another, even if both have the same bytes.
+    pub(super) stamp: String,
     pub(super) body: BoxStream<'static, Result<Bytes, Fault>>,
 }
 
@@ -48,9 +51,17 @@ pub(super) struct Endpoint {
     pub(super) location: Location,
     pub(super) version: OnceLock<Version>,
     pub(super) retry: RetryConfig,
+    /// If set, the first transfer gets so many of the last bytes instead of its range, where the server can do that.
+    suffix: Option<u64>,
+    /// Where the first transfer has started, and the stamp of its reply.
+    pub(super) first: OnceLock<(u64, String)>,
 }
 
 impl Endpoint {
+    pub(super) fn new(location: Location, suffix: Option<u64>) -> Result<Self> {
+        Ok(Self { location, version: OnceLock::new(), retry: RetryConfig::from_env()?, suffix, first: OnceLock::new() })
+    }
+
     /// Gives `take` the bytes of `range`, in order. The first transfer from a file may ask for more than there is,
     /// and gets all of the file if the server ignores ranges.
     pub(super) async fn transfer(
@@ -84,18 +95,24 @@ impl Endpoint {
     /// Moves the start of `range` past what has arrived.
     async fn attempt(&self, range: &mut Range<u64>, take: &mut impl FnMut(&[u8]) -> Result<()>) -> Result<(), Fault> {
         let is_first = self.version.get().is_none();
+        let suffix = self.suffix.filter(|_| is_first);
+        let wanted = suffix.map_or(GetRange::Bounded(range.clone()), GetRange::Suffix);
         let reply = match &self.location {
-            Location::Web(web) => web.get(range.clone(), self.retry).await,
-            Location::Stored(stored) => stored.get(range.clone(), self.retry).await,
+            Location::Web(web) => web.get(wanted, self.retry).await,
+            Location::Stored(stored) => stored.get(wanted, self.retry).await,
         };
-        let Reply { version, start, mut body } = reply.map_err(|fault| match fault {
+        let Reply { version, start, stamp, mut body } = reply.map_err(|fault| match fault {
             Fault::Final(error) if !is_first && error.kind() == crate::error::ErrorKind::NotFound => changed().into(),
             other => other,
         })?;
         if *self.version.get_or_init(|| version.clone()) != version {
             return Err(changed().into());
         }
+        if let (Some(len), Some(start)) = (suffix, start) {
+            *range = start..start.saturating_add(len);
+        }
         if is_first {
+            self.first.get_or_init(|| (range.start, stamp));
             range.end = version.size.unwrap_or(u64::MAX).min(if start.is_some() { range.end } else { u64::MAX });
         }
         let mut skip = skipped(start.unwrap_or(0), range.start)?;
