@@ -2,6 +2,7 @@
 
 import argparse
 import multiprocessing
+import os
 import re
 import sys
 import tempfile
@@ -72,16 +73,18 @@ def rechunking(folder: Path) -> None:
     """Prints the time and the memory of turning compressed planes into pencils, at four sizes."""
     planes, pencils = folder / "planes.cask", folder / "pencils.cask"
     plane = np.round(280 + np.random.default_rng(0).standard_normal((1000, 1000), np.float32), 1)
-    print("| GB | pencils | s | s a GB | MB |\n|--:|---|--:|--:|--:|")
+    print("| GB | pencils | s | user CPU s | that a GB | MB |\n|--:|---|--:|--:|--:|--:|")
     for count in (125, 250, 500, 1000):
         volume = np.broadcast_to(plane, (count, *plane.shape))
         tc.save(planes, volume, compression="auto", chunks=(1, *plane.shape), sync=False)
-        seconds, peak = measure_afresh(
+        seconds, busy, peak = measure_afresh(
             partial(ready, tc.convert, planes, pencils, None, "auto", chunks=(count, 16, 16))
         )
         pencils.unlink()
         gigabytes = volume.nbytes / 1e9
-        print(f"| {gigabytes:g} | {count} x 16 x 16 | {seconds:.2f} | {seconds / gigabytes:.2f} | {peak:.0f} |")
+        print(
+            f"| {gigabytes:g} | {count} x 16 x 16 | {seconds:.1f} | {busy:.1f} | {busy / gigabytes:.1f} | {peak:.0f} |"
+        )
 
 
 def megabytes(field: str) -> float:
@@ -89,16 +92,16 @@ def megabytes(field: str) -> float:
     return int(found[1]) * 1024 / 1e6 if found else float("nan")
 
 
-def measure(prepare: Callable[[], Callable[[], object]]) -> tuple[float, float]:
-    """Seconds, and the megabytes that the call adds at its peak."""
+def measure(prepare: Callable[[], Callable[[], object]]) -> tuple[float, float, float]:
+    """Seconds, those that all threads spent outside the kernel, and the megabytes that the call adds at its peak."""
     call = prepare()
     Path("/proc/self/clear_refs").write_text("5")
-    before, start = megabytes("VmRSS"), time.perf_counter()
+    before, start, busy = megabytes("VmRSS"), time.perf_counter(), os.times().user
     _kept = call()
-    return time.perf_counter() - start, megabytes("VmHWM") - before
+    return time.perf_counter() - start, os.times().user - busy, megabytes("VmHWM") - before
 
 
-def measure_afresh(prepare: Callable[[], Callable[[], object]]) -> tuple[float, float]:
+def measure_afresh(prepare: Callable[[], Callable[[], object]]) -> tuple[float, float, float]:
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
         return fresh.submit(measure, prepare).result()
 
@@ -117,7 +120,7 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as folder:
             for title, prepare in steps(Path(folder), factor):
                 if words in title:
-                    seconds, peak = measure_afresh(prepare)
+                    seconds, _, peak = measure_afresh(prepare)
                     cells.setdefault(title, []).extend([f"{seconds:.2f}", f"{peak:.0f}"])
     print("| job | s | MB | at ten times the size, s | MB |\n|---|--:|--:|--:|--:|")
     for title, row in cells.items():
