@@ -10,7 +10,6 @@ import netCDF4
 import numpy as np
 import pytest
 import scipy.io
-from conftest import program
 from faulty_proxy import Answer
 
 import tensorcask as tc
@@ -94,7 +93,7 @@ def test_h5dump_reads_what_we_write(site, tmp_path):
     tree = {"named": tc.open(tmp_path / "named.h5"), "words": np.array(["one", "two"]), "on": True}
     tree |= {"many": {str(number): np.array([(number, 1j)], "i2,c8") for number in range(99)}}
     tc.save(tmp_path / "x.h5", tree, compression="auto", metadata={f"key{number}": number for number in range(20)})
-    done = subprocess.run([program("h5dump"), tmp_path / "x.h5"], capture_output=True, text=True, check=True)
+    done = subprocess.run(["h5dump", tmp_path / "x.h5"], capture_output=True, text=True, check=True)
     assert not done.stderr
     for expected in [f"{FIELD[0, 1, 1]:g}", '"one", "two"', "TRUE", 'DATASET "98"', 'ATTRIBUTE "key19"', "/named/y"]:
         assert expected in done.stdout
