@@ -8,7 +8,7 @@ use super::matcher::{Matcher, QuickMatcher};
 use super::probe::{entropy, matches_may_pay};
 
 /// The choice is made anew for each part of this size, which also bounds every count and position.
-const PART: usize = 1024 * 1024;
+pub(super) const PART: usize = 1024 * 1024;
 /// Blocks of literals are made of segments of this size.
 const SEGMENT: usize = 16 * 1024;
 /// A segment starts a new block if that saves this many bits, which is somewhat more than a header takes.
@@ -47,13 +47,13 @@ fn compress_part(raw: &[u8], last: bool, writer: &mut BlockWriter) {
 }
 
 /// Bytes alike enough to share a code.
-struct Stretch {
-    len: usize,
-    counts: Histogram,
-    bits: f32,
+pub(super) struct Stretch {
+    pub(super) len: usize,
+    pub(super) counts: Histogram,
+    pub(super) bits: f32,
 }
 
-fn stretches(raw: &[u8]) -> Vec<Stretch> {
+pub(super) fn stretches(raw: &[u8]) -> Vec<Stretch> {
     let mut stretches: Vec<Stretch> = Vec::new();
     for segment in raw.chunks(SEGMENT) {
         let counts = histogram(segment);
@@ -76,7 +76,7 @@ fn sum(first: &Histogram, second: &Histogram) -> Histogram {
 }
 
 /// Searches the first block both ways. If the quick way does as well, it serves for as long as the data stays alike.
-fn write_with_matches(raw: &[u8], last: bool, writer: &mut BlockWriter) {
+pub(super) fn write_with_matches(raw: &[u8], last: bool, writer: &mut BlockWriter) {
     let mut thorough = Matcher::new(raw, 0);
     let mut matches = Vec::new();
     let mut start = 0;
@@ -125,7 +125,12 @@ fn write_quickly(raw: &[u8], first: &Block, last: bool, writer: &mut BlockWriter
 }
 
 /// Plans a block with its matches or without: chance matches can cost more than the literals that they replace.
-fn smallest<'a>(raw: &'a [u8], range: Range<usize>, literals: &Histogram, matches: &'a [Match]) -> Block<'a> {
+pub(super) fn smallest<'a>(
+    raw: &'a [u8],
+    range: Range<usize>,
+    literals: &Histogram,
+    matches: &'a [Match],
+) -> Block<'a> {
     let block = Block::with_matches(raw, range.clone(), literals, matches);
     // A literal takes a bit at least.
     if block.bits <= range.len() || matches.is_empty() {

@@ -14,6 +14,7 @@ mod huffman;
 mod inflater;
 mod lanes;
 mod matcher;
+mod planes;
 mod probe;
 mod symbols;
 mod table;
@@ -26,6 +27,7 @@ use flate2::{Compress, Compression, FlushCompress, Status};
 
 use decode::Decoder;
 pub(crate) use inflater::Inflater;
+pub(crate) use planes::compress_planes;
 use symbols::{Cursor, Stop};
 
 /// A stored block of no bytes that is not the last, as it reads at a byte boundary.

@@ -257,3 +257,26 @@ fn a_look_at_the_start_reads_little() {
     Inflater::new(&mut rest).read_exact(&mut start).unwrap();
     assert_eq!((&start[..], stream.len() - rest.len()), (&raw[..200], 4096));
 }
+
+#[test]
+fn planes_of_any_kind_round_trip_and_are_about_as_small_as_with_a_search() {
+    let mut rng = fastrand::Rng::with_seed(7);
+    for _ in 0..12 {
+        let (count, len) = (rng.usize(1..5), rng.usize(10_000..40_000));
+        let mut raw = Vec::new();
+        for plane in 1..=count {
+            let (highest, max_run, period) =
+                (rng.u8(..), [1, 9, 700][rng.usize(..3)], [997, usize::MAX][rng.usize(..2)]);
+            while raw.len() < plane * len {
+                let byte = raw.len().checked_sub(period).map_or_else(|| rng.u8(..=highest), |before| raw[before]);
+                raw.extend(std::iter::repeat_n(byte, if period == 997 { 1 } else { rng.usize(1..=max_run) }));
+            }
+            raw.truncate(plane * len);
+        }
+        let (mut stored, mut searched, mut back) = (Vec::new(), Vec::new(), Vec::new());
+        compress_planes(&raw, count, &mut stored);
+        compress_chunk(&raw, Some(4), true, &mut searched);
+        io::Read::read_to_end(&mut flate2::read::DeflateDecoder::new(&stored[..]), &mut back).unwrap();
+        assert!(back == raw && stored.len() <= searched.len() * 21 / 20, "{} and {}", stored.len(), searched.len());
+    }
+}

@@ -7,7 +7,10 @@ use crate::{
     buffer::Scratch,
     codec::{
         Compression, Wrapper,
-        deflate::frame::Frame,
+        deflate::{
+            self,
+            frame::{self, Frame},
+        },
         pipeline::{
             Codec, Decoded, Pipeline,
             blosc::Blosc,
@@ -135,6 +138,24 @@ fn fill_block(codec: &dyn Codec, stored: &[u8], block: &mut [u8]) -> Result<()> 
     match codec.decode(stored, block, true)? {
         Decoded::Written(len) if len == block.len() => Ok(()),
         _ => Err(cut_short()),
+    }
+}
+
+/// Deflate after a shuffle of elements of `item` bytes, at the effort that suits each plane.
+pub(super) struct DeflatedPlanes {
+    pub(super) item: usize,
+}
+
+impl Codec for DeflatedPlanes {
+    fn encode(&self, decoded: &[u8], out: &mut Vec<u8>) -> Result<()> {
+        out.extend_from_slice(Frame::Zlib.header());
+        deflate::compress_planes(decoded, self.item, out);
+        out.extend(frame::Checksum::of(Frame::Zlib, decoded).trailer());
+        Ok(())
+    }
+
+    fn decode(&self, encoded: &[u8], room: &mut [u8], verify: bool) -> Result<Decoded> {
+        Deflate { frame: Frame::Zlib, level: None }.decode(encoded, room, verify)
     }
 }
 

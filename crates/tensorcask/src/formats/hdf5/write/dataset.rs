@@ -84,7 +84,8 @@ impl Chunking {
         }
         let grid = RegularGrid::new(tensor.shape(), &chunk_shape)?;
         let mut chunking = Self { grid, chunk_len, filters: Vec::new(), pipeline: Pipeline::default() };
-        if compression != Compression::None && item > 1 && !matches!(tensor.dtype(), DType::Bytes(_)) {
+        let is_shuffled = compression != Compression::None && item > 1 && !matches!(tensor.dtype(), DType::Bytes(_));
+        if is_shuffled {
             chunking = chunking.then(filters::SHUFFLE, &[item as u32], Shuffle { item });
         }
         // Deflate has a checksum of its own.
@@ -96,6 +97,9 @@ impl Chunking {
             }
             Compression::Lz4 => checked(chunking.then(filters::LZ4, &[0], filters::Lz4Blocks)),
             other => match other.as_deflate("HDF5")? {
+                Some(None) if is_shuffled => {
+                    chunking.then(filters::DEFLATE, &[NOMINAL_DEFLATE_LEVEL], filters::DeflatedPlanes { item })
+                }
                 Some(level) => {
                     let nominal = level.unwrap_or(NOMINAL_DEFLATE_LEVEL);
                     chunking.then(filters::DEFLATE, &[nominal], Deflate { frame: Frame::Zlib, level })
