@@ -39,8 +39,11 @@ impl Handler for Keras {
     fn read(&self, input: &Input<'_>) -> Result<Document> {
         let zip = input.zip()?;
         let weights = zip.entries.iter().rfind(|entry| entry.name == WEIGHTS);
-        let weights = zip.member(weights.ok_or_else(|| err!(Corrupt, "it lacks its member {WEIGHTS}"))?)?;
-        let mut document = Dialect::Hdf5.read(&input.member(input.name.clone(), weights.contents)?)?;
+        let weights = weights.ok_or_else(|| err!(Corrupt, "it lacks its member {WEIGHTS}"))?;
+        // Only a member that has to be inflated is read whole, and so can have its CRC checked.
+        let member = zip.member(weights)?;
+        let weights = if weights.is_compressed() { member.checked() } else { member.contents };
+        let mut document = Dialect::Hdf5.read(&input.member(input.name.clone(), weights)?)?;
         for entry in zip.entries.iter().filter(|entry| entry.name != WEIGHTS && !entry.is_folder()) {
             if DESCRIPTIONS.contains(&&*entry.name) {
                 let text = text_of(input, zip, entry).map_err(|error| error.within_member(&entry.name))?;

@@ -1,7 +1,7 @@
 //! The superblock, and bounded reads of the structures that it leads to.
 
 use std::{
-    cell::Cell,
+    cell::{Cell, OnceCell},
     sync::{Arc, atomic::AtomicU64},
 };
 
@@ -62,8 +62,9 @@ impl File {
             bail!(UnknownFormat, "unknown format: it lacks HDF5's signature");
         };
         let mut region = input.file.part(start, input.file.len() - start)?;
-        if region.access() == Access::Sequential {
-            region = region.spooled(Pass { whole: true, verify: true, job: &input.settings.workers.job(0) })?;
+        if region.access() != Access::Random {
+            let verify = !input.settings.skips_checksums;
+            region = region.spooled(Pass { whole: true, verify, job: &input.settings.workers.job(0) })?;
         }
         let mut file = Self {
             region,
@@ -152,12 +153,14 @@ pub(super) struct Reader {
     job: Job,
     storage: Arc<dyn storage::Reader>,
     spent: Cell<u64>,
+    /// The first error of the storage. A look for a mark takes any error for its absence.
+    failure: OnceCell<Error>,
 }
 
 impl Reader {
     pub(super) fn new(file: &Arc<File>, job: &Job) -> Result<Self> {
         let storage = file.region.reader(Pass { whole: false, verify: file.verify, job })?;
-        Ok(Self { file: file.clone(), job: job.clone(), storage, spent: Cell::new(0) })
+        Ok(Self { file: file.clone(), job: job.clone(), storage, spent: Cell::new(0), failure: OnceCell::new() })
     }
 
     pub(super) fn sizes(&self) -> Sizes {
@@ -200,9 +203,9 @@ impl Reader {
     /// For those who bound their reads in another way.
     pub(super) fn read_uncounted(&self, address: u64, len: u64, what: &str) -> Result<Vec<u8>> {
         self.file.part(address, len, what)?;
-        self.job.advance(0)?;
         let mut bytes = vec![0; self.file.limits.check_index(len)?];
-        self.storage.read(address, &mut bytes)?;
+        let read = self.job.advance(0).and_then(|()| self.storage.read(address, &mut bytes));
+        read.map_err(|error| self.failure.get_or_init(|| error).clone())?;
         Ok(bytes)
     }
 
@@ -227,8 +230,10 @@ impl Reader {
         }
     }
 
-    /// Fails if the file has been written to since it was opened.
+    /// Fails if any read has, or if the file has been written to since it was opened.
     pub(super) fn finish(&self) -> Result<()> {
+        self.spend(0)?;
+        self.failure.get().cloned().map_or(Ok(()), Err)?;
         self.storage.finish(&self.job)
     }
 }

@@ -67,6 +67,7 @@ impl<'a, 'b> Builder<'a, 'b> {
         self.simplify(self.walker.root.objects.file().has_user_block, "the user block");
         self.simplify(self.walker.has_other_links, "soft and external links, and second links to groups");
         self.document.provenance.has_checksums &= !self.datasets.is_empty();
+        self.walker.finish()?;
         Ok(self.document)
     }
 

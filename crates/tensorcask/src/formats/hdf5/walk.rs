@@ -101,6 +101,12 @@ impl<'a> Walker<'a> {
         limits.check_repeated(self.repeated_bytes)
     }
 
+    /// What was read counts only if this succeeds.
+    pub(in crate::formats) fn finish(&self) -> Result<()> {
+        let mut files = self.external_files.values().flatten().chain([&self.root.objects]);
+        files.try_for_each(|objects| objects.reader.finish())
+    }
+
     /// Passes on an error that ends the walk. Any other is that of one member.
     fn unless_fatal<T>(&mut self, objects: &Objects, result: Result<T>) -> Result<Result<T>> {
         match result {

@@ -25,7 +25,10 @@ pub(super) fn read(input: &Input<'_>) -> Result<Document> {
     let root = walker.root.clone();
     let mut names = root.member_names()?;
     names.retain(|name| !HIDDEN.contains(&&**name));
-    Ok(Document::of(Variables { walker, ancestors: Vec::new(), depth: 0 }.fields(&root, &names)?))
+    let mut variables = Variables { walker, ancestors: Vec::new(), depth: 0 };
+    let fields = variables.fields(&root, &names)?;
+    variables.walker.finish()?;
+    Ok(Document::of(fields))
 }
 
 struct Variables<'a> {
