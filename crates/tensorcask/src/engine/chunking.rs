@@ -28,7 +28,9 @@ impl LazyTensor {
         let strides = self.spec().layout.strides();
         let slowest =
             (0..shape.len()).rev().filter(|&axis| shape[axis] > 1).max_by_key(|&axis| strides[axis].unsigned_abs());
-        let Some(axis) = slowest.filter(|_| self.storage().access() != Access::Sequential) else { return shape };
+        // A stream may be a series of large chunks, as a Parquet column is.
+        let has_chunks = self.storage().access() != Access::Sequential || self.storage().chunk_len() > Some(1 << 20);
+        let Some(axis) = slowest.filter(|_| has_chunks) else { return shape };
         let (elements, bytes) = self.dtype().block();
         let step = strides[axis].unsigned_abs().max(1) as u64;
         // Both in elements.

@@ -231,8 +231,9 @@ impl Chunk {
         })
     }
 
-    /// The pattern that the first row has. The rest of its last page is checked against that.
-    pub(super) fn first_pattern(&self, source: Source<'_>) -> Result<Pattern> {
+    /// The pattern that the first row has. The rest of its last page is checked against that. Also returns the decoded
+    /// size of that page.
+    pub(super) fn first_pattern(&self, source: Source<'_>) -> Result<(Pattern, usize)> {
         let Leaf { nesting, lens: fixed, .. } = &*self.leaf;
         let mut page = self.page_after(None, source)?;
         let mut body = self.body(&page, source)?;
@@ -254,7 +255,7 @@ impl Chunk {
             _ => fixed.unwrap_or((strides[depth] / strides[depth + 1]) as usize),
         };
         let pattern = super::pattern_of(fixed.iter().enumerate().map(len).collect())?;
-        self.check(&page, &body, &pattern).map(|()| pattern)
+        self.check(&page, &body, &pattern).map(|()| (pattern, body.bytes.len()))
     }
 
     pub(super) fn dictionary(&self, source: Source<'_>) -> Result<Plain> {

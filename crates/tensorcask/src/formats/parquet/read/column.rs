@@ -38,6 +38,8 @@ const MAX_PREFETCHED_DICTIONARY: u64 = 128 << 10;
 pub(super) struct Column {
     pub(super) chunks: Vec<Chunk>,
     pub(super) pattern: Pattern,
+    /// The bytes that its first page takes in memory, or 0 if opening has not read that.
+    pub(super) page_len: usize,
     pub(super) limits: Limits,
 }
 
@@ -92,7 +94,8 @@ impl ColumnPayload {
 
 impl Payload for ColumnPayload {
     fn access(&self) -> Access {
-        Access::Chunked
+        // DuckDB's pages take 100 MB, so threads must not each hold their own.
+        if self.column.page_len as u64 > OPEN_PAGES.bytes / 2 { Access::Sequential } else { Access::Chunked }
     }
 
     fn chunk_len(&self) -> Option<u64> {

@@ -74,15 +74,16 @@ struct Shaped {
 impl Shaped {
     fn new(leaf: &Leaf, chunks: Vec<Chunk>, pass: Pass<'_>, limits: &Limits) -> Result<Self> {
         limits.check_rank(leaf.lens.len() + 1)?;
-        let pattern = match chunks.first() {
+        let (pattern, page_len) = match chunks.first() {
             Some(first) if leaf.lens.contains(&None) => with_source(first, pass, limits, |it| first.first_pattern(it))?,
-            _ => pattern_of(leaf.lens.iter().map(|len| len.unwrap_or(0)).collect())?,
+            _ => (pattern_of(leaf.lens.iter().map(|len| len.unwrap_or(0)).collect())?, 0),
         };
         for chunk in &chunks {
             with_source(chunk, pass, limits, |source| chunk.check_totals(&pattern, source))?;
         }
         let rows = chunks.last().map_or(0, |last| last.first_row.saturating_add(last.place.rows));
-        Ok(Self { column: Arc::new(Column { chunks, pattern, limits: *limits }), field: leaf.field.clone(), rows })
+        let column = Column { chunks, pattern, page_len, limits: *limits };
+        Ok(Self { column: Arc::new(column), field: leaf.field.clone(), rows })
     }
 
     fn count(&self) -> u64 {
@@ -98,7 +99,7 @@ impl Shaped {
 
     /// Reads all strings, to find the dtype that holds them.
     fn measure_strings(&self, pass: Pass<'_>) -> Result<DType> {
-        let Column { chunks, pattern, limits } = &*self.column;
+        let Column { chunks, pattern, limits, .. } = &*self.column;
         check_expansion(self.count(), limits.max_expanded_bytes())?;
         let (all, chunks) =
             (Mutex::new((Widest::default(), 0u64)), if pattern.has_values() { &chunks[..] } else { &[] });
