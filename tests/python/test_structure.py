@@ -53,7 +53,7 @@ def test_only_the_formats_name_a_format():
 def test_unsafe_stays_in_its_modules():
     allowed = {str(path) for path, text in TEXTS.items() if "allow(unsafe_code)" in text}
     elsewhere = {path for path in allowed if not path.startswith(("buffer/", "kernels/"))}
-    assert elsewhere == {"archive/open.rs", "storage/local/signals.rs"}
+    assert elsewhere == {"archive/open.rs", "codec/chunk/sequences.rs", "storage/local/signals.rs"}
 
 
 def test_every_public_function_is_called_in_an_example():

@@ -6,8 +6,11 @@ mod estimate;
 mod format;
 pub(crate) mod lz4;
 mod pco;
+#[cfg(feature = "zstd")]
+mod sequences;
 #[cfg(test)]
 mod tests;
+pub(crate) mod words;
 pub(crate) mod zstd;
 
 pub(crate) use decode::decode;

@@ -1,11 +1,26 @@
 //! Zstandard frames, with one context of each kind a thread.
 
-pub(crate) use imp::{compress_frame, decompress, decompress_up_to};
+pub(crate) use imp::{compress_frame, compress_sequences, decompress, decompress_up_to};
 
 /// The lowest level that a user can ask for.
 pub(super) const MIN_LEVEL: i32 = -100_000;
 /// A level that skips the search for matches but still Huffman-codes the bytes. The result is an ordinary frame.
 pub(super) const HUFFMAN_ONLY: i32 = MIN_LEVEL - 1;
+
+/// Literal bytes, and then a match. It is laid out as zstd's own.
+#[repr(C)]
+pub(crate) struct Sequence {
+    offset: u32,
+    literal_len: u32,
+    match_len: u32,
+    repeat: u32,
+}
+
+impl Sequence {
+    pub(super) fn new(literal_len: u32, offset: u32, match_len: u32) -> Self {
+        Self { offset, literal_len, match_len, repeat: 0 }
+    }
+}
 
 /// Appends one frame, without a checksum.
 pub(crate) fn compress(raw: &[u8], level: i32, out: &mut Vec<u8>) -> crate::error::Result<()> {
@@ -18,6 +33,7 @@ mod imp {
 
     use zstd_safe::{CCtx, CParameter, DCtx, ParamSwitch, get_error_name};
 
+    pub(crate) use crate::codec::chunk::sequences::compress_sequences;
     use crate::error::{Error, Result, bail, err};
 
     /// A larger context, as the highest levels need, is freed after use.
@@ -81,6 +97,10 @@ mod imp {
     use crate::{codec::chunk::missing_feature, error::Result};
 
     pub(crate) fn compress_frame(_: &[u8], _: i32, _: bool, _: &mut Vec<u8>) -> Result<()> {
+        Err(missing_feature("zstd"))
+    }
+
+    pub(crate) fn compress_sequences(_: &[u8], _: &[super::Sequence], _: &mut Vec<u8>) -> Result<()> {
         Err(missing_feature("zstd"))
     }
 

@@ -184,15 +184,46 @@ impl Blosc {
             Shuffling::Bits => BIT_SHUFFLED,
         };
         let mut header = Header { flags: (self.compressor as u8) << 5 | shuffled, item, len, block_len };
-        if self.compressor == Compressor::Zstd || !header.can_split() {
+        if self.shuffling == Shuffling::None && self.compressor == Compressor::Zstd || !header.can_split() {
             header.flags |= NOT_SPLIT;
         }
         header
     }
 
+    /// Appends a frame of one block, all of which `compressor` is given at once. It must write this one's format.
+    pub(super) fn encode_as_one_stream(&self, decoded: &[u8], compressor: &dyn Codec, out: &mut Vec<u8>) -> Result<()> {
+        let usual = self.header(decoded.len());
+        let header = Header { flags: usual.flags | NOT_SPLIT, block_len: decoded.len().max(1), ..usual };
+        self.encode_frame(&header, compressor, decoded, out)
+    }
+
+    fn encode_frame(&self, header: &Header, compressor: &dyn Codec, decoded: &[u8], out: &mut Vec<u8>) -> Result<()> {
+        if decoded.len() > i32::MAX as usize - HEADER_LEN {
+            bail!(Unsupported, "blosc holds less than 2 GiB in a chunk; choose smaller chunks");
+        }
+        let start = out.len();
+        header.write(out);
+        if self.level > 0 {
+            Self::encode_blocks(header, compressor, decoded, start, out)?;
+        }
+        if self.level == 0 || out.len() - start >= HEADER_LEN + decoded.len() {
+            out[start + 2] |= COPIED;
+            out.truncate(start + HEADER_LEN);
+            out.extend_from_slice(decoded);
+        }
+        let len = out.len() - start;
+        set_number(out, start + 12, len);
+        Ok(())
+    }
+
     /// Appends the offsets and the blocks to the frame that starts at `start`.
-    fn encode_blocks(&self, header: &Header, decoded: &[u8], start: usize, out: &mut Vec<u8>) -> Result<()> {
-        let compressor = self.compressor.codec(self.level);
+    fn encode_blocks(
+        header: &Header,
+        compressor: &dyn Codec,
+        decoded: &[u8],
+        start: usize,
+        out: &mut Vec<u8>,
+    ) -> Result<()> {
         let mut shuffled = Vec::new();
         out.resize(out.len() + 4 * decoded.len().div_ceil(header.block_len), 0);
         for (number, mut block) in decoded.chunks(header.block_len).enumerate() {
@@ -236,22 +267,7 @@ fn decode_streams(codec: &dyn Codec, frame: &[u8], mut at: usize, stream_len: us
 
 impl Codec for Blosc {
     fn encode(&self, decoded: &[u8], out: &mut Vec<u8>) -> Result<()> {
-        if decoded.len() > i32::MAX as usize - HEADER_LEN {
-            bail!(Unsupported, "blosc holds less than 2 GiB in a chunk; choose smaller chunks");
-        }
-        let (start, header) = (out.len(), self.header(decoded.len()));
-        header.write(out);
-        if self.level > 0 {
-            self.encode_blocks(&header, decoded, start, out)?;
-        }
-        if self.level == 0 || out.len() - start >= HEADER_LEN + decoded.len() {
-            out[start + 2] |= COPIED;
-            out.truncate(start + HEADER_LEN);
-            out.extend_from_slice(decoded);
-        }
-        let len = out.len() - start;
-        set_number(out, start + 12, len);
-        Ok(())
+        self.encode_frame(&self.header(decoded.len()), &*self.compressor.codec(self.level), decoded, out)
     }
 
     fn decode(&self, encoded: &[u8], room: &mut [u8], _: bool) -> Result<Decoded> {
