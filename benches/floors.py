@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from harness import THREADS
@@ -26,6 +27,14 @@ def read_floor(path: Path, size: int | None = None) -> object:
         counts = pool.map(lambda at: os.preadv(file.fileno(), [view[at : at + share]], at), range(0, size, share))
         assert sum(counts) == size
     return view
+
+
+def copy_floor(array: NDArray[Any]) -> object:
+    """A copy of a flat array into fresh memory, from all threads. NumPy asks for huge pages."""
+    copy = np.empty_like(array)
+    with ThreadPoolExecutor(THREADS) as pool:
+        list(pool.map(np.copyto, np.array_split(copy, THREADS), np.array_split(array, THREADS)))
+    return copy
 
 
 def write_floor(path: Path, arrays: Iterable[NDArray[Any]]) -> None:

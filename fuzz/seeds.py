@@ -6,6 +6,7 @@ import json
 import lzma
 import shutil
 import tarfile
+import tempfile
 import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -20,13 +21,27 @@ import pyarrow.parquet as pq
 import safetensors.numpy
 import scipy.sparse
 import torch
+import torch.distributed.checkpoint as dcp
 import webdataset.tenbin
+from torch.distributed.checkpoint._extension import ZStandard
+from torch.distributed.checkpoint.filesystem import SerializationFormat
 
 HERE = Path(__file__).parent
 FIXTURES = HERE.parent / "crates/tensorcask/tests/fixtures"
 FIXTURE_TARGETS = {".cask": "cask", ".pt": "torch", ".pkl": "torch", ".gguf": "gguf", ".hpt": "hpt", ".ftz": "hpt"}
 FIXTURE_TARGETS[".keras"] = "hdf5"
 MATRIX = np.arange(6, dtype="f4").reshape(2, 3)
+
+
+def distributed_checkpoints() -> Iterator[bytes]:
+    """Each as the target `dcp` takes it."""
+    state = {"model": {"w": torch.eye(2), "none": torch.ones(0)}, "groups": [{"betas": (0.9, torch.ones(1))}]}
+    writers: list[dict[str, Any]] = [{}, {"_extensions": [ZStandard()]}, {"serialization_format": SerializationFormat.SAFETENSORS}]
+    for options in writers:
+        with tempfile.TemporaryDirectory() as folder:
+            dcp.save(state, storage_writer=dcp.FileSystemWriter(folder, **options), no_dist=True)
+            index = Path(folder, ".metadata").read_bytes()
+            yield len(index).to_bytes(2, "little") + index + Path(folder, "__0_0.distcp").read_bytes()
 
 
 def written(write: Callable[[io.BytesIO], Any]) -> bytes:
@@ -105,6 +120,7 @@ def seeds() -> Iterator[tuple[str, bytes]]:
         yield "npz", written(lambda file, matrix=matrix: scipy.sparse.save_npz(file, matrix, compressed=False))
     yield "safetensors", safetensors.numpy.save({"a": MATRIX, "b": np.ones((), "?")}, {"k": "v"})
     yield "torch", written(lambda file: torch.save({"a": torch.eye(2).to_sparse(), "b": MATRIX}, file))
+    yield from (("dcp", checkpoint) for checkpoint in distributed_checkpoints())
     yield "ten", bytes(webdataset.tenbin.encode_buffer([MATRIX, MATRIX[0]]))
     for style in (tarfile.GNU_FORMAT, tarfile.PAX_FORMAT):
         yield "tar", written(lambda file, style=style: tar(file, style))

@@ -16,8 +16,10 @@ from ._dataset import Dataset, Samples, ShardWriter, samples
 from ._errors import Error, LossWarning
 from ._inspect import Deviation, Diff, Histogram, Plot, Stats, TensorDiff, diff, plot, stats
 from ._lazy import LazyTensor
+from ._load_into import IncompatibleKeys, load_into
 from ._native import __version__
 from ._read import load, loads, open, verify
+from ._save_async import save_async
 from ._write import Writer, append, dumps, save
 from .labelled import Labels, TensorBlock, TensorMap
 from .labelled._operations import from_metatensor
@@ -43,6 +45,7 @@ __all__ = [
     "Diff",
     "Error",
     "Histogram",
+    "IncompatibleKeys",
     "Labels",
     "LazyTensor",
     "LossWarning",
@@ -63,11 +66,13 @@ __all__ = [
     "from_metatensor",
     "labelled",
     "load",
+    "load_into",
     "loads",
     "open",
     "plot",
     "samples",
     "save",
+    "save_async",
     "stats",
     "to_arrow",
     "verify",

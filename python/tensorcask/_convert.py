@@ -1,13 +1,14 @@
 """Converting from file to file."""
 
 import contextlib
+import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Unpack
 
 from . import _errors, _native
 from ._archive import Archive
 from ._read import Globs, Limits, globs, read_options, selection
-from ._streams import Source, Target, open_archive
+from ._streams import Source, Target, is_path, open_archive
 from ._write import Compression, Metadata, WriteOptions, prepare, updating
 from .labelled._labels import Selection, as_labels
 
@@ -52,6 +53,7 @@ def convert(
     Args:
         src: A path, a file object, an open `Archive` (which brings its read options), or a list of them to merge.
         dst: As in `save`, as are `compression`, `sync`, `metadata`, `format` and the other options of writing.
+            A folder, or a path that ends in a slash, gets a model as `from_pretrained` wants it (docs/models.md).
         dtype: Casts floating and quantized tensors, as in `load`.
         lossy: Allows a cast that overflows, saturates, truncates or flushes most of a tensor to zero.
         only: Names or globs to keep.
@@ -90,9 +92,13 @@ def convert(
     reading = _native.OpenOptions(
         **read_options(input_format, False, verify=verify, threads=threads, void_as=void_as, limits=limits)
     )
+    sources = list(src) if isinstance(src, list | tuple) else [src]
+    if isinstance(target, str) and not append and len(sources) == 1 and is_path(sources[0]):
+        path = os.fsdecode(sources[0])
+        if native.is_model_folder(path, target):
+            return _errors._warn(native.convert_model(steps, path, target, reading))
     inputs = [
-        source._origin.archive if isinstance(source, Archive) else open_archive(source, reading)
-        for source in (src if isinstance(src, list | tuple) else [src])
+        source._origin.archive if isinstance(source, Archive) else open_archive(source, reading) for source in sources
     ]
     native = native.appending(globs(replace), dict(limits or {}))
     with updating(target) if append else contextlib.nullcontext(target) as place:

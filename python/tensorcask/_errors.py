@@ -55,6 +55,14 @@ class TypeError(ValueError, builtins.TypeError):
     kind = "type_mismatch"
 
 
+class StateDictError(ValueError, RuntimeError):
+    """A file does not fit what it is to fill. This is a `RuntimeError` too, as from `load_state_dict`."""
+
+    kind = "type_mismatch"
+    missing_keys: list[str]
+    unexpected_keys: list[str]
+
+
 class KeyError(Error, builtins.KeyError):
     """Nothing in the file has that name."""
 

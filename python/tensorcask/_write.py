@@ -9,7 +9,7 @@ import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal, Self, TypedDict, Unpack
 
-from . import _errors, _foreign, _native
+from . import _background, _errors, _foreign, _native
 from ._archive import Archive
 from ._objects import is_arrow, is_xarray
 from ._read import Globs, Limits, globs
@@ -61,6 +61,8 @@ def prepare(
     compression: Compression,
     metadata: Metadata,
     sync: bool | None,
+    waits: bool = True,
+    /,
     *,
     attributes: Attributes = None,
     format: str | None = None,
@@ -70,8 +72,10 @@ def prepare(
     direct: bool = False,
     threads: int | None = None,
 ) -> tuple[Any, _native.WriteOptions]:
-    """The target as a str or a file object, and the options for writing to it."""
+    """The target as a str or a file object, and the options for writing to it. It `waits` for earlier saves there."""
     path = as_path(target, "write")
+    if path and waits:
+        _background.wait_for(path)
     if path is None:
         format = format or _native.format_of_path(name_of(target)) or _DEFAULT_FORMAT
     if isinstance(compression, bool):

@@ -91,17 +91,21 @@ pub(crate) fn is_standard(path: &Path) -> bool {
 }
 
 impl Reading {
-    /// Opens a file or standard input. Reads of its tensors move `bar`.
     pub(crate) fn limits(&self) -> Result<Limits> {
         self.limit.iter().try_fold(Limits::new(), |limits, (name, value)| limits.named(name, *value))
     }
 
-    pub(crate) fn open_quietly(&self, path: &Path, bar: Option<&Bar>) -> Result<Archive> {
+    pub(crate) fn options(&self, bar: Option<&Bar>) -> Result<OpenOptions> {
         let limits = self.limits()?;
         let options = OpenOptions::new().limits(limits).verify(!self.no_verify).threads(self.threads);
         let options = with(options, self.input_format, OpenOptions::format);
         let options = with(options, self.void_as.clone(), OpenOptions::void_as);
-        let options = with(options, bar.map(Bar::callback), OpenOptions::progress);
+        Ok(with(options, bar.map(Bar::callback), OpenOptions::progress))
+    }
+
+    /// Opens a file or standard input. Reads of its tensors move `bar`.
+    pub(crate) fn open_quietly(&self, path: &Path, bar: Option<&Bar>) -> Result<Archive> {
+        let options = self.options(bar)?;
         match is_standard(path) {
             true if io::stdin().is_terminal() => {
                 Err(Error::new(ErrorKind::InvalidArgument, "standard input is a terminal; pipe a file into it"))

@@ -145,6 +145,10 @@ impl Lazy {
         self.0.cast(dtypes::from_argument(dtype)?).map(Self).or_raise()
     }
 
+    fn cast_checked(&self, dtype: &Bound<'_, PyAny>) -> PyResult<Self> {
+        self.0.cast_checked(dtypes::from_argument(dtype)?).map(Self).or_raise()
+    }
+
     fn reinterpret(&self, dtype: &Bound<'_, PyAny>) -> PyResult<Self> {
         self.0.reinterpret(dtypes::from_argument(dtype)?).map(Self).or_raise()
     }

@@ -13,10 +13,11 @@ use pyo3::{
 use tensorcask::{Chunks, Error, ErrorKind, Format, PythonTypes, Value};
 
 use crate::{
-    archive::{Archive, Conversion, parse_size, to_limits},
+    archive::{Archive, Conversion, OpenOptions, parse_size, to_limits},
     errors::{parse, raise},
     fork::Exclusive,
     from_python::{Attributes, to_saved, to_value},
+    snapshot::Snapshot,
     streams::Stream,
     work::{check_signals, detached},
 };
@@ -66,7 +67,7 @@ enum Target {
 #[pyclass(frozen, module = "tensorcask._native")]
 pub(crate) struct WriteOptions {
     pub(crate) options: tensorcask::WriteOptions,
-    format: Option<Format>,
+    pub(crate) format: Option<Format>,
 }
 
 /// The attributes that go into a file of `format`, each as a name, a key and a value. It warns of the others.
@@ -201,6 +202,29 @@ impl WriteOptions {
                 Target::File(file) => conversion.0.write(&inputs, Stream(file), &self.options),
             }
         })
+    }
+
+    fn is_model_folder(&self, source: PathBuf, target: PathBuf) -> bool {
+        self.options.is_model_folder(Some(&source), &target)
+    }
+
+    /// As `convert`, for a model's folder.
+    fn convert_model(
+        &self,
+        py: Python<'_>,
+        conversion: &Conversion,
+        source: PathBuf,
+        folder: PathBuf,
+        reading: &OpenOptions,
+    ) -> PyResult<Vec<String>> {
+        detached(py, || conversion.0.save_model(source, folder, &reading.0, &self.options))
+    }
+
+    /// Copies what `save` would read of `object` and of these options.
+    fn snapshot(&self, path: PathBuf, object: &Bound<'_, PyAny>) -> PyResult<Snapshot> {
+        let (value, options) = self.for_object(object, Some(&path))?;
+        let (options, value) = detached(object.py(), || options.snapshot(&value))?;
+        Ok(Snapshot { options: Self { options, format: self.format }, path, value })
     }
 
     fn create(&self, py: Python<'_>, path: PathBuf) -> PyResult<Writer> {

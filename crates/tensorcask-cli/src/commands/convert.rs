@@ -24,6 +24,8 @@ Examples:
   tensorcask convert model.safetensors model.npz --compress deflate
   tensorcask convert model.npz half.safetensors --dtype bfloat16 --max-shard-size 100MB
   tensorcask convert checkpoint.pt model.safetensors --root model --rename '^module\.='
+  tensorcask convert model/ half/ --dtype bfloat16
+  tensorcask convert checkpoint.pt step-100 --format dcp
   tensorcask convert model.gguf small.gguf --dtype q8_0 --metadata tokenizer.chat_template=@chat.jinja
   tensorcask convert volume.npy volume.cask --chunks 64,64,64 --compress auto
   tensorcask convert soap.mts carbon.mts --key center_type=6
@@ -34,7 +36,7 @@ pub(crate) struct Convert {
     #[arg(required = true, value_name = "IN")]
     inputs: Vec<PathBuf>,
 
-    /// The file to write, in the format of its extension; - is standard output
+    /// The file to write, in the format of its extension; a model's folder if it ends in /; - is standard output
     #[arg(value_name = "OUT")]
     output: PathBuf,
 
@@ -156,13 +158,19 @@ impl Convert {
         with(options, flags.metadata.clone(), |options, entry| entry.add_to(options))
     }
 
+    fn writes_model(&self) -> bool {
+        let options = with(WriteOptions::new(), self.writing.format, WriteOptions::format);
+        let is_plain_save = !self.writing.append && !is_standard(&self.output);
+        is_plain_save && options.is_model_folder(self.inputs.first().map(PathBuf::as_path), &self.output)
+    }
+
     fn misuse(&self, out: &Stdout) -> Option<String> {
         let (flags, is_piped) = (&self.writing, is_standard(&self.output));
         let is_terminal = match self.output.to_str() {
             Some("-" | "/dev/stdout" | "/dev/fd/1") => out.is_terminal(),
             other => other == Some("/dev/tty"),
         };
-        let is_known = flags.format.or_else(|| Format::from_path(&self.output)).is_some();
+        let is_known = flags.format.or_else(|| Format::from_path(&self.output)).is_some() || self.writes_model();
         Some(if is_terminal {
             "a tensor file is not written to a terminal; redirect the output, or name a file".into()
         } else if is_piped && (flags.append || flags.max_shard_size.is_some()) {
@@ -184,7 +192,7 @@ impl Convert {
             return Err(Failure::Usage(misuse));
         }
         let inputs =
-            self.inputs.iter().map(|path| self.reading.open_quietly(path, None)).collect::<Result<Vec<_>>>()?;
+            || self.inputs.iter().map(|path| self.reading.open_quietly(path, None)).collect::<Result<Vec<_>>>();
         let bar = Bar::new("converting");
         let (conversion, options) = (self.selection.add_to(self.conversion()?)?, self.options(&bar));
         let options = options.limits(self.reading.limits()?);
@@ -194,12 +202,17 @@ impl Convert {
             let show = bar.callback();
             options.progress(move |at| if is_interrupted.load(SeqCst) { ControlFlow::Break(()) } else { show(at) })
         });
-        let written = if is_standard(&self.output) {
-            conversion.write(&inputs, out.binary()?, &options)
+        let written = if let [source] = &self.inputs[..]
+            && self.writes_model()
+            && !is_standard(source)
+        {
+            conversion.save_model(source, &self.output, &self.reading.options(None)?, &options)
+        } else if is_standard(&self.output) {
+            conversion.write(&inputs()?, out.binary()?, &options)
         } else if self.writing.append {
-            conversion.append(&inputs, &self.output, &options)
+            conversion.append(&inputs()?, &self.output, &options)
         } else {
-            conversion.save(&inputs, &self.output, &options)
+            conversion.save(&inputs()?, &self.output, &options)
         };
         let warnings = match written {
             Err(error) if error.kind() == ErrorKind::Cancelled && interrupt.is_some() => return Ok(INTERRUPTED),

@@ -11,7 +11,7 @@ use super::{
 use crate::{
     dtype::DType,
     error::{Result, bail, err},
-    formats::{Document, Format, Sets, gguf::split, shards},
+    formats::{Document, Format, Sets, gguf::split, is_rank_file, shards},
     labelled::{LabelAxis, Labels, check_tree, select_in_tree, untag_broken},
     layout::Index,
     sparse::SparseTensor,
@@ -55,10 +55,10 @@ pub struct Conversion {
     exclude: Vec<String>,
     dense: bool,
     slice: Vec<Index>,
-    dtype: Option<DType>,
-    lossy: bool,
+    pub(super) dtype: Option<DType>,
+    pub(super) lossy: bool,
     renames: Vec<Rename>,
-    strict: bool,
+    pub(super) strict: bool,
 }
 
 impl Conversion {
@@ -270,7 +270,11 @@ impl Conversion {
         Ok(self.apply_with_casts(inputs, None)?.0)
     }
 
-    fn apply_with_casts(&self, inputs: &[Archive], target: Option<Format>) -> Result<(Archive, Option<Casts>)> {
+    pub(super) fn apply_with_casts(
+        &self,
+        inputs: &[Archive],
+        target: Option<Format>,
+    ) -> Result<(Archive, Option<Casts>)> {
         let mut only: Vec<_> = self.only.iter().map(|glob| (Glob::new(glob), false)).collect();
         let exclude: Vec<_> = self.exclude.iter().map(|glob| Glob::new(glob)).collect();
         let chosen = |name: &str| {
@@ -345,10 +349,15 @@ impl Conversion {
     }
 
     /// A file whose name is no shard's looks like a whole model, so it must not be made from some shards of one.
-    fn check_is_whole(&self, inputs: &[Archive], target: &Path) -> Result<()> {
+    pub(super) fn check_is_whole(&self, inputs: &[Archive], target: &Path) -> Result<()> {
         let is_chosen = self.root.is_some() || !self.only.is_empty();
         if self.lossy || is_chosen || shards::Numbered::of_path(target).is_some() {
             return Ok(());
+        }
+        let has_pieces =
+            |name: &&str| Path::new(name).file_name().is_some_and(|it| is_rank_file(&it.to_string_lossy()));
+        if let Some(name) = inputs.iter().map(|input| &*input.name).find(has_pieces) {
+            bail!(Lossy, "{name} has only one rank's pieces of the tensors; convert its folder, or allow it (--lossy)");
         }
         let models =
             inputs.iter().filter(|input| input.format.info().sets != Sets::None && !input.document.provenance.is_set);
@@ -418,12 +427,16 @@ impl Conversion {
 
     /// Saves the converted inputs, piece by piece, and returns a sentence for each thing that was left out.
     /// A tensor is never left out: one that the format cannot hold is an error.
+    /// If `path` [is a model's folder](WriteOptions::is_model_folder), this does what [`save_model`](Self::save_model) does.
     ///
     /// # Errors
     ///
     /// As for [`apply`](Self::apply) and [`WriteOptions::save`]. `Lossy` if a cast would lose values.
     pub fn save(&self, inputs: &[Archive], path: impl AsRef<Path>, options: &WriteOptions) -> Result<Vec<String>> {
         let path = path.as_ref();
+        if options.is_model_folder(inputs.first().and_then(|input| input.path.as_deref()), path) {
+            return self.save_as_model(inputs, path, options);
+        }
         let is_target = |input: &Path| is_same_file(input, path);
         let replaces_an_input = inputs.iter().filter_map(|input| input.path.as_deref()).any(is_target);
         if options.durability.direct && replaces_an_input {
@@ -510,7 +523,7 @@ impl Conversion {
     }
 }
 
-fn is_same_file(first: &Path, second: &Path) -> bool {
+pub(super) fn is_same_file(first: &Path, second: &Path) -> bool {
     canonical_path(first).is_ok_and(|first| canonical_path(second).is_ok_and(|second| first == second))
 }
 

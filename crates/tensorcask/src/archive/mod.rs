@@ -10,11 +10,13 @@ mod distributed;
 mod index;
 mod merge;
 mod metadata;
+mod model;
 mod open;
 mod patterns;
 mod rename;
 mod save;
 mod shard;
+mod snapshot;
 mod writer;
 
 use std::{borrow::Cow, collections::HashSet, path::PathBuf, sync::Arc};

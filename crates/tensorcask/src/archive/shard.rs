@@ -44,6 +44,34 @@ fn partition_evenly(flat: &Flat<'_>, count: usize) -> Vec<Map> {
     maps
 }
 
+/// The documents of the shards of an indexed set. If there is only one, `document` should be written as it is.
+pub(super) fn shards_of(document: &Document, format: Format, max_bytes: u64) -> Result<Vec<Document>> {
+    let roots: Vec<Value> = partition(&Flat::of(document)?, max_bytes).into_iter().map(Value::Map).collect();
+    // The index has a place for metadata too.
+    let is_for_shards = |(key, value): &(&Key, &Value)| match format.info().metadata == Metadata::Model {
+        true => key.as_str() != Some(shards::TOTAL_PARAMETERS),
+        false => to_json(value).is_none(),
+    };
+    let metadata: Map =
+        document.metadata.iter().filter(is_for_shards).map(|(key, value)| (key.clone(), value.clone())).collect();
+    let shard_of = |root: &Value| {
+        let names = Names::of(root);
+        let is_here = |(name, _): &(Key, Value)| names.contains(&name.to_string());
+        let attributes = document.attributes.clone().into_entries().filter(is_here).collect();
+        Document { metadata: metadata.clone(), attributes, ..document.with_root(root.clone()) }
+    };
+    Ok(roots.iter().map(shard_of).collect())
+}
+
+/// The index of `whole`, whose `shards` are found under the names `files`.
+pub(super) fn index_text(whole: &Document, shards: &[Document], files: &[String]) -> String {
+    let leaves: Vec<_> = shards.iter().map(|shard| shard.root.leaves("")).collect();
+    let places = leaves.iter().zip(files).flat_map(|(leaves, file)| {
+        leaves.iter().filter(|(_, value)| value.as_tensor().is_some()).map(move |(name, _)| (&**name, &**file))
+    });
+    shards::index_text(&whole.metadata, whole.root.tensor_bytes(), places)
+}
+
 impl WriteOptions {
     /// Saves a format whose sets have no index, as one file or as parts. A set that is saved under the name of a first
     /// part gets as many as that name says.
@@ -96,26 +124,12 @@ impl WriteOptions {
         if format.info().sets != Sets::Indexed {
             bail!(Unsupported, "{format} has no sharded form; write .safetensors");
         }
-        let roots: Vec<Value> = partition(&Flat::of(document)?, max_bytes).into_iter().map(Value::Map).collect();
-        if roots.len() == 1 {
+        let documents = shards_of(document, format, max_bytes)?;
+        if documents.len() == 1 {
             return self.save_file(path, document, format.plan(document)?, None);
         }
         let (stem, extension) =
             shards::split_name(path).ok_or_else(|| err!(InvalidArgument, "the name of a set must be UTF-8"))?;
-        // The index has a place for metadata too.
-        let is_for_shards = |(key, value): &(&Key, &Value)| match format.info().metadata == Metadata::Model {
-            true => key.as_str() != Some(shards::TOTAL_PARAMETERS),
-            false => to_json(value).is_none(),
-        };
-        let metadata: Map =
-            document.metadata.iter().filter(is_for_shards).map(|(key, value)| (key.clone(), value.clone())).collect();
-        let shard_of = |root: &Value| {
-            let names = Names::of(root);
-            let is_here = |(name, _): &(Key, Value)| names.contains(&name.to_string());
-            let attributes = document.attributes.clone().into_entries().filter(is_here).collect();
-            Document { metadata: metadata.clone(), attributes, ..document.with_root(root.clone()) }
-        };
-        let documents: Vec<_> = roots.iter().map(shard_of).collect();
         let plans: Vec<_> = documents.iter().map(|shard| format.plan(shard)).collect::<Result<_>>()?;
         let mut seen = HashSet::new();
         let losses = plans.iter().flat_map(|plan| &plan.losses).filter(|loss| seen.insert(*loss)).cloned().collect();
@@ -129,17 +143,11 @@ impl WriteOptions {
             false => format!("{stem}-{:08x}", RandomState::new().hash_one(()) as u32),
         };
         for (number, plan) in (1..).zip(plans) {
-            let name = format!("{stem}-{number:05}-of-{:05}{extension}", roots.len());
+            let name = format!("{stem}-{number:05}-of-{:05}{extension}", documents.len());
             transaction.create_member(&path.with_file_name(name))?.fill(|output| (plan.write)(output, &job))?;
         }
         job.finish()?;
-        let text = |files: &[String]| {
-            let leaves: Vec<_> = roots.iter().map(|root| root.leaves("")).collect();
-            let places = leaves.iter().zip(files).flat_map(|(leaves, file)| {
-                leaves.iter().filter(|(_, value)| value.as_tensor().is_some()).map(move |(name, _)| (&**name, &**file))
-            });
-            shards::index_text(&document.metadata, document.root.tensor_bytes(), places)
-        };
+        let text = |files: &[String]| index_text(document, &documents, files);
         let index = Index { path: &shards::index_paths(path)[0], text: &text };
         transaction.commit(Commit { old_files: Some(&old_files), index: Some(index), ..Commit::default() })?;
         Ok(losses)

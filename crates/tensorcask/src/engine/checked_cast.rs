@@ -128,9 +128,21 @@ impl Transform for CheckingPass {
 }
 
 impl LazyTensor {
-    /// As [`cast`](Self::cast) for a floating, complex or quantized tensor, but a read fails where the cast does more
-    /// than round. Only this view's own elements count.
-    pub(crate) fn cast_checked(&self, dtype: DType) -> Result<Self> {
+    /// As [`cast`](Self::cast), but a read fails with [`Lossy`](crate::ErrorKind::Lossy) where the cast does more than
+    /// round. Only this view's own elements count. docs/casts.md has the rules.
+    ///
+    /// ```
+    /// use tensorcask::{DType, ErrorKind, LazyTensor, Tensor};
+    ///
+    /// let large = LazyTensor::from(Tensor::from_vec(vec![70000f32], &[1])?);
+    /// assert_eq!(large.cast_checked(DType::Float16)?.load().unwrap_err().kind(), ErrorKind::Lossy);
+    /// # Ok::<(), tensorcask::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// Fails if there is no cast between the two dtypes.
+    pub fn cast_checked(&self, dtype: DType) -> Result<Self> {
         let unchecked = self.cast(dtype.clone())?;
         if self.is_empty() || CheckedCast::is_needless(self.dtype(), &dtype) {
             return Ok(unchecked);

@@ -24,7 +24,7 @@ use crate::{
     error::{Result, bail},
     kernels::Cast,
     layout::unravel,
-    parallel::Job,
+    parallel::{Job, Workers},
     storage::{Access, Output, Pass, Reader},
     tensor::{Tensor, preview},
 };
@@ -95,10 +95,11 @@ fn split<'a>(tensor: &LazyTensor, mut dst: &'a mut [u8], job: &Job) -> Result<Ve
     Ok(ranges.into_iter().map(|(offset, dst)| Part::Range(shared.clone(), offset, dst)).collect())
 }
 
-/// Reads each tensor into its destination, which has its exact size.
-fn fill(targets: Vec<(&LazyTensor, &mut [u8])>) -> Result<()> {
+/// Reads each tensor into its destination, which has its exact size. Without `workers`, those of the first are used.
+fn fill(targets: Vec<(&LazyTensor, &mut [u8])>, workers: Option<&Workers>) -> Result<()> {
     let Some((first, _)) = targets.first() else { return Ok(()) };
-    let job = first.job(targets.iter().map(|(_, dst)| dst.len() as u64).sum());
+    let total = targets.iter().map(|(_, dst)| dst.len() as u64).sum();
+    let job = workers.map_or_else(|| first.job(total), |workers| workers.job(total));
     let work = targets.iter().fold(0u64, |work, (tensor, _)| work.saturating_add(cost(tensor)));
     // A short tensor on its own shares no page, and a cut would make its reads depend on where its memory lies.
     let longest_whole = if targets.len() == 1 { HUGE_PAGE / 2 } else { HUGE_PAGE / 16 };
@@ -205,7 +206,7 @@ impl LazyTensor {
     /// Fails if there is not enough memory, or if a [read](crate#errors) fails.
     pub fn load(&self) -> Result<Tensor> {
         let mut buffer = Buffer::zeroed(memory_size(self.byte_len())?).map_err(|error| self.blame(error))?;
-        fill(vec![(self, buffer.fresh_mut())])?;
+        fill(vec![(self, buffer.fresh_mut())], None)?;
         Tensor::from_parts(self.spec().packed()?, buffer)
     }
 
@@ -221,6 +222,14 @@ impl LazyTensor {
     ///
     /// Fails if there is not enough memory, or if a [read](crate#errors) fails.
     pub fn load_all<'a>(tensors: impl IntoIterator<Item = &'a Self>) -> Result<Vec<Tensor>> {
+        Self::load_all_with(tensors, None)
+    }
+
+    /// As [`load_all`](Self::load_all). Without `workers`, those that the first tensor was opened with are used.
+    pub(crate) fn load_all_with<'a>(
+        tensors: impl IntoIterator<Item = &'a Self>,
+        workers: Option<&Workers>,
+    ) -> Result<Vec<Tensor>> {
         let tensors = tensors.into_iter();
         let (mut distinct, mut known) = (Vec::new(), HashMap::with_capacity(tensors.size_hint().0));
         let number = |tensor: &'a Self| {
@@ -236,7 +245,7 @@ impl LazyTensor {
             [only] => only.blame(error),
             _ => error,
         })?;
-        fill(distinct.iter().copied().zip(buffers.iter_mut().map(Buffer::fresh_mut)).collect())?;
+        fill(distinct.iter().copied().zip(buffers.iter_mut().map(Buffer::fresh_mut)).collect(), workers)?;
         numbers.into_iter().map(|at| Tensor::from_parts(distinct[at].spec().packed()?, buffers[at].clone())).collect()
     }
 
@@ -264,7 +273,7 @@ impl LazyTensor {
                 dst.len()
             );
         }
-        fill(targets)
+        fill(targets, None)
     }
 
     /// Writes the elements, row-major and little-endian, in bounded memory: to a hasher, say.

@@ -79,7 +79,7 @@ pub(super) fn loss(format: &str, what: &str, names: impl Iterator<Item = impl To
 }
 
 /// The first few names, and how many more there are. `None` if there is none.
-pub(super) fn names_text(mut names: impl Iterator<Item = impl ToString>) -> Option<String> {
+pub(crate) fn names_text(mut names: impl Iterator<Item = impl ToString>) -> Option<String> {
     let named: Vec<_> = names.by_ref().take(MAX_NAMED).map(|name| format!("{:?}", name.to_string())).collect();
     let more = match names.count() {
         0 => String::new(),

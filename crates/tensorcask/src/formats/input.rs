@@ -78,6 +78,7 @@ pub(crate) struct Input<'a> {
     zip: OnceCell<Result<Zip>>,
     /// For a folder, what has come of fetching each format's markers.
     pub(super) markers: Vec<(&'static str, Result<Option<Object>>)>,
+    files: OnceCell<Result<Option<Vec<PathBuf>>>>,
     /// That of the reads from `file`, for as long as it is being opened.
     opening: Job,
 }
@@ -110,7 +111,19 @@ impl<'a> Input<'a> {
         let hint = settings.format.or_else(|| Format::from_path(&name));
         let bounds = Bounds { limits: settings.limits.for_file(file.len()), budget: Arc::default(), depth: 0 };
         bounds.budget.add_file(file.len());
-        Ok(Self { file, head, name, settings, hint, place, bounds, zip: OnceCell::new(), markers: Vec::new(), opening })
+        Ok(Self {
+            file,
+            head,
+            name,
+            settings,
+            hint,
+            place,
+            bounds,
+            zip: OnceCell::new(),
+            markers: Vec::new(),
+            files: OnceCell::new(),
+            opening,
+        })
     }
 
     pub(super) fn of_object(
@@ -175,6 +188,16 @@ impl<'a> Input<'a> {
     /// The format of this folder, if it is one that has a format.
     pub(crate) fn folder_format(&self) -> Option<Format> {
         self.folder().and_then(|_| detect::sure_format(self))
+    }
+
+    /// The names of the files right within this folder, unless it is none or cannot be listed. It is listed once.
+    pub(super) fn files(&self) -> Result<Option<&[PathBuf]>> {
+        let list = || {
+            let Some(store) = self.folder() else { return Ok(None) };
+            let entries = store.list(&self.job())?;
+            Ok(entries.map(|all| all.into_iter().filter(|entry| !entry.is_folder).map(|entry| entry.name).collect()))
+        };
+        self.files.get_or_init(list).as_ref().map(Option::as_deref).map_err(Clone::clone)
     }
 
     /// The name of the file within its folder.
@@ -270,11 +293,16 @@ impl<'a> Input<'a> {
 
     /// As [`sibling`](Self::sibling) for each name. Remote files are opened several at a time.
     pub(crate) fn siblings(&self, names: &[&str]) -> Result<Vec<Self>> {
+        self.try_siblings(names)?.into_iter().collect()
+    }
+
+    /// As [`siblings`](Self::siblings), with an outcome for each.
+    pub(super) fn try_siblings(&self, names: &[&str]) -> Result<Vec<Result<Self>>> {
         let located: Vec<_> = names.iter().map(|name| self.locate(name)).collect::<Result<_>>()?;
         let Some((store, _)) = located.first() else { return Ok(Vec::new()) };
         let keys: Vec<&Path> = located.iter().map(|(_, key)| &**key).collect();
         let opened = store.open_many(&keys, &self.job())?;
-        names.iter().zip(opened).map(|(name, object)| self.opened_sibling(name, object)).collect()
+        Ok(names.iter().zip(opened).map(|(name, object)| self.opened_sibling(name, object)).collect())
     }
 
     /// The bytes of files that this one names for its data, each with its own outcome, and a hash of their versions.

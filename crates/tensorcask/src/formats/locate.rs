@@ -28,7 +28,7 @@ impl<'a> Input<'a> {
         Self::of_key(&store, &key, settings)
     }
 
-    fn of_key(store: &Arc<dyn Store>, key: &Path, settings: &'a Settings) -> Result<Self> {
+    pub(crate) fn of_key(store: &Arc<dyn Store>, key: &Path, settings: &'a Settings) -> Result<Self> {
         Self::of_object(store, key, store.open_file(key, &settings.workers.job(0))?, settings)
     }
 
@@ -109,7 +109,7 @@ impl<'a> Input<'a> {
             .unwrap_or_else(|| err!(NotFound, "there is no folder here that has {}", names.join(" or "))))
     }
 
-    fn of_folder(store: Arc<dyn Store>, settings: &'a Settings) -> Result<Self> {
+    pub(crate) fn of_folder(store: Arc<dyn Store>, settings: &'a Settings) -> Result<Self> {
         let hint = settings.format.or_else(|| Format::from_path(store.name(Path::new(""))));
         let unmarked = match Self::of_folder_format(&store, settings) {
             Err(error) if error.kind() == ErrorKind::NotFound || is_absence(&error) => error,

@@ -8,6 +8,7 @@ mod attempts;
 mod byte_order;
 mod cask;
 mod cursor;
+mod dcp;
 mod detect;
 mod document;
 mod expansion;
@@ -16,7 +17,7 @@ pub(crate) mod gguf;
 mod gzip;
 mod hdf5;
 mod hpt;
-mod info;
+pub(crate) mod info;
 mod input;
 mod keras;
 mod locate;
@@ -45,6 +46,7 @@ mod zipped;
 use std::{collections::HashMap, fmt, fs::File, path::Path, str::FromStr, sync::Arc};
 
 pub use byte_order::ByteOrder;
+pub(crate) use dcp::is_rank_file;
 pub(crate) use document::{Document, Provenance};
 pub(crate) use flat::Flat;
 pub(crate) use info::{Info, Metadata, Names, Sets};
@@ -93,6 +95,8 @@ formats! {
     Mts => mts::Mts,
     /// NumPy's .npy, with one array or several in a row, perhaps gzipped.
     Npy => npy::Npy,
+    /// The folder of `torch.distributed.checkpoint`, whose pieces are read as whole tensors.
+    Dcp => dcp::Dcp,
     /// PyTorch's checkpoints, as one file or a sharded set. Nothing in their pickles is run.
     Torch => torch::Torch,
     /// GGUF, as one file or a split set. No architecture is mapped: names and metadata are written as given.
@@ -328,6 +332,11 @@ impl Format {
     /// ```
     pub fn is_folder(self) -> bool {
         self.info().folder.is_some()
+    }
+
+    /// The format that is a folder, if one has a file called `name` as its marker.
+    pub(crate) fn of_marker(name: &str) -> Option<Self> {
+        Self::ALL.iter().copied().find(|format| format.info().folder.is_some_and(|it| it.markers.contains(&name)))
     }
 
     pub(crate) fn info(self) -> &'static Info {

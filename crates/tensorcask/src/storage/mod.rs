@@ -22,8 +22,8 @@ pub(crate) use folder::{
 };
 pub(crate) use local::{AppendLock, switch_header, sync_data};
 pub(crate) use output::Output;
+pub(crate) use paths::{NewFolders, canonical_path, exists, folder_of, is_special, names_beside, spool_beside};
 pub use paths::{absolute_path, display_name};
-pub(crate) use paths::{canonical_path, exists, folder_of, is_special, names_beside, spool_beside};
 pub(crate) use payload::{Access, Chunks, Partials, Pass, Payload, Reader, Region, StartTransform, Swap, Transform};
 pub(crate) use ranges::Coalescing;
 pub use source::Source;

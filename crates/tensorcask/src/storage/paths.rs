@@ -79,3 +79,26 @@ pub(crate) fn spool_beside(path: &Path, durability: Durability) -> Result<File> 
     }
     Ok(tempfile::tempfile_in(folder_of(path))?)
 }
+
+/// Folders that were made for a save. Those that are still empty when this is dropped are removed again.
+#[derive(Default)]
+pub(crate) struct NewFolders(Vec<PathBuf>);
+
+impl NewFolders {
+    /// Makes the folder `path` and those above it. An object store needs none.
+    pub(crate) fn create(&mut self, path: &Path) -> Result<()> {
+        if as_url(path).is_some() {
+            return Ok(());
+        }
+        let missing = path.ancestors().take_while(|folder| !folder.as_os_str().is_empty() && !folder.exists());
+        let missing: Vec<PathBuf> = missing.map(PathBuf::from).collect();
+        self.0.extend(missing.into_iter().rev());
+        Ok(std::fs::create_dir_all(path)?)
+    }
+}
+
+impl Drop for NewFolders {
+    fn drop(&mut self) {
+        self.0.iter().rev().for_each(|folder| _ = std::fs::remove_dir(folder));
+    }
+}

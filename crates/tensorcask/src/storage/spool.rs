@@ -38,6 +38,11 @@ pub(crate) fn temporary_file() -> Result<File> {
 }
 
 impl Spool {
+    /// One that holds nothing in memory, for where many are in use together.
+    pub(crate) fn on_disk() -> Result<Self> {
+        Ok(Self { file: Some(temporary_file()?), ..Self::default() })
+    }
+
     pub(super) fn write(&mut self, bytes: &[u8]) -> Result<()> {
         if self.file.is_none() && self.memory.len() + bytes.len() > MAX_IN_MEMORY {
             self.file = Some(temporary_file()?);

@@ -111,6 +111,8 @@ impl Member {
 
 #[derive(Default)]
 pub(crate) struct ZipWriter {
+    /// Where the zip file starts in the output.
+    start: u64,
     directory: Vec<u8>,
     count: u64,
     member: Member,
@@ -119,6 +121,11 @@ pub(crate) struct ZipWriter {
 }
 
 impl ZipWriter {
+    /// For a zip file that is a range of the output, from `start` on.
+    pub(crate) fn starting_at(start: u64) -> Self {
+        Self { start, ..Self::default() }
+    }
+
     pub(crate) fn check_name(name: &str) -> Result<()> {
         // The name of the index is a little longer.
         if name.len() > u16::MAX as usize - 16 || name.contains('\0') {
@@ -151,7 +158,7 @@ impl ZipWriter {
         member.crc.combine(&encoded.crc);
         let had_header = std::mem::replace(&mut self.has_header, true);
         if !had_header {
-            member.offset = output.position();
+            member.offset = output.position() - self.start;
             if !is_last && !output.can_patch() {
                 member.flags |= HAS_DESCRIPTOR;
             }
@@ -168,7 +175,7 @@ impl ZipWriter {
             };
             output.write(&[DATA_DESCRIPTOR, &fields![member.crc.clone().finalize()][..], &sizes].concat())?;
         } else if had_header {
-            output.patch(member.offset, &member.local_header(is_stored))?;
+            output.patch(self.start + member.offset, &member.local_header(is_stored))?;
         }
         self.directory.extend(member.central_header());
         self.count += 1;
@@ -183,7 +190,7 @@ impl ZipWriter {
     }
 
     pub(crate) fn finish(self, output: &mut Output<'_>) -> Result<()> {
-        let (start, len, count) = (output.position(), self.directory.len() as u64, self.count);
+        let (start, len, count) = (output.position() - self.start, self.directory.len() as u64, self.count);
         output.write(&self.directory)?;
         if count >= 0xFFFF || start >= FULL || len >= FULL {
             let record = fields![44u64, 45u16, 45u16, 0u32, 0u32, count, count, len, start];

@@ -46,6 +46,8 @@ pub(super) struct Casts {
     roles: HashMap<String, Role>,
     /// The modules whose weights are dequantized, by their full names.
     plain_modules: Vec<String>,
+    /// A chosen weight that stays as codes and a scale.
+    quantized_weight: Option<String>,
     /// Those made so far, so that tied tensors stay tied.
     made: IndexMap<ByIdentity, LazyTensor, DefaultHashBuilder>,
     has_applied: bool,
@@ -78,8 +80,13 @@ impl Casts {
         if inputs.len() > 1 || inputs.iter().any(|input| input.root().is_container()) {
             planner.keep_counters_and_scales(&tensors);
         }
+        let mut quantized_weight = None;
         for weight in quantized::find(&tensors, &layers)? {
-            planner.plan_weight(&weight, chosen(weight.name).is_some())?;
+            let is_chosen = chosen(weight.name).is_some();
+            planner.plan_weight(&weight, is_chosen)?;
+            if is_chosen && matches!(planner.roles.get(weight.name), Some(Role::Keep)) {
+                quantized_weight = Some(weight.name.to_owned());
+            }
         }
         planner.plan_model_markers(&tensors);
         let Planner { roles, plain_modules, .. } = planner;
@@ -89,6 +96,7 @@ impl Casts {
             keeps_vectors: ggml::needs_its_vectors(dtype, inputs, target),
             roles: roles.into_iter().filter_map(|(name, role)| Some((chosen(name)?, role))).collect(),
             plain_modules: plain_modules.into_iter().map(String::from).collect(),
+            quantized_weight,
             made: IndexMap::default(),
             has_applied: false,
             has_passed_over: false,
@@ -133,6 +141,17 @@ impl Casts {
         comfy::forget(metadata, self.plain_modules.iter().map(String::as_str));
         if self.made.keys().any(|source| *source.0.dtype() != self.dtype) {
             ggml::describe(metadata, &self.dtype);
+        }
+    }
+
+    /// Returns `true` if a weight has had its scale applied. Fails if others have not, since no config describes that.
+    pub(super) fn dequantizes_model(&self) -> Result<bool> {
+        match (&self.quantized_weight, self.plain_modules.first()) {
+            (Some(kept), Some(plain)) => bail!(
+                Unsupported,
+                "the cast dequantizes {plain:?} but not {kept:?}, so no quantization_config would fit; leave out the dtype"
+            ),
+            (_, plain) => Ok(plain.is_some()),
         }
     }
 

@@ -67,7 +67,7 @@ pub(crate) struct Numbered {
 }
 
 impl Numbered {
-    fn parse(name: &str) -> Option<Self> {
+    pub(crate) fn parse(name: &str) -> Option<Self> {
         let (start, end) = name.rsplit_once("-of-")?;
         let (stem, number) = start.rsplit_once('-')?;
         let (count, extension) = end.split_at(end.find('.').unwrap_or(end.len()));

@@ -12,8 +12,9 @@ use crate::{
     dtype::DType,
     engine::LazyTensor,
     error::{Result, bail, err},
-    formats::{Document, Input, Provenance, cursor::Cursor, stem_of},
+    formats::{Document, Input, Provenance, Settings, cursor::Cursor, stem_of},
     limits::Limits,
+    parallel::Job,
     storage::{Pass, Region},
     tree::{PythonTypes, from_json},
     zip::{Entry, Zip},
@@ -84,7 +85,10 @@ pub(super) fn folder(zip: &Zip) -> Option<&str> {
 }
 
 struct Members<'a> {
-    input: &'a Input<'a>,
+    settings: &'a Settings,
+    /// Those for this file.
+    limits: &'a Limits,
+    job: &'a Job,
     zip: &'a Zip,
     /// By their names within the folder.
     entries: HashMap<&'a str, &'a Entry>,
@@ -99,9 +103,9 @@ impl Members<'_> {
     }
 
     fn contents(&self, name: &str) -> Result<Vec<u8>> {
-        let (region, settings) = (self.region(name)?, self.input.settings);
+        let (region, settings) = (self.region(name)?, self.settings);
         settings.limits.check_index(region.len())?;
-        let pass = Pass { whole: true, verify: !settings.skips_checksums, job: &settings.workers.job(0) };
+        let pass = Pass { whole: true, verify: !settings.skips_checksums, job: self.job };
         let mut bytes = Vec::new();
         let keep = |piece: &[u8]| {
             bytes.extend(piece);
@@ -121,14 +125,14 @@ impl Members<'_> {
 
     fn hints(&self) -> Result<PythonTypes> {
         let text = self.contents(HINTS)?;
-        self.input.limits().check_json(&text)?;
+        self.limits.check_json(&text)?;
         let json = serde_json::from_slice(&text).map_err(|error| err!(Corrupt, "{HINTS} is no JSON: {error}"))?;
         Ok(from_json(json).into_map("").into())
     }
 
     /// Reads `{part}.pkl`, whose storages lie in `{part}/`.
     fn read(&self, part: &str, stem: &str) -> Result<Document> {
-        let limits = self.input.limits();
+        let limits = self.limits;
         let bytes = self.contents(&format!("{part}.pkl"))?;
         let bytes = Region::of_buffer(Buffer::from_vec(bytes));
         let pickle = Pickle::read(&mut Cursor::new(&bytes, limits)?, limits)?;
@@ -141,17 +145,26 @@ impl Members<'_> {
 }
 
 pub(super) fn read_zip(input: &Input<'_>) -> Result<Document> {
-    let zip = input.zip()?;
+    read_members(input.zip()?, &stem_of(&input.name), input.settings, input.limits(), &input.settings.workers.job(0))
+}
+
+/// Reads a zip file that is a range of another, as a part of `job`. Its tensors have no label yet.
+pub(in crate::formats) fn read_embedded(file: &Region, settings: &Settings, job: &Job) -> Result<Document> {
+    let limits = settings.limits.for_file(file.len());
+    read_members(&Zip::open(&file.in_job(job), &limits)?, "value", settings, &limits, job)
+}
+
+fn read_members(zip: &Zip, stem: &str, settings: &Settings, limits: &Limits, job: &Job) -> Result<Document> {
     let folder = folder(zip).ok_or_else(|| err!(Corrupt, "the zip file has no data.pkl"))?;
     let entries = zip.entries.iter().filter_map(|entry| Some((entry.name.strip_prefix(folder)?, entry))).collect();
-    let (members, stem) = (Members { input, zip, entries }, stem_of(&input.name));
-    let mut contents = members.read("data", &stem)?;
+    let members = Members { settings, limits, job, zip, entries };
+    let mut contents = members.read("data", stem)?;
     if members.entries.contains_key(HINTS) {
         contents.types.extend_below("", &members.hints()?);
     }
     if members.entries.iter().any(|(name, entry)| name.starts_with("constants/") && !entry.is_folder()) {
-        let mut root = contents.root.into_map(&stem);
-        tree::insert_anew(&mut root, CONSTANTS.into(), members.read("constants", &stem)?.root);
+        let mut root = contents.root.into_map(stem);
+        tree::insert_anew(&mut root, CONSTANTS.into(), members.read("constants", stem)?.root);
         contents.root = root.into();
     }
     let others =

@@ -33,7 +33,7 @@ const DTYPES: &[(DType, &str, Option<&str>)] = &[
     (DType::Float4E2M1Fn, "float4_e2m1fn_x2", None),
 ];
 
-pub(super) fn by_name(name: &str) -> Result<DType> {
+pub(in crate::formats) fn by_name(name: &str) -> Result<DType> {
     let found = DTYPES.iter().find(|(_, known, _)| *known == name);
     found.map(|(dtype, ..)| dtype.clone()).ok_or_else(|| err!(Unsupported, "the dtype torch.{name} is not read"))
 }
@@ -54,6 +54,6 @@ pub(super) fn by_storage(class: &str) -> Result<DType> {
 }
 
 /// The name of the dtype, and that of its storage class.
-pub(super) fn names(dtype: &DType) -> Option<(&'static str, Option<&'static str>)> {
+pub(in crate::formats) fn names(dtype: &DType) -> Option<(&'static str, Option<&'static str>)> {
     DTYPES.iter().find(|(known, ..)| known == dtype).map(|&(_, name, storage)| (name, storage))
 }

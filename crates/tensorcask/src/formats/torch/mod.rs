@@ -6,14 +6,16 @@
 mod budget;
 mod constants;
 mod container;
-mod dtypes;
-mod pickle;
+pub(super) mod dtypes;
+pub(super) mod pickle;
 mod tarball;
 mod tensors;
 mod tree;
 mod write;
 
+pub(super) use container::read_embedded;
 pub(super) use tarball::is_tarball;
+pub(super) use write::{TENSOR_DATA, records_around};
 
 use super::{Document, Handler, Info, Input, Match, Metadata, Plan, Sets};
 use crate::{error::Result, zip::is_zip};

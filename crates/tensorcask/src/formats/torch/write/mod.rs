@@ -31,6 +31,20 @@ struct Writer {
     inline_bytes: u64,
 }
 
+impl Writer {
+    fn of(root: &Value, types: &PythonTypes) -> Result<Self> {
+        let mut writer = Self {
+            pickle: Emitter::new(),
+            storages: Vec::new(),
+            known: HashMap::new(),
+            defers_call: false,
+            inline_bytes: 0,
+        };
+        writer.value(root, "", &Scope::new(root, types))?;
+        Ok(writer)
+    }
+}
+
 /// A tree and its types: those of the file, or the values within a description.
 struct Scope<'a> {
     root: &'a Value,
@@ -70,20 +84,22 @@ fn record(name: &str, bytes: Vec<u8>) -> Result<(String, Item)> {
     Ok(member(name, Tensor::from_vec(bytes, &[len])?.into()))
 }
 
+/// The member that has the row-major elements, in the file of one tensor.
+pub(in crate::formats) const TENSOR_DATA: &str = "archive/data/0";
+
+/// The other members of the file of a tensor with this dtype and shape, by name. The tensor is not read.
+pub(in crate::formats) fn records_around(tensor: &LazyTensor) -> Result<[(&'static str, Vec<u8>); 3]> {
+    let pickle = Writer::of(&tensor.clone().into(), &PythonTypes::new())?.pickle.finish();
+    Ok([("archive/data.pkl", pickle), ("archive/byteorder", b"little".into()), ("archive/version", b"3\n".into())])
+}
+
 pub(super) fn plan(document: &Document) -> Result<Plan<'_>> {
     if document.compression != Compression::None {
         bail!(Unsupported, "{FORMAT} cannot be compressed, since torch would map its bytes as values; write .cask");
     }
     let leaves = document.root.leaves(&document.stem);
     check_distinct(leaves.iter().map(|(name, _)| name.as_str()))?;
-    let mut writer = Writer {
-        pickle: Emitter::new(),
-        storages: Vec::new(),
-        known: HashMap::new(),
-        defers_call: false,
-        inline_bytes: 0,
-    };
-    writer.value(&document.root, "", &Scope::new(&document.root, &document.types))?;
+    let writer = Writer::of(&document.root, &document.types)?;
     // The attributes of tensors are written from their types.
     let metadata =
         document.metadata.iter().filter(|(key, _)| !(document.types.is_torch() && key.as_str() == Some(ATTRIBUTES)));
