@@ -36,7 +36,11 @@ MATRIX = np.arange(6, dtype="f4").reshape(2, 3)
 def distributed_checkpoints() -> Iterator[bytes]:
     """Each as the target `dcp` takes it."""
     state = {"model": {"w": torch.eye(2), "none": torch.ones(0)}, "groups": [{"betas": (0.9, torch.ones(1))}]}
-    writers: list[dict[str, Any]] = [{}, {"_extensions": [ZStandard()]}, {"serialization_format": SerializationFormat.SAFETENSORS}]
+    writers: list[dict[str, Any]] = [
+        {},
+        {"_extensions": [ZStandard()]},
+        {"serialization_format": SerializationFormat.SAFETENSORS},
+    ]
     for options in writers:
         with tempfile.TemporaryDirectory() as folder:
             dcp.save(state, storage_writer=dcp.FileSystemWriter(folder, **options), no_dist=True)

@@ -11,7 +11,7 @@ KINDS = [quants.IQ1_S, quants.IQ2_XXS, quants.IQ2_XS, quants.IQ2_S, quants.IQ3_X
 
 def main() -> None:
     for kind in KINDS:
-        kind.init_grid()
+        kind.init_grid()  # type: ignore[no-untyped-call]
     TARGET.write_bytes(b"".join(np.asarray(kind.grid).astype(np.int8).tobytes() for kind in KINDS))
 
 

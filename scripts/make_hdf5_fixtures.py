@@ -11,7 +11,7 @@ import numpy as np
 import scipy.sparse
 
 FOLDER = Path(__file__).resolve().parents[1] / "crates/tensorcask/tests/fixtures/hdf5"
-MATRIX = np.float32([[0, 1, 0, 2], [0, 0, 0, 0], [3, 0, 0, 4]])
+MATRIX = np.array([[0, 1, 0, 2], [0, 0, 0, 0], [3, 0, 0, 4]], np.float32)
 
 
 def write_keras() -> None:

@@ -41,7 +41,7 @@ def _save_as_rank(rank: int, folder: Path) -> None:
 
 @row("merge a distributed checkpoint of 2 ranks into one file, CRC checked: whisper-tiny", need=3)
 def merge_dcp(folder: Path) -> Contest:
-    torch.multiprocessing.start_processes(_save_as_rank, (folder,), RANKS)  # type: ignore[attr-defined,no-untyped-call]
+    torch.multiprocessing.start_processes(_save_as_rank, (folder,), RANKS)
     checkpoint, size = folder / "checkpoint", model_path("whisper-tiny").stat().st_size
     payload = bytes(size)
     return Contest(

@@ -75,7 +75,8 @@ def quantizing(name: str) -> Row:
         import gguf
 
         source, embedding = model_path("gpt2"), model_arrays("gpt2")["wte.weight"]
-        kind, results = gguf.GGMLQuantizationType[name.upper()], {}
+        kind = gguf.GGMLQuantizationType[name.upper()]
+        results: dict[str, Any] = {}
 
         def ours(out: Path) -> None:
             tc.convert(source, out, name, only="wte.weight", metadata={"general.architecture": "toy"}, threads=THREADS)

@@ -40,8 +40,11 @@ def reading(store: Path, indices: list[Any], floor: Callable[[], object] | None 
         array = tc.open(store, threads=THREADS)[store.stem]
         return [array[index] for index in indices]
 
-    peers = {"zarr": lambda: with_zarr(ZARR_PYTHON), "zarrs": lambda: with_zarr(ZARRS), "tensorstore": with_tensorstore}
-    return Contest(ours, peers, floor)
+    return Contest(
+        ours,
+        {"zarr": lambda: with_zarr(ZARR_PYTHON), "zarrs": lambda: with_zarr(ZARRS), "tensorstore": with_tensorstore},
+        floor,
+    )
 
 
 def stored(folder: Path, array: Any, chunks: tuple[int, ...]) -> Path:

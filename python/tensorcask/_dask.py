@@ -171,7 +171,7 @@ def save(
     """
     path = _native.absolute_path(os.fsdecode(path))
     options: dict[str, Any] = {"compression": compression, "metadata": metadata, "sync": sync, "chunks": chunks}
-    native = _write.prepare(path, attributes=attributes, format=format, **options)[1]
+    native = _write.prepare(path, compression, metadata, sync, attributes=attributes, format=format, chunks=chunks)[1]
     if native.writes_folder(path):
         return _save_folder(path, arrays, native)
     if is_xarray(arrays):

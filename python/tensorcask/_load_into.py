@@ -206,7 +206,7 @@ def load_into(
 ) -> IncompatibleKeys:
     """Fills the tensors of a module or a dict in place, from a file of any format, with no second copy of them.
 
-    Names and shapes are checked before anything is changed, and a misfit raises an `Error` that is a `RuntimeError` too.
+    Names and shapes are checked before anything is changed, and a misfit raises an `Error` and `RuntimeError`.
     Values are cast to the target's dtypes. A DTensor reads only its own shard. docs/training.md has the rules.
 
     >>> tc.save("run.cask", {"model": {"weight": np.ones(2)}, "step": 7})
@@ -224,8 +224,8 @@ def load_into(
         root: Takes only what lies under this name, and removes it from the names.
         rename: As in `convert`; or a function from a name to its new one, or to None for leaving it out.
         lossy: Allows a cast that overflows, saturates, truncates or flushes most of a tensor to zero.
-        device: Where the tensors are made that are on the meta device. By default in main memory, and those of a DTensor
-            on the devices of its mesh.
+        device: Where the tensors are made that are on the meta device. By default in main memory, and those of a
+            DTensor on the devices of its mesh.
     """
     if isinstance(path, Archive):
         archive, file_name, is_mapped = path._origin.archive, path._origin.name, path._origin.mmap

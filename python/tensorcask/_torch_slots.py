@@ -130,8 +130,8 @@ class ModuleState:
     def __init__(self, module: torch.nn.Module) -> None:
         self._module = module
         self._state = module.state_dict(keep_vars=True)
-        self._loaded: Any = collections.OrderedDict()
-        self._loaded._metadata = getattr(self._state, "_metadata", None)
+        self._loaded: collections.OrderedDict[str, Any] = collections.OrderedDict()
+        vars(self._loaded)["_metadata"] = getattr(self._state, "_metadata", None)
         self._assigns = False
 
     def _store(self, key: str, value: Any) -> None:

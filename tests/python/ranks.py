@@ -49,7 +49,10 @@ def spread(tensors, mesh):
 
 def sharded_table(table):
     shards = [
-        LocalShard(table[top : top + rows, left : left + columns].clone(), ShardMetadata([top, left], [rows, columns], f"rank:{rank}/cpu"))
+        LocalShard(
+            table[top : top + rows, left : left + columns].clone(),
+            ShardMetadata([top, left], [rows, columns], f"rank:{rank}/cpu"),
+        )
         for (top, left), (rows, columns), rank in TABLE
         if rank == dist.get_rank()
     ]
@@ -58,7 +61,9 @@ def sharded_table(table):
 
 def network(seed):
     torch.manual_seed(seed)
-    model = nn.Sequential(nn.Embedding(11, 8), nn.Linear(8, 12), nn.GELU(), nn.Linear(12, 8), nn.Linear(8, 11, bias=False))
+    model = nn.Sequential(
+        nn.Embedding(11, 8), nn.Linear(8, 12), nn.GELU(), nn.Linear(12, 8), nn.Linear(8, 11, bias=False)
+    )
     model[4].weight = model[0].weight
     return model
 

@@ -132,7 +132,9 @@ def test_a_missing_or_short_file_is_named(copy_of, layout):
 
 
 @pytest.mark.filterwarnings("ignore::tensorcask.LossWarning")
-@pytest.mark.parametrize(("layout", "rank"), [("apart", "__1"), ("apart", "__3"), ("hub", "shard-00002"), ("hub", "shard-00004")])
+@pytest.mark.parametrize(
+    ("layout", "rank"), [("apart", "__1"), ("apart", "__3"), ("hub", "shard-00002"), ("hub", "shard-00004")]
+)
 def test_a_rank_that_has_left_no_file_is_named(copy_of, layout, rank):
     for file in copy_of(layout).glob(f"{rank}*"):
         file.unlink()
@@ -161,13 +163,20 @@ def test_a_changed_bit_is_found_by_every_whole_read(copy_of):
 
 def test_folders_as_people_keep_them(copy_of):
     folder = copy_of("plain")
-    for name in (".DS_Store", "._.metadata", ".___0_0.distcp", "__0_0.distcp.part", ".metadata.tmp", "model.safetensors"):
+    for name in (
+        ".DS_Store",
+        "._.metadata",
+        ".___0_0.distcp",
+        "__0_0.distcp.part",
+        ".metadata.tmp",
+        "model.safetensors",
+    ):
         (folder / name).write_bytes(b"junk")
     (folder / "__1_0.distcp").rename("elsewhere")
     (folder / "__1_0.distcp").symlink_to("../elsewhere")
     for path in ("plain", "plain/", "plain/.metadata"):
         assert_equal(tc.load(path, "torch")["grid"], whole_tensors()["grid"])
-    with pytest.raises(tc.Error, match="one rank's file.*open its folder"):
+    with pytest.raises(tc.Error, match=r"one rank's file.*open its folder"):
         tc.load("plain/__0_0.distcp")
     (folder / "model.safetensors").unlink()
     (folder / ".metadata").write_text("version https://git-lfs.github.com/spec/v1\n")
@@ -261,7 +270,7 @@ def test_a_claim_of_a_huge_tensor_allocates_nothing():
     save_boxes("run", torch.ones(4, 4), [np.s_[0:4, 0:4]])
     edit_index("run", inflate)
     for read in (tc.load, tc.verify, lambda path: tc.convert(path, "x.dcp")):
-        with pytest.raises(tc.Error, match="limit|memory"):
+        with pytest.raises(tc.Error, match=r"limit|memory"):
             read("run")
 
 
@@ -353,7 +362,9 @@ def test_a_resumed_run_continues_bit_for_bit(path):
     def begin(seed):
         for set_seed in (torch.manual_seed, np.random.seed, random.seed):
             set_seed(seed)
-        model = torch.nn.Sequential(torch.nn.Linear(4, 8), torch.nn.BatchNorm1d(8), torch.nn.Dropout(), torch.nn.Linear(8, 1))
+        model = torch.nn.Sequential(
+            torch.nn.Linear(4, 8), torch.nn.BatchNorm1d(8), torch.nn.Dropout(), torch.nn.Linear(8, 1)
+        )
         optimizer = torch.optim.AdamW(model.parameters())
         return model, optimizer, torch.optim.lr_scheduler.MultiStepLR(optimizer, [2, 4])
 

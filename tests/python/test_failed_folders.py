@@ -56,5 +56,7 @@ def test_a_model_is_never_a_mixture(binary, interfere, failure, tokenizer):  # n
         return read(f"{folder}/model.safetensors"), Path(folder, "vocab.txt").read_text()
 
     for done in at_every_step(interfere, failure, [binary, "convert", "new", "out/", "--max-shard-size", "32"]):
-        is_between = failure == "kill" and tokenizer == "other" and not Path("out/model.safetensors.index.json").exists()
+        is_between = (
+            failure == "kill" and tokenizer == "other" and not Path("out/model.safetensors.index.json").exists()
+        )
         assert is_between or model_in("out") in allowed(done, model_in("old"), model_in("new"))

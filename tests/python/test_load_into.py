@@ -57,7 +57,9 @@ def test_keys_are_reported_as_load_state_dict_does():
     del state["conv.bias"], state["norm.running_var"], state["norm.num_batches_tracked"]
     torch.save(state, "m.pt")
     model, expected = Net(2), Net(2)
-    with pytest.raises(RuntimeError, match=r'Missing key\(s\) in state_dict: "conv.bias", "norm.running_var"') as caught:
+    with pytest.raises(
+        RuntimeError, match=r'Missing key\(s\) in state_dict: "conv.bias", "norm.running_var"'
+    ) as caught:
         tc.load_into("m.pt", model)
     assert isinstance(caught.value, tc.Error) and caught.value.unexpected_keys == ["extra", "conv.extra"]
     assert_same_state(model, expected)
@@ -67,7 +69,11 @@ def test_keys_are_reported_as_load_state_dict_does():
 
 @pytest.mark.parametrize(
     ("last", "cause"),
-    [(torch.ones(5), r"size mismatch for norm.bias.*\(5,\)"), ("text", "is a tensor"), (torch.ones(4) * 1j, "imaginary")],
+    [
+        (torch.ones(5), r"size mismatch for norm.bias.*\(5,\)"),
+        ("text", "is a tensor"),
+        (torch.ones(4) * 1j, "imaginary"),
+    ],
 )
 def test_a_misfit_changes_nothing_even_without_strict(last, cause):
     tc.save("m.cask", Net(1).state_dict() | {"norm.bias": last})
@@ -92,7 +98,8 @@ def test_root_and_rename_choose_the_names(path):
 def test_a_tied_weight_needs_only_one_of_its_names():
     for left_out in ("head.weight", "embed.weight"):
         tc.save("m.npz", {key: value for key, value in Net(1).state_dict().items() if key != left_out})
-        assert tc.load_into("m.npz", (model := Net(2)).state_dict()) == ([], [])
+        model = Net(2)
+        assert tc.load_into("m.npz", model.state_dict()) == ([], [])
         assert_same_state(model, Net(1))
     safetensors.torch.save_model(Net(1).to(memory_format=torch.contiguous_format), "m.safetensors")
     model.head.weight = nn.Parameter(torch.zeros(5, 4))
@@ -118,8 +125,12 @@ class Counting(nn.Linear):
         torch.manual_seed(seed)
         super().__init__(2, 2)
         self.seen = {"tokens": seed, "sizes": (seed, 2)}
-        self.register_state_dict_post_hook(lambda _, state, prefix, __: state.update({f"{prefix}bias": -self.bias.data}))
-        self.register_load_state_dict_pre_hook(lambda _, state, prefix, *__: state.update({f"{prefix}bias": -state[f"{prefix}bias"]}))
+        self.register_state_dict_post_hook(
+            lambda _, state, prefix, __: state.update({f"{prefix}bias": -self.bias.data})
+        )
+        self.register_load_state_dict_pre_hook(
+            lambda _, state, prefix, *__: state.update({f"{prefix}bias": -state[f"{prefix}bias"]})
+        )
 
     def get_extra_state(self):
         return self.seen
@@ -176,7 +187,8 @@ def test_a_cast_that_loses_values_must_be_allowed():
 def test_a_scale_is_applied_unless_the_target_takes_it():
     codes, scale = torch.tensor([[1.0, 2.0], [3.0, 4.0]]), torch.tensor(0.5)
     tc.save("m.safetensors", {"weight": codes.to(torch.float8_e4m3fn), "weight_scale": scale})
-    assert tc.load_into("m.safetensors", layer := nn.Linear(2, 2, bias=False)) == ([], [])
+    layer = nn.Linear(2, 2, bias=False)
+    assert tc.load_into("m.safetensors", layer) == ([], [])
     assert torch.equal(layer.weight, codes * scale)
     layer.register_buffer("weight_scale", torch.tensor(0.0))
     tc.load_into("m.safetensors", layer)

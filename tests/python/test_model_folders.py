@@ -17,7 +17,10 @@ from transformers import AutoModelForCausalLM
 
 import tensorcask as tc
 
-pytestmark = [pytest.mark.usefixtures("in_tmp_path"), pytest.mark.filterwarnings("ignore:torch.distributed is disabled")]
+pytestmark = [
+    pytest.mark.usefixtures("in_tmp_path"),
+    pytest.mark.filterwarnings("ignore:torch.distributed is disabled"),
+]
 TOKENS = torch.tensor([[1, 5, 2, 7]])
 
 
@@ -46,7 +49,9 @@ def model():
     """The folder `in`, with a model and its tokenizer."""
     (made := llama()).save_pretrained("in")
     tokenizer = tokenizers.Tokenizer(tokenizers.models.WordLevel({"a": 0, "b": 1}, "a"))
-    transformers.PreTrainedTokenizerFast(tokenizer_object=tokenizer, chat_template="{{ messages }}").save_pretrained("in")
+    transformers.PreTrainedTokenizerFast(tokenizer_object=tokenizer, chat_template="{{ messages }}").save_pretrained(
+        "in"
+    )
     return made
 
 
@@ -78,7 +83,17 @@ def test_a_folder_as_it_comes_from_a_clone_or_a_trainer(model):
     Path("in/config.json").rename("blob")
     Path("in/config.json").symlink_to("../blob")
     Path("in/loop").symlink_to(".")
-    for name in (".git/HEAD", ".DS_Store", "._pytorch_model.bin", "onnx/model.onnx", "tf_model.h5", "checkpoint-9/model.safetensors", "model.fp16.safetensors", "training_args.bin", "code/modeling.py"):
+    for name in (
+        ".git/HEAD",
+        ".DS_Store",
+        "._pytorch_model.bin",
+        "onnx/model.onnx",
+        "tf_model.h5",
+        "checkpoint-9/model.safetensors",
+        "model.fp16.safetensors",
+        "training_args.bin",
+        "code/modeling.py",
+    ):
         Path("in", name).parent.mkdir(exist_ok=True)
         Path("in", name).write_text("other")
     with pytest.warns(tc.LossWarning, match='"model.fp16.safetensors", "tf_model.h5", "checkpoint-9/", "onnx/"'):
@@ -185,7 +200,9 @@ def test_a_peft_adapter_keeps_its_names_and_stays_one_file(model):
 def test_each_part_of_a_pipeline_is_converted(variant):
     blocks = {"down_block_types": ["DownBlock2D"], "up_block_types": ["UpBlock2D"], "block_out_channels": [8]}
     unet = diffusers.UNet2DModel(sample_size=4, layers_per_block=1, norm_num_groups=4, **blocks)
-    diffusers.DDPMPipeline(unet, diffusers.DDPMScheduler()).save_pretrained("in", safe_serialization=False, variant=variant)
+    diffusers.DDPMPipeline(unet, diffusers.DDPMScheduler()).save_pretrained(
+        "in", safe_serialization=False, variant=variant
+    )
     llama().save_pretrained("in/text_encoder", variant=variant)
     shutil.copy(next(Path("in/unet").glob("*.bin")), "in/all-in-one.ckpt")
     with pytest.warns(tc.LossWarning, match="all-in-one.ckpt"):
@@ -194,7 +211,11 @@ def test_each_part_of_a_pipeline_is_converted(variant):
 
     def image(folder):
         pipeline = diffusers.DDPMPipeline.from_pretrained(folder, variant=variant, dtype=torch.float16)
-        return pipeline.to(torch.float32)(generator=torch.manual_seed(0), num_inference_steps=2, output_type="np").images
+        return pipeline.to(torch.float32)(
+            generator=torch.manual_seed(0), num_inference_steps=2, output_type="np"
+        ).images
 
     assert_same(image("out"), image("in"))
-    assert_same(logits("out/text_encoder", variant=variant), logits("in/text_encoder", variant=variant, dtype=torch.float16))
+    assert_same(
+        logits("out/text_encoder", variant=variant), logits("in/text_encoder", variant=variant, dtype=torch.float16)
+    )

@@ -49,7 +49,7 @@ def test_the_file_is_what_save_would_have_written_at_the_call(gate, name, monkey
     monkeypatch.chdir("now")
     gate()
     assert saving.result() is None
-    written = ".metadata __0_0.distcp".split() if name == "x.dcp" else [""]
+    written = [".metadata", "__0_0.distcp"] if name == "x.dcp" else [""]
     assert all(Path("..", name, file).read_bytes() == Path(name, file).read_bytes() for file in written)
 
 
@@ -60,7 +60,11 @@ def test_an_open_file_may_be_closed_and_replaced_meanwhile(gate):
     tc.save("a.cask", {"x": np.zeros(2)})
     gate()
     assert [saving.result() for saving in saves] == [None, None]
-    assert (tc.open("b.cask").metadata, tc.load("b.cask")["x"].sum(), tc.load("c.cask")["y"].sum()) == ({"by": "me"}, 2, 2)
+    assert (tc.open("b.cask").metadata, tc.load("b.cask")["x"].sum(), tc.load("c.cask")["y"].sum()) == (
+        {"by": "me"},
+        2,
+        2,
+    )
 
 
 def test_saves_to_one_path_land_in_order_whatever_the_call(gate):
@@ -99,7 +103,10 @@ PROGRAMS = {
     "exit waits": (SAVE, 0),
     "exit waits after an exception": (f"{SAVE}; raise SystemExit(3)", 3),
     "a save from atexit": (f"atexit.register(lambda: {SAVE})", 0),
-    "a forked child does not wait": (f"{SAVE}; pid = os.fork(); os.waitpid(pid, 0) if pid else tc.save_async('y.npy', x)", 0),
+    "a forked child does not wait": (
+        f"{SAVE}; pid = os.fork(); os.waitpid(pid, 0) if pid else tc.save_async('y.npy', x)",
+        0,
+    ),
     "asked": (f"{FAIL}.exception(); {SAVE}", 0),
     "asked by a callback": (f"{FAIL}.add_done_callback(lambda it: it.exception()); {SAVE}", 0),
     "dropped": (f"{FAIL}; {SAVE}", 1),
@@ -120,7 +127,9 @@ def test_the_exit_waits_and_tells_of_failures_that_nobody_saw(code, status):
         import numpy as np, tensorcask as tc
         x = np.ones(1 << 20)
     """
-    done = subprocess.run([sys.executable, "-c", textwrap.dedent(start) + code], capture_output=True, text=True, timeout=60)
+    done = subprocess.run(
+        [sys.executable, "-c", textwrap.dedent(start) + code], capture_output=True, text=True, timeout=60
+    )
     assert done.returncode == status and "tidied" in done.stdout and np.load("x.npy").size == 1 << 20
     assert done.stderr.count("no/x.npy failed") == len(done.stderr.splitlines()) == (status == 1)
 

@@ -30,7 +30,9 @@ def test_a_slice_of_a_checkpoint_fetches_little_more_than_itself(s3):
 @every_failure
 def test_a_checkpoint_is_the_old_one_the_new_one_or_an_error(s3, is_killed):
     url = f"s3://bucket/replaced-{is_killed}.dcp"
-    for has_succeeded in at_every_request(s3, is_killed, lambda: tc.save(url, weights(1)), lambda: tc.save(url, weights(2))):
+    for has_succeeded in at_every_request(
+        s3, is_killed, lambda: tc.save(url, weights(1)), lambda: tc.save(url, weights(2))
+    ):
         try:
             assert values_in(url) in ([{2}] if has_succeeded else [{1}, {2}])
         except tc.Error:
