@@ -23,6 +23,7 @@ import scipy.sparse
 import torch
 import torch.distributed.checkpoint as dcp
 import webdataset.tenbin
+import zarr_seeds
 from torch.distributed.checkpoint._extension import ZStandard
 from torch.distributed.checkpoint.filesystem import SerializationFormat
 
@@ -142,6 +143,7 @@ def seeds() -> Iterator[tuple[str, bytes]]:
     for index in ({"metadata": {"total_size": 1}, "weight_map": {"x": ["a", "b"]}}, {**shards, "datasets": []}, shards):
         yield "index", json.dumps(index).encode()
     yield from hdf5_seeds.seeds()
+    yield from zarr_seeds.seeds()
     weights = np.random.default_rng(0).normal(size=3000).astype("f4").tobytes()
     for raw in (b"abc" * 99, weights[:400], weights):
         yield "inflate", zlib.compress(raw, wbits=-15)
