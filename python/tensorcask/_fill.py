@@ -78,8 +78,8 @@ def _in_memory_order(source: _native.Lazy, array: NDArray[Any]) -> tuple[_native
 
 def fill_all(fills: list[Fill], is_mapped: bool) -> None:
     """Rust must not be lent memory that it also reads from, which any view of a mapped file may be."""
-    direct: list[tuple[Any, Any]] = []
-    indirect: list[tuple[Any, Any]] = []
+    direct: list[tuple[_native.Lazy, NDArray[Any]]] = []
+    indirect: list[tuple[_native.Lazy, NDArray[Any]]] = []
     for fill in fills:
         for announce in fill.changed:
             announce()

@@ -211,7 +211,7 @@ def holding_itself():
         (lambda: tc.save("a.npy", X, compression="rar"), ValueError, "unknown compression"),
         (lambda: tc.save("a.npy", X, max_shard_size="big"), ValueError, "size"),
         (lambda: tc.save("a.npy", X.astype(ml_dtypes.bfloat16)), ValueError, "cannot hold bfloat16"),
-        (lambda: tc.save("a.npy", np.zeros(2, ml_dtypes.int4)), TypeError, "int4"),
+        (lambda: tc.save("a.npy", np.zeros(2, ml_dtypes.int4)), ValueError, "cannot hold int4"),
         (lambda: tc.save("a.npy", X.astype(object)), TypeError, "no pickle"),
         (lambda: tc.save("a.npy", np.ma.masked_less(X, 3)), TypeError, "mask"),
         (lambda: tc.save("a.npy", {"a": [X, range(2)]}), TypeError, '"a/1": range cannot be saved'),

@@ -208,7 +208,8 @@ def test_there_is_no_second_copy_and_no_need_for_torch():
     tc.save("x.safetensors", {f"w{at}": np.ones(4 << 20, "f4") for at in range(6)})
     code = """if True:
         import re, sys, numpy as np, tensorcask as tc
-        peak = lambda: int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
+        status = lambda key: int(re.search(key + r":\\s*(\\d+)", open("/proc/self/status").read())[1])
+        peak = lambda: status("VmHWM") - status("RssFile")  # without the library's own code
         target = {f"w{at}": np.full(4 << 20, 7, "f4") for at in range(6)}
         before = peak()
         tc.load_into("x.safetensors", target)

@@ -17,7 +17,7 @@ use super::{
 };
 use crate::{
     engine::LazyTensor,
-    error::{Result, bail, err},
+    error::{Error, Result, bail, err},
     formats::{Document, Format, Input, Match, Settings, detect::impostor},
     layout::{Bounds, Dims},
     tree::{Map, Value},
@@ -58,7 +58,7 @@ impl ShardFile {
             Ok((offsets.iter().zip(shape).map(|(&at, len)| at..at.saturating_add(len)).collect(), tensor.clone()))
         };
         let leaves = document.root.leaves("").into_iter();
-        let named = |key: &str, value| piece(key, value).map_err(|error: crate::Error| error.in_file(&input.name));
+        let named = |key: &str, value| piece(key, value).map_err(|error: Error| error.in_file(&input.name));
         Ok(Self { pieces: leaves.map(|(key, value)| (key.clone(), named(&key, value))).collect() })
     }
 }
