@@ -20,8 +20,9 @@ class IncompatibleKeys(NamedTuple):
     """What `load_into` has found on only one side.
 
     >>> tc.save("w.npz", {"w": np.ones(2)})
-    >>> tc.load_into("w.npz", {"v": np.zeros(2)}, strict=False)
-    IncompatibleKeys(missing_keys=['v'], unexpected_keys=['w'])
+    >>> keys = tc.load_into("w.npz", {"v": np.zeros(2)}, strict=False)
+    >>> keys.missing_keys, keys.unexpected_keys
+    (['v'], ['w'])
     """
 
     missing_keys: list[str]
