@@ -1,8 +1,10 @@
 """An HTTP proxy on loopback that counts what passes, and delays, refuses, redirects or cuts it when told to."""
 
+import fcntl
 import http.client
 import socket
 import struct
+import termios
 import threading
 import time
 from dataclasses import dataclass, field
@@ -64,8 +66,7 @@ class Handler(BaseHTTPRequestHandler):
             while piece := response.read(1 << 18):
                 if fault and seen.sent + len(piece) > fault.after:
                     self.wfile.write(piece[: fault.after - seen.sent])
-                    # A reset would overtake what the client has not read yet.
-                    time.sleep(0.05)
+                    self.wait_until_sent()
                     return self.reset()
                 seen.sent += len(piece)
                 self.wfile.write(piece)
@@ -79,6 +80,12 @@ class Handler(BaseHTTPRequestHandler):
         for name, value in headers:
             self.send_header(name, value)
         self.end_headers()
+
+    def wait_until_sent(self):
+        """A reset drops what has not reached the client yet."""
+        deadline = time.monotonic() + 5
+        while any(fcntl.ioctl(self.connection, termios.TIOCOUTQ, bytes(4))) and time.monotonic() < deadline:
+            time.sleep(0.01)
 
     def reset(self):
         self.connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))

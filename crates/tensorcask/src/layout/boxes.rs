@@ -36,7 +36,6 @@ pub(crate) struct Boxes {
 
 impl Boxes {
     /// Fails if a box reaches outside `shape`, or overlaps another. Empty ones are ignored, wherever they lie.
-    #[cfg_attr(not(test), allow(dead_code, reason = "no format has boxes of any shape yet"))]
     pub(crate) fn new(shape: &[usize], boxes: Vec<Bounds>) -> Result<Self> {
         let elements = Layout::row_major(shape)?.count();
         let mut leaves = Vec::with_capacity(boxes.len());

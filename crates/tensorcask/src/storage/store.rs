@@ -86,6 +86,7 @@ pub(crate) trait Store: Send + Sync {
 
 /// The bytes of a file that come with the request that opens it. It may have fewer.
 #[derive(Clone, Copy)]
+#[cfg_attr(not(feature = "remote"), allow(dead_code, reason = "a local file needs no request"))]
 pub(crate) enum Span {
     First(u64),
     Last(u64),

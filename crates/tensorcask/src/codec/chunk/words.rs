@@ -4,6 +4,8 @@
 //! pays for each value several times, and zstd's own search looks at four places for each that can match. Looking up
 //! each pair of numbers, and then each number, gives smaller frames than level 3 does, in less than half of the time.
 
+use std::cell::Cell;
+
 use super::zstd::Sequence;
 
 const PAIR_BITS: u32 = 16;
@@ -15,11 +17,23 @@ const TRIAL_WORDS: usize = 16 << 10;
 /// What a match costs besides the bits of its distance.
 const MATCH_BITS: u64 = 4;
 
+thread_local! {
+    /// A chunk's matches take megabytes, and fresh pages for them cost a tenth of the time.
+    static SPARE: Cell<Vec<Sequence>> = const { Cell::new(Vec::new()) };
+}
+
 /// The matches in one chunk.
 pub(crate) struct Matches {
     pub(crate) sequences: Vec<Sequence>,
     /// About the size of the frame.
     pub(crate) estimated_len: usize,
+}
+
+impl Drop for Matches {
+    fn drop(&mut self) {
+        self.sequences.clear();
+        SPARE.set(std::mem::take(&mut self.sequences));
+    }
 }
 
 fn hash(word: u64, bits: u32) -> usize {
@@ -35,7 +49,7 @@ fn search<const ITEM: usize>(bytes: &[u8]) -> Option<Matches> {
     };
     let pair = |at: usize| word(at) ^ word(at + 1).rotate_left(if ITEM == 4 { 32 } else { 27 });
     let (mut pairs, mut singles) = (vec![0u32; 1 << PAIR_BITS], vec![0u32; 1 << SINGLE_BITS]);
-    let mut sequences = Vec::with_capacity(words.len().min(TRIAL_WORDS));
+    let mut sequences = SPARE.take();
     let (mut at, mut literals, mut all_literals, mut bits) = (1, 1, 0, 0u64);
     for end in [TRIAL_WORDS, usize::MAX].map(|end| end.min(words.len().saturating_sub(2))) {
         while at < end {

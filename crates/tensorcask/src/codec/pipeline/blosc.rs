@@ -167,11 +167,6 @@ impl Header {
 }
 
 impl Blosc {
-    /// The size that `encoded` says it decodes to.
-    pub(crate) fn decoded_len(encoded: &[u8]) -> Result<usize> {
-        Ok(Header::read(encoded)?.0.len)
-    }
-
     fn header(&self, len: usize) -> Header {
         let item = if (1..=255).contains(&self.item) { self.item } else { 1 };
         let wanted = if self.block_len == 0 { DEFAULT_BLOCK_LEN } else { self.block_len.max(MIN_STREAM_LEN) };

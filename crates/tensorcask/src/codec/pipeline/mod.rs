@@ -1,7 +1,6 @@
 //! The steps between the elements of a chunk and its stored bytes, for formats that let a file choose them.
 //!
 //! A format turns its metadata into a [`Pipeline`] of the [`steps`] here, and of [`Codec`]s of its own.
-#![cfg_attr(not(test), allow(dead_code, reason = "no format has a pipeline yet"))]
 
 pub(crate) mod blosc;
 pub(crate) mod lzf;

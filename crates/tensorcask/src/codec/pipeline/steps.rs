@@ -279,7 +279,6 @@ pub(crate) struct Checksum {
 }
 
 impl Checksum {
-    pub(crate) const CRC32: Self = Self { name: "CRC-32", compute: crc32fast::hash };
     pub(crate) const FLETCHER32: Self = Self { name: "Fletcher-32", compute: fletcher32 };
 }
 

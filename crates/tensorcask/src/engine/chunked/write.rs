@@ -40,7 +40,6 @@ impl ChunkedItem {
         Ok(Self { tensor: tensor.clone(), grid, pads_edges: false, skips_fill: false })
     }
 
-    #[cfg_attr(not(test), allow(dead_code, reason = "no format needs it yet"))]
     pub(crate) fn grid(&self) -> &RegularGrid {
         &self.grid
     }
@@ -100,7 +99,6 @@ fn is_repetition(bytes: &[u8], pattern: &[u8]) -> bool {
 pub(crate) struct RawChunk<'a> {
     /// The number of the item.
     pub(crate) item: usize,
-    #[cfg_attr(not(test), allow(dead_code, reason = "no format needs it yet"))]
     pub(crate) index: u64,
     pub(crate) shape: &'a [usize],
     /// Row-major and little-endian.

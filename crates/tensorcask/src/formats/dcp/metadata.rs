@@ -191,7 +191,7 @@ impl<'a> Parser<'a> {
             boxes.insert(offsets.iter().zip(&sizes).map(|(&at, &len)| at..at.saturating_add(len)).collect());
         }
         // An empty box may have the offsets of another, and then no place of its own.
-        boxes.sort_by_key(|bounds| is_empty(bounds));
+        boxes.sort_by_key(is_empty);
         let mut pieces = Vec::with_capacity(boxes.len());
         for bounds in boxes {
             match self.storage.remove(&(key, Some(bounds.iter().map(|side| side.start).collect()))) {

@@ -84,7 +84,7 @@ impl Cut {
 }
 
 enum Content {
-    Tensor(Cut),
+    Tensor(Box<Cut>),
     /// What `torch.save` would be given.
     Value(Box<Document>),
 }
@@ -143,7 +143,7 @@ impl Flattener<'_> {
                 .map(|(at, item)| self.child(Key::Int(at), item))
                 .collect::<Result<_>>()
                 .map(Value::List),
-            Value::Tensor(tensor) => self.add(Content::Tensor(Cut::of(tensor)?)),
+            Value::Tensor(tensor) => self.add(Content::Tensor(Box::new(Cut::of(tensor)?))),
             _ => self.add_value(value),
         }
     }
@@ -272,13 +272,13 @@ fn write_tensors(cuts: &[&Cut], file: usize, output: &mut Output<'_>, job: &Job)
 fn write_file(contents: &[&Content], file: usize, output: &mut Output<'_>, job: &Job) -> Result<Vec<Item>> {
     let cuts: Vec<&Cut> = contents
         .iter()
-        .filter_map(|content| if let Content::Tensor(cut) = content { Some(cut) } else { None })
+        .filter_map(|content| if let Content::Tensor(cut) = content { Some(&**cut) } else { None })
         .collect();
     let mut pieces = write_tensors(&cuts, file, output, job)?.into_iter();
     let item = |content: &&Content| match content {
-        Content::Tensor(Cut { tensor, shape, .. }) => Ok(Item::Tensor(TensorEntry {
-            dtype: tensor.dtype().clone(),
-            shape: shape.clone(),
+        Content::Tensor(cut) => Ok(Item::Tensor(TensorEntry {
+            dtype: cut.tensor.dtype().clone(),
+            shape: cut.shape.clone(),
             pieces: pieces.next().unwrap_or_default(),
             unflattened: None,
         })),

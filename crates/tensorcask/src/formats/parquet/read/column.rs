@@ -47,9 +47,11 @@ pub(super) struct ColumnPayload {
     column: Arc<Column>,
     dtype: DType,
     prefetches: bool,
-    /// The job that has last asked to prefetch, a chunk, and the bytes of it that it has been given.
-    prefetched: PerProcess<Mutex<Option<(WeakJob, usize, Range<u64>)>>>,
+    prefetched: PerProcess<Mutex<Option<Prefetched>>>,
 }
+
+/// The job that has last asked to prefetch, a chunk, and the bytes of it that it has been given.
+type Prefetched = (WeakJob, usize, Range<u64>);
 
 impl Column {
     /// The chunks that hold the values in `range`: the number of each, and the entries within it.

@@ -151,8 +151,10 @@ pub(super) struct Table {
     root: Attempts<Value>,
 }
 
+type Parts = Vec<(Arc<Part>, Footer)>;
+
 /// The parts with their footers, and a hash of their versions.
-fn read_parts(input: &Input<'_>, job: &Job) -> Result<(Vec<(Arc<Part>, Footer)>, u32)> {
+fn read_parts(input: &Input<'_>, job: &Job) -> Result<(Parts, u32)> {
     let Some(store) = input.folder() else {
         let part = Arc::new(Part { name: String::new(), file: input.file.clone() });
         return Ok((vec![(part, Footer::read(&input.file, &input.head, input.limits())?)], 0));
