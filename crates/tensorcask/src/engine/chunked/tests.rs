@@ -72,12 +72,12 @@ struct Counted(Arc<AtomicUsize>);
 
 impl Codec for Counted {
     fn encode(&self, decoded: &[u8], out: &mut Vec<u8>) -> Result<()> {
-        Checksum::CRC32.encode(decoded, out)
+        Checksum::FLETCHER32.encode(decoded, out)
     }
 
     fn decode(&self, encoded: &[u8], room: &mut [u8], verify: bool) -> Result<Decoded> {
         self.0.fetch_add(1, Relaxed);
-        Checksum::CRC32.decode(encoded, room, verify)
+        Checksum::FLETCHER32.decode(encoded, room, verify)
     }
 }
 
@@ -138,7 +138,7 @@ fn random_storage(model: &mut Model, depth: usize, rng: &mut Rng) -> LazyTensor 
         0 => random_grid(model, depth - 1, rng),
         1 => random_boxes(model, depth - 1, rng),
         2 => encoded(model, transposed).cast(DType::Int64).unwrap().cast(DType::UInt32).unwrap(),
-        3 => encoded(model, transposed.then(Checksum::CRC32)),
+        3 => encoded(model, transposed.then(Checksum::FLETCHER32)),
         4 => model.tensor().into(),
         kind => {
             let plain = encoded(model, transposed);
