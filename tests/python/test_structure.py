@@ -53,7 +53,8 @@ def test_only_the_formats_name_a_format():
 def test_unsafe_stays_in_its_modules():
     allowed = {str(path) for path, text in TEXTS.items() if "allow(unsafe_code)" in text}
     elsewhere = {path for path in allowed if not path.startswith(("buffer/", "kernels/"))}
-    assert elsewhere == {"archive/open.rs", "codec/chunk/sequences.rs", "storage/local/signals.rs"}
+    in_storage = {"storage/local/mapping.rs", "storage/local/signals.rs"}
+    assert elsewhere == {"archive/open.rs", "codec/chunk/sequences.rs", *in_storage}
 
 
 def test_every_public_function_is_called_in_an_example():

@@ -10,7 +10,6 @@ use crate::{
     engine::LazyTensor,
     error::{Result, bail},
     formats::Rows,
-    layout::Layout,
     tree::{Key, Map, PythonTypes, Value, python_types::rest_of},
 };
 
@@ -80,21 +79,6 @@ pub(super) fn regroup_lists(flat: Map, separator: char) -> Map {
         }
     }
     regrouped
-}
-
-/// Strings with more room for each, which is filled with zeros.
-fn widened(tensor: &LazyTensor, dtype: &DType) -> Result<LazyTensor> {
-    let (narrow, wide) = (tensor.dtype().block().1, dtype.block().1);
-    if narrow == wide {
-        return Ok(tensor.clone());
-    }
-    let bytes = tensor.row_major_bytes().mapped(narrow, wide, move |_, src, dst| {
-        dst.fill(0);
-        for (src, dst) in src.chunks_exact(narrow).zip(dst.chunks_exact_mut(wide)) {
-            dst[..narrow].copy_from_slice(src);
-        }
-    });
-    Ok(LazyTensor::dense(&bytes, 0, dtype.clone(), Layout::row_major(tensor.shape())?)?.described_as(tensor))
 }
 
 /// The dtype that holds the strings of both.
@@ -257,7 +241,7 @@ fn grow(tensor: &mut LazyTensor, mut added: LazyTensor) -> Result<Option<Rows>> 
     } else if is_empty_list(&old) {
         *tensor = added.slice(&[(..0).into()])?;
     } else if let Some(dtype) = common_string_dtype(old.dtype(), added.dtype()) {
-        (*tensor, added) = (widened(&old, &dtype)?, widened(&added, &dtype)?);
+        (*tensor, added) = (old.widened_for(&dtype)?, added.widened_for(&dtype)?);
     }
     let is_unchanged = (tensor.dtype(), tensor.shape()) == (old.dtype(), old.shape());
     *tensor = LazyTensor::concat(&[tensor.clone(), added.clone()])?;

@@ -13,7 +13,7 @@ use crate::{
 /// A gap of up to this many bytes is cheaper to read along than to skip.
 pub(super) const MAX_GAP: u64 = 1024;
 /// One more read costs about as much as copying this many bytes.
-pub(super) const READ_COST: u64 = 2048;
+pub(crate) const READ_COST: u64 = 2048;
 /// What is staged at a time stays in the L2 cache.
 pub(super) const STAGE: u64 = 512 << 10;
 /// A run that needs no reordering skips the stage from this size on.
@@ -97,8 +97,13 @@ impl Block {
 
     /// For a block in source order: how many outer axes tell its runs apart, and the bytes of a run, gaps included.
     pub(super) fn runs(&self) -> (usize, u64) {
+        self.runs_with_gaps(MAX_GAP)
+    }
+
+    /// As [`runs`](Self::runs), where a run may have gaps of up to `max_gap` bytes.
+    pub(super) fn runs_with_gaps(&self, max_gap: u64) -> (usize, u64) {
         let (mut outer, mut span) = (self.axes.len(), self.item as u64);
-        while let Some(axis) = self.axes[..outer].last().filter(|axis| axis.src as u64 <= span + MAX_GAP) {
+        while let Some(axis) = self.axes[..outer].last().filter(|axis| axis.src as u64 <= span + max_gap) {
             span += (axis.len as u64 - 1) * axis.src as u64;
             outer -= 1;
         }

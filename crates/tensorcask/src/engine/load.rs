@@ -14,6 +14,7 @@ use hashbrown::HashMap;
 use super::{
     Item, LazyTensor,
     chunked::{ChunkedReader, ChunkedView, IO_THREADS},
+    scattered::load_scattered,
     stream,
     view::View,
     write_items,
@@ -109,6 +110,9 @@ fn fill(targets: Vec<(&LazyTensor, &mut [u8])>, workers: Option<&Workers>) -> Re
     for (tensor, dst) in targets {
         if let Some(view) = tensor.chunked_view() {
             chunked.push((tensor, view, dst));
+            continue;
+        }
+        if load_scattered(tensor, dst, &job).map_err(|error| tensor.blame(error))? {
             continue;
         }
         match tensor.storage().access() {

@@ -7,13 +7,16 @@ mod fetch;
 mod lazy;
 mod load;
 mod prefetch;
+mod rows;
 mod scaled;
+mod scattered;
 mod select;
 mod stream;
 mod sub_byte;
 mod view;
 
 pub(crate) use chunked::{ChunkBatch, ChunkSource, ChunkedItem, Grid, Missing, RawChunk, StoredSize, stream_chunks};
+pub(crate) use fetch::READ_COST;
 pub use lazy::LazyTensor;
 pub(crate) use lazy::{ByIdentity, Identity, Origin};
 pub(crate) use scaled::ScaleGrid;

@@ -13,5 +13,5 @@ mod swap;
 pub(crate) use bits::{pack_bits, unpack_bits};
 pub(crate) use cast::{Cast, CheckedCast, Underflow, dequantize_affine};
 pub(crate) use fletcher::fletcher32;
-pub(crate) use strided::{Axis, Indices, ListedAxis, Offsets, SharedArray, copy_listed, copy_strided};
+pub(crate) use strided::{Axis, Indices, ListedAxis, Offsets, SharedArray, copy_listed, copy_strided, prefetch_bytes};
 pub(crate) use swap::Swap;

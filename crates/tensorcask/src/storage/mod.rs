@@ -24,7 +24,9 @@ pub(crate) use local::{AppendLock, switch_header, sync_data};
 pub(crate) use output::Output;
 pub(crate) use paths::{NewFolders, canonical_path, exists, folder_of, is_special, names_beside, spool_beside};
 pub use paths::{absolute_path, display_name};
-pub(crate) use payload::{Access, Chunks, Partials, Pass, Payload, Reader, Region, StartTransform, Swap, Transform};
+pub(crate) use payload::{
+    Access, Chunks, Partials, Pass, Payload, Reader, Region, Scatter, StartTransform, Swap, Transform,
+};
 pub(crate) use ranges::Coalescing;
 pub use source::Source;
 pub(crate) use source::{FileSource, write_at};

@@ -44,14 +44,20 @@ impl Runs {
     }
 
     pub(super) fn ranges(&self) -> impl Iterator<Item = Range<u64>> {
-        (0..self.count()).map(|mut number| {
-            let mut start = self.start;
-            for axis in self.outer.iter().rev() {
-                start += axis.src.at((number % axis.len as u64) as usize);
-                number /= axis.len as u64;
-            }
-            start as u64..start as u64 + self.span
-        })
+        (0..self.count()).map(|number| self.range(number))
+    }
+
+    pub(super) fn into_ranges(self) -> impl Iterator<Item = Range<u64>> {
+        (0..self.count()).map(move |number| self.range(number))
+    }
+
+    fn range(&self, mut number: u64) -> Range<u64> {
+        let mut start = self.start;
+        for axis in self.outer.iter().rev() {
+            start += axis.src.at((number % axis.len as u64) as usize);
+            number /= axis.len as u64;
+        }
+        start as u64..start as u64 + self.span
     }
 
     /// Reads the runs one after the other into `dst`.
@@ -94,6 +100,16 @@ impl Gather {
 
     /// Takes the axes from the densest on into a run, for as long as their gaps are cheaper to read than to skip.
     pub(super) fn runs(&self) -> Runs {
+        self.runs_where(|_, spacing, span| spacing <= span + MAX_GAP)
+    }
+
+    /// Runs in which no gap is longer than `max_gap`.
+    pub(super) fn runs_with_gaps(&self, max_gap: u64) -> Runs {
+        self.runs_where(|axis, spacing, span| matches!(axis.src, Offsets::Stride(_)) && spacing <= span + max_gap)
+    }
+
+    /// `joins` is given an axis, the mean distance between its positions, and the bytes of the run so far.
+    fn runs_where(&self, joins: impl Fn(&ListedAxis, u64, u64) -> bool) -> Runs {
         let extremes: Dims<_> = self.axes.iter().map(|axis| axis.src.extremes(axis.len)).collect();
         let reach = |axis: usize| extremes[axis].1.abs_diff(extremes[axis].0) as u64;
         let spacing = |axis: usize| reach(axis) / (self.axes[axis].len as u64 - 1);
@@ -102,7 +118,7 @@ impl Gather {
         let (mut start, mut span) = (self.src, self.item as u64);
         let mut is_outer = Dims::from_elem(true, self.axes.len());
         for axis in order {
-            if spacing(axis) > span + MAX_GAP {
+            if !joins(&self.axes[axis], spacing(axis), span) {
                 break;
             }
             is_outer[axis] = false;

@@ -166,13 +166,17 @@ impl ChunkedReader {
         self.view.shape().iter().map(|&len| 0..len).collect()
     }
 
-    fn read_into(&self, bounds: &[Range<usize>], dst: &mut [u8], threads: usize, reports_progress: bool) -> Result<()> {
+    fn read_into(&self, bounds: &[Range<usize>], dst: &mut [u8], threads: usize, is_load: bool) -> Result<()> {
         if dst.is_empty() {
             return Ok(());
         }
         let part = if self.whole { Part::new(bounds, &self.all()) } else { Part::new(bounds, bounds) };
         let array = SharedArray::new(dst, self.view.item(), &shape_of(bounds));
-        self.read(&part, Target { array: &array, casts: &[], threads, reports_progress, job: self.job() })
+        let job = self.job();
+        self.read(
+            &part,
+            Target { array: &array, casts: &[], threads, reports_progress: is_load, may_map: is_load, job },
+        )
     }
 
     fn read(&self, part: &Part, target: Target<'_>) -> Result<()> {

@@ -8,12 +8,12 @@ use std::{
 use super::{gather::Gather, part::Part};
 use crate::{
     buffer::{Scratch, memory_size},
-    engine::{LazyTensor, fetch::MIN_WRITE},
+    engine::{LazyTensor, fetch::MIN_WRITE, scattered::waste},
     error::Result,
     kernels::{Indices, Offsets, SharedArray},
     layout::{Dims, Layout, Positions},
     parallel::{Job, lock},
-    storage::{Access, Pass, Reader, Region, Transform},
+    storage::{Access, Pass, Reader, Region, Scatter, Transform},
 };
 
 /// What is read, cast and copied at a time stays in the L2 cache.
@@ -40,10 +40,13 @@ pub(super) struct Target<'a> {
     pub(super) casts: &'a [RunningCast],
     pub(super) threads: usize,
     pub(super) reports_progress: bool,
+    /// Whether files may be mapped. A stream's memory would grow with them.
+    pub(super) may_map: bool,
     pub(super) job: &'a Job,
 }
 
 /// Elements with their offsets in the storage, and their positions in the destination.
+#[derive(Clone)]
 struct Piece {
     start: isize,
     offsets: Dims<Offsets>,
@@ -108,6 +111,10 @@ impl StridedReader {
     }
 
     fn piece(&self, part: &Part) -> Piece {
+        self.piece_sorted_if(self.reader.direct().is_none(), part)
+    }
+
+    fn piece_sorted_if(&self, sorts: bool, part: &Part) -> Piece {
         let stride = |axis: usize| self.layout.strides()[axis] * self.item as isize;
         let origin = part.selection.origin.iter().enumerate().map(|(axis, &at)| at as isize * stride(axis));
         let start = (self.layout.offset() * self.item) as isize + origin.sum::<isize>();
@@ -122,7 +129,7 @@ impl StridedReader {
                     let mut offsets: Vec<isize> = (0..*len).map(offset).collect();
                     let may_share_reads = self.storage.access() != Access::Random
                         || columns.iter().any(|(axis, _)| stride(*axis).unsigned_abs() < MIN_UNSORTED_STRIDE);
-                    if may_share_reads && self.reader.direct().is_none() && !offsets.is_sorted() {
+                    if sorts && may_share_reads && !offsets.is_sorted() {
                         let mut sorted: Vec<_> = offsets.iter().copied().zip(0..).collect();
                         sorted.sort_unstable();
                         let order: Vec<usize>;
@@ -152,6 +159,9 @@ impl StridedReader {
 
     /// `is_only_read` tells whether the reader is dropped afterwards.
     pub(super) fn read(&self, part: &Part, target: Target<'_>, is_only_read: bool) -> Result<()> {
+        if target.may_map && target.casts.is_empty() && self.read_lent(part, target)? {
+            return Ok(());
+        }
         let piece = self.piece(part);
         if self.is_one_unit() && is_only_read {
             return self.read_decoded(piece, target);
@@ -162,16 +172,41 @@ impl StridedReader {
             Access::Chunked => target.job.threads_for(piece.gather(self.item).runs().cost().saturating_mul(4)),
             Access::Sequential => 1,
         };
+        self.read_on(threads, piece, self.reader.direct(), target)
+    }
+
+    /// Copies scattered elements straight from the storage and returns `true`, if that lends its bytes.
+    fn read_lent(&self, part: &Part, target: Target<'_>) -> Result<bool> {
+        if !self.storage.is_plain() || self.storage.prefetches() || self.reader.direct().is_some() {
+            return Ok(false);
+        }
+        let piece = self.piece_sorted_if(false, part);
+        let (gather, bytes) = (piece.gather(self.item), (piece.count() * self.item) as u64);
+        let Some(waste) = waste(gather.runs().cost(), bytes) else { return Ok(false) };
+        let ranges = |gap: u64| -> Box<dyn Iterator<Item = _>> { Box::new(gather.runs_with_gaps(gap).into_ranges()) };
+        // Elements that lie far apart on several axes share cache lines only if they are taken in order.
+        let is_one_list = piece.offsets.iter().skip(1).all(|offsets| match offsets {
+            Offsets::Stride(stride) => stride.unsigned_abs() <= piece.spacing(0),
+            Offsets::List(_) => false,
+        });
+        let piece = if is_one_list { piece } else { self.piece(part) };
+        let threads = target.job.threads_for(bytes.max(if is_one_list { 0 } else { 16 * piece.count() as u64 }));
+        let mut copy = |lent: &[u8]| self.read_on(threads, piece.clone(), Some(lent), target);
+        self.reader.lend(Scatter { waste, base: 0, ranges: &ranges }, &mut copy)
+    }
+
+    /// As [`read_piece`](Self::read_piece), on several threads.
+    fn read_on(&self, threads: usize, piece: Piece, bytes: Option<&[u8]>, target: Target<'_>) -> Result<()> {
         let threads = threads.min(target.threads);
         if threads == 1 {
-            return self.read_piece(piece, self.reader.direct(), target);
+            return self.read_piece(piece, bytes, target);
         }
         let mut pieces = Vec::new();
         self.split(piece.count().div_ceil(4 * threads), piece, &mut |piece| {
             pieces.push(piece);
             Ok(())
         })?;
-        target.job.for_each_on(threads, pieces, |piece| self.read_piece(piece, self.reader.direct(), target))
+        target.job.for_each_on(threads, pieces, |piece| self.read_piece(piece, bytes, target))
     }
 
     /// Decodes all of the storage: straight into place if that is all that is wanted.

@@ -135,7 +135,7 @@ impl LazyTensor {
     }
 
     /// The shape of the smallest box that is worth reading on its own: a chunk, or a long run of the file.
-    pub(super) fn read_unit(&self) -> Dims<usize> {
+    pub(in crate::engine) fn read_unit(&self) -> Dims<usize> {
         if let Some(view) = self.selectable_view() {
             return view.units().iter().map(|unit| unit.len).collect();
         }

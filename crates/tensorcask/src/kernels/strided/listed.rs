@@ -4,10 +4,17 @@ use std::{ops::Range, ptr::copy_nonoverlapping, sync::Arc};
 
 use smallvec::SmallVec;
 
-use super::{Axis, Cursor, INLINE_AXES, copy_items};
+use super::{Axis, Cursor, INLINE_AXES, copy_items, plane::CACHE_LINE};
 
 /// An innermost loop should be at least this long.
 const MIN_LOOP: usize = 8;
+/// The processor foresees shorter steps by itself, and a shorter axis may well lie in the cache.
+const MIN_PREFETCHED_STRIDE: usize = 128;
+const MIN_PREFETCHED_LEN: usize = 1024;
+/// So much of an item is prefetched, and about so much is on its way at a time.
+const PREFETCHED_BYTES: usize = 1024;
+const PREFETCH_WINDOW: usize = 8192;
+const MAX_PREFETCHED_ITEMS: usize = 64;
 
 /// Where the positions of an axis lie, in bytes.
 #[derive(Clone, Debug)]
@@ -121,17 +128,19 @@ pub(super) unsafe fn copy_listed_items(mut item: usize, axes: &[ListedAxis], mut
             long.push(axis);
         }
     }
-    let strided: Option<SmallVec<[Axis; INLINE_AXES]>> = long.iter().map(|axis| axis.as_strided()).collect();
-    if let Some(strided) = strided {
-        // SAFETY: these are the caller's items.
-        return unsafe { copy_items(item, &strided, start) };
-    }
     while let Some(last) = long.last().and_then(|axis| axis.as_strided())
         && last.src == item as isize
         && last.dst == item as isize
     {
         item *= last.len;
         long.pop();
+    }
+    let is_sparse =
+        |axis: &Axis| axis.src.unsigned_abs() >= item + MIN_PREFETCHED_STRIDE && axis.len >= MIN_PREFETCHED_LEN;
+    let strided: Option<SmallVec<[Axis; INLINE_AXES]>> = long.iter().map(|axis| axis.as_strided()).collect();
+    if let Some(strided) = strided.filter(|axes| !matches!(&axes[..], [only] if is_sparse(only))) {
+        // SAFETY: merging axes keeps the set of items.
+        return unsafe { copy_items(item, &strided, start) };
     }
     if let Some(inner) = long.iter().rposition(|axis| axis.len >= MIN_LOOP) {
         long[inner..].rotate_left(1);
@@ -164,10 +173,49 @@ unsafe fn walk<const ITEM: usize>(item: usize, axes: &[&ListedAxis], at: Cursor)
         // SAFETY: the offsets are those of one position on the axis, and so of an item.
         unsafe { copy_nonoverlapping(at.src.wrapping_offset(src), at.dst.wrapping_offset(dst), len) }
     };
+    // Waiting for memory is most of the time that scattered items take, so the next ones are asked for early.
+    let ahead = (PREFETCH_WINDOW / item).clamp(2, MAX_PREFETCHED_ITEMS);
+    let prefetch_item = |src: isize| {
+        let len = if ITEM == 0 { item.min(PREFETCHED_BYTES) } else { 1 };
+        (0..len).step_by(CACHE_LINE).for_each(|line| prefetch(at.src.wrapping_offset(src).wrapping_add(line)));
+    };
     let positions = 0..axis.len as isize;
     match (&axis.src, &axis.dst) {
-        (&Offsets::Stride(src), &Offsets::Stride(dst)) => positions.for_each(|at| copy(at * src, at * dst)),
-        (Offsets::List(src), &Offsets::Stride(dst)) => positions.zip(&**src).for_each(|(at, &src)| copy(src, at * dst)),
-        _ => (0..axis.len).for_each(|at| copy(axis.src.at(at), axis.dst.at(at))),
+        (&Offsets::Stride(src), &Offsets::Stride(dst)) if src.unsigned_abs() < MIN_PREFETCHED_STRIDE => {
+            positions.for_each(|at| copy(at * src, at * dst));
+        }
+        (&Offsets::Stride(src), &Offsets::Stride(dst)) => positions.for_each(|at| {
+            prefetch_item((at + ahead as isize).wrapping_mul(src));
+            copy(at * src, at * dst);
+        }),
+        (Offsets::List(src), &Offsets::Stride(dst)) if ITEM > 0 => {
+            positions.zip(&**src).for_each(|(at, &src)| copy(src, at * dst));
+        }
+        _ if ITEM > 0 => (0..axis.len).for_each(|at| copy(axis.src.at(at), axis.dst.at(at))),
+        _ => (0..axis.len + ahead).for_each(|next| {
+            if next < axis.len {
+                prefetch_item(axis.src.at(next));
+            }
+            if let Some(at) = next.checked_sub(ahead) {
+                copy(axis.src.at(at), axis.dst.at(at));
+            }
+        }),
     }
+}
+
+/// Asks for the first cache lines of `bytes`, which are to be copied soon.
+pub(crate) fn prefetch_bytes(bytes: &[u8]) {
+    bytes.chunks(CACHE_LINE).take(PREFETCHED_BYTES / CACHE_LINE).for_each(|line| prefetch(line.as_ptr()));
+}
+
+/// Asks for the cache line at `address`, which need not be valid.
+#[inline(always)]
+fn prefetch(address: *const u8) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every x86-64 has SSE, and a prefetch never faults.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address.cast());
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = address;
 }

@@ -11,7 +11,7 @@ mod shared;
 mod tests;
 mod transpose;
 
-pub(crate) use listed::{ListedAxis, Offsets, copy_listed};
+pub(crate) use listed::{ListedAxis, Offsets, copy_listed, prefetch_bytes};
 use plane::Plane;
 pub(crate) use shared::{Indices, SharedArray};
 

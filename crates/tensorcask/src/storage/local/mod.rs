@@ -6,6 +6,8 @@ mod edit;
 mod exchange;
 mod folder;
 mod lock;
+#[cfg_attr(not(target_os = "linux"), path = "no_mapping.rs")]
+mod mapping;
 mod pending;
 mod permissions;
 mod shared;
@@ -22,6 +24,7 @@ use std::{fs::Metadata, path::Path};
 pub(crate) use append::{AppendLock, switch_header};
 pub(super) use edit::edit_folder;
 pub(super) use folder::locate;
+pub(super) use mapping::GuardedMapping;
 pub(super) use shared::join_folder;
 pub(super) use staging::{begin_folder, share_folder};
 pub(crate) use sync::sync_data;

@@ -50,8 +50,24 @@ pub(crate) struct Pass<'a> {
     pub(crate) job: &'a Job,
 }
 
+/// Bytes that are wanted from many places of a payload.
+#[derive(Clone, Copy)]
+pub(crate) struct Scatter<'a> {
+    /// What reading them would cost beyond copying them, counted in bytes copied.
+    pub(crate) waste: u64,
+    /// Where the ranges count from.
+    pub(crate) base: u64,
+    /// Ranges that cover them. They may also cover gaps of up to the given length.
+    pub(crate) ranges: &'a dyn Fn(u64) -> Box<dyn Iterator<Item = Range<u64>> + 'a>,
+}
+
 pub(crate) trait Payload: Send + Sync {
     fn access(&self) -> Access;
+
+    /// Whether a few bytes can be had without decoding those around them.
+    fn is_plain(&self) -> bool {
+        self.access() == Access::Random
+    }
 
     /// The bytes, if they lie in memory as they are.
     fn memory(&self) -> Option<Buffer> {
@@ -92,6 +108,17 @@ pub(crate) trait Reader: Send + Sync {
         None
     }
 
+    /// Calls `copy` with all bytes of the payload, of which it may use the scattered ones, if that is faster than reading
+    /// them. After `false` they must be read, even if `copy` was called.
+    fn lend(&self, _scatter: Scatter<'_>, _copy: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<bool> {
+        Ok(false)
+    }
+
+    /// A number other than 0 that changes whenever the file is written to, if there is one.
+    fn version(&self) -> Option<u64> {
+        None
+    }
+
     /// Runs the checks that need the whole pass. What was read counts only if this succeeds.
     fn finish(&self, job: &Job) -> Result<()>;
 }
@@ -122,6 +149,10 @@ impl Region {
 
     pub(crate) fn access(&self) -> Access {
         self.payload.access()
+    }
+
+    pub(crate) fn is_plain(&self) -> bool {
+        self.payload.is_plain()
     }
 
     pub(crate) fn memory(&self) -> Option<Buffer> {
@@ -246,6 +277,15 @@ impl Reader for RegionReader {
 
     fn direct(&self) -> Option<&[u8]> {
         Some(&self.reader.direct()?[self.range.start as usize..self.range.end as usize])
+    }
+
+    fn lend(&self, scatter: Scatter<'_>, copy: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<bool> {
+        let scatter = Scatter { base: scatter.base + self.range.start, ..scatter };
+        self.reader.lend(scatter, &mut |bytes| copy(&bytes[self.range.start as usize..self.range.end as usize]))
+    }
+
+    fn version(&self) -> Option<u64> {
+        self.reader.version()
     }
 
     fn finish(&self, job: &Job) -> Result<()> {

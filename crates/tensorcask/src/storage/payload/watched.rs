@@ -7,22 +7,32 @@ use std::{
     fs::{File, Metadata},
     ops::Range,
     path::Path,
-    sync::{Arc, OnceLock},
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
     thread,
     time::{Duration, SystemTime},
 };
 
-use super::{Access, Pass, Payload, Reader, Region};
+use once_cell::race::OnceBox;
+
+use super::{Access, Pass, Payload, Reader, Region, Scatter};
 use crate::{
     error::{Result, bail},
     parallel::Job,
-    storage::{FileSource, Source, descriptors::Closable},
+    storage::{FileSource, Source, descriptors::Closable, local::GuardedMapping},
 };
 
 /// So much of each end of the data must still be there for a longer file to count as appended to.
 const SAMPLE: u64 = 512;
 /// An append sets the time a moment before the size.
 const LAG: Duration = Duration::from_millis(50);
+/// Making a mapping costs about as much as copying so many bytes, and its page faults as copying this part of the file.
+const MAPPING_COST: u64 = 1 << 20;
+const FAULT_COST_DIVISOR: u64 = 32;
+/// Mapped pages count as the memory of the process, so one read alone does not map a larger file.
+const MAX_MAPPED_AT_ONCE: u64 = 256 << 20;
 
 enum Handle {
     Open(FileSource),
@@ -44,6 +54,9 @@ struct Watched {
     modified: Option<SystemTime>,
     /// Where the file may grow: the data, and what its two ends were.
     growing: OnceLock<(Range<u64>, Vec<u8>)>,
+    /// What scattered reads have lost so far by not having a mapping.
+    waste: AtomicU64,
+    mapping: OnceBox<Option<GuardedMapping>>,
 }
 
 struct Watching {
@@ -63,7 +76,8 @@ impl Region {
 
     fn watched(file: Handle, metadata: &Metadata) -> Self {
         let (len, modified) = (metadata.len(), metadata.modified().ok());
-        Self::new(Watched { file, len, modified, growing: OnceLock::new() }, len)
+        let (growing, waste, mapping) = Default::default();
+        Self::new(Watched { file, len, modified, growing, waste, mapping }, len)
     }
 }
 
@@ -76,7 +90,41 @@ fn ends_of(file: &FileSource, data: &Range<u64>) -> Result<Vec<u8>> {
     Ok(ends)
 }
 
+/// `None` while the file is so fresh that a further write might get the same time.
+#[cfg(unix)]
+fn version_of(file: &Metadata) -> Option<u64> {
+    use std::{
+        hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
+        os::unix::fs::MetadataExt,
+    };
+    let changed = Duration::new(file.ctime().try_into().ok()?, file.ctime_nsec().try_into().ok()?);
+    // Some file systems count in seconds, or in twos.
+    let tick = if changed.subsec_nanos() == 0 { Duration::from_secs(2) } else { LAG };
+    let age = SystemTime::UNIX_EPOCH.checked_add(changed)?.elapsed().ok()?;
+    let stamp = (file.len(), file.modified().ok(), changed);
+    (age > tick).then(|| BuildHasherDefault::<DefaultHasher>::new().hash_one(stamp).max(1))
+}
+
+#[cfg(not(unix))]
+fn version_of(_: &Metadata) -> Option<u64> {
+    None
+}
+
 impl Watched {
+    /// The file is mapped once reads have wasted as much as that costs.
+    fn mapping(&self, waste: u64) -> Option<&GuardedMapping> {
+        if let Some(mapping) = self.mapping.get() {
+            return mapping.as_ref();
+        }
+        let earlier = self.waste.fetch_add(waste.min(self.len), Relaxed);
+        let wasted = if self.len <= MAX_MAPPED_AT_ONCE { earlier.saturating_add(waste) } else { earlier };
+        if wasted < MAPPING_COST + self.len / FAULT_COST_DIVISOR {
+            return None;
+        }
+        let map = || self.file.with(|file| Ok(GuardedMapping::new(&file.0, self.len))).ok().flatten();
+        self.mapping.get_or_init(|| Box::new(map())).as_ref()
+    }
+
     fn is_as_it_was(&self, file: &FileSource) -> Result<bool> {
         let now = file.0.metadata()?;
         if (now.len(), now.modified().ok()) == (self.len, self.modified) {
@@ -113,6 +161,21 @@ impl Reader for Watching {
 
     fn read_many(&self, reads: &mut [(u64, &mut [u8])]) -> Result<()> {
         self.watched.file.with(|file| Ok(file.read_many(reads)?))
+    }
+
+    fn lend(&self, scatter: Scatter<'_>, copy: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<bool> {
+        let Some(copied) = self.watched.mapping(scatter.waste).and_then(|mapping| mapping.lend(copy)) else {
+            return Ok(false);
+        };
+        // The rest of the page in which a file was cut reads as zeros, without a fault.
+        if self.watched.file.with(|file| Ok(file.size()?))? < self.watched.len {
+            return Ok(false);
+        }
+        copied.map(|()| true)
+    }
+
+    fn version(&self) -> Option<u64> {
+        version_of(&self.watched.file.with(|file| Ok(file.0.metadata()?)).ok()?)
     }
 
     fn finish(&self, _: &Job) -> Result<()> {

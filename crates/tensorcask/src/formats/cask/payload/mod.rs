@@ -3,11 +3,15 @@
 //! The general chunked payload reads chunk by chunk. This one takes neighbours in one read, which remote files need,
 //! and lets uncompressed bytes be mapped.
 
+mod scattered;
+
 use std::{
     cell::RefCell,
     ops::Range,
-    sync::{Arc, Mutex},
+    sync::{Arc, Mutex, OnceLock, atomic::AtomicU64},
 };
+
+use once_cell::race::OnceBox;
 
 use super::{
     run::{Chunk, Run},
@@ -19,7 +23,7 @@ use crate::{
     error::{Result, bail},
     lru::{Capacity, Lru},
     parallel::{Job, PerProcess},
-    storage::{Access, Partials, Pass, Payload, Reader, Region},
+    storage::{Access, Partials, Pass, Payload, Reader, Region, Scatter},
 };
 
 /// Chunks are fetched together up to this size, so that they are still in the cache when they are checked.
@@ -35,6 +39,11 @@ struct Runs {
     starts: Vec<u64>,
     /// The tables that were read last, with the numbers of their runs.
     tables: PerProcess<Mutex<Lru<(usize, Table)>>>,
+    /// For each chunk of each run, the version of the file in which a scattered read has found it sound, or 0.
+    checked: OnceBox<Vec<OnceBox<Vec<AtomicU64>>>>,
+    is_plain: bool,
+    /// Where the bytes lie in the file, if they are plain and side by side.
+    place: Option<Range<u64>>,
 }
 
 /// The bytes of a tensor whose runs lie within `file`, or will have been found to before they are read.
@@ -45,7 +54,12 @@ pub(super) fn region(file: &Region, runs: Arc<[Run]>) -> Region {
         len - run.raw_len
     };
     let starts = runs.iter().skip(1).map(start).collect();
-    Region::new(Runs { file: file.clone(), runs, starts, tables: PerProcess::new() }, len)
+    let is_plain = runs.iter().all(|run| !run.is_coded);
+    let first = runs.first().map_or(0, |run| run.offset);
+    let follow = |end: u64, run: &Run| end.checked_add(run.raw_len).filter(|_| is_plain && run.offset == end);
+    let place = runs.iter().try_fold(first, follow).map(|end| first..end);
+    let (tables, checked) = Default::default();
+    Region::new(Runs { file: file.clone(), runs, starts, tables, checked, is_plain, place }, len)
 }
 
 impl Payload for Runs {
@@ -57,12 +71,13 @@ impl Payload for Runs {
         self.file.access().max(Access::Chunked)
     }
 
+    fn is_plain(&self) -> bool {
+        self.is_plain && self.file.is_plain()
+    }
+
     fn memory(&self) -> Option<Buffer> {
-        let file = self.file.memory()?;
-        let start = self.runs.first().map_or(0, |run| run.offset);
-        let follow = |end, run: &Run| (!run.is_coded && run.offset == end).then_some(end + run.raw_len);
-        let end = self.runs.iter().try_fold(start, follow)?;
-        Some(file.slice(start as usize..end as usize))
+        let (file, place) = (self.file.memory()?, self.place.as_ref()?);
+        Some(file.slice(place.start as usize..place.end as usize))
     }
 
     fn prefetches(&self) -> bool {
@@ -89,7 +104,16 @@ impl Payload for Runs {
     fn reader(self: Arc<Self>, pass: Pass<'_>) -> Result<Arc<dyn Reader>> {
         // Every byte is checked here, against the index that was read, so the file is free to grow.
         let file = self.file.reader(Pass { whole: false, verify: false, ..pass })?;
-        Ok(Arc::new(Reading { payload: self, file, partials: Partials::default(), verify: pass.verify }))
+        let (Pass { whole, verify, job }, partials) = (pass, Partials::default());
+        Ok(Arc::new(Reading {
+            payload: self,
+            file,
+            partials,
+            whole,
+            verify,
+            job: job.clone(),
+            version: OnceLock::new(),
+        }))
     }
 }
 
@@ -97,7 +121,11 @@ struct Reading {
     payload: Arc<Runs>,
     file: Arc<dyn Reader>,
     partials: Partials,
+    whole: bool,
     verify: bool,
+    job: Job,
+    /// That of the file, when this pass first asked.
+    version: OnceLock<Option<u64>>,
 }
 
 /// Stored bytes that were fetched for the chunks that come next.
@@ -202,6 +230,17 @@ impl Reader for Reading {
             number += 1;
         }
         Ok(())
+    }
+
+    fn read_many(&self, reads: &mut [(u64, &mut [u8])]) -> Result<()> {
+        if self.read_scattered(reads)? {
+            return Ok(());
+        }
+        reads.iter_mut().try_for_each(|(offset, dst)| self.read(*offset, dst))
+    }
+
+    fn lend(&self, scatter: Scatter<'_>, copy: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<bool> {
+        self.lend_checked(scatter, copy)
     }
 
     fn finish(&self, job: &Job) -> Result<()> {
