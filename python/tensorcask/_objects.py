@@ -1,17 +1,19 @@
 """Objects that a tree has no form of its own for: what they are saved as, and what comes back for a tagged dict."""
 
+import sys
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from . import _errors, _frames, _native, _python_types, _sparse
+from . import _errors, _frames, _native, _python_types, _records, _sparse
 from ._arrow import has_dim_names, named_tensor, speaks_arrow
 from ._foreign import foreign_array, is_instance
 from ._lazy import LazyTensor
 
 TAG = "__tensorcask__"
 Wrap = Callable[[Any], Any]
+_PLAIN_TYPES = (dict, list, tuple, str, bytes, bool, int, float, type(None))
 
 
 def from_tagged(tag: str, parts: dict[Any, Any], wrap: Wrap | None) -> object:
@@ -63,7 +65,10 @@ def to_plain(obj: Any) -> Plain:
         return Plain(arrays, attributes=_own(metadata))
     if described := _python_types.describe(obj):
         return Plain(*described)
-    return Plain(_untyped(obj))
+    value = _untyped(obj)
+    if value is obj and (data := _records.to_plain_data(obj)) is not obj:
+        return Plain(data) if type(data) in _PLAIN_TYPES else to_plain(data)
+    return Plain(value)
 
 
 def _from_torch(tensor: Any) -> Plain:
@@ -110,6 +115,10 @@ def _untyped(obj: Any) -> object:
         from .labelled._operations import from_metatensor
 
         return from_metatensor(obj)._current()
+    if _records.is_jax_key(obj):
+        obj = sys.modules["jax"].random.key_data(obj)
+    elif not is_instance(obj, "jax", "Array") and _records.jax_children(obj):
+        return obj
     array = foreign_array(obj)
     return _unmasked(array) if isinstance(array, np.ndarray) else array
 

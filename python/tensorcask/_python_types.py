@@ -31,7 +31,8 @@ def describe(obj: Any) -> tuple[object, Description] | None:
     if isinstance(obj, collections.deque):
         return list(obj), {"type": "collections.deque", "maxlen": obj.maxlen}
     if isinstance(obj, tuple) and hasattr(obj, "_fields"):
-        return dict(zip(obj._fields, obj, strict=True)), {"type": "namedtuple", "name": type(obj).__name__}
+        # Without fields it is an empty list, for which more formats have a place than for an empty dict.
+        return dict(zip(obj._fields, obj, strict=True)) or [], {"type": "namedtuple", "name": type(obj).__name__}
     if isinstance(obj, set | frozenset):
         # In an order that does not depend on the hashes, so that the bytes of the file do not.
         return sorted(obj, key=repr), {"type": "set" if isinstance(obj, set) else "frozenset"}
@@ -90,6 +91,7 @@ _BUILDERS: dict[tuple[str, type], _Builder] = {
     ("collections.Counter", dict): lambda entries, _: collections.Counter(entries),
     ("collections.defaultdict", dict): _default_dict,
     ("namedtuple", dict): _named_tuple,
+    ("namedtuple", list): lambda items, description: items or _named_tuple({}, description),
     ("complex", dict): lambda parts, _: complex(**parts),
     ("complex", np.ndarray): lambda number, _: complex(number.reshape(())),
     ("bytearray", bytes): lambda data, _: bytearray(data),

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Any, TypedDict, Unpack
 
-from . import _errors, _native
+from . import _errors, _like, _native
 from ._archive import Archive, Origin, load_value
 from ._frameworks import Delivery, Framework, delivery
 from ._streams import Source, is_path, open_archive
@@ -61,6 +61,7 @@ def load(
     exclude: Globs = None,
     dtype: Any = None,
     lossy: bool = False,
+    like: Any = None,
     device: Any = None,
     **options: Unpack[ReadOptions],
 ) -> Any:
@@ -85,6 +86,7 @@ def load(
         dtype: Casts floating and quantized tensors on the way, and with a complex type complex ones too. Integers,
             counters and scales keep their type, and a float8 or int8 weight has its scale applied (docs/casts.md).
         lossy: Allows a cast that overflows, saturates, truncates or flushes most of a tensor to zero.
+        like: A template of dataclasses, named tuples and the like, whose types the result gets (docs/python-types.md).
         device: Where torch tensors go.
         verify: False skips checksums, to rescue what is left in a damaged file.
         threads: The most threads to use; by default one a core.
@@ -94,7 +96,7 @@ def load(
     """
     how = delivery(framework, device, mmap, is_path(path))
     archive = open_archive(path, _native.OpenOptions(**read_options(format, mmap, **options)))
-    return _load_chosen(archive, how, only, exclude, dtype, lossy)
+    return _like.load(like, archive, how, lambda how: _load_chosen(archive, how, only, exclude, dtype, lossy))
 
 
 def loads(
@@ -107,6 +109,7 @@ def loads(
     exclude: Globs = None,
     dtype: Any = None,
     lossy: bool = False,
+    like: Any = None,
     device: Any = None,
     **options: Unpack[ReadOptions],
 ) -> Any:
@@ -122,7 +125,7 @@ def loads(
         raise _errors.TypeError(f"loads takes bytes, not {type(data).__name__}; paths and files go to load") from None
     flat = view.cast("B") if view.c_contiguous and view.nbytes else view.tobytes()
     archive = _native.OpenOptions(**read_options(format, False, **options)).open_bytes(flat)
-    return _load_chosen(archive, how, only, exclude, dtype, lossy)
+    return _like.load(like, archive, how, lambda how: _load_chosen(archive, how, only, exclude, dtype, lossy))
 
 
 def verify(path: Source | Archive, format: str | None = None, **options: Unpack[ReadOptions]) -> None:
