@@ -1,4 +1,4 @@
-"""WebDataset shards: tar files in which adjacent members named `key.field` make up a sample."""
+"""Datasets: the rows of any file, and WebDataset shards, in which adjacent members named `key.field` are a sample."""
 
 import operator
 import os
@@ -8,13 +8,20 @@ from typing import Any, NamedTuple, Self, SupportsIndex, TypeAlias, TypedDict, U
 import numpy as np
 
 from . import _errors, _native
+from ._archive import Archive
 from ._frameworks import Framework, delivery
-from ._read import Limits, read_options
+from ._lazy import LazyTensor
+from ._read import Globs, Limits, read_options
+from ._row_order import DEFAULT_BUFFER_SIZE, windows_for
+from ._rows import Indices, Table, is_tensor_file, paths_of
 from ._streams import Path, Readable, as_path
 from ._write import prepare
 
 Patterns: TypeAlias = Path | Iterable[Path]
 Sample: TypeAlias = dict[str, Any]
+RowSource: TypeAlias = Patterns | Archive | LazyTensor | Mapping[str, Any]
+# Iteration reads rows in batches of about this many bytes, unless they lie in chunks.
+_BATCH_BYTES = 4 << 20
 
 
 class ShardOptions(TypedDict, total=False):
@@ -42,6 +49,8 @@ class Reading(NamedTuple):
 
 def at_least(least: int, **numbers: int | None) -> None:
     for name, number in numbers.items():
+        if number is not None and not hasattr(number, "__index__"):
+            raise _errors.TypeError(f"{name} must be an integer, not {number!r}")
         if number is not None and (isinstance(number, bool) or operator.index(number) < least):
             raise _errors.ValueError(f"{name} must be a number of at least {least}, not {number!r}")
 
@@ -145,54 +154,105 @@ def samples(
 
 
 class Dataset:
-    """Uncompressed shards with a length and random access; a map-style dataset for torch's DataLoader.
+    """The rows of tensors that share a first axis, or the samples of uncompressed tar shards, with random access.
 
-    `dataset[i]` is a sample as `samples` gives it, and a slice, a list of numbers or a mask gives a batch. The shards'
-    headers are read at once, unless a wids index states the numbers of samples. The options are those of `samples`.
+    `dataset[i]` is a dict by name, and a slice, a list of numbers or a mask gives a batch. Only those rows are read.
+    It is a map-style dataset for torch's DataLoader, though `tensorcask.torch.RowDataset` is faster.
 
+    >>> tc.save("train.npz", {"x": np.eye(3), "y": np.arange(3)})
+    >>> dataset = tc.Dataset("train.npz")
+    >>> len(dataset), dataset[-1]["x"], dataset[[2, 0]]["y"]
+    (3, array([0., 0., 1.]), array([2, 0]))
     >>> with tc.ShardWriter("train-%d.tar", max_samples=2) as writer:
     ...     writer.write_rows({"x": np.eye(3), "cls": np.arange(3)})
-    >>> dataset = tc.Dataset("train-{0..1}.tar")
-    >>> len(dataset), dataset[-1]["cls"], dataset[[2, 0]]["cls"]
-    (3, 2, array([2, 0]))
+    >>> tc.Dataset("train-{0..1}.tar")[[2, 0]]["cls"]
+    array([2, 0])
+
+    Args:
+        shards: A file of any format, a pattern such as "part-{0..9}.parquet", or a list of those. Files with the same
+            names follow each other, as do `x-0.npy` and `x-1.npy`; others lie side by side. It may also be an open
+            file, or a dict that gives each name its paths, lazy tensors or arrays.
+        only: Names or globs of the tensors to serve. Scalars are left out anyway.
+        exclude: Names or globs to leave out.
+        **options: Those of `samples`. `decode`, `decoders` and `skip_damaged` are for tar shards, whose headers are
+            read at once unless a wids index states the numbers of samples.
     """
 
-    def __init__(self, shards: Patterns, **options: Unpack[ShardOptions]) -> None:
-        self.__setstate__((as_patterns(shards), options))
+    def __init__(
+        self, shards: RowSource, *, only: Globs = None, exclude: Globs = None, **options: Unpack[ShardOptions]
+    ) -> None:
+        if unknown := sorted(options.keys() - ShardOptions.__annotations__.keys()):
+            raise _errors.TypeError(f"unexpected keyword argument {unknown[0]!r}")
+        source = shards if isinstance(shards, LazyTensor | Mapping) else as_patterns(shards)
+        chosen = {"only": only, "exclude": exclude}
+        chosen = {name: it if isinstance(it, str) else list(it) for name, it in chosen.items() if it is not None}
+        self.__setstate__((source, {**options, **chosen}))
 
-    def __getstate__(self) -> tuple[list[str], ShardOptions]:
+    def __getstate__(self) -> tuple[Any, dict[str, Any]]:
         return self._arguments
 
-    def __setstate__(self, arguments: tuple[list[str], ShardOptions]) -> None:
-        self._arguments = arguments
-        self._dataset = open_shards(arguments[0], **arguments[1]).dataset()
+    def __setstate__(self, arguments: tuple[Any, dict[str, Any]]) -> None:
+        self._arguments = source, options = arguments
+        paths = paths_of(source) if isinstance(source, list) else None
+        are_shards = paths is not None and not (paths and is_tensor_file(paths[0]))
+        for name in ("only", "exclude") if are_shards else ("decode", "decoders", "skip_damaged"):
+            if name in options:
+                raise _errors.TypeError(f"{name}= is {'not' if are_shards else 'only'} for tar shards")
+        self._rows = open_shards(source, **options).dataset() if are_shards else Table(paths or source, **options)
 
     def __len__(self) -> int:
-        return len(self._dataset)
+        return len(self._rows)
 
     def __iter__(self) -> Iterator[Sample]:
-        return map(self._dataset.sample, range(len(self)))
+        rows = self._rows
+        if not isinstance(rows, Table):
+            return map(rows.sample, range(len(self)))
+        windows = windows_for(rows, _native.size_in_bytes("", DEFAULT_BUFFER_SIZE))
+        step = windows.rows if windows else max(1, _BATCH_BYTES // max(rows.row_bytes, 64))
+        return (row for start in range(0, len(self), step) for row in rows.split(self[start : start + step]))
 
     def __getitem__(self, index: SupportsIndex | slice | Iterable[SupportsIndex]) -> Sample:
-        if isinstance(index, slice):
-            return self._dataset.batch(list(range(len(self))[index]))
         rows: Any = index
-        if type(index) is int or np.ndim(rows) == 0:
-            return self._dataset.sample(self._position(rows))
-        if np.asarray(rows).dtype == bool:
-            if np.shape(rows) != (len(self),):
-                raise _errors.IndexError(f"a mask of shape {np.shape(rows)} does not fit {len(self)} samples")
-            rows = np.flatnonzero(rows)
-        return self._dataset.batch([self._position(row) for row in rows])
+        if type(index) is int or (hasattr(index, "__index__") and np.ndim(rows) == 0):
+            return self._rows.sample(self._position(rows))
+        positions = np.arange(*index.indices(len(self))) if isinstance(index, slice) else self._positions(index)
+        return self._rows.batch(positions) if isinstance(self._rows, Table) else self._rows.batch(positions.tolist())
+
+    def __getitems__(self, indices: Iterable[SupportsIndex]) -> list[Sample]:
+        """The samples of one of a DataLoader's batches, in one read."""
+        positions = self._positions(indices)
+        # A subclass may change each sample as it gets it.
+        if isinstance(self._rows, Table) and type(self).__getitem__ is Dataset.__getitem__:
+            return list(self._rows.split(self._rows.batch(positions)))
+        return [self[position] for position in positions.tolist()]
 
     def _position(self, index: SupportsIndex) -> int:
-        position, count = operator.index(index), len(self._dataset)
+        position, count = operator.index(index), len(self._rows)
         if not -count <= position < count:
-            raise _errors.IndexError(f"there is no sample {position} among {count}")
+            kind = "row" if isinstance(self._rows, Table) else "sample"
+            raise _errors.IndexError(f"there is no {kind} {position} among {count}")
         return position % count
 
+    def _positions(self, index: Any) -> Indices:
+        rows = np.asarray(index)
+        if rows.dtype == bool:
+            if rows.shape != (len(self),):
+                raise _errors.IndexError(f"a mask of shape {rows.shape} does not fit {len(self)} samples")
+            return np.flatnonzero(rows)
+        if rows.ndim != 1 or (rows.size and rows.dtype.kind not in "iu"):
+            found = repr(index) if rows.ndim == 0 else f"{rows.dtype} of shape {rows.shape}"
+            raise _errors.IndexError(f"a dataset takes a number, a slice, a list of numbers or a mask, not {found}")
+        lowest = rows.min() if rows.size else 0
+        for extreme in (lowest, rows.max()) if rows.size else ():
+            self._position(extreme)
+        positions: Indices = rows.astype(np.int64)
+        return positions % len(self) if lowest < 0 else positions
+
     def __repr__(self) -> str:
-        return f"<tensorcask.Dataset of {len(self)} samples>"
+        if not isinstance(self._rows, Table):
+            return f"<tensorcask.Dataset of {len(self)} samples>"
+        columns = ", ".join(f"{name!r}: {it.dtype} {it.shape[1:]}" for name, it in self._rows.columns.items())
+        return f"<tensorcask.Dataset of {len(self)} rows; {columns}>"
 
 
 class ShardWriter:

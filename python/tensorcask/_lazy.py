@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 _BATCH_BYTES = 4 << 20
 # Copying a smaller part of a tensor is faster than giving it a mapping of its own.
 _MIN_MAPPED_BYTES = 64 << 10
+_INT64 = np.dtype(np.int64)
 _MUST_BE_READ = "the tensor must be read into new memory; only plainly stored ones are viewed"
 # A method of `_native.Lazy` that changes the dtype, and its argument.
 Step = tuple[str, Any]
@@ -162,6 +163,10 @@ class LazyTensor:
         return from_lazy(self, chunks)
 
     def __getitem__(self, index: Any) -> Any:
+        if type(index) is np.ndarray and index.dtype is _INT64 and index.ndim == 1 and index.flags.aligned:
+            # Batches of rows are asked for in loops, so they are spared the general rules.
+            rows, wrap = _native.take_rows(self._handle, index), self._origin.delivery.wrap
+            return rows if wrap is None else wrap(rows)
         return _scalar_if_due(self.read(index), index)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:

@@ -9,7 +9,7 @@ import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal, Self, TypedDict, Unpack
 
-from . import _background, _errors, _foreign, _native
+from . import _background, _batches, _errors, _foreign, _native
 from ._archive import Archive
 from ._objects import is_arrow, is_xarray
 from ._read import Globs, Limits, globs
@@ -279,7 +279,8 @@ def _stand_in(folder: str, file: object) -> str:
 class Writer:
     """Writes a file a piece at a time, with only sparse pieces held in memory. The arguments are those of `save`.
 
-    Nothing appears at the path before `close`. Leaving the `with` block by an exception leaves the old file.
+    Nothing appears at the path before `commit` or `close`. A kill, or leaving the `with` block by an exception, leaves
+    the file of the last commit, or else the old one. With `append=True`, the writer adds to the file that is there.
 
     >>> with tc.Writer("features.npz") as writer:
     ...     writer.add("mean", np.zeros(4))
@@ -289,6 +290,11 @@ class Writer:
     >>> writer.abort()  # Or writer.close(), which would replace the file.
     >>> tc.open("features.npz")["x"].shape
     (6, 4)
+    >>> with tc.Writer("log.cask", append=True) as writer:
+    ...     writer.append({"loss": np.array([0.5, 0.25]), "note": ["start", "lower rate"]})
+    ...     writer.commit()
+    ...     tc.load("log.cask")["note"].tolist()
+    ['start', 'lower rate']
     """
 
     # The process that has yet to close it.
@@ -300,6 +306,8 @@ class Writer:
         compression: Compression = None,
         metadata: Metadata = None,
         sync: bool | None = None,
+        *,
+        append: bool = False,
         **options: Unpack[WriteOptions],
     ) -> None:
         with _foreign.sharing():
@@ -308,27 +316,49 @@ class Writer:
         if not isinstance(target, str):
             if options.get("max_shard_size") is not None:
                 raise _errors.ValueError("shards can only be written to a path")
+            if append:
+                raise _errors.ValueError("a Writer appends only to a path; tensorcask.append takes a file object")
             self._staging = (tempfile.TemporaryDirectory(), target)
             target = _stand_in(self._staging[0].name, target)
         # The working directory may change before the file is written.
         self._path = _native.absolute_path(target)
-        self._writer = native.create(self._path)
+        self._writer = native.create(self._path, append)
         self._owner = os.getpid()
+        self._tables = _batches.Tables()
+        self._has_committed = self._has_changed = False
 
     def add(self, name: str, obj: object) -> None:
         """Adds an array, a scalar, or dicts and lists of them under a new name. The array is free again at once."""
         self._writer.add(name, obj)
+        self._has_changed = True
 
-    def append(self, name: str, rows: object) -> None:
-        """Adds rows to the tensor called `name`, or starts it. The dtype and all other axes must stay the same."""
-        self._writer.append(name, rows)
+    def append(self, name: str | Mapping[str, Any], rows: object = None) -> None:
+        """Adds rows to the tensor called `name`, or starts it. The dtype and all other axes must stay the same.
+
+        Rows are an array, or a list of strings or numbers. A dict of those adds to each of its names, or after an
+        error to none. They must have one length, and come together each time.
+        """
+        batch = _batches.as_batch(name, rows)
+        with self._tables.adding(batch, batch is name) as arrays:
+            self._writer.append(arrays)
+        self._has_changed = True
+
+    def commit(self) -> None:
+        """Puts all that was added into the file, where it survives a kill. Writing can go on.
+
+        .cask, .npy and Zarr grow in place. Other formats are written anew each time.
+        """
+        if self._staging:
+            raise _errors.ValueError("a file object is written only once, by close; commit needs a path")
+        self._writer.commit()
+        self._has_committed, self._has_changed = True, False
 
     def close(self) -> None:
         """Writes the file and puts it in place. Later calls do nothing."""
         self._end(keep=True)
 
     def abort(self) -> None:
-        """Throws away all that was added, and leaves the old file."""
+        """Throws away all that was added since the last commit, and leaves the file as it is."""
         self._end(keep=False)
 
     def _end(self, keep: bool) -> None:
@@ -340,8 +370,9 @@ class Writer:
                     _native.copy_stream(written, staging[1])
 
     def __del__(self) -> None:
-        if self._owner == os.getpid():
-            _errors._warn([f"{self._path}: nothing was written, since the Writer was not closed"])
+        if self._owner == os.getpid() and (self._has_changed or not self._has_committed):
+            what = "nothing was written" + " after the last commit" * self._has_committed
+            _errors._warn([f"{self._path}: {what}, since the Writer was not closed"])
 
     def __enter__(self) -> Self:
         return self

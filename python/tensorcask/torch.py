@@ -1,5 +1,6 @@
-"""WebDataset shards for torch's DataLoader."""
+"""Rows and WebDataset shards for torch's DataLoader."""
 
+from ._row_dataset import RowDataset
 from ._shard_dataset import ShardDataset
 
-__all__ = ["ShardDataset"]
+__all__ = ["RowDataset", "ShardDataset"]

@@ -167,8 +167,8 @@ impl Archive {
         self.look_up(|archive| archive.get(name).is_some())
     }
 
-    fn outline<'py>(&self, py: Python<'py>, name: &str) -> PyResult<Bound<'py, PyAny>> {
-        outline(py, self.value(Some(name))?)
+    fn outline<'py>(&self, py: Python<'py>, name: Option<&str>) -> PyResult<Bound<'py, PyAny>> {
+        outline(py, self.value(name)?)
     }
 
     fn load<'py>(&self, py: Python<'py>, name: Option<&str>, delivery: Delivery<'py>) -> PyResult<Bound<'py, PyAny>> {

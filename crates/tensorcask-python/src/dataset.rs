@@ -188,6 +188,10 @@ impl Shards {
         detached(py, || self.0.counts())
     }
 
+    fn allows_random_access(&self, py: Python<'_>) -> bool {
+        py.detach(|| self.0.allows_random_access())
+    }
+
     fn samples(&self, epoch: u64, batch_size: Option<usize>) -> Samples {
         Samples { samples: Exclusive::new(self.0.clone().epoch(epoch).samples()), batch_size, wrap: self.1.clone() }
     }
@@ -252,6 +256,10 @@ struct Dataset(dataset::Dataset, Wrap);
 impl Dataset {
     fn __len__(&self) -> usize {
         self.0.len() as usize
+    }
+
+    fn read_headers(&self, py: Python<'_>) -> PyResult<()> {
+        detached(py, || self.0.read_headers())
     }
 
     fn sample<'py>(&self, py: Python<'py>, index: u64) -> PyResult<Bound<'py, PyDict>> {

@@ -18,6 +18,7 @@ mod from_python;
 mod inspect;
 mod labelled;
 mod lazy;
+mod rows;
 mod snapshot;
 mod sparse;
 mod streams;
@@ -34,6 +35,7 @@ fn native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     arrow::register(module)?;
     command::register(module)?;
     dataset::register(module)?;
+    rows::register(module)?;
     dlpack::register(module)?;
     fill::register(module)?;
     fork::register(module)?;

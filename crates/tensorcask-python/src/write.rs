@@ -14,7 +14,7 @@ use tensorcask::{Chunks, Error, ErrorKind, Format, PythonTypes, Value};
 
 use crate::{
     archive::{Archive, Conversion, OpenOptions, parse_size, to_limits},
-    errors::{parse, raise},
+    errors::parse,
     fork::Exclusive,
     from_python::{Attributes, to_saved, to_value},
     snapshot::Snapshot,
@@ -227,9 +227,9 @@ impl WriteOptions {
         Ok(Snapshot { options: Self { options, format: self.format }, path, value })
     }
 
-    fn create(&self, py: Python<'_>, path: PathBuf) -> PyResult<Writer> {
+    fn create(&self, py: Python<'_>, path: PathBuf, append: bool) -> PyResult<Writer> {
         let format = self.format_for(Some(&path));
-        let writer = detached(py, || self.options.create(path))?;
+        let writer = detached(py, || if append { self.options.appender(path) } else { self.options.create(path) })?;
         Ok(Writer { writer: Exclusive::new(Some(writer)), format })
     }
 }
@@ -269,18 +269,19 @@ impl Writer {
         })
     }
 
-    fn append(&self, name: &str, rows: &Bound<'_, PyAny>) -> PyResult<()> {
+    /// `rows` holds arrays, or dicts of them.
+    fn append(&self, rows: &Bound<'_, PyDict>) -> PyResult<()> {
         let saved = to_saved(rows)?;
-        let Value::Tensor(tensor) = saved.value else {
-            return Err(raise(ErrorKind::TypeMismatch, format!("the rows of {name:?} must be an array")));
-        };
         let mut types = PythonTypes::new();
         types.set_torch(saved.types.is_torch());
         self.with(rows.py(), |writer| {
             let writer = writer.as_mut()?;
-            writer.add_python_types(&types);
-            Some(writer.append(name, tensor.clone()))
+            Some(writer.append_all(saved.value.as_map()?.clone()).map(|()| writer.add_python_types(&types)))
         })
+    }
+
+    fn commit(&self, py: Python<'_>) -> PyResult<()> {
+        self.with(py, |writer| Some(writer.as_mut()?.commit()))
     }
 
     /// Writes the file if `keep` is set. Later calls do nothing.

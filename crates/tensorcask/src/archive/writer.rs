@@ -1,7 +1,7 @@
 //! Writing a file a piece at a time.
 
 use std::{
-    collections::HashSet,
+    collections::{HashMap, HashSet},
     fmt,
     fs::File,
     io::{Seek, SeekFrom},
@@ -12,21 +12,22 @@ use std::{
 
 use indexmap::IndexMap;
 
-use super::WriteOptions;
+use super::{OpenOptions, WriteOptions, attributes::Names};
 use crate::{
+    dtype::DType,
     engine::{Item, LazyTensor, write_items},
-    error::{Result, bail},
+    error::{Result, bail, err},
     formats::{Document, Sets},
     layout::{Index, Layout},
-    storage::{FileSource, Output, Region, spool_beside},
+    storage::{FileSource, Output, Region, is_special, spool_beside},
     tensor::Tensor,
     tree::{Map, PythonTypes, Value},
 };
 
 /// Takes tensors, or the rows of one, a piece at a time, and holds none but sparse ones in memory.
 ///
-/// The pieces wait in a nameless file beside the target. Nothing appears there before [`finish`](Self::finish), and
-/// a writer that is dropped leaves no trace.
+/// The pieces wait in a nameless file beside the target. Nothing appears there before [`commit`](Self::commit) or
+/// [`finish`](Self::finish), and a writer that is dropped leaves no trace of what it has not committed.
 ///
 /// ```
 /// use tensorcask::{Tensor, WriteOptions};
@@ -43,6 +44,11 @@ use crate::{
 /// writer.add_python_types(&tensorcask::PythonTypes::new());
 /// writer.finish()?;
 /// assert_eq!(tensorcask::open("features.npz")?.tensor("features")?.shape(), [6, 4]);
+///
+/// let mut log = WriteOptions::new().appender("log.cask")?;
+/// log.append_all(tensorcask::Map::from_iter([("loss", Tensor::from_vec(vec![0.5, 0.25], &[2])?)]))?;
+/// log.commit()?;
+/// assert_eq!(tensorcask::open("log.cask")?.tensor("loss")?.shape(), [2]);
 /// # Ok::<(), tensorcask::Error>(())
 /// ```
 #[must_use = "nothing is written until `finish` is called"]
@@ -56,21 +62,98 @@ pub struct Writer {
     tensors: IndexMap<String, Spooled>,
     /// Those of all leaves in `root`.
     names: HashSet<String>,
+    /// Set if the spool holds only what is to be appended to the file: how many entries of `root` that has already.
+    entries_in_file: Option<usize>,
+    /// The tensors that the file had when an appender began, without their rows.
+    earlier: HashMap<String, LazyTensor>,
+    has_committed: bool,
+    /// Whether anything has been added since.
+    has_changed: bool,
 }
 
 struct Spooled {
-    /// The tensor without its rows, or for rank 0 the tensor itself, in memory of its own.
+    /// The tensor without its rows, or for rank 0 the tensor itself, in memory of its own. Strings have the most room
+    /// that any piece has.
     pattern: LazyTensor,
+    pieces: Vec<Piece>,
+}
+
+/// Rows that lie side by side in the spool. Elements of under a byte may end within one.
+struct Piece {
+    range: Range<u64>,
+    dtype: DType,
     shape: Vec<usize>,
-    ranges: Vec<Range<u64>>,
-    /// For elements of under a byte, how many each range has: it may end within one.
-    counts: Vec<usize>,
+}
+
+impl Spooled {
+    fn push(&mut self, piece: Piece) {
+        match self.pieces.last_mut() {
+            Some(last)
+                if last.range.end == piece.range.start && last.dtype == piece.dtype && !last.dtype.is_sub_byte() =>
+            {
+                last.range.end = piece.range.end;
+                last.shape[0] = last.shape[0].saturating_add(piece.shape[0]);
+            }
+            _ => self.pieces.push(piece),
+        }
+    }
+
+    /// All of its pieces, of which there is at least one.
+    fn tensor(&self, spool: &Region) -> Result<LazyTensor> {
+        let tensor = |Piece { range, dtype, shape }: &Piece| {
+            let bytes = spool.part(range.start, range.end - range.start)?;
+            LazyTensor::dense(&bytes, 0, dtype.clone(), Layout::row_major(shape)?)?.widened_for(self.pattern.dtype())
+        };
+        let joined = match &self.pieces[..] {
+            [only] => tensor(only)?,
+            pieces => LazyTensor::concat(&pieces.iter().map(tensor).collect::<Result<Vec<_>>>()?)?,
+        };
+        Ok(joined.described_as(&self.pattern))
+    }
+}
+
+/// `rows` as they are stored after those of `pattern`, or an error if they cannot follow.
+fn fitted(rows: &LazyTensor, pattern: &LazyTensor) -> Result<LazyTensor> {
+    if rows.rank() == 0 || pattern.rank() == 0 {
+        return pattern.check_appendable(rows).map(|()| rows.clone());
+    }
+    let rows = rows.widened_for(pattern.dtype())?;
+    if pattern.widened_for(rows.dtype())?.check_appendable(&rows).is_err() {
+        let describe = |tensor: &LazyTensor| format!("{} of shape {:?}", tensor.dtype(), &tensor.shape()[1..]);
+        let (old, new) = (describe(pattern), describe(&rows));
+        bail!(TypeMismatch, "each row so far is {old}, but each new one is {new}; the dtype and the shape must match");
+    }
+    Ok(rows)
 }
 
 /// The tensor without its rows, in memory of its own.
 pub(super) fn pattern_of(tensor: &LazyTensor) -> Result<LazyTensor> {
     let empty = if tensor.rank() == 0 { tensor.clone() } else { tensor.slice(&[Index::from(..0)])? };
     Ok(LazyTensor::from(Tensor::zeros(empty.dtype().clone(), empty.shape())?).described_as(tensor))
+}
+
+impl WriteOptions {
+    /// As [`create`](Self::create), for a writer that [appends](Self::append) to the file at `path`, if there is one.
+    ///
+    /// # Errors
+    ///
+    /// As for [`create`](Self::create), and if the file cannot be read.
+    pub fn appender(&self, path: impl AsRef<Path>) -> Result<Writer> {
+        let path = path.as_ref();
+        if self.max_shard_size.is_some() {
+            return Err(err!(Unsupported, "a sharded set cannot be appended to").in_file(path.display()));
+        }
+        let mut writer = Writer { entries_in_file: Some(0), ..self.create(path)? };
+        if path.exists() && !is_special(path) {
+            let archive = OpenOptions::new().limits(self.limits).open(path)?;
+            for (name, tensor) in archive.tensors()?.into_iter().filter(|(_, tensor)| tensor.rank() > 0) {
+                writer
+                    .earlier
+                    .insert(if archive.root().is_container() { name } else { String::new() }, pattern_of(&tensor)?);
+            }
+        }
+        Ok(writer)
+    }
 }
 
 impl Writer {
@@ -80,8 +163,20 @@ impl Writer {
             spool_beside(path, options.durability)
         };
         let spool = create().map_err(|error| error.in_file(path.display()))?;
-        let (root, tensors, names) = Default::default();
-        let writer = Self { options, path: path.into(), spool, spooled: 0, root, tensors, names };
+        let (root, tensors, names, earlier) = Default::default();
+        let writer = Self {
+            options,
+            path: path.into(),
+            spool,
+            spooled: 0,
+            root,
+            tensors,
+            names,
+            entries_in_file: None,
+            earlier,
+            has_committed: false,
+            has_changed: false,
+        };
         writer.check_target()?;
         Ok(writer)
     }
@@ -134,10 +229,17 @@ impl Writer {
     /// `InvalidArgument` if the name is taken, `Lossy` if the format cannot hold the value, or if a
     /// [write](crate#errors) fails.
     pub fn add(&mut self, name: &str, value: impl Into<Value>) -> Result<()> {
-        if self.root.get(name).is_some() {
+        if self.earlier.contains_key(name) {
+            bail!(InvalidArgument, "the file has {name:?} already; append adds rows to it");
+        }
+        self.add_entries(Map::from_iter([(name, value.into())]))
+    }
+
+    fn add_entries(&mut self, entries: Map) -> Result<()> {
+        if let Some(name) = entries.iter().map(|(key, _)| key.to_string()).find(|name| self.root.get(name).is_some()) {
             bail!(InvalidArgument, "{name:?} has been added already; append adds rows to it");
         }
-        let mut entry = Document::of(Map::from_iter([(name, value.into())]));
+        let mut entry = Document::of(entries);
         self.check_entry(&entry)?;
         let (mut added, mut names) = (IndexMap::new(), HashSet::new());
         entry.root.retain_leaves("", &mut |name, value| {
@@ -145,22 +247,15 @@ impl Writer {
                 bail!(InvalidArgument, "two different paths both give the name {name:?}");
             }
             if let Value::Tensor(tensor) = value {
-                let (pattern, ranges) = (pattern_of(tensor)?, vec![self.spool(tensor)?]);
-                added.insert(
-                    name.to_owned(),
-                    Spooled {
-                        pattern: pattern.clone(),
-                        shape: tensor.shape().into(),
-                        ranges,
-                        counts: vec![tensor.len()],
-                    },
-                );
+                let (pattern, pieces) = (pattern_of(tensor)?, vec![self.spool(tensor)?]);
+                added.insert(name.to_owned(), Spooled { pattern: pattern.clone(), pieces });
                 *tensor = pattern;
             } else {
                 copy_parts(value)?;
             }
             Ok(true)
         })?;
+        self.has_changed = true;
         self.names.extend(names);
         self.tensors.extend(added);
         self.root.extend(entry.root.into_map("").into_entries());
@@ -177,34 +272,60 @@ impl Writer {
         self.options.types.extend_below("", types);
     }
 
-    /// Adds rows to the tensor called `name`, or starts it. The dtype and all axes but the first must stay the same.
+    /// Adds rows to the tensor called `name`, or starts it. The dtype and all axes but the first must stay the same,
+    /// though strings may be of any width.
     ///
     /// # Errors
     ///
     /// As for [`add`](Self::add), or if the rows do not fit.
     pub fn append(&mut self, name: &str, rows: impl Into<LazyTensor>) -> Result<()> {
-        let rows = rows.into();
-        let known = self.tensors.get(name).map(|known| &known.pattern);
-        known.unwrap_or(&rows).check_appendable(&rows).map_err(|error| error.in_tensor(name))?;
-        if known.is_none() {
-            return self.add(name, rows);
+        self.append_all(Map::from_iter([(name, rows.into())]))
+    }
+
+    /// Adds rows to each tensor in a tree of them, or starts them all. After an error none has grown.
+    ///
+    /// # Errors
+    ///
+    /// As for [`append`](Self::append), if a leaf is no tensor, or if some are started and others not.
+    pub fn append_all(&mut self, rows: Map) -> Result<()> {
+        let tree = Value::Map(rows);
+        let (mut known, mut new) = (Vec::new(), Vec::new());
+        for (name, value) in tree.leaves("") {
+            let fit = || {
+                let rows = value.tensor().ok_or_else(|| err!(TypeMismatch, "rows must be an array"))??;
+                let earlier = || self.earlier.get(&name).or_else(|| self.earlier.get(""));
+                fitted(rows, self.tensors.get(&name).map(|known| &known.pattern).or_else(earlier).unwrap_or(rows))
+            };
+            let rows = fit().map_err(|error| error.in_tensor(&name))?;
+            if self.tensors.contains_key(&name) { &mut known } else { &mut new }.push((name, rows));
         }
-        let range = self.spool(&rows)?;
-        let known = &mut self.tensors[name];
-        known.shape[0] = known.shape[0].saturating_add(rows.shape()[0]);
-        match known.ranges.last_mut() {
-            _ if rows.dtype().is_sub_byte() => {
-                known.ranges.push(range);
-                known.counts.push(rows.len());
+        match (known.first(), new.first()) {
+            (None, _) => return self.add_entries(tree.into_map("")),
+            (Some((old, _)), Some((new, _))) => {
+                bail!(InvalidArgument, "{old:?} has rows already, but {new:?} has none")
             }
-            Some(last) if last.end == range.start => last.end = range.end,
-            _ => known.ranges.push(range),
+            _ => {}
         }
+        let mut pieces = Vec::new();
+        for (name, rows) in &known {
+            let pattern = &self.tensors[name].pattern;
+            let is_wider = pattern.dtype() != rows.dtype();
+            let wider = is_wider.then(|| pattern_of(&pattern.widened_for(rows.dtype())?)).transpose()?;
+            pieces.push((name, wider, self.spool(rows)?));
+        }
+        for (name, wider, piece) in pieces {
+            let known = &mut self.tensors[name];
+            if let Some(pattern) = wider {
+                known.pattern = pattern;
+            }
+            known.push(piece);
+        }
+        self.has_changed = true;
         Ok(())
     }
 
     /// After a failure, the next piece overwrites what was left of this one.
-    fn spool(&mut self, tensor: &LazyTensor) -> Result<Range<u64>> {
+    fn spool(&mut self, tensor: &LazyTensor) -> Result<Piece> {
         let start = self.spooled;
         let write = || {
             (&self.spool).seek(SeekFrom::Start(start))?;
@@ -214,7 +335,76 @@ impl Writer {
         };
         write().map_err(|error| error.in_file(self.path.display()))?;
         self.spooled += tensor.byte_len();
-        Ok(start..self.spooled)
+        Ok(Piece { range: start..self.spooled, dtype: tensor.dtype().clone(), shape: tensor.shape().into() })
+    }
+
+    /// All that the spool holds. New rows of the entries that the file has go by their full names.
+    fn document(&self) -> Result<Document> {
+        let spool = Region::of_source(Arc::new(FileSource(self.spool.try_clone()?)))?;
+        let entries = self.root.iter().skip(self.entries_in_file.unwrap_or(0));
+        let mut root = Value::Map(entries.map(|(key, value)| (key.clone(), value.clone())).collect());
+        let mut placed = HashSet::new();
+        root.retain_leaves("", &mut |name, value| {
+            if let (Value::Tensor(tensor), Some((number, _, spooled))) = (value, self.tensors.get_full(name)) {
+                *tensor = spooled.tensor(&spool)?;
+                placed.insert(number);
+            }
+            Ok(true)
+        })?;
+        let mut root = root.into_map("");
+        for (number, (name, spooled)) in self.tensors.iter().enumerate() {
+            if !placed.contains(&number) && !spooled.pieces.is_empty() {
+                root.insert(name.as_str(), spooled.tensor(&spool)?);
+            }
+        }
+        Ok(Document { types: self.options.types.clone(), ..Document::of(root) })
+    }
+
+    fn write(&self, options: &WriteOptions) -> Result<()> {
+        let document = self.document()?;
+        if self.entries_in_file.is_none() {
+            return options.save_document(&self.path, document).map(drop);
+        }
+        if self.has_committed && !self.path.exists() {
+            let error = err!(NotFound, "the file has been removed, and with it what was committed");
+            return Err(error.in_file(self.path.display()));
+        }
+        let options = WriteOptions { chunks: options.chunks.for_part(), ..options.clone() };
+        options.append_document(&self.path, document, false).map(drop)
+    }
+
+    /// Puts all that has been added into the file, where it survives a kill, and unless syncing is off a loss of power.
+    ///
+    /// The first commit replaces an old file, unless the writer is an [`appender`](WriteOptions::appender). Later ones
+    /// add to .cask, .npy and Zarr in place, and write other formats anew.
+    ///
+    /// # Errors
+    ///
+    /// Fails if a [write](crate#errors) fails. The file is then as it was, and the commit can be tried again.
+    pub fn commit(&mut self) -> Result<()> {
+        if is_special(&self.path) {
+            return Err(err!(Unsupported, "a pipe or a device can be written only once").in_file(self.path.display()));
+        }
+        if !self.has_changed {
+            return Ok(());
+        }
+        // Attributes may be for names that are yet to come.
+        let root = Value::Map(self.root.clone());
+        let names = Names::of(&root);
+        let attributes = self.options.attributes.iter().filter(|(name, _)| names.contains(&name.to_string()));
+        let attributes = attributes.map(|(name, entries)| (name.clone(), entries.clone())).collect();
+        let mut options = WriteOptions { attributes, ..self.trial_options() };
+        options.durability.sync.get_or_insert(true);
+        self.write(&options)?;
+        (self.has_committed, self.has_changed) = (true, false);
+        let grows = options.format_for(&self.path)?.handler().grows_in_place() && self.path.exists();
+        if self.entries_in_file.is_some() || (grows && options.max_shard_size.is_none()) {
+            self.entries_in_file = Some(self.root.len());
+            self.tensors.values_mut().for_each(|spooled| spooled.pieces.clear());
+            // The next pieces overwrite these.
+            self.spooled = 0;
+        }
+        Ok(())
     }
 
     /// Writes the file and puts it in place.
@@ -223,31 +413,11 @@ impl Writer {
     ///
     /// Fails if a [write](crate#errors) fails.
     pub fn finish(self) -> Result<()> {
-        let spool = Region::of_source(Arc::new(FileSource(self.spool)))?;
-        let mut root = Value::Map(self.root);
-        root.retain_leaves("", &mut |name, value| {
-            if let (Value::Tensor(tensor), Some(Spooled { pattern, shape, ranges, counts })) =
-                (value, self.tensors.get(name))
-            {
-                let parts: Vec<_> = ranges
-                    .iter()
-                    .map(|range| spool.part(range.start, range.end - range.start))
-                    .collect::<Result<_>>()?;
-                let (dtype, layout) = (pattern.dtype().clone(), Layout::row_major(shape)?);
-                let joined = if dtype.is_sub_byte() {
-                    let piece =
-                        |(part, &count)| LazyTensor::dense(part, 0, dtype.clone(), Layout::row_major(&[count])?);
-                    LazyTensor::concat(&parts.iter().zip(counts).map(piece).collect::<Result<Vec<_>>>()?)?
-                        .reshape(shape)?
-                } else {
-                    LazyTensor::dense(&Region::joined(parts)?, 0, dtype, layout)?
-                };
-                *tensor = joined.described_as(pattern);
-            }
-            Ok(true)
-        })?;
-        let document = Document { types: self.options.types.clone(), ..Document::of(root) };
-        self.options.save_document(&self.path, document).map(drop)
+        let is_in_file = self.has_committed || !self.earlier.is_empty();
+        if is_in_file && !self.has_changed && self.options.attributes.is_empty() {
+            return Ok(());
+        }
+        self.write(&self.options)
     }
 }
 

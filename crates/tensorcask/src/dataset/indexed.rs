@@ -34,6 +34,7 @@ const MAX_OPEN: usize = 64;
 ///
 /// let dataset = Dataset::new(Shards::new(["train.tar"])?)?;
 /// assert_eq!((dataset.len(), dataset.is_empty()), (10, false));
+/// dataset.read_headers()?;
 /// assert_eq!(dataset.get(7)?.get("cls"), Some(&7.into()));
 /// # Ok::<(), tensorcask::Error>(())
 /// ```
@@ -106,6 +107,17 @@ impl Dataset {
     /// Whether there are no samples.
     pub fn is_empty(&self) -> bool {
         self.len() == 0
+    }
+
+    /// Reads the headers of the shards that an index has spared so far, so that forked workers need not each do it.
+    ///
+    /// # Errors
+    ///
+    /// Fails if a shard cannot be read.
+    pub fn read_headers(&self) -> Result<()> {
+        let (job, mut unread) =
+            (self.shards.job(), (0..self.offsets.len()).filter(|&at| self.offsets[at].get().is_none()));
+        unread.try_for_each(|number| self.scan(number, &job).map(drop))
     }
 
     /// Reads and decodes one sample.

@@ -40,8 +40,10 @@ mod writer;
 
 pub use batch::Batch;
 pub use indexed::Dataset;
+pub use pattern::{expand_pattern, is_tensor_file};
 pub use sample::Sample;
 pub use samples::Samples;
 pub use shards::Shards;
 pub use share::Share;
+pub use shuffle::Permutation;
 pub use writer::ShardWriter;

@@ -2,7 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::error::{Result, bail, err};
+use crate::{
+    error::{Result, bail, err},
+    formats::{Input, Settings},
+    storage::is_special,
+};
 
 const MAX_NAMES: usize = 10_000_000;
 const MAX_DEPTH: usize = 32;
@@ -31,8 +35,38 @@ fn spelled(pattern: &Path) -> Result<Spelled> {
     }
 }
 
-/// The paths that a pattern stands for. The name of a file that exists is no pattern.
-pub(super) fn paths(pattern: &Path) -> Result<Vec<PathBuf>> {
+/// Whether `path` leads to a file or a folder of tensors, and not to a WebDataset shard, an index of them or a pipe.
+///
+/// # Errors
+///
+/// Fails if it cannot be opened.
+///
+/// ```
+/// # let folder = tempfile::tempdir()?; std::env::set_current_dir(&folder)?;
+/// tensorcask::save("x.npy", &tensorcask::Tensor::from_vec(vec![1u8], &[1])?)?;
+/// assert!(tensorcask::dataset::is_tensor_file("x.npy")?);
+/// # Ok::<(), tensorcask::Error>(())
+/// ```
+pub fn is_tensor_file(path: impl AsRef<Path>) -> Result<bool> {
+    let path = path.as_ref();
+    if path.as_os_str() == "-" || is_special(path) {
+        return Ok(false);
+    }
+    Ok(Input::of_path(path, &Settings::default())?.is_other_than_tar())
+}
+
+/// The paths that a [pattern](super::Shards::new) stands for. The name of a file that exists is no pattern.
+///
+/// # Errors
+///
+/// Fails if the pattern is malformed.
+///
+/// ```
+/// assert_eq!(tensorcask::dataset::expand_pattern("part-{0..9}.npy")?.len(), 10);
+/// # Ok::<(), tensorcask::Error>(())
+/// ```
+pub fn expand_pattern(pattern: impl AsRef<Path>) -> Result<Vec<PathBuf>> {
+    let pattern = pattern.as_ref();
     if pattern.exists() {
         return Ok(vec![pattern.into()]);
     }

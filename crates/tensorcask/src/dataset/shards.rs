@@ -67,7 +67,7 @@ impl Shards {
     /// Fails if a pattern is malformed, and as for [`from_paths`](Self::from_paths).
     pub fn new(patterns: impl IntoIterator<Item = impl AsRef<Path>>) -> Result<Self> {
         let names: Vec<_> =
-            patterns.into_iter().map(|pattern| pattern::paths(pattern.as_ref())).collect::<Result<_>>()?;
+            patterns.into_iter().map(|pattern| pattern::expand_pattern(pattern.as_ref())).collect::<Result<_>>()?;
         Self::from_paths(names.into_iter().flatten())
     }
 
@@ -170,6 +170,18 @@ impl Shards {
             None => self.scan(shard, || shard.open(&self.decoder.settings), &job, |_| {}).map(|(count, _)| count),
         };
         self.list.iter().map(count).collect()
+    }
+
+    /// Whether all shards are uncompressed local files, whose samples are cheap to read in any order.
+    ///
+    /// ```
+    /// assert!(!tensorcask::dataset::Shards::from_reader(std::io::empty()).allows_random_access());
+    /// ```
+    pub fn allows_random_access(&self) -> bool {
+        self.list.iter().all(|shard| {
+            let opened = shard.expect_file().and_then(|()| shard.open(&self.decoder.settings));
+            matches!(opened, Ok(Opened::File(file)) if file.wrapper.is_none() && !file.file.prefetches())
+        })
     }
 
     /// One reader's part of an epoch that is split evenly; `counts` is what [`counts`](Self::counts) gave.

@@ -10,6 +10,19 @@ pub(super) fn sure_format(input: &Input<'_>) -> Option<Format> {
     Format::ALL.iter().copied().find(|format| format.handler().probe(input) == Match::Yes)
 }
 
+impl Input<'_> {
+    /// Whether this is something other than a WebDataset shard or an index of them. The name decides for a compressed
+    /// file, and for one that is damaged or unknown.
+    pub(crate) fn is_other_than_tar(&self) -> bool {
+        let is_named_otherwise = self.hint.is_some_and(|hint| hint != Format::Tar);
+        match sure_format(self) {
+            _ if Format::Tar.handler().probe(self) == Match::Yes => false,
+            Some(_) => true,
+            None => is_named_otherwise || self.folder().is_some() || shards::is_index(&self.head),
+        }
+    }
+}
+
 pub(super) fn read(input: &Input<'_>) -> Result<(Format, Document)> {
     let read_as = |format: Format| Ok((format, format.handler().read(input)?));
     let mut possible = Vec::new();

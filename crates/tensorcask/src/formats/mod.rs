@@ -270,6 +270,11 @@ pub(crate) trait Handler: Sync {
         None
     }
 
+    /// Whether one of the next two can add rows to a file.
+    fn grows_in_place(&self) -> bool {
+        false
+    }
+
     /// Appends without writing the file anew, such that a kill leaves the old or the new contents.
     /// Returns `false`, having changed nothing, if it cannot. `whole` is what the file should hold afterwards.
     fn append_in_place(&self, _growth: &Growth<'_>, _whole: &Document, _job: &Job) -> Result<bool> {

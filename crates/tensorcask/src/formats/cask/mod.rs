@@ -44,6 +44,10 @@ impl Handler for Cask {
         write::plan(document)
     }
 
+    fn grows_in_place(&self) -> bool {
+        true
+    }
+
     fn append_in_place(&self, growth: &Growth<'_>, whole: &Document, job: &Job) -> Result<bool> {
         append::append(growth.file, growth, whole, job).map(|()| true)
     }

@@ -97,6 +97,10 @@ impl Handler for Npy {
         }))
     }
 
+    fn grows_in_place(&self) -> bool {
+        true
+    }
+
     /// The rows go first and the header last, so a kill leaves the old array, with some bytes after it.
     fn append_in_place(&self, growth: &Growth<'_>, whole: &Document, job: &Job) -> Result<bool> {
         let (true, Value::Tensor(grown)) = (growth.is_only_rows, &whole.root) else { return Ok(false) };

@@ -169,6 +169,10 @@ impl Handler for Version {
         self.plan_outline(Outline::of(document, *self, &HashMap::new())?, |_| false)
     }
 
+    fn grows_in_place(&self) -> bool {
+        true
+    }
+
     fn append_to_folder(&self, growth: &FolderGrowth<'_>, whole: &Document, job: &Job) -> Result<bool> {
         append::append(growth, whole, *self, job)
     }

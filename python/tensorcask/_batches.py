@@ -1,0 +1,83 @@
+"""What `Writer.append` takes: arrays, lists of strings or numbers, and dicts of those."""
+
+import contextlib
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from . import _errors
+
+
+def as_batch(name: Any, rows: Any) -> Mapping[Any, Any]:
+    if isinstance(name, Mapping) and rows is None:
+        return name
+    if not isinstance(name, str) or rows is None:
+        raise _errors.TypeError('append takes a name and its rows, or one dict, as in append({"x": x, "y": y})')
+    return {name: rows}
+
+
+def _as_array(rows: Any, name: str) -> Any:
+    is_objects = isinstance(rows, np.ndarray) and rows.dtype.kind in "OT" and rows.ndim == 1
+    if isinstance(rows, str | bytes | int | float) or getattr(rows, "shape", None) == ():
+        raise _errors.TypeError(f"the rows of {name!r} must be an array or a list; put a single value in a list")
+    if not (is_objects or isinstance(rows, list | tuple)):
+        return rows
+    items = list(rows)
+    for kind, nul in ((str, "\0"), (bytes, b"\0")):
+        if any(isinstance(item, kind) for item in items):
+            if odd := [item for item in items if not isinstance(item, kind)]:
+                raise _errors.TypeError(f"the rows of {name!r} mix {kind.__name__} with {odd[0]!r}")
+            if any(item.endswith(nul) for item in items):
+                raise _errors.lossy(f"a string of {name!r} ends in NUL, which an array of strings would lose")
+    try:
+        array = np.asarray(items)
+    except ValueError:
+        raise _errors.TypeError(f"the rows of {name!r} differ in shape") from None
+    if array.dtype.kind == "O":
+        raise _errors.TypeError(f"the rows of {name!r} must be all numbers or all strings")
+    return array
+
+
+def _arrays(batch: Mapping[Any, Any], prefix: str, lengths: dict[str, int | None]) -> dict[Any, Any]:
+    """The same tree with arrays for its lists. It fills `lengths`."""
+    arrays = {}
+    for key, rows in batch.items():
+        name = f"{prefix}{key}"
+        if isinstance(rows, Mapping):
+            arrays[key] = _arrays(rows, f"{name}/", lengths)
+        else:
+            arrays[key] = array = _as_array(rows, name)
+            lengths[name] = len(array) if hasattr(array, "__len__") else None
+    return arrays
+
+
+class Tables:
+    """The names that have come together in a dict. Their rows belong together, so a batch must not part them."""
+
+    def __init__(self) -> None:
+        self._together: dict[str, frozenset[str]] = {}
+
+    @contextlib.contextmanager
+    def adding(self, batch: Mapping[Any, Any], is_dict: bool) -> Iterator[dict[Any, Any]]:
+        lengths: dict[str, int | None] = {}
+        arrays = _arrays(batch, "", lengths)
+        known = [(name, length) for name, length in lengths.items() if length is not None]
+        for name, length in known:
+            if length != known[0][1]:
+                cause = f"{name!r} has {length} rows, but {known[0][0]!r} has {known[0][1]}"
+                raise _errors.ValueError(f"{cause}; if that is meant, append each by its name")
+        names = frozenset(lengths)
+        for earlier in {self._together.get(name, names) for name in names if is_dict} - {names}:
+            cause = f"the batch has {sorted(names)}, but earlier ones had {sorted(earlier)}"
+            raise _errors.ValueError(f"{cause}; names that come in one dict must always come together")
+        # An empty list has no dtype to start a tensor with, and all beside it are empty too.
+        yield {} if _has_empty_list(batch) else arrays
+        if len(names) > 1:
+            self._together |= dict.fromkeys(names, names)
+
+
+def _has_empty_list(rows: Any) -> bool:
+    if isinstance(rows, Mapping):
+        return any(map(_has_empty_list, rows.values()))
+    return isinstance(rows, list | tuple) and not rows
