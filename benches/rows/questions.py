@@ -46,23 +46,27 @@ def stats(folder: Path) -> Contest:
     )
 
 
-def numpy_diff(path: Path, reference: Path, rtol: float) -> dict[str, tuple[float, float, int]]:
-    def figures(a: NDArray[Any], b: NDArray[Any]) -> tuple[float, float, int]:
+def numpy_diff(path: Path, reference: Path, rtol: float) -> dict[str, tuple[float, ...]]:
+    def figures(a: NDArray[Any], b: NDArray[Any]) -> tuple[float, ...]:
         error, magnitude = np.abs(a - b), np.abs(b)
         relative = np.divide(error, magnitude, out=np.zeros_like(error), where=error > 0)
         out_of_tolerance = int(np.count_nonzero(error > rtol * magnitude))
-        return error.flat[error.argmax()], relative.flat[relative.argmax()], out_of_tolerance
+        norm = float(np.linalg.norm(b))
+        norms = float(np.linalg.norm(error)) / norm, float(np.vdot(a, b) / np.linalg.norm(a)) / norm
+        return error.flat[error.argmax()], relative.flat[relative.argmax()], out_of_tolerance, *norms
 
     ours, theirs = mapped(path), mapped(reference)
     return {name: figures(ours[name], theirs[name]) for name in ours}
 
 
-def assert_same_diff(ours: tc.Diff, theirs: dict[str, tuple[float, float, int]]) -> None:
+def assert_same_diff(ours: tc.Diff, theirs: dict[str, tuple[float, ...]]) -> None:
     assert ours.tensors.keys() == theirs.keys(), "the names differ"
     for name, it in ours.tensors.items():
         errors = [worst.error if worst else 0 for worst in (it.max_absolute, it.max_relative)]
         assert all(math.isclose(*pair, rel_tol=1e-6) for pair in zip(errors, theirs[name], strict=False)), name
         assert it.out_of_tolerance == theirs[name][2], name
+        # NumPy sums in float32.
+        np.testing.assert_allclose(np.array([it.relative_l2, it.cosine], float), theirs[name][3:], rtol=1e-2)
 
 
 @row("diff with a tolerance: gpt2 against a copy that went through float16", need=3)

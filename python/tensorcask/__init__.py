@@ -15,7 +15,7 @@ from ._convert import convert
 from ._dataset import Dataset, Samples, ShardWriter, samples
 from ._errors import Error, LossWarning
 from ._inspect import Deviation, Diff, Histogram, Plot, Stats, TensorDiff, diff, plot, stats
-from ._lazy import LazyTensor
+from ._lazy import LazyTensor, concatenate
 from ._load_into import IncompatibleKeys, load_into
 from ._native import __version__
 from ._read import load, loads, open, verify
@@ -59,6 +59,7 @@ __all__ = [
     "Writer",
     "__version__",
     "append",
+    "concatenate",
     "convert",
     "diff",
     "dumps",

@@ -45,7 +45,8 @@ class Archive(Mapping[str, Any]):
     """An open file, from `tensorcask.open`: a mapping from names to lazy tensors and scalars, in the file's order.
 
     A name is the keys on the way to a value, joined with "/". The name of a container gives a dict or a list of lazy
-    tensors. The file can be shared by threads, inherited over a fork, and pickled as a reference.
+    tensors. So does a prefix that ends at a dot, such as "layers.0", though `in` and `get` know only names. The file
+    can be shared by threads, inherited over a fork, and pickled as a reference.
 
     A save that replaces the file does not disturb it. If the file is written to in place, so that its size or its time
     changes (`touch` is enough), later reads raise an `Error` that is an `OSError`. They do not with `verify=False`, nor
@@ -57,6 +58,8 @@ class Archive(Mapping[str, Any]):
     ('cask', {'by': 'me'}, {}, True, [])
     >>> list(archive), archive["step"], archive["model"]
     (['model/weight', 'step'], 7, {'weight': <LazyTensor 'model/weight': float64 (2, 2)>})
+    >>> archive.ties, archive.get("epoch", 0)
+    ({}, 0)
     >>> archive.load("model")["weight"].tolist()
     [[1.0, 0.0], [0.0, 1.0]]
     >>> archive.close()
@@ -91,6 +94,11 @@ class Archive(Mapping[str, Any]):
         return {name: with_scalars(entries) for name, entries in self._origin.archive.attributes().items()}
 
     @property
+    def ties(self) -> dict[str, str]:
+        """For each second name of a tensor, such as a tied weight has, its first."""
+        return dict(self._origin.archive.ties())
+
+    @property
     def warnings(self) -> list[str]:
         """What was skipped in the file, and what else `open` has warned of, each as a sentence."""
         return self._origin.archive.warnings
@@ -102,7 +110,16 @@ class Archive(Mapping[str, Any]):
 
     def load(self, name: str | None = None) -> Any:
         """Reads the value called `name`, or the whole file, as `tensorcask.load` would give it."""
-        return load_value(self._origin.archive, name, self._origin.delivery)
+        archive = self._origin.archive
+        if name is not None and not archive.contains(name):
+            archive, name = _native.Conversion(root=name).apply(archive), None
+        return load_value(archive, name, self._origin.delivery)
+
+    def get(self, name: str, default: Any = None) -> Any:
+        """The value called `name`, or else `default`."""
+        if name not in self:
+            return default
+        return self[name]
 
     def close(self) -> None:
         """Lets go of the file. Lazy tensors and arrays from it stay good, and the last of them closes it."""
@@ -110,7 +127,14 @@ class Archive(Mapping[str, Any]):
 
     def __getitem__(self, name: str | int) -> Any:
         archive, name = self._origin.archive, str(name)
-        value = self._lazily(archive.outline(name), name)
+        try:
+            outline = archive.outline(name)
+        except _errors.KeyError:
+            if not (below := archive.names_under(name)):
+                raise
+            start = len(name.rstrip("/.")) + 1
+            return {full[start:]: self[full] for full in below}
+        value = self._lazily(outline, name)
         if isinstance(value, LazyTensor):
             return value
         return _python_types.restore(value, archive.python_types(name), self._origin.delivery.wrap is not None)

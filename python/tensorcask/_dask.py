@@ -15,7 +15,7 @@ import dask.array
 import numpy as np
 from dask.base import tokenize
 
-from . import _convert, _errors, _native, _write
+from . import _convert, _errors, _native, _steps, _write
 from ._frameworks import Delivery
 from ._indexing import select
 from ._lazy import LazyTensor
@@ -27,13 +27,17 @@ class _Source:
     """A lazy tensor that refuses to be read from another version of its file than the one the graph was made for."""
 
     def __init__(self, tensor: LazyTensor) -> None:
-        self._tensor, self._fingerprint = tensor, tensor._origin.archive.fingerprint
+        self._tensor = tensor
+        self._fingerprints = [origin.archive.fingerprint for origin in self._origins()]
         self.shape, self.dtype, self.ndim = tensor.shape, tensor.dtype, tensor.ndim
 
+    def _origins(self) -> list[Any]:
+        return [source._origin for source in self._tensor._sources() if isinstance(source, LazyTensor)]
+
     def __getitem__(self, index: Any) -> Any:
-        origin = self._tensor._origin
-        if origin.archive.fingerprint != self._fingerprint:
-            raise _errors.OSError(f"{origin.name}: the file has changed since to_dask was called")
+        for origin, fingerprint in zip(self._origins(), self._fingerprints, strict=True):
+            if origin.archive.fingerprint != fingerprint:
+                raise _errors.OSError(f"{origin.name}: the file has changed since to_dask was called")
         # Always NumPy, whatever framework the file was opened for.
         return select(self._tensor._handle, index).load(Delivery())
 
@@ -47,15 +51,21 @@ def _aligned(tensor: LazyTensor, target: int) -> tuple[Any, ...]:
     return tuple(-1 if part >= whole else part for part, whole in zip(chunks, tensor.shape, strict=True))
 
 
+def _identity(value: Any) -> Any:
+    """A lazy tensor, or a part of its steps, as data that is equal only where the values are."""
+    if isinstance(value, LazyTensor):
+        origin = value._origin
+        return origin.path, origin.archive.fingerprint or uuid.uuid4().hex, value.name, _identity(value._steps)
+    return type(value)(map(_identity, value)) if type(value) in (list, tuple) else value
+
+
 def from_lazy(tensor: LazyTensor, chunks: Any) -> Any:
     if not isinstance(tensor.dtype, np.dtype):
         raise _errors.TypeError(f"no array can hold {tensor.dtype}; call astype first")
     if isinstance(chunks, str):
         size = dask.config.get("array.chunk-size") if chunks == "auto" else chunks
         chunks = _aligned(tensor, _native.parse_size("chunks", size))
-    origin = tensor._origin
-    identity = (origin.path, origin.archive.fingerprint or uuid.uuid4().hex, tensor.name, str(tensor._steps))
-    name = f"tensorcask-{tokenize(identity, str(tensor.dtype), chunks)}"
+    name = f"tensorcask-{tokenize(_identity(tensor), str(tensor.dtype), chunks)}"
     meta = np.empty((0,) * tensor.ndim, tensor.dtype)
     return dask.array.from_array(_Source(tensor), chunks, name=name, asarray=False, fancy=False, meta=meta)
 
@@ -208,11 +218,11 @@ def convert(sources: Sequence[Path], path: Path, **options: Any) -> None:
     >>> tc.open("week.cask")["x"]
     <LazyTensor 'x': float32 (6, 3)>
     """
-    if options.keys() & {"append", "max_shard_size"}:
-        raise _errors.ValueError("each file becomes one new shard, so append and max_shard_size do not apply")
+    if options.keys() & {"append", "dry_run", "max_shard_size"}:
+        raise _errors.ValueError("each file becomes one new shard, so append, dry_run and max_shard_size do not apply")
     # Any rename gives a lone tensor the name of its source.
-    rules = options.get("rename") or ()
-    options["rename"] = [*(rules.items() if isinstance(rules, Mapping) else rules), ("^", "")]
+    if not callable(options.get("rename")):
+        options["rename"] = [*_steps.rename_rules(options.get("rename")), ("^", "")]
     parts = [(_native.absolute_path(os.fsdecode(source)), options) for source in sources]
     losses = _write_set(os.fsdecode(path), _convert_shard, parts, options.get("sync"))
     _errors._warn(list(dict.fromkeys(loss for of_shard in losses for loss in of_shard)))

@@ -3,16 +3,20 @@
 import os
 import shutil
 import sys
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple, Protocol, TypeAlias, Unpack, overload
+from typing import Any, Literal, NamedTuple, Protocol, TypeAlias, Unpack, cast, overload
 
-from . import _errors, _native
+from . import _errors, _native, _steps
 from ._archive import Archive
 from ._lazy import LazyTensor
-from ._read import Globs, ReadOptions, archive_of, selection
+from ._read import ReadOptions, archive_of
+from ._steps import Globs, Rename
 from ._streams import Path, Source, is_path
 
 PlotKind: TypeAlias = Literal["auto", "heatmap", "histogram", "line", "image"]
+# The repr of a diff has so many names of each kind.
+_MAX_NAMED = 8
 
 
 class InputOptions(ReadOptions, total=False):
@@ -24,6 +28,15 @@ class Shaped(Protocol):
 
     @property
     def shape(self) -> Any: ...
+
+
+class Stateful(Protocol):
+    """A module, or an optimizer."""
+
+    def state_dict(self) -> Mapping[str, Any]: ...
+
+
+Tree: TypeAlias = Source | Mapping[Any, Any] | Stateful
 
 
 class Histogram(NamedTuple):
@@ -51,6 +64,8 @@ class Stats:
     ('float64', (3,), 0.0, 4.0, 2.0, 2.0)
     >>> s.nans, s.infinities, s.zeros, s.finite, sum(s.histogram.counts)
     (1, 0, 1, False, 2)
+    >>> s.first_nan, s.first_infinity
+    ((2,), None)
     """
 
     dtype: str
@@ -73,6 +88,10 @@ class Stats:
     """The number of zeros."""
     histogram: Histogram = field(repr=False)
     """At most 32 bins, each a power of two wide."""
+    first_nan: tuple[int, ...] | None = None
+    """The index of the first NaN, in row-major order."""
+    first_infinity: tuple[int, ...] | None = None
+    """The index of the first infinity."""
 
     @property
     def finite(self) -> bool:
@@ -107,6 +126,8 @@ class TensorDiff(_Verdict):
     >>> d = tc.diff(np.float32([1, 2.5]), np.float64([1, 2]), atol=0.1)
     >>> d.equal, d.dtypes, d.shapes, d.out_of_tolerance, d.max_absolute.error, d.max_relative.error
     (False, ('float32', 'float64'), ((2,), (2,)), 1, 0.5, 0.25)
+    >>> round(d.relative_l2, 4), round(d.cosine, 4)
+    (0.2236, 0.9965)
     """
 
     equal: bool
@@ -121,6 +142,10 @@ class TensorDiff(_Verdict):
     """The largest `abs(a - b)`."""
     max_relative: Deviation | None
     """The largest `abs(a - b) / abs(b)`."""
+    relative_l2: float | None = None
+    """`norm(a - b) / norm(b)`; None if there are no numbers to compare."""
+    cosine: float | None = None
+    """The cosine of the angle between the two; 1 if no numbers differ, and None if there is no such angle."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -132,6 +157,9 @@ class Diff(_Verdict):
     >>> d = tc.diff("a.cask", "b.cask")
     >>> d.equal, d.missing, d.extra, d.tensors["x"].equal, d.values
     (False, ['y'], [], True, {'step': (1, 2)})
+    >>> d = tc.diff({"net.x": np.ones(2), "net.y": np.ones(2)}, "a.cask")
+    >>> d.worst, d.suggestion
+    ([], {'root_a': 'net'})
     """
 
     equal: bool
@@ -144,10 +172,21 @@ class Diff(_Verdict):
     """Every tensor that both have, equal or not."""
     values: dict[str, tuple[Any, Any]]
     """The other values that both have and that differ."""
+    worst: list[str] = field(default_factory=list)
+    """The names of the tensors that fail, by their relative L2 error, the worst first."""
+    suggestion: dict[str, Any] = field(default_factory=dict)
+    """Arguments to add to those of `diff`, if names differ by a prefix or matrices seem to be transposed."""
 
     def __repr__(self) -> str:
-        unequal = [name for name, tensor in self.tensors.items() if not tensor.equal] + list(self.values)
-        return f"<Diff equal={self.equal} missing={self.missing} extra={self.extra} unequal={unequal}>"
+        def folded(names: list[str]) -> str:
+            more = len(names) - _MAX_NAMED
+            return repr(names) if more <= 0 else f"{repr(names[:_MAX_NAMED])[:-1]}, ... {more} more]"
+
+        lists = {"missing": self.missing, "extra": self.extra, "unequal": [*self.worst, *self.values]}
+        text = " ".join(f"{title}={folded(names)}" for title, names in lists.items())
+        shown = {key: folded(it) if isinstance(it, list) else repr(it) for key, it in self.suggestion.items()}
+        hint = ", ".join(f"{key}={it}" for key, it in shown.items())
+        return f"<Diff equal={self.equal} {text}{f'; try {hint}' if hint else ''}>"
 
 
 class Plot:
@@ -187,17 +226,22 @@ def _is_file(source: object) -> bool:
     return is_path(source) or is_file_object or isinstance(source, Archive)
 
 
-def _archive(source: Any, only: Globs, exclude: Globs, options: InputOptions) -> _native.Archive:
-    archive = archive_of(source, **options)
-    only, exclude = selection(only, exclude)
-    return _native.Conversion(only=only, exclude=exclude, dtype=None).apply(archive)
+def _is_tree(source: object) -> bool:
+    return _is_file(source) or isinstance(source, Mapping) or callable(getattr(source, "state_dict", None))
+
+
+def _archive(source: Any, options: InputOptions) -> _native.Archive:
+    if _is_file(source):
+        return archive_of(source, **options)
+    return _native.Archive.of_object(source if isinstance(source, Mapping) else source.state_dict())
 
 
 def _subject(
-    source: Any, name: str | None, only: Globs, exclude: Globs, options: InputOptions, index: Any = None
+    source: Any, name: str | None, options: InputOptions, index: Any, steps: _native.Conversion | None = None
 ) -> _native.Subject:
-    if _is_file(source):
-        return _native.Subject.of_archive(_archive(source, only, exclude, options), name, index)
+    if _is_tree(source):
+        archive = _steps.apply(steps or _native.Conversion(), _archive(source, options))
+        return _native.Subject.of_archive(archive, name, index)
     whole = _native.Subject.of_object(source, name or (source.name if isinstance(source, LazyTensor) else ""))
     return whole if index is None else whole.slice(index)
 
@@ -215,56 +259,81 @@ def _tensor_diff(parts: dict[str, Any]) -> TensorDiff:
 
 @overload
 def stats(
-    source: Source | Archive, *, only: Globs = None, exclude: Globs = None, **options: Unpack[InputOptions]
+    source: Tree, only: Globs = None, *, exclude: Globs = None, slice: Any = None, **options: Unpack[InputOptions]
 ) -> dict[str, Stats]: ...
 @overload
-def stats(source: Shaped) -> Stats: ...
+def stats(source: Shaped, *, slice: Any = None) -> Stats: ...
 def stats(
-    source: Any, *, only: Globs = None, exclude: Globs = None, **options: Unpack[InputOptions]
+    source: Any, only: Globs = None, *, exclude: Globs = None, slice: Any = None, **options: Unpack[InputOptions]
 ) -> dict[str, Stats] | Stats:
-    """Returns the statistics of one tensor, or of every tensor of a file by name, in one pass and in bounded memory.
+    """Returns the statistics of one tensor; or by name, of those of a file, a state dict or a module.
 
-    Tensors of text, dates, records or raw bytes are skipped with a `LossWarning`. A scalar is listed only if it is NaN
-    or infinite, and a field of records only if it holds such a value. The arguments are those of `load`.
+    It takes one pass, in bounded memory. Tensors of text, dates, records or raw bytes are skipped with a `LossWarning`.
+    A scalar is listed only if it is NaN or infinite, and a field of records only if it holds such a value. `slice` is
+    that of `convert`, and the other arguments are those of `load`.
 
     >>> tc.stats(np.array([1.0, 3.0, np.nan])).mean
     2.0
+    >>> tc.stats({"bias": np.zeros(2), "weight": np.array([[1.0, np.nan]])}, "weight")["weight"].first_nan
+    (0, 1)
     """
-    if not _is_file(source):
-        return _stats(_subject(source, None, only, exclude, options).stats())
-    found, skipped = _native.file_stats(_archive(source, only, exclude, options))
+    if not _is_tree(source):
+        return _stats(_subject(source, None, options, slice).stats())
+    steps = _steps.conversion(only=only, exclude=exclude, slice=slice, dense=slice is not None)
+    found, skipped = _native.file_stats(_steps.apply(steps, _archive(source, options)))
     _errors._warn(skipped)
     return {name: _stats(parts) for name, parts in found.items()}
 
 
+class Pairing(InputOptions, total=False):
+    """The arguments of `diff` that say what is compared with what."""
+
+    only: Globs
+    exclude: Globs
+    root: str | None
+    root_a: str | None
+    root_b: str | None
+    rename: Rename
+    rename_a: Rename
+    rename_b: Rename
+    transpose: Globs
+
+
+def _side(side: str, arguments: dict[str, Any]) -> dict[str, Any]:
+    """The root and the renames of one side. Its own renames come after those for both."""
+    own_root, own_rename = arguments.get(f"root_{side}"), arguments.get(f"rename_{side}")
+    root, rename = arguments.get("root"), arguments.get("rename")
+    if root is not None and own_root is not None:
+        raise _errors.ValueError(f"root is for both sides, so it cannot go with root_{side}")
+    if rename is not None and own_rename is not None:
+        if callable(rename) or callable(own_rename):
+            raise _errors.ValueError(f"a function cannot go with other renames; give only rename or rename_{side}")
+        own_rename = [*_steps.rename_rules(rename), *_steps.rename_rules(own_rename)]
+    return {"root": root if own_root is None else own_root, "rename": rename if own_rename is None else own_rename}
+
+
 @overload
 def diff(
-    a: Source | Archive,
-    b: Source | Archive,
+    a: Tree,
+    b: Tree,
     rtol: float | None = None,
     atol: float | None = None,
     *,
-    only: Globs = None,
-    exclude: Globs = None,
-    **options: Unpack[InputOptions],
+    slice: Any = None,
+    **options: Unpack[Pairing],
 ) -> Diff: ...
 @overload
 def diff(
-    a: Shaped, b: Shaped | Source | Archive, rtol: float | None = None, atol: float | None = None
+    a: Shaped, b: Shaped | Tree, rtol: float | None = None, atol: float | None = None, *, slice: Any = None
 ) -> TensorDiff: ...
 @overload
-def diff(a: Source | Archive, b: Shaped, rtol: float | None = None, atol: float | None = None) -> TensorDiff: ...
 def diff(
-    a: Any,
-    b: Any,
-    rtol: float | None = None,
-    atol: float | None = None,
-    *,
-    only: Globs = None,
-    exclude: Globs = None,
-    **options: Unpack[InputOptions],
+    a: Tree, b: Shaped, rtol: float | None = None, atol: float | None = None, *, slice: Any = None
+) -> TensorDiff: ...
+def diff(
+    a: Any, b: Any, rtol: float | None = None, atol: float | None = None, *, slice: Any = None, **options: Any
 ) -> Diff | TensorDiff:
-    """Compares two files of any formats in bounded memory; or a tensor with another, or with a file's only one.
+    """Compares two files, state dicts or modules in bounded memory; or a tensor with another, or a file's only one.
 
     By default dtypes and values must be the same, and NaN equals NaN. With a tolerance an element passes if
     `abs(a - b) <= atol + rtol * abs(b)`, and float types may differ. 64-bit integers are subtracted exactly, and
@@ -272,12 +341,40 @@ def diff(
 
     >>> tc.diff(np.array([1.0, 2.5]), np.array([1.0, 2.0])).max_absolute
     Deviation(error=0.5, index=(1,))
+    >>> tc.diff({"model": {"w": np.ones(2)}, "step": 7}, {"w": np.ones(2)}, root_a="model").equal
+    True
+
+    Args:
+        a: What is checked.
+        b: The reference.
+        rtol: The tolerance relative to the element of `b`.
+        atol: The absolute tolerance.
+        slice: Compares only this part of each tensor: text such as "0:10,::2", or `np.s_[0:10, ::2]`.
+        **options: `root` and `rename` as in `load`, for both sides; `root_a`, `root_b`, `rename_a` and `rename_b` for
+            one. `only` and `exclude` take the names that result, and so does `transpose`, for matrices of `a`.
+            `format`, `verify`, `threads`, `void_as` and `limits` are those of `load`.
     """
-    if not (_is_file(a) and _is_file(b)):
-        ours, theirs = (_subject(source, None, only, exclude, options) for source in (a, b))
+    if unknown := sorted(options.keys() - Pairing.__annotations__.keys()):
+        raise _errors.TypeError(f"unexpected keyword argument {unknown[0]!r}")
+    reading = cast(InputOptions, {key: options[key] for key in options.keys() & InputOptions.__annotations__.keys()})
+    only, exclude = _steps.selection(options.get("only"), options.get("exclude"))
+    transpose = _steps.globs(options.get("transpose"))
+    if not (_is_tree(a) and _is_tree(b)):
+        if transpose:
+            raise _errors.ValueError("transpose takes the names of two files or dicts; for one tensor, pass its .T")
+        ours, theirs = (
+            _subject(source, None, reading, slice, _steps.conversion(only=only or None, exclude=exclude, **side))
+            for source, side in ((a, _side("a", options)), (b, _side("b", options)))
+        )
         return _tensor_diff(ours.diff(theirs, rtol, atol))
-    parts = _native.file_diff(archive_of(a, **options), archive_of(b, **options), rtol, atol, *selection(only, exclude))
+    sides = [_steps.conversion(**_side(side, options)) for side in "ab"]
+    archives = [_archive(source, reading) for source in (a, b)]
+    parts = _native.file_diff(
+        archives, sides, rtol=rtol, atol=atol, only=only, exclude=exclude, transpose=transpose, slice=slice
+    )
+    _errors._warn(parts.pop("warnings"))
     parts["tensors"] = {name: _tensor_diff(tensor) for name, tensor in parts["tensors"].items()}
+    parts["suggestion"] = {key: value for key, value in parts["suggestion"].items() if value}
     return Diff(**parts)
 
 
@@ -305,7 +402,7 @@ def plot(
         size: The width and height of the PNG.
         **options: `format`, `verify`, `threads`, `void_as` and `limits`, as in `load`.
     """
-    picture = Plot(_subject(source, name, None, None, options, slice), kind, size)
+    picture = Plot(_subject(source, name, options, slice), kind, size)
     if output is not None:
         picture.save(output)
     return picture

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from copy import deepcopy
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from . import _dlpack, _errors, _native
+from . import _dlpack, _errors, _foreign, _native, _views
 from ._frameworks import Delivery
 from ._indexing import select, select_orthogonally
 from ._out import read_into
+from ._views import Step
 
 if TYPE_CHECKING:
     from ._archive import Origin
@@ -23,8 +25,6 @@ _BATCH_BYTES = 4 << 20
 _MIN_MAPPED_BYTES = 64 << 10
 _INT64 = np.dtype(np.int64)
 _MUST_BE_READ = "the tensor must be read into new memory; only plainly stored ones are viewed"
-# A method of `_native.Lazy` that changes the dtype, and its argument.
-Step = tuple[str, Any]
 
 
 def with_scalars(attributes: dict[Any, Any]) -> dict[Any, Any]:
@@ -52,6 +52,8 @@ class LazyTensor:
     array([4., 5., 6., 7.], dtype=float32)
     >>> x.view("uint8").dtype, x.tobytes() == bytes(range(12))
     (dtype('uint8'), True)
+    >>> x.T.shape, x.reshape(2, -1, 3).transpose(1, 0, 2).shape, x.view[:, :2]
+    ((4, 3), (2, 2, 3), <LazyTensor 'x': int8 (3, 2)>)
     >>> int(x.to_dask().sum())
     66
     """
@@ -123,13 +125,40 @@ class LazyTensor:
         """The tensor as another dtype, still unread. This also dequantizes."""
         return self._after(("cast", dtype))
 
-    def view(self, dtype: Any) -> LazyTensor:
-        """The same bytes as another dtype of the same size, still unread. NumPy saves bfloat16 as `V2`, for one."""
-        return self._after(("reinterpret", dtype))
+    @property
+    def view(self) -> _Viewer:
+        """`view[index]` is the part that `index` selects, still unread.
+
+        `view(dtype)` is the same bytes as another dtype of the same size. NumPy saves bfloat16 as `V2`, for one.
+        """
+        return _Viewer(self)
+
+    @property
+    def T(self) -> LazyTensor:
+        """The tensor with its axes reversed, still unread."""
+        return self.transpose()
+
+    def transpose(self, *axes: Any) -> LazyTensor:
+        """The tensor with its axes in this order, still unread. As in NumPy, name every axis, or none to reverse."""
+        return self._after(("permute", _views.permutation(axes, repr(self._name), self.shape)))
+
+    def reshape(self, *shape: Any) -> LazyTensor:
+        """The same elements in row-major order under another shape, still unread. One length may be -1."""
+        return self._after(("reshape", _views.new_shape(shape, repr(self._name), self.shape)))
 
     def _after(self, step: Step) -> LazyTensor:
-        handle = getattr(self._handle, step[0])(step[1])
-        return LazyTensor(handle, self._origin, self._name, (*self._steps, step))
+        return LazyTensor(_views.apply_step(self._handle, step), self._origin, self._name, (*self._steps, step))
+
+    def _sources(self) -> Iterator[Any]:
+        """This tensor, and the lazy tensors and arrays that have been joined to it."""
+        yield self
+        for method, argument in self._steps:
+            for part in [*argument[0], *argument[1]] if method == "concatenate" else ():
+                yield from part._sources() if isinstance(part, LazyTensor) else [part]
+
+    def _may_share_memory(self) -> bool:
+        """Whether an array of the caller's may be what the tensor is read from."""
+        return any(not isinstance(source, LazyTensor) or source._origin.mmap for source in self._sources())
 
     def read(self, index: Any = ..., *, out: Any = None) -> Any:
         """Reads the tensor, or the part that `index` selects, into a new array or into `out`, which is returned.
@@ -145,7 +174,7 @@ class LazyTensor:
             if how.writable_views and part.nbytes < min(self.nbytes, _MIN_MAPPED_BYTES):
                 how = Delivery(wrap=how.wrap)
             return part.load(how)
-        read_into(part, out, self._origin.mmap)
+        read_into(part, out, self._may_share_memory())
         return out
 
     def tobytes(self) -> bytes:
@@ -226,6 +255,57 @@ class LazyTensor:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _reopen, (self._origin, self._name, self._steps, (self._handle.dtype_name, self.shape))
+
+
+def concatenate(tensors: Iterable[Any], axis: int = 0) -> LazyTensor:
+    """Joins lazy tensors along an axis, without reading them. They may come from different files.
+
+    Arrays may be among them, and are read where they lie when the result is. All have one dtype. The result has the
+    name, the attributes and the framework of the first lazy tensor.
+
+    >>> tc.save("attention.npz", {"q": np.zeros((2, 3)), "k": np.ones((1, 3))})
+    >>> file = tc.open("attention.npz")
+    >>> tc.save("fused.npz", {"qk": tc.concatenate([file["q"], file["k"]])})
+    >>> tc.load("fused.npz")["qk"][:, 0].tolist()
+    [0.0, 0.0, 1.0]
+    """
+    if hasattr(tensors, "shape") or not isinstance(tensors, Iterable):
+        raise _errors.TypeError(f"concatenate takes a list of tensors, not one {type(tensors).__name__}")
+    parts = list(tensors)
+    first = next((at for at, part in enumerate(parts) if isinstance(part, LazyTensor)), None)
+    if first is None:
+        raise _errors.TypeError("concatenate needs at least one lazy tensor, such as tc.open(path)[name]")
+    handles = []
+    for at, part in enumerate(parts):
+        if isinstance(part, LazyTensor):
+            handles.append((repr(part.name), part._handle))
+        else:
+            # A torch tensor must not be resized under the result.
+            with _foreign.sharing():
+                handles.append((f"the array at position {at}", _native.Lazy.of_array(part)))
+    axis = _views.checked_axis(axis, handles[0][0], handles[0][1].shape)
+    _views.check_joinable(handles, axis)
+    joined, own = _native.Lazy.concatenate([handle for _, handle in handles], axis), parts[first]
+    step = ("concatenate", (parts[:first], parts[first + 1 :], axis))
+    return LazyTensor(joined, own._origin, own._name, (*own._steps, step))
+
+
+class _Viewer:
+    """What `LazyTensor.view` returns."""
+
+    __slots__ = ("_tensor",)
+
+    def __init__(self, tensor: LazyTensor) -> None:
+        self._tensor = tensor
+
+    def __call__(self, dtype: Any) -> LazyTensor:
+        if isinstance(dtype, int) or (isinstance(dtype, tuple) and all(isinstance(it, int) for it in dtype)):
+            raise _errors.TypeError(f"view takes a dtype, as in NumPy; for a shape, call reshape({dtype})")
+        return self._tensor._after(("reinterpret", dtype))
+
+    def __getitem__(self, index: Any) -> LazyTensor:
+        # The step outlives the call, and the caller may change a list of indices.
+        return self._tensor._after(("select", deepcopy(index)))
 
 
 class _OrthogonalIndexer:

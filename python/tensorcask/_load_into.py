@@ -1,18 +1,19 @@
 """Filling a model or a dict of tensors: which value of the file goes where."""
 
 import collections
-from collections.abc import Callable, Iterable, Iterator, Mapping
+import functools
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple, Unpack
 
-from . import _errors, _native
+from . import _errors, _native, _steps
 from ._archive import Archive, load_value
 from ._fill import Fill, as_lazy, fill_all
 from ._frameworks import Delivery, delivery
 from ._read import ReadOptions, read_options
 from ._slots import Slot, Target
+from ._steps import Rename
 from ._streams import Source, as_path, name_of, open_archive
 
-Rename = Mapping[str, str] | Iterable[tuple[str, str]] | Callable[[str], str | None] | None
 _MAX_NAMED = 20
 
 
@@ -47,23 +48,18 @@ class _File:
 
     def __init__(self, archive: _native.Archive, root: str | None, rename: Rename) -> None:
         self._original, self._root = archive, root
-        self._rules = [] if callable(rename) else list(rename.items() if isinstance(rename, Mapping) else rename or ())
-        self.archive = self._converted(None)
-        # By its new name, the name that each leaf has in `archive`.
-        self.leaves: dict[str, str] = {}
-        for name in self.archive.names():
-            new_name = rename(name) if callable(rename) else name
-            if new_name is not None and self.leaves.setdefault(new_name, name) != name:
-                raise _errors.ValueError(f"renaming gives {name!r} the name {new_name!r}, which is taken")
+        # The file may be converted twice.
+        self._rename: Rename = functools.cache(rename) if callable(rename) else _steps.rename_rules(rename)
+        self.archive = _steps.apply(self._conversion(None), archive)
+        self.leaves = dict.fromkeys(self.archive.names())
         self._by_dots = {_dotted(name): name for name in self.leaves}
         self._groups: dict[str, tuple[str, list[str]]] | None = None
         self._dequantized: _native.Archive | None = None
         # By the name of a module, the scales that dequantizing its weights applies.
         self._scales: dict[str, list[str]] = collections.defaultdict(list)
 
-    def _converted(self, dtype: str | None) -> _native.Archive:
-        steps = _native.Conversion(only=[], exclude=[], dtype=dtype, lossy=True, root=self._root, rename=self._rules)
-        return steps.apply(self._original)
+    def _conversion(self, dtype: str | None) -> _native.Conversion:
+        return _steps.conversion(dtype=dtype, lossy=True, root=self._root, rename=self._rename)
 
     def find(self, name: str) -> str | None:
         """The leaf called `name`. Dots and slashes stand for each other."""
@@ -73,22 +69,21 @@ class _File:
         """What the list or dict `name` is called in `archive`, and the leaves within it."""
         if self._groups is None:
             self._groups = {}
-            for new_name, own_name in self.leaves.items():
-                for new, own in list(zip(_prefixes(new_name), _prefixes(own_name), strict=False))[1:]:
-                    self._groups.setdefault(_dotted(new), (own, []))[1].append(new_name)
+            for leaf in self.leaves:
+                for group_name in list(_prefixes(leaf))[1:]:
+                    self._groups.setdefault(_dotted(group_name), (group_name, []))[1].append(leaf)
         group = self._groups.get(_dotted(name))
         return group if group and self.archive.contains(group[0]) else None
 
     def dequantized(self, name: str) -> tuple[_native.Lazy, list[str]]:
         """The float8 or int8 tensor `name` with its scales applied, and the names of those."""
         if self._dequantized is None:
-            self._dequantized = self._converted("float32")
+            self._dequantized = self._conversion("float32").apply(self._original)
             kept = set(self._dequantized.names())
-            for new_name, own_name in self.leaves.items():
-                if own_name not in kept:
-                    self._scales[_dotted(own_name).rpartition(".")[0]].append(new_name)
-        own_name = self.leaves[name]
-        return self._dequantized.outline(own_name), self._scales[_dotted(own_name).rpartition(".")[0]]
+            for leaf in self.leaves:
+                if leaf not in kept:
+                    self._scales[_dotted(leaf).rpartition(".")[0]].append(leaf)
+        return self._dequantized.outline(name), self._scales[_dotted(name).rpartition(".")[0]]
 
 
 class _Plan:
@@ -130,13 +125,13 @@ class _Plan:
                 self.used.update(group[1])
             return group is not None
         self.used.add(name)
-        found = self.file.archive.outline(self.file.leaves[name])
+        found = self.file.archive.outline(name)
         if slot.tensor is not None:
             self.match_tensor(slot, name, found)
         elif slot.shape is not None and isinstance(found, _native.Lazy) and found.shape != slot.shape:
             self.add_mismatch(slot, found.shape)
         else:
-            self.values.append((slot, self.file.leaves[name]))
+            self.values.append((slot, name))
         return True
 
     def add_mismatch(self, slot: Slot, shape: tuple[int, ...]) -> None:
@@ -223,7 +218,7 @@ def load_into(
             such as a step, are replaced by the file's.
         strict: Raises if a key is missing or unexpected, instead of only returning it.
         root: Takes only what lies under this name, and removes it from the names.
-        rename: As in `convert`; or a function from a name to its new one, or to None for leaving it out.
+        rename: As in `convert`: patterns with their replacements, or a function.
         lossy: Allows a cast that overflows, saturates, truncates or flushes most of a tensor to zero.
         device: Where the tensors are made that are on the meta device. By default in main memory, and those of a
             DTensor on the devices of its mesh.

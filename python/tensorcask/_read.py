@@ -1,14 +1,14 @@
 """Opening, loading and checking files."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any, TypedDict, Unpack
 
-from . import _errors, _like, _native
+from . import _errors, _like, _native, _steps
 from ._archive import Archive, Origin, load_value
 from ._frameworks import Delivery, Framework, delivery
+from ._steps import Globs, Rename
 from ._streams import Source, is_path, open_archive
 
-Globs = str | Iterable[str] | None
 Limits = Mapping[str, int | str] | None
 
 
@@ -59,6 +59,8 @@ def load(
     format: str | None = None,
     *,
     exclude: Globs = None,
+    root: str | None = None,
+    rename: Rename = None,
     dtype: Any = None,
     lossy: bool = False,
     like: Any = None,
@@ -80,11 +82,14 @@ def load(
             not checksummed. While one lives, nothing may change the file in place; `save` does that only with
             `direct=True`. torch has no read-only tensors, so its views are copied page by page when written, and the
             file and all other reads of it stay as they are.
-        only: Names or globs to read. A container's name stands for all in it.
+        only: Names or globs to read. A container's name, or a prefix that ends at a dot, stands for all in it.
         format: The format to prefer where the contents fit more than one.
         exclude: Names or globs to leave out.
+        root: Takes only what lies under this name or prefix, and removes it from the names, before all else.
+        rename: As in `convert`. It comes last, so the other arguments take the old names.
         dtype: Casts floating and quantized tensors on the way, and with a complex type complex ones too. Integers,
             counters and scales keep their type, and a float8 or int8 weight has its scale applied (docs/casts.md).
+            A dict has a type for each glob, and the first that matches counts.
         lossy: Allows a cast that overflows, saturates, truncates or flushes most of a tensor to zero.
         like: A template of dataclasses, named tuples and the like, whose types the result gets (docs/python-types.md).
         device: Where torch tensors go.
@@ -96,7 +101,8 @@ def load(
     """
     how = delivery(framework, device, mmap, is_path(path))
     archive = open_archive(path, _native.OpenOptions(**read_options(format, mmap, **options)))
-    return _like.load(like, archive, how, lambda how: _load_chosen(archive, how, only, exclude, dtype, lossy))
+    steps = {"only": only, "exclude": exclude, "root": root, "rename": rename, "dtype": dtype}
+    return _like.load(like, archive, how, lambda how: _load_chosen(archive, how, lossy, **steps))
 
 
 def loads(
@@ -107,6 +113,8 @@ def loads(
     format: str | None = None,
     *,
     exclude: Globs = None,
+    root: str | None = None,
+    rename: Rename = None,
     dtype: Any = None,
     lossy: bool = False,
     like: Any = None,
@@ -125,7 +133,8 @@ def loads(
         raise _errors.TypeError(f"loads takes bytes, not {type(data).__name__}; paths and files go to load") from None
     flat = view.cast("B") if view.c_contiguous and view.nbytes else view.tobytes()
     archive = _native.OpenOptions(**read_options(format, False, **options)).open_bytes(flat)
-    return _like.load(like, archive, how, lambda how: _load_chosen(archive, how, only, exclude, dtype, lossy))
+    steps = {"only": only, "exclude": exclude, "root": root, "rename": rename, "dtype": dtype}
+    return _like.load(like, archive, how, lambda how: _load_chosen(archive, how, lossy, **steps))
 
 
 def verify(path: Source | Archive, format: str | None = None, **options: Unpack[ReadOptions]) -> None:
@@ -146,21 +155,8 @@ def archive_of(source: Source | Archive, format: str | None = None, **options: U
     return opened._origin.archive
 
 
-def globs(patterns: Globs) -> list[str]:
-    return [patterns] if isinstance(patterns, str) else list(patterns or ())
-
-
-def selection(only: Globs, exclude: Globs) -> tuple[list[str], list[str]]:
-    """The globs to keep and to leave out. An empty `only` keeps nothing, where no `only` keeps all."""
-    kept = globs(only)
-    return kept, globs(exclude) if kept or only is None else ["*"]
-
-
-def _load_chosen(archive: _native.Archive, how: Delivery, only: Globs, exclude: Globs, dtype: Any, lossy: bool) -> Any:
+def _load_chosen(archive: _native.Archive, how: Delivery, lossy: bool, **steps: Any) -> Any:
     _errors._warn(archive.warnings)
-    if only is not None or exclude is not None or dtype is not None:
-        only, exclude = selection(only, exclude)
-        known = len(archive.warnings)
-        archive = _native.Conversion(only=only, exclude=exclude, dtype=dtype, lossy=lossy).apply(archive)
-        _errors._warn(archive.warnings[known:])
+    if any(step is not None for step in steps.values()):
+        archive = _steps.apply(_steps.conversion(lossy=lossy, **steps), archive)
     return load_value(archive, None, how)

@@ -12,7 +12,8 @@ from typing import Any, Literal, Self, TypedDict, Unpack
 from . import _background, _batches, _errors, _foreign, _native
 from ._archive import Archive
 from ._objects import is_arrow, is_xarray
-from ._read import Globs, Limits, globs
+from ._read import Limits
+from ._steps import Globs, conversion, globs
 from ._streams import Target, as_path, name_of
 
 # For bytes and file objects, which have no extension to go by. It holds everything.
@@ -124,7 +125,7 @@ def _put(options: _native.WriteOptions, target: Any, obj: object, appends: bool)
     """An open file is converted, which keeps its tree and its metadata, and may leave nothing out."""
     obj = _from_xarray(options, target, obj, appends)
     if isinstance(obj, Archive):
-        unchanged = _native.Conversion(only=[], exclude=[], dtype=None, strict=True)
+        unchanged = _native.Conversion(strict=True)
         options.convert(unchanged, [obj._origin.archive], target, appends)
     elif appends:
         options.append(target, obj)
@@ -138,6 +139,9 @@ def save(
     compression: Compression = None,
     metadata: Metadata = None,
     sync: bool | None = None,
+    *,
+    dtype: Any = None,
+    lossy: bool = False,
     **options: Unpack[WriteOptions],
 ) -> None:
     """Writes an array, or dicts and lists of arrays and scalars, in the format that the extension names.
@@ -157,6 +161,8 @@ def save(
         compression: "auto" (or True), "max", "none", or a codec with an optional level, such as "deflate:9".
         metadata: What the file is to say about itself.
         sync: Whether to wait until the data is on the disk. By default that is done when a file is replaced.
+        dtype: Casts floating tensors as they are written, as in `load`; so does a dict of types by glob.
+        lossy: Allows a cast that overflows, saturates, truncates or flushes most of a tensor to zero.
         attributes: By the name of a tensor or a group, a dict of what is to be said about it, such as its units. Lazy
             tensors bring their own; a format without attributes leaves those out with a `LossWarning`.
         format: The format, whatever the extension. For a file object without a telling name, the default is "cask".
@@ -171,7 +177,14 @@ def save(
     """
     obj, metadata = _with_own_metadata(obj, metadata)
     target, native = prepare(path, compression, metadata, sync, **options)
-    _put(native, target, obj, appends=False)
+    if dtype is None:
+        _put(native, target, obj, appends=False)
+    elif isinstance(obj, Archive):
+        casts = conversion(dtype=dtype, lossy=lossy, strict=True)
+        _errors._warn(native.convert(casts, [obj._origin.archive], target, False))
+    else:
+        casts = conversion(dtype=dtype, lossy=lossy)
+        _errors._warn(native.save_converted(casts, target, _from_xarray(native, target, obj, appends=False)))
 
 
 def dumps(

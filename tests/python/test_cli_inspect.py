@@ -39,7 +39,7 @@ def test_diff_follows_diff_1(cli):
 
 def test_diff_says_what_differs_and_where(cli):
     lines = cli("diff", "good.safetensors", "bad.npz", status=1).stdout.splitlines()
-    assert " ".join(lines[1].split()) == "w float32 [4, 6] 1 of 24 inf [2, 5] inf [2, 5]"
+    assert " ".join(lines[1].split()) == "w float32 [4, 6] 1 of 24 inf [2, 5] inf [2, 5] inf -"
     assert lines[2:4] == ["only in good.safetensors: ids", "only in bad.npz: words"]
     report = cli.json("diff", "good.safetensors", "bad.npz", status=1)
     assert (report["equal"], report["missing"], report["extra"]) == (False, ["ids"], ["words"])

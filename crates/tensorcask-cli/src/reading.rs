@@ -50,11 +50,11 @@ pub(crate) fn with<B, T>(builder: B, values: impl IntoIterator<Item = T>, set: i
 
 #[derive(Args)]
 pub(crate) struct NameFilter {
-    /// Keep only the names that match; may be repeated
+    /// Keep only the names that match, or that have this prefix; may be repeated
     #[arg(long, value_name = "GLOB")]
     only: Vec<String>,
 
-    /// Leave out the names that match; may be repeated
+    /// Leave out the names that match, or that have this prefix; may be repeated
     #[arg(long, value_name = "GLOB")]
     exclude: Vec<String>,
 }
@@ -68,9 +68,16 @@ impl NameFilter {
         with(with(Comparison::new(), &self.only, Comparison::only), &self.exclude, Comparison::exclude)
     }
 
-    pub(crate) fn apply(&self, archive: Archive) -> Result<Archive> {
-        self.conversion().apply(&[archive])
+    pub(crate) fn is_empty(&self) -> bool {
+        self.only.is_empty() && self.exclude.is_empty()
     }
+}
+
+/// Converts a file that [`Reading::open`] has opened, and tells the user of patterns that match nothing.
+pub(crate) fn apply(conversion: &Conversion, archive: &Archive) -> Result<Archive> {
+    let converted = conversion.apply(std::slice::from_ref(archive))?;
+    converted.warnings().iter().skip(archive.warnings().len()).for_each(|warning| terminal::warning(warning));
+    Ok(converted)
 }
 
 /// The value of `--slice`.

@@ -1,15 +1,15 @@
-//! Opening files, and choosing from them.
+//! Opening files, and looking into them.
 
 use std::{collections::HashMap, path::PathBuf};
 
 use pyo3::prelude::*;
-use tensorcask::{Conversion as Steps, ErrorKind, Limits, PythonTypes, Value};
+use tensorcask::{ErrorKind, Limits, PythonTypes, Value};
 
 use crate::{
     arrays::lend_buffer,
     dtypes,
     errors::{OrRaise, exception, parse, raise},
-    lazy::to_indices,
+    from_python::to_value,
     streams::{RandomAccess, Stream},
     to_python::{Delivery, load, load_keeping_arrays, outline},
     work::{check_signals, detached},
@@ -18,8 +18,7 @@ use crate::{
 pub(crate) fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(parse_size, module)?)?;
     module.add_class::<OpenOptions>()?;
-    module.add_class::<Archive>()?;
-    module.add_class::<Conversion>()
+    module.add_class::<Archive>()
 }
 
 #[pyclass(frozen, module = "tensorcask._native")]
@@ -88,6 +87,20 @@ impl OpenOptions {
 #[pyclass(frozen, module = "tensorcask._native")]
 pub(crate) struct Archive(pub(crate) tensorcask::Archive);
 
+/// Copies the descriptions of `value`, which lies at `path` below `base`, and of all within it. Going through all of
+/// `types` instead would make a loop over the groups of a file quadratic.
+fn copy_types(value: &Value, types: &PythonTypes, base: &str, path: &str, copy: &mut PythonTypes) {
+    if let Some(description) = types.get(&format!("{base}{path}")) {
+        copy.insert(path, description.clone());
+    }
+    for (key, child) in value.as_map().into_iter().flat_map(tensorcask::Map::iter) {
+        copy_types(child, types, base, &format!("{path}/{key}"), copy);
+    }
+    for (at, child) in value.as_list().unwrap_or_default().iter().enumerate() {
+        copy_types(child, types, base, &format!("{path}/{at}"), copy);
+    }
+}
+
 impl Archive {
     /// Runs a look-up without the GIL, since it may have to fetch a part of the index.
     pub(crate) fn look_up<'a, T: Send>(&'a self, find: impl FnOnce(&'a tensorcask::Archive) -> T + Send) -> T {
@@ -100,15 +113,10 @@ impl Archive {
         let (value, path) = (self.value(Some(name))?, format!("/{name}"));
         if std::ptr::eq(value, self.value(None)?) {
             return Ok(types.clone());
-        } else if value.as_map().is_some() || value.as_list().is_some() {
-            return Ok(types.below(&path));
         }
-        // Nothing lies below, so there is no need to go through all paths.
         let mut own = PythonTypes::new();
         own.set_torch(types.is_torch());
-        if let Some(description) = types.get(&path) {
-            own.insert("", description.clone());
-        }
+        copy_types(value, types, &path, "", &mut own);
         Ok(own)
     }
 
@@ -123,6 +131,12 @@ impl Archive {
 
 #[pymethods]
 impl Archive {
+    /// A tree of Python objects, whose memory it shares.
+    #[staticmethod]
+    fn of_object(object: &Bound<'_, PyAny>) -> PyResult<Self> {
+        Ok(Self(tensorcask::Archive::from_value(to_value(object)?)))
+    }
+
     #[getter]
     fn format(&self) -> String {
         self.0.format().to_string()
@@ -163,6 +177,14 @@ impl Archive {
         Ok(self.look_up(|archive| archive.entries()).or_raise()?.into_iter().map(|(name, _)| name).collect())
     }
 
+    fn names_under(&self, prefix: &str) -> PyResult<Vec<&str>> {
+        self.look_up(|archive| archive.names_under(prefix)).or_raise()
+    }
+
+    fn ties(&self) -> PyResult<Vec<(String, String)>> {
+        self.look_up(|archive| archive.ties()).or_raise()
+    }
+
     fn contains(&self, name: &str) -> bool {
         self.look_up(|archive| archive.get(name).is_some())
     }
@@ -192,45 +214,5 @@ impl Archive {
 
     fn verify(&self, py: Python<'_>) -> PyResult<()> {
         detached(py, || self.0.verify())
-    }
-}
-
-#[pyclass(frozen, module = "tensorcask._native")]
-pub(crate) struct Conversion(pub(crate) Steps);
-
-#[pymethods]
-impl Conversion {
-    #[new]
-    #[pyo3(signature = (
-        *, only, exclude, dtype, lossy=false, root=None, slice=None, rename=Vec::new(), strict=false, dense=false
-    ))]
-    #[allow(clippy::too_many_arguments, reason = "they are keywords")]
-    fn new(
-        only: Vec<String>,
-        exclude: Vec<String>,
-        dtype: Option<&Bound<'_, PyAny>>,
-        lossy: bool,
-        root: Option<String>,
-        slice: Option<&Bound<'_, PyAny>>,
-        rename: Vec<(String, String)>,
-        strict: bool,
-        dense: bool,
-    ) -> PyResult<Self> {
-        let mut steps = root.into_iter().fold(Steps::new().strict(strict).dense(dense).lossy(lossy), Steps::root);
-        steps = only.into_iter().fold(steps, Steps::only);
-        steps = exclude.into_iter().fold(steps, Steps::exclude);
-        steps =
-            rename.into_iter().try_fold(steps, |steps, (regex, new)| steps.rename(&regex, &new)).map_err(exception)?;
-        if let Some(dtype) = dtype {
-            steps = steps.dtype(dtypes::from_argument(dtype)?);
-        }
-        if let Some(slice) = slice {
-            steps = steps.slice(&to_indices(slice)?);
-        }
-        Ok(Self(steps))
-    }
-
-    fn apply(&self, py: Python<'_>, input: &Archive) -> PyResult<Archive> {
-        detached(py, || self.0.apply(std::slice::from_ref(&input.0))).map(Archive)
     }
 }

@@ -10,6 +10,7 @@ use tensorcask::{Comparison, Deviation, ErrorKind, LazyTensor, Number, PlotColor
 
 use crate::{
     archive::Archive,
+    conversion::Conversion,
     errors::{OrRaise, exception, parse, raise},
     from_python::to_value,
     lazy::to_indices,
@@ -35,10 +36,12 @@ macro_rules! dict {
 
 fn stats_dict<'py>(py: Python<'py>, stats: &Stats) -> PyResult<Dict<'py>> {
     let number = |number: Option<Number>| load(py, &number.map_or(Value::Null, Value::from), &Delivery::default());
+    let index = |index: Option<&[usize]>| index.map(|index| PyTuple::new(py, index)).transpose();
     dict!(py,
         dtype: stats.dtype().to_string(), shape: PyTuple::new(py, stats.shape())?,
         min: number(stats.min())?, max: number(stats.max())?, mean: stats.mean(), std: stats.std(),
         nans: stats.nans(), infinities: stats.infinities(), zeros: stats.zeros(),
+        first_nan: index(stats.first_nan())?, first_infinity: index(stats.first_infinity())?,
         histogram: (stats.histogram().counts(), stats.histogram().edges()),
     )
 }
@@ -50,6 +53,7 @@ fn diff_dict<'py>(py: Python<'py>, diff: &TensorDiff) -> PyResult<Dict<'py>> {
         equal: diff.is_equal(), out_of_tolerance: diff.out_of_tolerance(),
         dtypes: (a.to_string(), b.to_string()), shapes: (PyTuple::new(py, a_shape)?, PyTuple::new(py, b_shape)?),
         max_absolute: deviation(diff.max_absolute()), max_relative: deviation(diff.max_relative()),
+        relative_l2: diff.relative_l2(), cosine: diff.cosine(),
     )
 }
 
@@ -72,17 +76,25 @@ fn file_stats<'py>(py: Python<'py>, archive: &Archive) -> PyResult<(Dict<'py>, V
 }
 
 #[pyfunction]
+#[pyo3(signature = (archives, sides, *, rtol, atol, only, exclude, transpose, slice))]
+#[allow(clippy::too_many_arguments, reason = "they are keywords")]
 fn file_diff<'py>(
     py: Python<'py>,
-    a: &Archive,
-    b: &Archive,
+    archives: [Py<Archive>; 2],
+    sides: [Py<Conversion>; 2],
     rtol: Option<f64>,
     atol: Option<f64>,
     only: Vec<String>,
     exclude: Vec<String>,
+    transpose: Vec<String>,
+    slice: Option<&Bound<'_, PyAny>>,
 ) -> PyResult<Dict<'py>> {
-    let comparison = only.into_iter().fold(comparison(rtol, atol), Comparison::only);
-    let diff = detached(py, || exclude.into_iter().fold(comparison, Comparison::exclude).diff(&a.0, &b.0))?;
+    let mut comparison = comparison(rtol, atol).sides(sides[0].get().0.clone(), sides[1].get().0.clone());
+    comparison = only.into_iter().fold(comparison, Comparison::only);
+    comparison = exclude.into_iter().fold(comparison, Comparison::exclude);
+    comparison = transpose.into_iter().fold(comparison, Comparison::transpose);
+    comparison = comparison.slice(&slice.map(to_indices).transpose()?.unwrap_or_default());
+    let diff = detached(py, || comparison.diff(&archives[0].get().0, &archives[1].get().0))?;
     let (tensors, values) = (PyDict::new(py), PyDict::new(py));
     for (name, tensor) in diff.tensors() {
         tensors.set_item(name, diff_dict(py, tensor)?)?;
@@ -90,7 +102,15 @@ fn file_diff<'py>(
     for (name, [a, b]) in diff.values() {
         values.set_item(name, (outline(py, a)?, outline(py, b)?))?;
     }
-    dict!(py, equal: diff.is_equal(), missing: diff.missing(), extra: diff.extra(), tensors: tensors, values: values)
+    let unequal = diff.worst_first().into_iter().filter(|(_, tensor)| !tensor.is_equal());
+    let suggestion = diff.suggestion().cloned().unwrap_or_default();
+    let ([root_a, root_b], [rename_a, rename_b]) = (suggestion.roots, suggestion.renames);
+    let suggestion: PyResult<_> =
+        dict!(py, root_a: root_a, root_b: root_b, rename_a: rename_a, rename_b: rename_b, transpose: diff.transposed());
+    dict!(py,
+        equal: diff.is_equal(), missing: diff.missing(), extra: diff.extra(), tensors: tensors, values: values,
+        worst: Vec::from_iter(unequal.map(|(name, _)| name)), suggestion: suggestion?, warnings: diff.warnings(),
+    )
 }
 
 /// One tensor, in its dense form, with its name.
@@ -113,7 +133,10 @@ impl Subject {
     fn of_object(object: &Bound<'_, PyAny>, name: String) -> PyResult<Self> {
         let Some(tensor) = to_value(object)?.to_dense() else {
             let found = object.get_type().name()?;
-            return Err(raise(ErrorKind::TypeMismatch, format!("expected a file or one tensor, not {found}")));
+            return Err(raise(
+                ErrorKind::TypeMismatch,
+                format!("expected a file, a dict of tensors, a module or one tensor, not {found}"),
+            ));
         };
         Ok(Self { name, tensor: tensor.or_raise()? })
     }

@@ -13,6 +13,7 @@ use crate::{
     arrays::{Access, Array, fill_array, private_view, to_array},
     dtypes,
     errors::{OrRaise, raise},
+    from_python::to_value,
     to_python::{Delivery, load},
     work::detached,
 };
@@ -124,6 +125,32 @@ impl Lazy {
 
     fn slice(&self, index: &Bound<'_, PyAny>) -> PyResult<Self> {
         self.0.slice(&to_indices(index)?).map(Self).or_raise()
+    }
+
+    fn permute(&self, axes: Vec<usize>) -> PyResult<Self> {
+        self.0.permute(&axes).map(Self).or_raise()
+    }
+
+    fn reshape(&self, shape: Vec<usize>) -> PyResult<Self> {
+        self.0.reshape(&shape).map(Self).or_raise()
+    }
+
+    /// A dense array of any library, whose memory it shares.
+    #[staticmethod]
+    fn of_array(array: &Bound<'_, PyAny>) -> PyResult<Self> {
+        match to_value(array)?.as_tensor() {
+            Some(tensor) => Ok(Self(tensor.clone())),
+            None => {
+                Err(raise(ErrorKind::TypeMismatch, format!("expected a dense array, not {}", array.get_type().name()?)))
+            }
+        }
+    }
+
+    /// Joins lazy tensors and arrays.
+    #[staticmethod]
+    fn concatenate(parts: Vec<Bound<'_, PyAny>>, axis: usize) -> PyResult<Self> {
+        let parts: Vec<_> = parts.iter().map(|part| Ok(Self::of_array(part)?.0)).collect::<PyResult<_>>()?;
+        LazyTensor::concat_along(axis, &parts).map(Self).or_raise()
     }
 
     /// Takes the points of each step in turn, then permutes and reshapes the result.

@@ -7,6 +7,7 @@ mod archive;
 mod arrays;
 mod arrow;
 mod command;
+mod conversion;
 mod dataset;
 mod distributed;
 mod dlpack;
@@ -34,6 +35,7 @@ fn native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     archive::register(module)?;
     arrow::register(module)?;
     command::register(module)?;
+    conversion::register(module)?;
     dataset::register(module)?;
     rows::register(module)?;
     dlpack::register(module)?;

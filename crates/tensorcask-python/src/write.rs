@@ -13,8 +13,9 @@ use pyo3::{
 use tensorcask::{Chunks, Error, ErrorKind, Format, PythonTypes, Value};
 
 use crate::{
-    archive::{Archive, Conversion, OpenOptions, parse_size, to_limits},
-    errors::parse,
+    archive::{Archive, OpenOptions, parse_size, to_limits},
+    conversion::Conversion,
+    errors::{parse, raise},
     fork::Exclusive,
     from_python::{Attributes, to_saved, to_value},
     snapshot::Snapshot,
@@ -98,12 +99,21 @@ impl WriteOptions {
         object: &Bound<'_, PyAny>,
         path: Option<&Path>,
     ) -> PyResult<(Value, tensorcask::WriteOptions)> {
+        let (value, types, options) = self.parts_for(object, path)?;
+        Ok((value, options.python_types(types)))
+    }
+
+    fn parts_for(
+        &self,
+        object: &Bound<'_, PyAny>,
+        path: Option<&Path>,
+    ) -> PyResult<(Value, PythonTypes, tensorcask::WriteOptions)> {
         let saved = to_saved(object)?;
-        let mut options = self.options.clone().python_types(saved.types);
+        let mut options = self.options.clone();
         for (name, key, value) in kept(object.py(), saved.attributes, self.format_for(path))? {
             options = options.default_attribute(&name, &key, value);
         }
-        Ok((saved.value, options))
+        Ok((saved.value, saved.types, options))
     }
 }
 
@@ -202,6 +212,19 @@ impl WriteOptions {
                 Target::File(file) => conversion.0.write(&inputs, Stream(file), &self.options),
             }
         })
+    }
+
+    /// As `save`, by way of a conversion. Returns its warnings.
+    fn save_converted(
+        &self,
+        conversion: &Conversion,
+        target: Target,
+        object: &Bound<'_, PyAny>,
+    ) -> PyResult<Vec<String>> {
+        let path = if let Target::Path(path) = &target { Some(path.as_path()) } else { None };
+        let (value, types, options) = self.parts_for(object, path)?;
+        let input = Py::new(object.py(), Archive(tensorcask::Archive::from_value(value).with_python_types(types)))?;
+        Self { options, format: self.format }.convert(object.py(), conversion, vec![input], target, false)
     }
 
     fn is_model_folder(&self, source: PathBuf, target: PathBuf) -> bool {

@@ -58,8 +58,8 @@ mod tree;
 mod zip;
 
 pub use archive::{
-    Archive, Chunks, Conversion, FolderSave, OpenOptions, SetSave, ShardTicket, TensorTicket, WriteOptions, Writer,
-    load, open, save,
+    Archive, Change, Chunks, Conversion, FolderSave, OpenOptions, SetSave, ShardTicket, TensorTicket, WriteOptions,
+    Writer, load, open, save,
 };
 #[doc(hidden)]
 pub use buffer::dlpack;
@@ -70,7 +70,7 @@ pub use error::{Error, ErrorKind, Result};
 #[cfg(feature = "arrow-60")]
 pub use formats::arrow::arrays as arrow_60;
 pub use formats::{ByteOrder, Format};
-pub use inspect::{Comparison, Deviation, Diff, Histogram, Stats, TensorDiff, diff, stats};
+pub use inspect::{Comparison, Deviation, Diff, Histogram, Stats, Suggestion, TensorDiff, diff, stats};
 #[cfg(feature = "plot")]
 pub use inspect::{Plot, PlotColors, PlotKind};
 pub use labelled::{

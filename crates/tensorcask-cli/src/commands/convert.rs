@@ -1,9 +1,13 @@
 //! `tensorcask convert`.
 
-use std::{ops::ControlFlow, path::PathBuf, sync::atomic::Ordering::SeqCst};
+use std::{
+    ops::ControlFlow,
+    path::PathBuf,
+    sync::{atomic::Ordering::SeqCst, mpsc},
+};
 
 use clap::Args;
-use tensorcask::{ByteOrder, Chunks, Compression, Conversion, DType, ErrorKind, Format, Result, WriteOptions};
+use tensorcask::{ByteOrder, Change, Chunks, Compression, Conversion, DType, ErrorKind, Format, Result, WriteOptions};
 
 use crate::{
     failure::{Failure, Outcome, SUCCESS},
@@ -12,7 +16,8 @@ use crate::{
     progress::Bar,
     reading::{NameFilter, Reading, Slice, is_standard, with},
     selection::Selection,
-    terminal::{self, Stdout},
+    terminal::{self, Stdout, escaped},
+    text,
 };
 
 /// Write files as another format, or merge, split, cast, filter or compress them
@@ -24,7 +29,7 @@ Examples:
   tensorcask convert model.safetensors model.npz --compress deflate
   tensorcask convert model.npz half.safetensors --dtype bfloat16 --max-shard-size 100MB
   tensorcask convert checkpoint.pt model.safetensors --root model --rename '^module\.='
-  tensorcask convert model/ half/ --dtype bfloat16
+  tensorcask convert model/ half/ --dtype '*norm*=float32' --dtype bfloat16 --dry-run
   tensorcask convert checkpoint.pt step-100 --format dcp
   tensorcask convert model.gguf small.gguf --dtype q8_0 --metadata tokenizer.chat_template=@chat.jinja
   tensorcask convert volume.npy volume.cask --chunks 64,64,64 --compress auto
@@ -56,9 +61,9 @@ pub(crate) struct Convert {
     slice: Option<Slice>,
 
     /// Cast floating and quantized tensors; integers, counters and scales keep their type. q8_0, q5_1, q5_0, q4_1 and
-    /// q4_0 quantize
-    #[arg(long)]
-    dtype: Option<DType>,
+    /// q4_0 quantize. May be repeated: the first glob that matches counts, and a type without one is for the rest
+    #[arg(long, value_name = "[GLOB=]TYPE", value_parser = parse_dtype)]
+    dtype: Vec<(Option<String>, DType)>,
 
     /// Allow a cast that overflows, saturates, truncates or flushes most of a tensor to zero
     #[arg(long)]
@@ -68,9 +73,17 @@ pub(crate) struct Convert {
     #[arg(long, value_name = "REGEX=NEW", value_parser = parse_rename)]
     rename: Vec<(String, String)>,
 
-    /// Refuse, instead of warning, when anything would be left out
+    /// Leave out the entries of the metadata whose keys match; may be repeated
+    #[arg(long, value_name = "KEY")]
+    remove_metadata: Vec<String>,
+
+    /// Refuse, instead of warning, when anything would be left out or a pattern matches nothing
     #[arg(long)]
     strict: bool,
+
+    /// Print what would be renamed, cast and dropped, and write nothing
+    #[arg(long)]
+    dry_run: bool,
 
     #[command(flatten)]
     selection: Selection,
@@ -136,12 +149,40 @@ pub(super) fn parse_rename(text: &str) -> Result<(String, String), String> {
     Ok((regex.into(), new.into()))
 }
 
+fn parse_dtype(text: &str) -> Result<(Option<String>, DType)> {
+    // A type such as `=f4` starts with its byte order.
+    match text.rsplit_once('=').filter(|(glob, _)| !glob.is_empty()) {
+        Some((glob, dtype)) => Ok((Some(glob.into()), dtype.parse()?)),
+        None => Ok((None, text.parse()?)),
+    }
+}
+
+fn print_changes(changes: impl Iterator<Item = Change>, out: &mut Stdout) -> Outcome<()> {
+    let (mut renamed, mut cast, mut dropped) = (0, 0, 0);
+    for change in changes {
+        match change {
+            Change::Rename { .. } => renamed += 1,
+            Change::Cast { .. } => cast += 1,
+            Change::Drop { .. } | Change::DropMetadata { .. } => dropped += 1,
+            _ => {}
+        }
+        out.line(escaped(&change.to_string()))?;
+    }
+    let [renamed, cast, dropped] = [renamed, cast, dropped].map(text::count);
+    out.line(format!("dry run: {renamed} renamed, {cast} cast, {dropped} dropped; nothing was written"))?;
+    out.flush()
+}
+
 impl Convert {
     fn conversion(&self) -> Result<Conversion> {
         let conversion =
             with(self.filter.conversion().strict(self.strict).dense(self.dense), &self.root, Conversion::root);
         let conversion = with(conversion, &self.slice, |conversion, slice| conversion.slice(&slice.0));
-        let conversion = with(conversion, self.dtype.clone(), Conversion::dtype).lossy(self.lossy);
+        let conversion = with(conversion, self.dtype.clone(), |conversion, (glob, dtype)| match glob {
+            Some(glob) => conversion.dtype_for(glob, dtype),
+            None => conversion.dtype(dtype),
+        });
+        let conversion = with(conversion, &self.remove_metadata, Conversion::remove_metadata).lossy(self.lossy);
         self.rename.iter().try_fold(conversion, |conversion, (regex, new)| conversion.rename(regex, new))
     }
 
@@ -171,7 +212,7 @@ impl Convert {
             other => other == Some("/dev/tty"),
         };
         let is_known = flags.format.or_else(|| Format::from_path(&self.output)).is_some() || self.writes_model();
-        Some(if is_terminal {
+        Some(if is_terminal && !self.dry_run {
             "a tensor file is not written to a terminal; redirect the output, or name a file".into()
         } else if is_piped && (flags.append || flags.max_shard_size.is_some()) {
             "--append and --max-shard-size need a file, not standard output".into()
@@ -182,6 +223,8 @@ impl Convert {
             )
         } else if self.inputs.iter().filter(|path| is_standard(path)).count() > 1 {
             "standard input can be read only once".into()
+        } else if self.dtype.iter().filter(|(glob, _)| glob.is_none()).count() > 1 {
+            "only one --dtype can be for all tensors; write the others as GLOB=TYPE".into()
         } else {
             return None;
         })
@@ -195,6 +238,9 @@ impl Convert {
             || self.inputs.iter().map(|path| self.reading.open_quietly(path, None)).collect::<Result<Vec<_>>>();
         let bar = Bar::new("converting");
         let (conversion, options) = (self.selection.add_to(self.conversion()?)?, self.options(&bar));
+        let (sender, changes) = mpsc::channel();
+        let conversion =
+            if self.dry_run { conversion.dry_run(move |change| drop(sender.send(change))) } else { conversion };
         let options = options.limits(self.reading.limits()?);
         let format = self.writing.format.or_else(|| Format::from_path(&self.output));
         let interrupt = (format.is_some_and(Format::is_folder) || self.output.is_dir()).then(Interrupt::catch);
@@ -219,6 +265,9 @@ impl Convert {
             written => written?,
         };
         drop(bar);
+        if self.dry_run {
+            print_changes(changes.try_iter(), out)?;
+        }
         warnings.iter().for_each(|warning| terminal::warning(warning));
         Ok(SUCCESS)
     }

@@ -13,7 +13,7 @@ use crate::{
     failure::{self, Failure, Outcome},
     json::Json,
     listing::{Listing, Row},
-    reading::Reading,
+    reading::{self, NameFilter, Reading},
     terminal::Stdout,
 };
 
@@ -21,6 +21,7 @@ use crate::{
 #[derive(Args)]
 #[command(after_help = "Examples:
   tensorcask ls model.safetensors
+  tensorcask ls model.safetensors --only '*.attn.*'
   tensorcask ls --json --hash model.npz | jq -r '.tensors[].sha256'
   gunzip < weights.npz.gz | tensorcask ls -")]
 pub(crate) struct Ls {
@@ -41,6 +42,9 @@ pub(crate) struct Ls {
     full: bool,
 
     #[command(flatten)]
+    filter: NameFilter,
+
+    #[command(flatten)]
     reading: Reading,
 }
 
@@ -49,6 +53,8 @@ pub(super) struct Document<'a> {
     file: Cow<'a, str>,
     format: String,
     tensors: &'a [Row],
+    #[serde(skip_serializing_if = "serde_json::Map::is_empty")]
+    ties: serde_json::Map<String, serde_json::Value>,
     values: Json<&'a [(String, &'a Value)]>,
     metadata: Json<&'a Map>,
     attributes: Json<&'a Map>,
@@ -60,6 +66,7 @@ impl<'a> Document<'a> {
             file: tensorcask::display_name(path).into(),
             format: listing.archive.format().to_string(),
             tensors: &listing.rows,
+            ties: listing.ties.iter().map(|(name, first)| (name.clone(), first.as_str().into())).collect(),
             values: Json(&listing.values),
             metadata: Json(listing.archive.metadata()),
             attributes: Json(listing.archive.attributes()),
@@ -89,8 +96,16 @@ impl Ls {
 
     /// Returns whether every tensor is readable.
     fn list(&self, path: &Path, out: &mut Stdout) -> Outcome<bool> {
-        let archive = self.reading.open(path, None)?;
-        let mut listing = Listing::of(&archive)?;
+        let whole = self.reading.open(path, None)?;
+        let chosen =
+            (!self.filter.is_empty()).then(|| reading::apply(&self.filter.conversion(), &whole)).transpose()?;
+        let archive = chosen.as_ref().unwrap_or(&whole);
+        let mut listing = Listing::of(archive)?;
+        if chosen.is_some() {
+            // A tie is of interest even if its other name is not chosen.
+            listing.ties = whole.ties()?;
+            listing.ties.retain(|(name, first)| archive.get(name).or(archive.get(first)).is_some());
+        }
         if self.hash {
             archive.check()?;
             listing.hash(self.reading.threads);

@@ -4,13 +4,13 @@ use std::path::PathBuf;
 
 use clap::Args;
 use serde_json::{Value, json};
-use tensorcask::{Archive, DType, DTypeKind, ErrorKind, Histogram, Number, Result, Stats};
+use tensorcask::{Archive, Conversion, DType, DTypeKind, ErrorKind, Histogram, Number, Result, Stats};
 
 use crate::{
     failure::{self, Outcome},
     json::Json,
     progress::Bar,
-    reading::{NameFilter, Reading},
+    reading::{self, NameFilter, Reading, Slice, with},
     table::{Align::*, Table},
     terminal::{self, Stdout},
     text,
@@ -25,10 +25,19 @@ const MAX_BARS: usize = 16;
 
 Examples:
   tensorcask stats model.safetensors --only '*.attn.*'
+  tensorcask stats model.safetensors wte.weight --slice :100
   tensorcask stats checkpoint.pt --check-finite > /dev/null")]
 pub(crate) struct StatsCommand {
     /// A file, or the folder of a sharded model; - is standard input
     file: PathBuf,
+
+    /// Tensors, groups or globs, as for --only; by default the whole file
+    #[arg(value_name = "NAME")]
+    names: Vec<String>,
+
+    /// Take only this part of each tensor, as in NumPy: '0:10,::2'
+    #[arg(long, allow_hyphen_values = true)]
+    slice: Option<Slice>,
 
     /// Name the tensors and scalars with a NaN or an infinity, and exit with 1 if there is one
     #[arg(long)]
@@ -58,12 +67,15 @@ fn cells(stats: &Stats) -> Vec<String> {
     let figures = figures.map(|figure| figure.map_or("-".into(), text::figure));
     let counts = [stats.nans(), stats.infinities(), stats.zeros()].map(text::count);
     let head = [stats.dtype().to_string(), format!("{:?}", stats.shape())];
-    [&head[..], &figures, &counts, &[sparkline(stats.histogram())]].concat()
+    let firsts =
+        [stats.first_nan(), stats.first_infinity()].map(|index| index.map_or(String::new(), |it| format!("{it:?}")));
+    [&head[..], &figures, &counts, &firsts, &[sparkline(stats.histogram())]].concat()
 }
 
 fn print(rows: &[(String, Result<Stats>)], out: &mut Stdout) -> Outcome<()> {
     let figures = ["min", "max", "mean", "std", "nan", "inf", "zeros"].map(|title| (title, Right));
-    let columns = [&[("name", Left), ("dtype", Left), ("shape", Left)][..], &figures, &[("histogram", Left)]].concat();
+    let last = ["first nan", "first inf", "histogram"].map(|title| (title, Left));
+    let columns = [&[("name", Left), ("dtype", Left), ("shape", Left)][..], &figures, &last].concat();
     let mut table = Table::new(&columns);
     for (name, stats) in rows {
         if let Ok(stats) = stats {
@@ -83,6 +95,7 @@ fn as_json((name, stats): &(String, Result<Stats>)) -> Value {
         "name": name, "dtype": stats.dtype().to_string(), "shape": stats.shape(),
         "min": stats.min().map(Json), "max": stats.max().map(Json), "mean": stats.mean(), "std": stats.std(),
         "nans": stats.nans(), "infinities": stats.infinities(), "zeros": stats.zeros(),
+        "first_nan": stats.first_nan(), "first_infinity": stats.first_infinity(),
         "histogram": {"edges": edges, "counts": stats.histogram().counts()},
     })
 }
@@ -95,7 +108,9 @@ fn may_be_floats(archive: &Archive, name: &str) -> bool {
 impl StatsCommand {
     pub(crate) fn run(&self, out: &mut Stdout) -> Outcome {
         let bar = Bar::new("reading");
-        let archive = self.filter.apply(self.reading.open(&self.file, Some(&bar))?)?;
+        let conversion = with(self.filter.conversion(), &self.names, Conversion::only);
+        let conversion = with(conversion, &self.slice, |conversion, slice| conversion.dense(true).slice(&slice.0));
+        let archive = reading::apply(&conversion, &self.reading.open(&self.file, Some(&bar))?)?;
         let rows = archive.stats()?;
         drop(bar);
         if self.json {
@@ -116,7 +131,10 @@ impl StatsCommand {
             Ok(stats) if stats.is_finite() || !self.check_finite => return false,
             Ok(stats) => {
                 let (nans, infinities) = (text::count(stats.nans()), text::count(stats.infinities()));
-                terminal::error(&format!("{file}: {name:?}: not finite: {nans} NaN, {infinities} infinite"));
+                let first = stats.first_nan().into_iter().chain(stats.first_infinity()).min();
+                let place = first.filter(|index| !index.is_empty()).map(|index| format!("; the first is at {index:?}"));
+                let place = place.unwrap_or_default();
+                terminal::error(&format!("{file}: {name:?}: not finite: {nans} NaN, {infinities} infinite{place}"));
             }
             Err(_) if self.check_finite && may_be_floats(archive, name) => terminal::error(&format!(
                 "{file}: {name:?}: it is raw bytes, as which NumPy saves bfloat16 and float8; name its dtype (--void-as), \

@@ -112,13 +112,15 @@ impl Serialize for Row {
 pub(crate) struct Listing<'a> {
     pub(crate) archive: &'a Archive,
     pub(crate) rows: Vec<Row>,
+    /// Each second name of a tensor, with its first.
+    pub(crate) ties: Vec<(String, String)>,
     /// All that is no tensor.
     pub(crate) values: Vec<(String, &'a Value)>,
 }
 
 impl<'a> Listing<'a> {
     pub(crate) fn of(archive: &'a Archive) -> Result<Self> {
-        let mut listing = Self { archive, rows: Vec::new(), values: Vec::new() };
+        let mut listing = Self { archive, rows: Vec::new(), ties: archive.ties()?, values: Vec::new() };
         for (name, value) in archive.entries()? {
             match Row::of(&name, value) {
                 Some(row) => listing.rows.push(row),

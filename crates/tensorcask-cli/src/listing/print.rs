@@ -53,8 +53,12 @@ fn print_values(title: &'static str, values: &[(String, &Value)], is_full: bool,
         table.row([name.clone(), text::value(value, if is_full { usize::MAX } else { room })], false);
     }
     table.print(out)?;
-    if shown.len() < values.len() {
-        out.line(format!("… and {} more; --full shows all", text::count((values.len() - shown.len()) as u64)))?;
+    print_rest(values.len() - shown.len(), out)
+}
+
+fn print_rest(count: usize, out: &mut Stdout) -> Outcome<()> {
+    if count > 0 {
+        out.line(format!("… and {} more; --full shows all", text::count(count as u64)))?;
     }
     Ok(())
 }
@@ -87,9 +91,24 @@ impl Listing<'_> {
             }
             labelled::print_map(prefix, map, out)?;
         }
+        self.print_ties(is_full, out)?;
         self.print_values(is_full, out)?;
         out.line("")?;
         self.print_totals(path, out)
+    }
+
+    fn print_ties(&self, is_full: bool, out: &mut Stdout) -> Outcome<()> {
+        let shown = if is_full { &self.ties } else { &self.ties[..self.ties.len().min(MAX_VALUES)] };
+        if shown.is_empty() {
+            return Ok(());
+        }
+        let mut table = Table::new(&[("tied", Left), ("to", Left)]);
+        for (name, first) in shown {
+            table.row([name.clone(), first.clone()], false);
+        }
+        out.line("")?;
+        table.print(out)?;
+        print_rest(self.ties.len() - shown.len(), out)
     }
 
     /// Prints the values, the metadata and the attributes, each after an empty line.

@@ -10,8 +10,9 @@ use super::{
     labels::Labels,
 };
 use crate::{
-    archive::{Archive, Conversion},
+    archive::Archive,
     arrays::{Access, LentMut, lend_array, private_view},
+    conversion::Conversion,
     dtypes,
     errors::{parse, raise},
     to_python::Delivery,

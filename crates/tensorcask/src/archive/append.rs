@@ -6,7 +6,7 @@ use super::{
     Archive, WriteOptions,
     chunks::ChunkRules,
     merge::{Merged, Merger, regroup_lists},
-    patterns::Glob,
+    patterns::Globs,
     save::save_folder,
 };
 use crate::{
@@ -104,7 +104,7 @@ impl WriteOptions {
     /// Moves the metadata and the attributes of `new` to `whole`, and returns a sentence for each that it has another
     /// value for.
     fn merge_attributes(&self, whole: &mut Document, new: &mut Document) -> Vec<String> {
-        let mut conflicts = Vec::new();
+        let (mut conflicts, replace) = (Vec::new(), Globs::new(&self.replace));
         let mut whole_dtypes = std::mem::take(&mut whole.metadata_dtypes);
         let all =
             std::mem::take(&mut new.attributes).into_entries().map(|(name, map)| (name.to_string(), map.into_map("")));
@@ -114,7 +114,7 @@ impl WriteOptions {
             for (key, value) in entries.into_entries() {
                 let full_name = if name.is_empty() { key.to_string() } else { format!("{name}/{key}") };
                 let old = known.and_then(|known| known.get(&key.to_string()));
-                if old.is_none() || self.replace.iter().any(|glob| Glob::new(glob).matches(&full_name)) {
+                if old.is_none() || replace.matches(&full_name) {
                     if name.is_empty() {
                         whole_dtypes
                             .set(&full_name, new.metadata_dtypes.get(&full_name).or(whole_dtypes.get(&full_name)));

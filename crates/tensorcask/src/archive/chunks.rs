@@ -8,7 +8,7 @@ use std::{
     str::FromStr,
 };
 
-use super::{Archive, patterns::Glob};
+use super::{Archive, patterns::Globs};
 use crate::{
     engine::{ByIdentity, LazyTensor},
     error::{Error, Result, bail, err},
@@ -155,13 +155,16 @@ impl ChunkRules {
     /// The number of the rule for each tensor, and the name that it matched. Tied tensors are stored once, so they
     /// share a rule.
     fn choose(&self, root: &Value, stem: &str) -> Result<HashMap<ByIdentity, (usize, String)>> {
-        let globs: Vec<_> = self.rules.iter().map(|rule| rule.glob.as_deref().map(Glob::new)).collect();
-        let matches = |number: usize, name: &str| globs[number].as_ref().is_none_or(|glob| glob.matches(name));
+        let globs = Globs::new(self.rules.iter().map(|rule| rule.glob.as_deref().unwrap_or("*")));
+        let matches = |number: usize, name: &str| globs.matching(name).any(|matching| matching == number);
         let leaves = root.leaves(stem);
         let tensors: Vec<_> = leaves.iter().filter_map(|(name, value)| Some((&**name, value.as_tensor()?))).collect();
         let mut chosen: HashMap<_, (usize, String)> = HashMap::new();
-        for (number, rule) in self.rules.iter().enumerate() {
-            let named: Vec<_> = tensors.iter().filter(|(name, _)| matches(number, name)).collect();
+        let mut named_by_rule = vec![Vec::new(); self.rules.len()];
+        for entry in &tensors {
+            globs.matching(entry.0).for_each(|number| named_by_rule[number].push(entry));
+        }
+        for (number, (rule, named)) in self.rules.iter().zip(named_by_rule).enumerate() {
             let is_exact = named.iter().any(|(name, _)| rule.glob.as_deref() == Some(name));
             let may_fit_nothing = (self.is_for_part && !is_exact) || *rule == Chunks::none();
             if !may_fit_nothing && !named.iter().any(|(_, tensor)| rule.fits(tensor)) {

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use indexmap::IndexMap;
 
-use super::patterns::Glob;
+use super::patterns::Globs;
 use crate::{
     dtype::DType,
     engine::LazyTensor,
@@ -23,9 +23,9 @@ pub(super) struct Merged {
     pub(super) is_only_rows: bool,
 }
 
-pub(super) struct Merger<'a> {
+pub(super) struct Merger {
     merged: Merged,
-    replace: Vec<Glob<'a>>,
+    replace: Globs,
     /// By its path, the length that each list had before it grew.
     old_lengths: HashMap<String, usize>,
 }
@@ -90,11 +90,11 @@ fn common_string_dtype(first: &DType, second: &DType) -> Option<DType> {
     }
 }
 
-impl<'a> Merger<'a> {
+impl Merger {
     /// `replace` are globs for the names whose old values go.
-    pub(super) fn new(old: Map, types: PythonTypes, replace: &'a [String]) -> Self {
+    pub(super) fn new(old: Map, types: PythonTypes, replace: &[String]) -> Self {
         let merged = Merged { root: old.into(), types, rows: Vec::new(), is_only_rows: true };
-        Self { merged, replace: replace.iter().map(|glob| Glob::new(glob)).collect(), old_lengths: HashMap::new() }
+        Self { merged, replace: Globs::new(replace), old_lengths: HashMap::new() }
     }
 
     pub(super) fn merge(mut self, new: Map, new_types: &PythonTypes) -> Result<Merged> {
@@ -121,7 +121,7 @@ impl<'a> Merger<'a> {
 
     /// Returns what is left to add under `name`.
     fn value(&mut self, name: &str, new: Value) -> Result<Option<Value>> {
-        let is_replaced = self.replace.iter().any(|glob| glob.matches(name));
+        let is_replaced = self.replace.matches(name);
         let Some(old) = self.merged.root.get_mut(name) else {
             // In a flat file, the entries of a container have names of their own.
             let is_one_value = new.is_leaf() || (new.as_list().is_some() && has_no_tensor(&new));

@@ -11,6 +11,7 @@ mod index;
 mod merge;
 mod metadata;
 mod model;
+mod names;
 mod open;
 mod patterns;
 mod rename;
@@ -21,18 +22,20 @@ mod writer;
 
 use std::{borrow::Cow, collections::HashSet, path::PathBuf, sync::Arc};
 
+use once_cell::race::OnceBox;
 use serde::de::DeserializeOwned;
 
 pub use chunks::Chunks;
-pub use convert::Conversion;
+pub use convert::{Change, Conversion};
 pub use distributed::{FolderSave, SetSave, ShardTicket, TensorTicket};
 pub use open::{OpenOptions, load, open};
+pub(crate) use patterns::{Globs, Unmatched};
 pub use save::{WriteOptions, save};
 pub use writer::Writer;
 
 use crate::{
     engine::{ByIdentity, LazyTensor},
-    error::{Error, Result, err},
+    error::{Result, err},
     formats::{Document, Format, Input, OnDemand, stem_of, ties},
     labelled::check_tree,
     layout::Index,
@@ -40,8 +43,6 @@ use crate::{
     sparse::SparseTensor,
     tree::{Map, PythonTypes, Value, check_distinct, serde::from_tree},
 };
-
-const MAX_SUGGESTED: usize = 5;
 
 /// An open file: a tree of values whose tensors are read only when asked.
 ///
@@ -79,9 +80,43 @@ pub struct Archive {
     on_demand: Option<Arc<dyn OnDemand>>,
     /// Those of `document`, and notes that tell of no loss.
     warnings: Vec<String>,
+    /// Made by the first look-up that needs it.
+    name_index: Arc<OnceBox<names::NameIndex>>,
 }
 
 impl Archive {
+    fn of_document(format: Format, document: Document) -> Self {
+        let (name, path, version, on_demand, warnings, name_index) = Default::default();
+        Self { format, document, name, path, limits: Limits::new(), version, on_demand, warnings, name_index }
+    }
+
+    /// A tree at hand, so that it can be converted, compared and summarised as a file can. Its format is .cask.
+    /// A conversion of it refuses to leave out what the target has no place for, as a save does.
+    ///
+    /// ```
+    /// use tensorcask::{Archive, Conversion, DType, Map, PythonTypes, Tensor, WriteOptions};
+    ///
+    /// # let folder = tempfile::tempdir()?; std::env::set_current_dir(&folder)?;
+    /// let weights = Map::from_iter([("weight", Tensor::from_vec(vec![0.5f32], &[1])?)]);
+    /// let model = Archive::from_value(weights).with_python_types(PythonTypes::new());
+    /// assert_eq!(model.stats()?.len(), 1);
+    /// Conversion::new().dtype(DType::BFloat16).save(&[model], "half.safetensors", &WriteOptions::new())?;
+    /// # Ok::<(), tensorcask::Error>(())
+    /// ```
+    pub fn from_value(root: impl Into<Value>) -> Self {
+        let mut document = Document::of(root);
+        document.provenance.is_unsaved = true;
+        Self::of_document(Format::native(), document)
+    }
+
+    /// Sets the [`python_types`](Self::python_types).
+    #[must_use]
+    pub fn with_python_types(self, types: PythonTypes) -> Self {
+        let mut archive = self.with_root(self.root().clone());
+        archive.document.types = types;
+        archive
+    }
+
     fn read(input: &Input<'_>) -> Result<Self> {
         let (format, document, on_demand) = match input.read_on_demand() {
             Some((format, document, root)) => (format, document, Some(root)),
@@ -97,6 +132,7 @@ impl Archive {
             name: input.name.clone(),
             path: None,
             limits: *input.limits(),
+            name_index: Arc::default(),
         })
     }
 
@@ -118,7 +154,8 @@ impl Archive {
 
     /// The same file with another tree.
     pub(crate) fn with_root(&self, root: Value) -> Self {
-        Self { document: self.whole_document().with_root(root), on_demand: None, ..self.clone() }
+        let document = self.whole_document().with_root(root);
+        Self { document, on_demand: None, name_index: Arc::default(), ..self.clone() }
     }
 
     /// The same file, perhaps without some of the values that are not wanted.
@@ -259,23 +296,6 @@ impl Archive {
             Value::Unreadable(error) if self.on_demand.is_some() => Err(error.clone()),
             root => Ok(root.leaves(&self.document.stem)),
         }
-    }
-
-    fn missing(&self, name: &str) -> Error {
-        let leaves = match self.leaves() {
-            Ok(leaves) => leaves,
-            Err(error) => return error,
-        };
-        let mut names: Vec<_> = leaves.iter().map(|(name, _)| name).collect();
-        let shared_start = |known: &str| known.bytes().zip(name.bytes()).take_while(|(a, b)| a == b).count();
-        names.sort_by_cached_key(|known| std::cmp::Reverse((known.contains(name), shared_start(known))));
-        let suggested: Vec<_> = names.iter().take(MAX_SUGGESTED).map(|name| format!("{name:?}")).collect();
-        let there = match names.len() {
-            0 => "nothing".into(),
-            1..=MAX_SUGGESTED => suggested.join(", "),
-            count => format!("{} and {} more", suggested.join(", "), count - MAX_SUGGESTED),
-        };
-        err!(NoSuchTensor, "nothing is called {name:?}; the file holds {there}").in_file(&self.name)
     }
 
     /// Every tensor, scalar and empty container with its name, in the order of the file.

@@ -1,6 +1,8 @@
 //! Renames the leaves of a tree, and carries along what refers to them by name.
 
-use super::{Archive, attributes::Names};
+use std::collections::{HashMap, HashSet};
+
+use super::{Archive, attributes::Names, patterns::Renames};
 use crate::{
     error::{Result, bail},
     formats::Document,
@@ -45,18 +47,72 @@ fn rename_nested(value: &Value, name: Option<&str>, rename: &dyn Fn(&str) -> Str
     Some((new_name.unwrap_or_default(), renamed))
 }
 
-/// The tree with new names. It keeps its nesting if the names fit that, and is else flat.
-pub(super) fn rename_tree(root: &Value, stem: &str, rename: &dyn Fn(&str) -> String) -> Result<Value> {
-    if let Some((_, nested)) = rename_nested(root, None, rename) {
-        return Ok(nested);
+/// The new names of the leaves of one tree.
+pub(super) struct NewNames {
+    /// `None` for one that is left out.
+    leaves: HashMap<String, Option<String>>,
+    /// For a function, which knows only leaves: what their names show to have become of each group or module. The names
+    /// end with their separators.
+    groups: Option<HashMap<String, String>>,
+    has_changes: bool,
+}
+
+/// The prefixes of `name` that end with one of `separators`, the longest first.
+fn prefixes<'a>(name: &'a str, separators: &[char]) -> impl Iterator<Item = &'a str> {
+    name.rmatch_indices(separators).map(|(at, _)| &name[..=at])
+}
+
+impl NewNames {
+    pub(super) fn new(is_by_function: bool) -> Self {
+        Self { leaves: HashMap::new(), groups: is_by_function.then(HashMap::new), has_changes: false }
     }
-    let mut flat = Map::new();
-    for (name, value) in root.leaves(stem) {
-        if flat.insert(rename(&name), value.clone()).is_some() {
-            bail!(InvalidArgument, "renaming gives {name:?} the name {:?}, which is taken", rename(&name));
+
+    /// Returns `true` if the leaf stays.
+    pub(super) fn insert(&mut self, name: &str, new_name: Option<String>) -> bool {
+        if let (Some(groups), Some(new_name)) = (&mut self.groups, &new_name) {
+            let keeps_nesting = name.matches('/').count() == new_name.matches('/').count();
+            let [old_groups, new_groups] = [name, new_name].map(|name| prefixes(name, &['/']));
+            let [old_modules, new_modules] = [name, new_name].map(|name| prefixes(name, &['/', '.']).chain([""]));
+            let containers = old_groups.zip(new_groups).filter(|_| keeps_nesting);
+            for (old, new) in containers.chain(old_modules.zip(new_modules)).filter(|(old, _)| !old.is_empty()) {
+                if !groups.contains_key(old) {
+                    groups.insert(old.into(), new.into());
+                }
+            }
         }
+        let stays = new_name.is_some();
+        self.has_changes |= new_name.as_ref().is_some_and(|new_name| new_name != name);
+        self.leaves.insert(name.into(), new_name);
+        stays
     }
-    Ok(flat.into())
+
+    /// The new name of a leaf, or of [`ANY_CHILD`] of a group. `None` if it is left out.
+    pub(super) fn get(&self, name: &str, rules: &Renames<'_>) -> Option<String> {
+        if let Some(known) = self.leaves.get(name) {
+            return known.clone();
+        }
+        let group =
+            self.groups.as_ref().zip(name.strip_suffix(ANY_CHILD)).and_then(|(groups, group)| groups.get(group));
+        Some(group.map_or_else(|| rules.apply(name), |group| format!("{group}{ANY_CHILD}")))
+    }
+
+    /// The tree with new names. It keeps its nesting if the names fit that, and is else flat.
+    pub(super) fn rename_tree(&self, root: Value, stem: &str) -> Result<Value> {
+        if !self.has_changes && root.is_container() {
+            return Ok(root);
+        }
+        let rename = |name: &str| self.leaves.get(name).cloned().flatten().unwrap_or_else(|| name.into());
+        if let Some((_, nested)) = rename_nested(&root, None, &rename) {
+            return Ok(nested);
+        }
+        let mut flat = Map::new();
+        for (name, value) in root.leaves(stem) {
+            if flat.insert(rename(&name), value.clone()).is_some() {
+                bail!(InvalidArgument, "renaming gives {name:?} the name {:?}, which is taken", rename(&name));
+            }
+        }
+        Ok(flat.into())
+    }
 }
 
 /// The way from an input to what a conversion has made of it.
@@ -133,8 +189,12 @@ impl Move<'_> {
 
     /// Brings the ties in the input's `metadata` up to date.
     pub(super) fn update_ties(&self, metadata: &mut Map) {
-        for (alias, stored) in self.input.tied_names() {
-            metadata.remove(alias);
+        let ties = self.input.tied_names();
+        let aliases: HashSet<_> = ties.iter().map(|(alias, _)| *alias).collect();
+        if !aliases.is_empty() {
+            metadata.retain(|key| !aliases.contains(key));
+        }
+        for (alias, stored) in ties {
             let (Some(alias), Some(stored)) = ((self.new_name)(alias), (self.new_name)(stored)) else { continue };
             if self.output.get(&alias).is_some_and(|tensor| Some(tensor) == self.output.get(&stored)) {
                 metadata.insert(alias, stored);

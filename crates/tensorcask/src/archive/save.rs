@@ -310,6 +310,19 @@ impl WriteOptions {
         saved.map_err(|error| error.in_file(path.display()))
     }
 
+    /// Refuses what a save would refuse before its first byte, and returns what it would leave out.
+    pub(super) fn check_document(&self, path: &Path, document: Document) -> Result<Vec<String>> {
+        let path = &shards::single_path(path);
+        let check = || {
+            let (format, document) = self.prepare(path, document)?;
+            if self.max_shard_size.is_some() && format.info().sets == Sets::None {
+                bail!(Unsupported, "{format} has no sharded form; write .safetensors");
+            }
+            self.accept(format.plan(&document)?.losses)
+        };
+        check().map_err(|error| error.in_file(path.display()))
+    }
+
     /// `check` runs just before the file takes the place of what stands under its name.
     pub(super) fn save_file(
         &self,

@@ -25,6 +25,8 @@ use crate::{
 /// The file that a tensor comes from, and how the user asked to read it.
 pub(crate) struct Origin {
     pub(crate) file: String,
+    /// Whether there is no file after all, and the tensor has a name only for messages.
+    pub(crate) is_memory: bool,
     pub(crate) verify: bool,
     pub(crate) workers: Workers,
     pub(crate) limits: Limits,
@@ -178,6 +180,23 @@ impl LazyTensor {
         self.0.label.get_or_init(|| (origin.clone(), name.into()));
     }
 
+    /// Gives a tensor that has just been made from memory a name for its errors.
+    pub(crate) fn named(self, name: &str) -> Self {
+        if self.0.label.get().is_none() {
+            self.label(
+                &Arc::new(Origin {
+                    file: String::new(),
+                    is_memory: true,
+                    verify: true,
+                    workers: Workers::default(),
+                    limits: Limits::new(),
+                }),
+                name,
+            );
+        }
+        self
+    }
+
     /// For a tensor that is computed from `part`, and goes by its name.
     pub(crate) fn labelled_as(self, part: &Self) -> Self {
         if let Some((origin, name)) = part.0.label.get() {
@@ -192,7 +211,7 @@ impl LazyTensor {
     }
 
     pub(crate) fn is_from_a_file(&self) -> bool {
-        self.0.label.get().is_some()
+        self.0.label.get().is_some_and(|(origin, _)| !origin.is_memory)
     }
 
     /// The limits that the tensor's file was opened with.
@@ -462,8 +481,20 @@ impl LazyTensor {
     pub fn reshape(&self, shape: &[usize]) -> Result<Self> {
         match self.spec().reshape(shape).transpose() {
             Some(spec) => self.respecified(spec),
+            // Its row-major bytes would take a pass over the file for each piece. A chunked view reads whole bands.
+            None if self.is_transposed_in_file() => self.selected(&Selection::all(self.shape()))?.reshape(shape),
             None => self.packed()?.reshape(shape),
         }
+    }
+
+    /// Whether the tensor is large, and neighbours along its last axis lie far apart in a file.
+    fn is_transposed_in_file(&self) -> bool {
+        const FAR_BYTES: usize = 1 << 10;
+        const LARGE_BYTES: u64 = 1 << 20;
+        let mut axes = self.shape().iter().zip(self.spec().layout.strides()).rev();
+        let step = axes.find(|(len, _)| **len > 1).map_or(0, |(_, stride)| stride.unsigned_abs());
+        let is_far = self.dtype().item_size().is_some_and(|item| step.saturating_mul(item) >= FAR_BYTES);
+        is_far && self.byte_len() > LARGE_BYTES && self.storage().memory().is_none()
     }
 
     /// The same bytes as another dtype of the same size, such as `|V2` as bfloat16.

@@ -32,6 +32,8 @@ pub(crate) struct Document {
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Provenance {
     pub(crate) has_checksums: bool,
+    /// Whether there are none, since the tree was made in memory.
+    pub(crate) is_unsaved: bool,
     /// Whether there are several.
     pub(crate) is_set: bool,
     /// A hash of their versions.

@@ -137,10 +137,9 @@ impl Info {
         }
         let aliases = ties::spelled_out(&document.root, &document.metadata);
         match &mut document.root {
-            Value::Map(map) if self.metadata == Metadata::Model => {
-                aliases.iter().for_each(|alias| _ = map.remove(alias))
-            }
-            _ => aliases.iter().for_each(|alias| _ = document.metadata.remove(alias)),
+            _ if aliases.is_empty() => {}
+            Value::Map(map) if self.metadata == Metadata::Model => map.retain(|name| !aliases.contains(name)),
+            _ => document.metadata.retain(|key| !aliases.contains(key)),
         }
         if self.metadata != Metadata::Model && document.metadata.get("format") == Some(&"pt".into()) {
             document.metadata.remove("format");

@@ -384,6 +384,7 @@ impl<'a> Input<'a> {
         let Settings { skips_checksums, workers, .. } = self.settings;
         Arc::new(Origin {
             file: self.name.clone(),
+            is_memory: false,
             verify: !skips_checksums,
             workers: workers.clone(),
             limits: self.bounds.limits,

@@ -339,6 +339,11 @@ impl Format {
         self.info().folder.is_some()
     }
 
+    /// The format that holds any tree.
+    pub(crate) fn native() -> Self {
+        Self::Cask
+    }
+
     /// The format that is a folder, if one has a file called `name` as its marker.
     pub(crate) fn of_marker(name: &str) -> Option<Self> {
         Self::ALL.iter().copied().find(|format| format.info().folder.is_some_and(|it| it.markers.contains(&name)))

@@ -1,6 +1,8 @@
 //! Tied weights as safetensors' `save_model` records them: the tensor is stored under one name, and each of its other
 //! names is a key of the metadata whose text is that name.
 
+use std::collections::HashSet;
+
 use crate::tree::{Map, Value};
 
 /// Returns `true` if the two texts look like names of parameters, and not like an ordinary entry of metadata.
@@ -20,8 +22,8 @@ pub(crate) fn candidates(metadata: &Map) -> impl Iterator<Item = (&str, &str)> {
 }
 
 /// The ties that `metadata` records and that `root` spells out, having the same tensor under both names.
-pub(crate) fn spelled_out(root: &Value, metadata: &Map) -> Vec<String> {
-    let Some(map) = root.as_map() else { return Vec::new() };
+pub(crate) fn spelled_out(root: &Value, metadata: &Map) -> HashSet<String> {
+    let Some(map) = root.as_map() else { return HashSet::new() };
     let is_tie = |&(alias, stored): &(&str, &str)| {
         let is_stored = stored_name(metadata, stored).is_none();
         is_stored

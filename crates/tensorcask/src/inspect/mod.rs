@@ -9,7 +9,7 @@ mod numbers;
 mod plot;
 mod stats;
 
-pub use diff::{Comparison, Deviation, Diff, TensorDiff, diff};
+pub use diff::{Comparison, Deviation, Diff, Suggestion, TensorDiff, diff};
 pub use histogram::Histogram;
 #[cfg(feature = "plot")]
 pub use plot::{Plot, PlotColors, PlotKind};

@@ -12,7 +12,7 @@ use crate::{
     engine::{Item, LazyTensor, Piece, stream},
     error::Result,
     kernels::reduce::{Float, count_finite_and_zero, moments, range_and_sum},
-    layout::Layout,
+    layout::{Layout, unravel},
     sparse::{SparseLayout, SparseTensor},
     tensor::Tensor,
     tree::{Number, Value},
@@ -54,6 +54,7 @@ pub fn stats(path: impl AsRef<Path>) -> Result<Vec<(String, Result<Stats>)>> {
 /// assert_eq!((stats.min(), stats.max()), (Some(0.0.into()), Some(4.0.into())));
 /// assert_eq!((stats.mean(), stats.std()), (Some(2.0), Some(2.0)));
 /// assert_eq!((stats.nans(), stats.infinities(), stats.zeros(), stats.is_finite()), (1, 0, 1, false));
+/// assert_eq!((stats.first_nan(), stats.first_infinity()), (Some(&[2][..]), None));
 /// # Ok::<(), tensorcask::Error>(())
 /// ```
 #[derive(Clone, Debug, PartialEq)]
@@ -61,6 +62,8 @@ pub struct Stats {
     dtype: DType,
     shape: Vec<usize>,
     summary: Summary,
+    first_nan: Option<Vec<usize>>,
+    first_infinity: Option<Vec<usize>>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -68,6 +71,10 @@ struct Summary {
     nans: u64,
     infinities: u64,
     zeros: u64,
+    /// The number of elements, and the positions among them of the first NaN and the first infinity.
+    count: u64,
+    first_nan: Option<u64>,
+    first_infinity: Option<u64>,
     finite: Option<Finite>,
     /// The exact extremes of 64-bit integers.
     integers: Option<(i128, i128)>,
@@ -128,14 +135,16 @@ fn either_or_both<T>(ours: Option<T>, theirs: Option<T>, merge: impl Fn(T, T) ->
 impl Summary {
     fn of_floats<F: Float>(values: &[F], binning: Binning) -> Self {
         let (finite, zeros) = count_finite_and_zero(values);
-        let summary = Self { zeros: zeros.into(), ..Self::default() };
+        let summary = Self { zeros: zeros.into(), count: values.len() as u64, ..Self::default() };
         if finite as usize == values.len() {
             return Self { finite: Finite::of(values, binning), ..summary };
         }
         let nans = values.iter().filter(|&&value| value.into().is_nan()).count() as u64;
         let kept: Vec<F> = values.iter().copied().filter(|&value| value.into().is_finite()).collect();
         let infinities = (values.len() - kept.len()) as u64 - nans;
-        Self { nans, infinities, finite: Finite::of(&kept, binning), ..summary }
+        let first = |is_it: fn(f64) -> bool| values.iter().position(|&value| is_it(value.into())).map(|at| at as u64);
+        let (first_nan, first_infinity) = (first(f64::is_nan), first(f64::is_infinite));
+        Self { nans, infinities, first_nan, first_infinity, finite: Finite::of(&kept, binning), ..summary }
     }
 
     fn of_block(working: &DType, bytes: &[u8], binning: Binning) -> Self {
@@ -153,6 +162,9 @@ impl Summary {
             nans: self.nans + other.nans,
             infinities: self.infinities + other.infinities,
             zeros: self.zeros + other.zeros,
+            count: self.count + other.count,
+            first_nan: self.first_nan.or(other.first_nan.map(|at| self.count + at)),
+            first_infinity: self.first_infinity.or(other.first_infinity.map(|at| self.count + at)),
             finite: either_or_both(self.finite, other.finite, |ours, theirs| ours.merge(&theirs, binning)),
             integers: either_or_both(self.integers, other.integers, |a, b| (a.0.min(b.0), a.1.max(b.1))),
         }
@@ -167,7 +179,8 @@ fn binning(stored: &DType, working: &DType, most_bins: usize) -> Binning {
 fn of_sparse(sparse: &SparseTensor) -> Result<Option<Stats>> {
     let count = sparse.shape().iter().try_fold(1u64, |count, &len| count.checked_mul(len as u64));
     let Some(count) = count else { return Ok(None) };
-    let values = sparse.to_layout(SparseLayout::Coo)?.values().clone();
+    let coo = sparse.to_layout(SparseLayout::Coo)?;
+    let values = coo.values().clone();
     let (mut stats, zeros, working) = (values.stats()?, count - values.len() as u64, numbers(&values)?.dtype().clone());
     if zeros > 0 {
         let binning = binning(values.dtype(), &working, MAX_BINS);
@@ -175,6 +188,11 @@ fn of_sparse(sparse: &SparseTensor) -> Result<Option<Stats>> {
         let finite = one.finite.map(|one| Finite { count: zeros, histogram: one.histogram.times(zeros), ..one });
         // The zeros come first, so that the small mean is no difference of large ones.
         stats.summary = Summary { zeros, finite, ..one }.merge(stats.summary, binning);
+    }
+    // The first axis of the values stands for the axes that the sorted indices address.
+    for index in stats.first_nan.iter_mut().chain(&mut stats.first_infinity) {
+        let place = coo.indices()[0].take_along(1, &[index[0] as i64])?.cast(DType::Int64)?.load()?.to_vec::<i64>()?;
+        index.splice(..1, place.into_iter().map(|at| at as usize));
     }
     Ok(Some(Stats { shape: sparse.shape().into(), ..stats }))
 }
@@ -196,9 +214,11 @@ fn summarise(tensors: &[(LazyTensor, LazyTensor)], most_bins: usize) -> Result<V
         summaries[piece.item] = std::mem::take(&mut summaries[piece.item]).merge(summary, binning(piece.item));
         Ok(())
     })?;
-    let stats = |((tensor, _), summary): (&(LazyTensor, _), _)| Stats {
+    let stats = |((tensor, _), summary): (&(LazyTensor, _), Summary)| Stats {
         dtype: tensor.dtype().clone(),
         shape: tensor.shape().into(),
+        first_nan: summary.first_nan.map(|at| unravel(at, tensor.shape()).to_vec()),
+        first_infinity: summary.first_infinity.map(|at| unravel(at, tensor.shape()).to_vec()),
         summary,
     };
     Ok(tensors.iter().zip(summaries).map(stats).collect())
@@ -336,6 +356,16 @@ impl Stats {
     /// The number of NaNs.
     pub fn nans(&self) -> u64 {
         self.summary.nans
+    }
+
+    /// The index of the first NaN, in row-major order.
+    pub fn first_nan(&self) -> Option<&[usize]> {
+        self.first_nan.as_deref()
+    }
+
+    /// The index of the first infinity of either sign, in row-major order.
+    pub fn first_infinity(&self) -> Option<&[usize]> {
+        self.first_infinity.as_deref()
     }
 
     /// The number of infinities of either sign.

@@ -5,6 +5,7 @@ mod cast;
 pub(crate) mod deviations;
 mod fletcher;
 pub(crate) mod planes;
+pub(crate) mod products;
 pub(crate) mod reduce;
 mod simd;
 mod strided;

@@ -155,6 +155,14 @@ impl Map {
         Some(self.0.shift_remove_index(at)?.1)
     }
 
+    /// Keeps the entries whose keys, as text, `keep` returns `true` for.
+    pub(crate) fn retain(&mut self, mut keep: impl FnMut(&str) -> bool) {
+        self.0.retain(|key, _| match key {
+            Key::Str(text) => keep(text),
+            Key::Int(number) => keep(&number.to_string()),
+        });
+    }
+
     /// The entries, in order.
     pub fn iter(&self) -> impl ExactSizeIterator<Item = (&Key, &Value)> + DoubleEndedIterator + Clone {
         self.0.iter()

@@ -7,6 +7,7 @@ mod ggml;
 mod grid;
 mod names;
 mod quantized;
+mod rules;
 
 use std::collections::{HashMap, HashSet};
 
@@ -14,15 +15,14 @@ use hashbrown::DefaultHashBuilder;
 use indexmap::IndexMap;
 use names::{Tensors, split};
 use quantized::{Decoding, Quantized};
+pub(super) use rules::DTypeRules;
 
-use super::Archive;
+use super::{Archive, convert::Target};
 use crate::{
     dtype::{DType, DTypeKind},
     engine::{ByIdentity, LazyTensor},
     error::{Error, Result, bail, err},
-    formats::Format,
-    kernels::{Cast, CheckedCast},
-    tensor::cast_between,
+    kernels::CheckedCast,
     tree::{Map, Value},
 };
 
@@ -38,10 +38,10 @@ enum Role {
 
 /// The casts of one conversion.
 pub(super) struct Casts {
-    dtype: DType,
+    rules: DTypeRules,
     lossy: bool,
-    /// Whether tensors of fewer than two axes stay as they are.
-    keeps_vectors: bool,
+    /// Whether the result is a model for ggml, which computes with norms and biases in float32.
+    is_for_ggml: bool,
     /// By the names that tensors have under the conversion's root.
     roles: HashMap<String, Role>,
     /// The modules whose weights are dequantized, by their full names.
@@ -49,41 +49,34 @@ pub(super) struct Casts {
     /// A chosen weight that stays as codes and a scale.
     quantized_weight: Option<String>,
     /// Those made so far, so that tied tensors stay tied.
-    made: IndexMap<ByIdentity, LazyTensor, DefaultHashBuilder>,
-    has_applied: bool,
-    has_passed_over: bool,
+    made: IndexMap<(ByIdentity, DType), LazyTensor, DefaultHashBuilder>,
+    /// How many elements the results have of each dtype.
+    elements: IndexMap<DType, u128, DefaultHashBuilder>,
 }
 
 impl Casts {
     /// Looks at all of `inputs`, since a weight needs its scale whether or not that is chosen. `chosen` turns a full
     /// name into the one under the conversion's root, or into `None` if the tensor is left out.
     pub(super) fn plan(
-        dtype: &DType,
+        rules: DTypeRules,
         lossy: bool,
-        inputs: &[Archive],
-        target: Option<Format>,
+        inputs: &[&Archive],
+        target: &Target<'_>,
         chosen: impl Fn(&str) -> Option<String>,
     ) -> Result<Self> {
-        if dtype.kind() == DTypeKind::Quantized {
-            cast_between(&DType::Float32, dtype)?;
-        } else if Cast::between(&DType::Float32, dtype).is_none() && !is_long(dtype) {
-            bail!(
-                Unsupported,
-                "there is no cast to {dtype}; a dtype for a whole file is a float, complex, integer or bool type"
-            );
-        }
         let leaves = inputs.iter().flat_map(|input| input.root().leaves(&input.document.stem));
         let tensors = Tensors(leaves.filter_map(|(name, value)| Some((name, value.as_tensor()?))).collect());
-        let layers = comfy::Layers::of(inputs.iter().map(Archive::metadata));
-        let mut planner = Planner { dtype, roles: HashMap::new(), plain_modules: Vec::new(), scaled: HashMap::new() };
+        let layers = comfy::Layers::of(inputs.iter().map(|input| input.metadata()));
+        let dtype_of = |name: &str| rules.dtype_of(&chosen(name)?);
+        let mut planner = Planner { roles: HashMap::new(), plain_modules: Vec::new(), scaled: HashMap::new() };
         // The name of a lone tensor is only that of its file.
         if inputs.len() > 1 || inputs.iter().any(|input| input.root().is_container()) {
-            planner.keep_counters_and_scales(&tensors);
+            planner.keep_counters_and_scales(&tensors, dtype_of);
         }
         let mut quantized_weight = None;
         for weight in quantized::find(&tensors, &layers)? {
             let is_chosen = chosen(weight.name).is_some();
-            planner.plan_weight(&weight, is_chosen)?;
+            planner.plan_weight(&weight, dtype_of(weight.name))?;
             if is_chosen && matches!(planner.roles.get(weight.name), Some(Role::Keep)) {
                 quantized_weight = Some(weight.name.to_owned());
             }
@@ -91,15 +84,14 @@ impl Casts {
         planner.plan_model_markers(&tensors);
         let Planner { roles, plain_modules, .. } = planner;
         Ok(Self {
-            dtype: dtype.clone(),
+            rules,
             lossy,
-            keeps_vectors: ggml::needs_its_vectors(dtype, inputs, target),
+            is_for_ggml: ggml::is_model(inputs, target),
             roles: roles.into_iter().filter_map(|(name, role)| Some((chosen(name)?, role))).collect(),
             plain_modules: plain_modules.into_iter().map(String::from).collect(),
             quantized_weight,
             made: IndexMap::default(),
-            has_applied: false,
-            has_passed_over: false,
+            elements: IndexMap::default(),
         })
     }
 
@@ -115,32 +107,56 @@ impl Casts {
         Ok(true)
     }
 
-    /// The tensor as the conversion's dtype, or as it is if that does not apply to it.
+    /// The tensor as the dtype that is meant for it, or as it is if there is none or that does not apply to it.
     pub(super) fn cast(&mut self, name: &str, tensor: &LazyTensor) -> Result<LazyTensor> {
+        let result = self.cast_by_rule(name, tensor)?;
+        *self.elements.entry(result.dtype().clone()).or_default() += result.len() as u128;
+        Ok(result)
+    }
+
+    fn cast_by_rule(&mut self, name: &str, tensor: &LazyTensor) -> Result<LazyTensor> {
+        let Some(rule) = self.rules.take(name) else { return Ok(tensor.clone()) };
+        let dtype = rule.dtype.clone();
         let applies = match tensor.dtype().kind() {
             DTypeKind::Float | DTypeKind::Quantized => true,
-            DTypeKind::Complex => self.dtype.kind() == DTypeKind::Complex,
+            DTypeKind::Complex => dtype.kind() == DTypeKind::Complex,
+            DTypeKind::Int | DTypeKind::UInt => {
+                !rule.is_for_all() && matches!(dtype.kind(), DTypeKind::Int | DTypeKind::UInt)
+            }
             _ => false,
         };
+        let keeps_vectors = self.is_for_ggml && matches!(dtype, DType::Float16 | DType::BFloat16);
         let fits = match tensor.shape() {
-            [] | [_] => !self.keeps_vectors && self.dtype.kind() != DTypeKind::Quantized,
-            [.., row] => self.dtype.kind() != DTypeKind::Quantized || row.is_multiple_of(self.dtype.block().0),
+            [] | [_] => !keeps_vectors && dtype.kind() != DTypeKind::Quantized,
+            [.., row] => dtype.kind() != DTypeKind::Quantized || row.is_multiple_of(dtype.block().0),
         };
         if !applies || !fits || matches!(self.roles.get(name), Some(Role::Keep)) {
-            self.has_applied |= *tensor.dtype() == self.dtype;
-            self.has_passed_over = true;
+            rule.has_applied |= *tensor.dtype() == dtype;
+            rule.has_passed_over = true;
             return Ok(tensor.clone());
         }
-        self.has_applied = true;
-        let cast = if self.lossy { tensor.cast(self.dtype.clone()) } else { tensor.cast_checked(self.dtype.clone()) }?;
-        Ok(self.made.entry(ByIdentity(tensor.clone())).or_insert(cast).clone())
+        rule.has_applied = true;
+        if *tensor.dtype() == dtype {
+            return Ok(tensor.clone());
+        }
+        let cast = if self.lossy { tensor.cast(dtype.clone()) } else { tensor.cast_checked(dtype.clone()) }?;
+        Ok(self.made.entry((ByIdentity(tensor.clone()), dtype)).or_insert(cast.named(name)).clone())
+    }
+
+    /// The dtype for all names or, where there are globs, the one that most elements have.
+    pub(super) fn main_dtype(&self) -> Option<&DType> {
+        self.rules.only_dtype().or_else(|| self.elements.iter().max_by_key(|(_, count)| **count).map(|it| it.0))
     }
 
     /// Brings what `metadata` says about the types and the quantization of the weights up to date.
     pub(super) fn update_metadata(&self, metadata: &mut Map) {
         comfy::forget(metadata, self.plain_modules.iter().map(String::as_str));
-        if self.made.keys().any(|source| *source.0.dtype() != self.dtype) {
-            ggml::describe(metadata, &self.dtype);
+        let changed = || self.made.keys().map(|(_, dtype)| dtype);
+        if let Some(main) = self.main_dtype().filter(|&main| changed().any(|dtype| dtype == main)) {
+            ggml::set_file_type(metadata, main);
+        }
+        if changed().any(|dtype| dtype.kind() == DTypeKind::Quantized) {
+            ggml::set_quantization_version(metadata);
         }
     }
 
@@ -155,26 +171,15 @@ impl Casts {
         }
     }
 
-    /// A warning, if there were tensors and the dtype applied to none.
-    pub(super) fn warning(&self) -> Option<String> {
-        (self.has_passed_over && !self.has_applied).then(|| match self.dtype.kind() {
-            DTypeKind::Quantized => format!(
-                "no tensor was quantized to {}: that takes floats of two or more axes, with rows of a multiple of {}",
-                self.dtype,
-                self.dtype.block().0
-            ),
-            _ => format!(
-                "no tensor was cast to {}: integers, counters and scales keep their type, and complex tensors stay \
-                 complex; cast such a tensor by itself, with astype",
-                self.dtype
-            ),
-        })
+    /// A sentence for each dtype that had tensors and applied to none.
+    pub(super) fn warnings(&self) -> Vec<String> {
+        self.rules.warnings()
     }
 
     /// Reads all tensors whose cast may be refused, for a target that cannot take back what it was given.
     pub(super) fn check(&self) -> Result<()> {
-        let may_fail = |source: &LazyTensor| !self.lossy && !CheckedCast::is_needless(source.dtype(), &self.dtype);
-        let checked = self.made.iter().filter(|(source, _)| may_fail(&source.0));
+        let may_fail = |source: &LazyTensor, dtype| !self.lossy && !CheckedCast::is_needless(source.dtype(), dtype);
+        let checked = self.made.iter().filter(|((source, dtype), _)| may_fail(&source.0, dtype));
         let checked: Vec<LazyTensor> = checked.map(|(_, cast)| cast.clone()).collect();
         let Some(first) = checked.first() else { return Ok(()) };
         let job = first.job(checked.iter().map(LazyTensor::byte_len).fold(0, u64::saturating_add));
@@ -182,14 +187,8 @@ impl Casts {
     }
 }
 
-/// Nothing is cast to these, but a file may have them already.
-fn is_long(dtype: &DType) -> bool {
-    matches!(dtype, DType::LongDouble | DType::ComplexLongDouble)
-}
-
 /// Gives tensors their roles, by their full names.
 struct Planner<'a> {
-    dtype: &'a DType,
     roles: HashMap<&'a str, Role>,
     plain_modules: Vec<&'a str>,
     /// By codes, scales and zero points, so that tied weights stay tied.
@@ -197,24 +196,24 @@ struct Planner<'a> {
 }
 
 impl<'a> Planner<'a> {
-    fn keep_counters_and_scales(&mut self, tensors: &'a Tensors<'a>) {
-        // Formats without bfloat16 or float8 need such tensors widened, which does them no harm.
-        let widens = matches!(self.dtype, DType::Float32 | DType::Float64);
-        for (name, tensor) in tensors.iter() {
+    fn keep_counters_and_scales<'d>(&mut self, tensors: &'a Tensors<'a>, dtype_of: impl Fn(&str) -> Option<&'d DType>) {
+        for (name, tensor) in tensors.iter().filter(|(name, tensor)| tensors.is_counter_or_scale(name, tensor)) {
+            // Formats without bfloat16 or float8 need such tensors widened, which does them no harm.
             let is_narrow = tensor.dtype().block().1 < 4;
-            if !(widens && is_narrow) && tensors.is_counter_or_scale(name, tensor) {
+            if !(is_narrow && matches!(dtype_of(name), Some(DType::Float32 | DType::Float64))) {
                 self.roles.insert(name, Role::Keep);
             }
         }
     }
 
-    fn plan_weight(&mut self, weight: &Quantized<'a>, is_chosen: bool) -> Result<()> {
+    /// There is no `dtype` for a weight that is left out, or that no rule matches.
+    fn plan_weight(&mut self, weight: &Quantized<'a>, dtype: Option<&DType>) -> Result<()> {
         let (scale, codes) = (&weight.scale, weight.codes);
         let is_integer = codes.dtype().kind() != DTypeKind::Float;
-        let stays = codes.dtype() == self.dtype || (is_integer && self.dtype.block().1 == 1);
+        let stays = dtype.is_none_or(|dtype| codes.dtype() == dtype || (is_integer && dtype.block().1 == 1));
         let refuse = |cause: String| Role::Refuse(codes.blame(err!(Unsupported, "{cause}")));
         let role = match &weight.decoding {
-            _ if stays || !is_chosen => Role::Keep,
+            _ if stays => Role::Keep,
             Decoding::Known(grid) => {
                 let identity = |tensor: &LazyTensor| ByIdentity(tensor.clone());
                 let key = (identity(codes), identity(&grid.scales), grid.zero_points.as_ref().map(identity));

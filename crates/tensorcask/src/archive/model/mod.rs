@@ -181,16 +181,30 @@ impl Conversion {
         let is_strict = self.strict || (is_in_place && !self.lossy);
         let options = WriteOptions { format: formats[form], tolerates_losses: !is_strict, ..options.clone() };
         let (changes, warnings) = (Changes::default(), source.warnings);
-        let mut planner =
-            Planner { conversion: self, options: &options, settings, folder, form, is_in_place, changes, warnings };
+        let mut planner = Planner {
+            conversion: self,
+            options: &options,
+            settings,
+            folder,
+            form,
+            is_in_place,
+            changes,
+            warnings,
+            unmatched: None,
+        };
         for part in source.folders {
             planner.add_folder(part)?;
         }
-        let Planner { changes, mut warnings, .. } = planner;
+        let Planner { changes, mut warnings, unmatched, .. } = planner;
+        warnings.extend(self.accept_unmatched(&unmatched.unwrap_or_default())?);
         if let Some(skipped) = names_text(source.skipped.iter()).filter(|_| !is_in_place) {
             warnings.push(format!("left out {skipped}, which the converted model is not loaded from"));
         }
-        warnings.extend(changes.apply(folder, &options).map_err(|error| error.in_file(folder.display()))?);
+        let losses = match self.dry_run {
+            Some(_) => changes.check(folder, &options),
+            None => changes.apply(folder, &options),
+        };
+        warnings.extend(losses.map_err(|error| error.in_file(folder.display()))?);
         Ok(warnings)
     }
 }

@@ -14,6 +14,8 @@ use super::{
 use crate::{
     archive::{
         Archive, Conversion, WriteOptions,
+        convert::{Applied, Target},
+        patterns::Unmatched,
         shard::{index_text, shards_of},
     },
     dtype::DType,
@@ -43,6 +45,8 @@ pub(super) struct Planner<'a> {
     pub(super) is_in_place: bool,
     pub(super) changes: Changes,
     pub(super) warnings: Vec<String>,
+    /// The patterns that have matched nothing in any part of the model.
+    pub(super) unmatched: Option<Unmatched>,
 }
 
 /// Weights that are ready to be written.
@@ -73,10 +77,15 @@ impl Planner<'_> {
     fn convert(&mut self, weights: &Weights) -> Result<Converted> {
         let conversion = self.conversion;
         conversion.check_is_whole(&weights.inputs, Path::new(""))?;
-        let (mut converted, casts) = conversion.apply_with_casts(&weights.inputs, self.options.format)?;
-        let mut dtype = conversion.dtype.clone();
+        let target = Target { path: self.folder, format: self.options.format, metadata: &self.options.metadata };
+        let Applied { archive: mut converted, casts, unmatched } = conversion.apply_for(&weights.inputs, &target)?;
+        self.unmatched = Some(match self.unmatched.take() {
+            Some(earlier) => earlier.intersection(&unmatched),
+            None => unmatched,
+        });
+        let mut dtype = casts.as_ref().and_then(|casts| casts.main_dtype().cloned());
         if weights.family.is_none() || converted.entries()?.iter().any(|(name, _)| name.contains('/')) {
-            converted = state_dict::extract(&converted)?;
+            converted = state_dict::extract(&converted, conversion)?;
             dtype = dtype.or_else(|| state_dict::main_dtype(&converted));
         }
         converted.check_total(converted.root().tensor_bytes())?;
@@ -84,7 +93,7 @@ impl Planner<'_> {
         if !self.options.tolerates_losses && !document.warnings.is_empty() {
             bail!(Lossy, "{}", document.warnings.join("; "));
         }
-        if let Some(casts) = casts.as_ref().filter(|_| self.options.durability.direct) {
+        if let Some(casts) = casts.as_ref().filter(|_| self.options.durability.direct && conversion.dry_run.is_none()) {
             casts.check()?;
         }
         self.warnings.extend(warnings);

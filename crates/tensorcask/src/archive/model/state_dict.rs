@@ -28,7 +28,7 @@ fn group_of<'a>(tensors: &[&'a str]) -> Option<&'a str> {
 }
 
 /// Takes the weights out of `checkpoint`, joins their names with dots, and removes what wrappers have added to those.
-pub(super) fn extract(checkpoint: &Archive) -> Result<Archive> {
+pub(super) fn extract(checkpoint: &Archive, conversion: &Conversion) -> Result<Archive> {
     let entries = checkpoint.entries()?;
     let tensors: Vec<&str> = entries.iter().filter(|(_, it)| it.tensor().is_some()).map(|(name, _)| &**name).collect();
     let group = group_of(&tensors);
@@ -38,6 +38,7 @@ pub(super) fn extract(checkpoint: &Archive) -> Result<Archive> {
         bail!(InvalidArgument, "{} holds no tensors by name, which a model's folder needs", checkpoint.name);
     }
     let mut steps = group.into_iter().fold(Conversion::new(), Conversion::root);
+    steps.dry_run.clone_from(&conversion.dry_run);
     // From torch.compile, activation checkpointing and DistributedDataParallel.
     steps = steps.rename("/", ".")?.rename(r"\b(_orig_mod|_checkpoint_wrapped_module)\.", "")?;
     if weights.iter().all(|name| name.trim_start_matches("_orig_mod.").starts_with("module.")) {

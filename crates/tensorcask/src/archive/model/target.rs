@@ -66,6 +66,11 @@ impl Changes {
         Ok((plans, losses))
     }
 
+    /// Returns what the format would leave out, and writes nothing.
+    pub(super) fn check(&self, folder: &Path, options: &WriteOptions) -> Result<Vec<String>> {
+        Ok(self.plans(folder, options)?.1.into_iter().collect())
+    }
+
     fn tensor_bytes(&self) -> u64 {
         let bytes = |(_, content): &(String, Content)| match content {
             Content::Weights(_, document) => document.root.tensor_bytes(),

@@ -3,13 +3,34 @@
 use crate::{
     dtype::DType,
     inspect::numbers::{is_integer, typed, working_dtype},
-    kernels::deviations::{Deviations, Tolerance, distance},
+    kernels::{
+        deviations::{Deviations, Tolerance, distance},
+        products::Products,
+    },
 };
 
 /// The bytes of an x86 long double that are not padding.
 const LONG_DOUBLE_BYTES: usize = 10;
 /// Runs of this many bytes that are the same on both sides are not looked into.
 const RUN: usize = 32 << 10;
+
+/// What has been found in some elements of a pair.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Found {
+    pub(super) deviations: Deviations,
+    /// Of the pieces that differ, and of no others unless that was asked for.
+    pub(super) products: Products,
+    pub(super) lacks_products: bool,
+}
+
+impl Found {
+    /// Adds that of later elements.
+    pub(super) fn merge(&mut self, later: Self) {
+        self.deviations.merge(later.deviations);
+        self.products.merge(later.products);
+        self.lacks_products |= later.lacks_products;
+    }
+}
 
 pub(super) struct Method {
     /// What each side is cast to. Both have the same size.
@@ -62,7 +83,33 @@ impl Method {
     }
 
     /// Compares the same whole elements of both sides, which start `offset` bytes into the tensors.
-    pub(super) fn compare(&self, offset: u64, [a, b]: [&[u8]; 2]) -> Deviations {
+    pub(super) fn compare(&self, offset: u64, bytes: [&[u8]; 2]) -> Found {
+        let deviations = self.deviations(offset, bytes);
+        // Most comparisons find no difference, and need no norms.
+        let differs = deviations.absolute.error > 0.0;
+        let products = if differs { self.products(bytes) } else { Products::default() };
+        Found { deviations, products, lacks_products: !differs }
+    }
+
+    pub(super) fn is_numeric(&self) -> bool {
+        self.tolerance.is_some()
+    }
+
+    /// For a method that [`is_numeric`](Self::is_numeric). A complex number counts as two real ones.
+    pub(super) fn products(&self, [a, b]: [&[u8]; 2]) -> Products {
+        match &self.dtypes {
+            [DType::Float32, _] => Products::of_floats::<f32>(&typed(a), &typed(b)),
+            [DType::Float64, DType::Float64] | [DType::Complex128, _] => {
+                Products::of_floats::<f64>(&typed(a), &typed(b))
+            }
+            [left, right] => Products::of(typed(a).iter().zip(&*typed(b)).map(|(&a, &b)| {
+                let (a, b) = (split(left, a), split(right, b));
+                [a.0 as f64 + a.1, b.0 as f64 + b.1, (a.0 - b.0) as f64 + (a.1 - b.1)]
+            })),
+        }
+    }
+
+    fn deviations(&self, offset: u64, [a, b]: [&[u8]; 2]) -> Deviations {
         let (elements, item) = self.dtypes[0].block();
         let run = RUN.next_multiple_of(item.max(1));
         let mut found = Deviations::default();

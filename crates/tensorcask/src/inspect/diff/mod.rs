@@ -4,20 +4,25 @@ mod blocks;
 mod method;
 mod report;
 mod sparse;
+mod suggest;
 
 use std::path::Path;
 
 use indexmap::IndexMap;
-use method::Method;
-pub use report::{Deviation, Diff, TensorDiff};
+use method::{Found, Method};
+pub use report::{Deviation, Diff, Suggestion, TensorDiff};
 use sparse::Union;
 
 use crate::{
-    archive::{Archive, Conversion, open},
+    archive::{Archive, Conversion, Globs, Unmatched, open},
     dtype::{DType, DTypeKind},
     engine::{LazyTensor, stream_pairs},
     error::{Result, bail},
-    kernels::deviations::{Deviations, Tolerance, Worst, distance},
+    kernels::{
+        deviations::{Tolerance, Worst, distance},
+        products::Products,
+    },
+    layout::Index,
     tree::Value,
 };
 
@@ -61,7 +66,10 @@ pub fn diff(a: impl AsRef<Path>, b: impl AsRef<Path>) -> Result<Diff> {
 #[must_use]
 pub struct Comparison {
     tolerance: Option<Tolerance>,
+    sides: [Conversion; 2],
     names: Conversion,
+    transposed: Vec<String>,
+    slice: Vec<Index>,
 }
 
 /// Every leaf by name. Labels are their dense form and their column names, as in the formats that have no trees.
@@ -132,16 +140,67 @@ impl Comparison {
         self
     }
 
+    /// Converts each file first, to give it a root or other names. All else goes by the names that result.
+    pub fn sides(mut self, a: Conversion, b: Conversion) -> Self {
+        self.sides = [a, b];
+        self
+    }
+
+    /// Transposes the matrices of the first file that match this glob.
+    pub fn transpose(mut self, glob: impl Into<String>) -> Self {
+        self.transposed.push(glob.into());
+        self
+    }
+
+    /// Compares only this part of each tensor of the files. Indices in the result count within it.
+    pub fn slice(mut self, indices: &[Index]) -> Self {
+        self.slice = indices.to_vec();
+        self
+    }
+
     /// Compares two files, in bounded memory and on all threads. Tensors are paired by name, or whatever their names
     /// if each file has just one. Sparse tensors and Labels count in their [dense form](Value::to_dense).
     /// The blocks of a [`TensorMap`](crate::TensorMap) are paired by their keys, and named as in `a`.
     ///
     /// # Errors
-    /// If a tensor cannot be read, or a glob of [`only`](Self::only) matches nothing in one of the files.
+    /// If a tensor cannot be read, a glob of [`only`](Self::only) matches nothing in one of the files, or a root or a
+    /// slice does not fit.
     pub fn diff(&self, a: &Archive, b: &Archive) -> Result<Diff> {
+        let (a, unmatched_a) = self.sides[0].apply_quietly(std::slice::from_ref(a))?;
+        let (b, unmatched_b) = self.sides[1].apply_quietly(std::slice::from_ref(b))?;
         let mut aligned = b.root().clone();
         blocks::align(a.root(), &mut aligned)?;
-        self.diff_by_name(&self.names.apply(std::slice::from_ref(a))?, &self.names.apply(&[b.with_root(aligned)])?)
+        let (mut a, excluded_a) = self.names.apply_quietly(&[a])?;
+        let (mut b, excluded_b) = self.names.apply_quietly(&[b.with_root(aligned)])?;
+        let mut unmatched = excluded_a.intersection(&excluded_b);
+        if !self.transposed.is_empty() {
+            a = self.with_transposed(&a, &mut unmatched)?;
+        }
+        if !self.slice.is_empty() {
+            let slice = Conversion::new().dense(true).slice(&self.slice);
+            (a, b) = (slice.apply(&[a])?, slice.apply(&[b])?);
+        }
+        // A rename that both sides have needs to match on only one.
+        let mut warnings = unmatched_a.without(&self.sides[1].rename_patterns()).sentences();
+        warnings.extend(unmatched_b.without(&self.sides[0].rename_patterns()).sentences());
+        warnings.extend(unmatched_a.intersection(&unmatched_b).sentences());
+        warnings.extend(unmatched.sentences());
+        Ok(Diff { warnings, ..self.diff_by_name(&a, &b)? })
+    }
+
+    fn with_transposed(&self, archive: &Archive, unmatched: &mut Unmatched) -> Result<Archive> {
+        let names: Vec<_> = archive.entries()?.into_iter().map(|(name, _)| name).collect();
+        let (mut globs, mut root) = (Globs::new(&self.transposed), archive.root().clone());
+        unmatched.add("transpose pattern", globs.resolve(&names), &names);
+        root.retain_leaves(names.first().map_or("", String::as_str), &mut |name, value| {
+            let dense = globs.matches(name).then(|| value.to_dense()).flatten().transpose()?;
+            if let Some(matrix) = dense.filter(|tensor| tensor.rank() == 2) {
+                let matrix = if matrix.dtype().is_packed() { matrix.cast(matrix.dtype().shown_as())? } else { matrix };
+                *value = matrix.permute(&[1, 0])?.into();
+            }
+            Ok(true)
+        })?;
+        Ok(archive.with_root(root))
     }
 
     fn diff_by_name(&self, a: &Archive, b: &Archive) -> Result<Diff> {
@@ -151,7 +210,7 @@ impl Comparison {
         let (mut diff, mut names, mut pairs) = (Diff::default(), Vec::new(), Vec::new());
         let lone = lone_names.and_then(|(ours, other)| Some((ours, theirs.shift_remove(&other)?)));
         let mut is_paired = vec![false; theirs.len()];
-        for (name, value) in ours {
+        for (name, value) in ours.iter().map(|(name, value)| (name.clone(), value.clone())) {
             let other = match &lone {
                 Some((lone_name, other)) if *lone_name == name => Some(other),
                 _ => theirs.get_index_of(&name).inspect(|&at| is_paired[at] = true).map(|at| &theirs[at]),
@@ -175,8 +234,15 @@ impl Comparison {
                 (a, Some(b)) => diff.values.push((name, [a, b.clone()])),
             }
         }
-        diff.extra = theirs.into_keys().zip(is_paired).filter(|(_, is_paired)| !is_paired).map(|it| it.0).collect();
-        let mut streamed = self.diff_pairs(&pairs)?.into_iter();
+        diff.extra = theirs.keys().zip(is_paired).filter(|(_, is_paired)| !is_paired).map(|it| it.0.clone()).collect();
+        let may_take_root = self.sides.each_ref().map(|side| names.is_empty() && !side.changes_names());
+        let unpaired = [tensor_lens(&diff.missing, &ours), tensor_lens(&diff.extra, &theirs)];
+        diff.suggestion = suggest::for_names(unpaired, may_take_root);
+        let streamed = self.diff_pairs(&pairs)?;
+        let streamed_names = names.iter().filter(|(_, known)| known.is_none()).map(|(name, _)| name);
+        let verdicts = streamed_names.zip(suggest::are_transposed(&pairs, &streamed)?);
+        diff.transposed = verdicts.filter(|(_, is_transposed)| *is_transposed).map(|(name, _)| name.clone()).collect();
+        let mut streamed = streamed.into_iter();
         let report = |(name, known): (_, Option<_>)| Some((name, known.or_else(|| streamed.next())?));
         diff.tensors = names.into_iter().filter_map(report).collect();
         Ok(diff)
@@ -225,19 +291,43 @@ impl Comparison {
                 out_of_tolerance: None,
                 absolute: None,
                 relative: None,
+                relative_l2: None,
+                cosine: None,
             });
         }
         let Some([first, _]) = streamed.first() else { return Ok(reports) };
         let job = first.job(streamed.iter().fold(0, |len, [a, _]| len.saturating_add(a.byte_len())));
-        let mut all = vec![Deviations::default(); streamed.len()];
+        let mut all = vec![Found::default(); streamed.len()];
         let compare = |pair: usize, offset, bytes: [&[u8]; 2]| methods[pair].1.compare(offset, bytes);
         stream_pairs(&streamed, &job, compare, |pair, found| all[pair].merge(found))?;
-        for ((number, _), found) in methods.iter().zip(all) {
+        complete_products(&streamed, &methods, &mut all)?;
+        for ((number, method), Found { deviations, products, .. }) in methods.iter().zip(all) {
             let report = &mut reports[*number];
-            report.out_of_tolerance = Some(found.out_of_tolerance);
-            report.absolute = deviation(found.absolute, &report.shapes[0]);
-            report.relative = deviation(found.relative, &report.shapes[0]);
+            report.out_of_tolerance = Some(deviations.out_of_tolerance);
+            report.absolute = deviation(deviations.absolute, &report.shapes[0]);
+            report.relative = deviation(deviations.relative, &report.shapes[0]);
+            if method.is_numeric() {
+                report.relative_l2 = Some(products.relative_l2());
+                report.cosine = if report.absolute.is_some() { products.cosine() } else { Some(1.0) };
+            }
         }
         Ok(reports)
     }
+}
+
+/// Reads the pairs again that differ in only some pieces, since their norms need the others too.
+fn complete_products(pairs: &[[LazyTensor; 2]], methods: &[(usize, Method)], all: &mut [Found]) -> Result<()> {
+    let is_incomplete = |&at: &usize| all[at].lacks_products && all[at].deviations.absolute.error > 0.0;
+    let numbers: Vec<_> = (0..all.len()).filter(is_incomplete).collect();
+    let pairs: Vec<_> = numbers.iter().map(|&at| pairs[at].clone()).collect();
+    let Some([first, _]) = pairs.first() else { return Ok(()) };
+    let job = first.job(pairs.iter().fold(0, |len, [a, _]| len.saturating_add(a.byte_len())));
+    numbers.iter().for_each(|&at| all[at].products = Products::default());
+    let measure = |pair: usize, _, bytes: [&[u8]; 2]| methods[numbers[pair]].1.products(bytes);
+    stream_pairs(&pairs, &job, measure, |pair, products| all[numbers[pair]].products.merge(products))
+}
+
+/// Those of `names` that are tensors, with their numbers of elements.
+fn tensor_lens<'a>(names: &'a [String], leaves: &IndexMap<String, Value>) -> Vec<suggest::Unpaired<'a>> {
+    names.iter().filter_map(|name| Some((&**name, leaves.get(name)?.as_tensor()?.len()))).collect()
 }

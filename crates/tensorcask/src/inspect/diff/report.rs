@@ -16,6 +16,7 @@ use crate::{dtype::DType, tree::Value};
 /// assert!(!found.is_equal() && found.tensors()[0].1.is_equal());
 /// assert!(found.missing() == ["old"] && found.extra() == ["new"]);
 /// assert_eq!(found.values(), [("step".into(), [1.into(), 2.into()])]);
+/// assert!(found.worst_first().len() == 1 && found.warnings().is_empty());
 /// # Ok::<(), tensorcask::Error>(())
 /// ```
 #[derive(Clone, Debug, Default)]
@@ -24,6 +25,9 @@ pub struct Diff {
     pub(super) extra: Vec<String>,
     pub(super) tensors: Vec<(String, TensorDiff)>,
     pub(super) values: Vec<(String, [Value; 2])>,
+    pub(super) suggestion: Option<Suggestion>,
+    pub(super) transposed: Vec<String>,
+    pub(super) warnings: Vec<String>,
 }
 
 impl Diff {
@@ -52,6 +56,60 @@ impl Diff {
     pub fn values(&self) -> &[(String, [Value; 2])] {
         &self.values
     }
+
+    /// The [`tensors`](Self::tensors), with those that fail before those that pass, and else by their
+    /// [relative L2 error](TensorDiff::relative_l2). One that allows no comparison comes first.
+    pub fn worst_first(&self) -> Vec<&(String, TensorDiff)> {
+        let error = |tensor: &TensorDiff| tensor.relative_l2.unwrap_or(if tensor.is_equal() { 0.0 } else { f64::NAN });
+        let mut sorted: Vec<_> = self.tensors.iter().collect();
+        sorted
+            .sort_by(|(_, a), (_, b)| a.is_equal().cmp(&b.is_equal()).then(error(b).abs().total_cmp(&error(a).abs())));
+        sorted
+    }
+
+    /// How to pair tensors whose names differ by a prefix, or in their separators.
+    pub fn suggestion(&self) -> Option<&Suggestion> {
+        self.suggestion.as_ref()
+    }
+
+    /// The matrices that seem to be transposed: by their shapes or, if they are square, by the values of a corner.
+    /// [`Comparison::transpose`](crate::Comparison::transpose) compares them so.
+    pub fn transposed(&self) -> &[String] {
+        &self.transposed
+    }
+
+    /// A sentence for each pattern that has matched nothing.
+    pub fn warnings(&self) -> &[String] {
+        &self.warnings
+    }
+}
+
+/// What to add to a comparison so that more names are paired. Each pair of fields is for the first file and the second.
+///
+/// ```
+/// use tensorcask::{Archive, Comparison, Conversion, Map, Tensor};
+///
+/// let weight = Tensor::from_vec(vec![1f32, 2.0], &[1, 2])?;
+/// let a = Archive::from_value(Map::from_iter([("module.w", weight.permute(&[1, 0])?), ("module.v", weight.clone())]));
+/// let b = Archive::from_value(Map::from_iter([("w", &weight), ("v", &weight)]));
+/// let found = Comparison::new().diff(&a, &b)?;
+/// let suggestion = found.suggestion().unwrap();
+/// assert_eq!((&suggestion.roots, suggestion.pairs), (&[Some("module".into()), None], 2));
+///
+/// let comparison = Comparison::new().sides(Conversion::new().root("module"), Conversion::new());
+/// assert_eq!(comparison.diff(&a, &b)?.transposed(), ["w"]);
+/// assert!(comparison.transpose("w").slice(tensorcask::s![0]).diff(&a, &b)?.is_equal());
+/// # Ok::<(), tensorcask::Error>(())
+/// ```
+#[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Suggestion {
+    /// For [`Conversion::root`](crate::Conversion::root).
+    pub roots: [Option<String>; 2],
+    /// For [`Conversion::rename`](crate::Conversion::rename), after any that the side has.
+    pub renames: [Vec<(String, String)>; 2],
+    /// The number of tensors that would be paired besides.
+    pub pairs: usize,
 }
 
 /// How a tensor differs from another, its reference.
@@ -64,6 +122,7 @@ impl Diff {
 /// assert_eq!((found.dtypes(), found.dtypes_agree()), (&[DType::Float32, DType::Float64], true));
 /// assert_eq!((found.shapes()[0], found.out_of_tolerance()), (&[2][..], Some(1)));
 /// assert_eq!((found.max_absolute().unwrap().index(), found.max_relative().unwrap().error()), (&[1][..], 0.25));
+/// assert!(found.relative_l2().unwrap() < 0.23 && found.cosine().unwrap() > 0.99);
 /// # Ok::<(), tensorcask::Error>(())
 /// ```
 #[derive(Clone, Debug, PartialEq)]
@@ -74,6 +133,8 @@ pub struct TensorDiff {
     pub(super) out_of_tolerance: Option<u64>,
     pub(super) absolute: Option<Deviation>,
     pub(super) relative: Option<Deviation>,
+    pub(super) relative_l2: Option<f64>,
+    pub(super) cosine: Option<f64>,
 }
 
 impl TensorDiff {
@@ -110,6 +171,18 @@ impl TensorDiff {
     /// The largest `|a - b| / |b|`; `None` if no numbers differ.
     pub fn max_relative(&self) -> Option<&Deviation> {
         self.relative.as_ref()
+    }
+
+    /// `‖a - b‖ / ‖b‖`; `None` if there are no numbers to compare. A NaN or an infinity that both have is passed over,
+    /// and one that only one has makes it infinite.
+    pub fn relative_l2(&self) -> Option<f64> {
+        self.relative_l2
+    }
+
+    /// The cosine of the angle between the tensors, which is 1 if no numbers differ. Otherwise it is `None` if one is
+    /// all zeros, or has a NaN or an infinity that the other lacks.
+    pub fn cosine(&self) -> Option<f64> {
+        self.cosine
     }
 }
 

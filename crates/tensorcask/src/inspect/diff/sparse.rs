@@ -24,7 +24,13 @@ impl Union {
         let shapes = [a, b].map(|side| side.shape().to_vec());
         if a.shape() != b.shape() {
             let [a, b] = [a, b].map(|side| Tensor::zeros(side.dtype().clone(), &[0]).map(LazyTensor::from));
-            return Ok(TensorDiff { shapes, out_of_tolerance: None, ..comparison.diff_tensors(&a?, &b?)? });
+            return Ok(TensorDiff {
+                shapes,
+                out_of_tolerance: None,
+                relative_l2: None,
+                cosine: None,
+                ..comparison.diff_tensors(&a?, &b?)?
+            });
         }
         let (rank, ours, theirs) = (a.shape().len().max(1), coordinates(a)?, coordinates(b)?);
         let mut places: Vec<&[i64]> = ours.chunks(rank).chain(theirs.chunks(rank)).collect();

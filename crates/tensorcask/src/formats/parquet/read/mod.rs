@@ -264,6 +264,7 @@ impl Table {
             workers: input.settings.workers.clone(),
             verify: pass.verify,
             file: input.name.clone(),
+            is_memory: false,
         });
         let mut entries = IndexMap::new();
         for (name, (leaf, chunks)) in join(parts, &mut document.warnings)? {
