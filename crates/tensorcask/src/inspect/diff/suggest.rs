@@ -20,7 +20,7 @@ fn cuts(name: &str) -> impl Iterator<Item = usize> {
 }
 
 /// A prefix for each side, without which names become the same. In these names, slashes have become dots.
-fn likely_prefixes<'a>([ours, theirs]: [&'a [(String, usize)]; 2]) -> Vec<[&'a str; 2]> {
+fn likely_prefixes([ours, theirs]: [&[(String, usize)]; 2]) -> Vec<[&str; 2]> {
     let sample: Vec<_> = ours.iter().step_by(ours.len().div_ceil(SAMPLED_NAMES).max(1)).collect();
     let endings = sample.iter().flat_map(|(name, len)| cuts(name).map(|cut| ((&name[cut..], *len), Vec::new())));
     let mut their_prefixes: HashMap<_, Vec<&str>> = endings.collect();
