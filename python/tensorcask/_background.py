@@ -70,7 +70,12 @@ class _Save:
 
 
 def _place(path: str) -> str:
-    return path.rstrip("/") if "://" in path else os.path.realpath(path)
+    """One spelling for a file, the index of its set, and links to them. It starts with that of its folder."""
+    return os.path.realpath(path.removesuffix(".index.json")).rstrip(os.sep) + os.sep
+
+
+def _overlap(first: str, second: str) -> bool:
+    return first.startswith(second) or second.startswith(first)
 
 
 class _Queue:
@@ -109,7 +114,13 @@ class _Queue:
                     self.thread = None
                     self.changed.notify_all()
                     return
-            self.complete(self.saves[0])
+            try:
+                self.complete(self.saves[0])
+            except BaseException as error:
+                # A callback has called sys.exit, which here would end only this thread.
+                if not (isinstance(error, SystemExit) and not error.code):
+                    cause = "".join(traceback.format_exception_only(error))
+                    _Outcome(os.getpid(), f"tensorcask: a callback of save_async raised {cause}").report()
             with self.changed:
                 self.saves.popleft()
                 self.changed.notify_all()
@@ -173,10 +184,10 @@ if hasattr(os, "register_at_fork"):
 
 
 def wait_for(path: str) -> None:
-    """Waits until no earlier save to `path` is pending."""
+    """Waits until no earlier save to `path`, or within it, is pending."""
     if _queue.saves:
         place = _place(path)
-        _queue.wait(lambda: all(_place(save.path) != place for save in _queue.saves))
+        _queue.wait(lambda: not any(_overlap(_place(save.path), place) for save in _queue.saves))
 
 
 def wait_for_room() -> None:

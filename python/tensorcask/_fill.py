@@ -1,7 +1,7 @@
 """Reading tensors of a file into memory that exists: straight where that can be done, and else one by one."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -49,10 +49,16 @@ def cast(source: _native.Lazy, dtype: Any, lossy: bool) -> _native.Lazy:
     return source.cast(dtype) if lossy else source.cast_checked(dtype)
 
 
+def overlaps_itself(shape: Sequence[int], strides: Sequence[int]) -> bool:
+    return all(shape) and any(length > 1 and stride == 0 for length, stride in zip(shape, strides, strict=True))
+
+
 class ArrayTarget:
     def __init__(self, array: NDArray[Any], name: str) -> None:
         if not array.flags.writeable:
             raise _errors.ValueError(f"{name!r} is read-only")
+        if overlaps_itself(array.shape, array.strides):
+            raise _errors.ValueError(f"{name!r} is a broadcast view, whose elements share memory; copy it first")
         self._array = array
         self.shape, self.dtype_name = array.shape, array.dtype.name
         self.identity: object = (array.__array_interface__["data"][0], array.shape, array.strides, array.dtype)

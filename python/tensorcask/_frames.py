@@ -26,6 +26,10 @@ def from_frame(frame: Any) -> object:
     dtypes = set(frame.dtypes)
     if all(isinstance(dtype, np.dtype) and not dtype.hasobject for dtype in dtypes) and len(dtypes) <= 1:
         return np.asarray(frame)
+    return columns_of(frame)
+
+
+def columns_of(frame: Any) -> dict[Any, NDArray[Any]]:
     if not frame.columns.is_unique:
-        raise _errors.ValueError("the DataFrame has columns of several dtypes, so their names must be distinct")
+        raise _errors.ValueError("the DataFrame is saved column by column, so their names must be distinct")
     return {name: from_column(column) for name, column in frame.items()}

@@ -85,6 +85,14 @@ class _File:
                     self._scales[_dotted(leaf).rpartition(".")[0]].append(leaf)
         return self._dequantized.outline(name), self._scales[_dotted(name).rpartition(".")[0]]
 
+    def versions(self, name: str) -> dict[str, Any]:
+        """The `_metadata` of the state dict `name`, which tells a module's hooks how old its weights are."""
+        if name and not self.archive.contains(name):
+            return {}
+        description = self.archive.python_types(name or None).get("", {})
+        versions = description.get("attributes", {}).get("_metadata")
+        return versions if isinstance(versions, dict) else {}
+
 
 class _Plan:
     """What is to be read for each slot. Making it changes nothing in the target."""
@@ -134,6 +142,14 @@ class _Plan:
             self.values.append((slot, name))
         return True
 
+    def takes_scale_of(self, weight: str) -> bool:
+        """Whether the target gets the scale too, and so applies it itself."""
+        module = _dotted(weight)[: _dotted(weight).rfind(".") + 1]
+        names = [f"{weight}_scale", f"{weight}_scale_inv"]
+        if weight.endswith("weight"):
+            names += [module + name for name in ("scale_weight", "qscale_weight", "scale")]
+        return any(found in self.wanted for found in map(self.file.find, names) if found is not None)
+
     def add_mismatch(self, slot: Slot, shape: tuple[int, ...]) -> None:
         self.mismatches.append(f"size mismatch for {slot.name}: the file has {shape}, and the target {slot.shape}")
 
@@ -147,12 +163,9 @@ class _Plan:
         if source.shape != slot.shape:
             return self.add_mismatch(slot, source.shape)
         may_be_codes = source.dtype_name.startswith(("float8", "int8")) and source.dtype_name != slot.tensor.dtype_name
-        if may_be_codes and "float" in slot.tensor.dtype_name:
-            weight, scales = self.file.dequantized(name)
-            # A target that takes the scales applies them itself.
-            if scales and self.wanted.isdisjoint(scales):
-                source = weight
-                self.used.update(scales)
+        if may_be_codes and "float" in slot.tensor.dtype_name and not self.takes_scale_of(name):
+            source, scales = self.file.dequantized(name)
+            self.used.update(scales)
         # Of tied names the last wins, as in `load_state_dict`.
         earlier = self.fills.pop(slot.identity, ([], None))[0]
         self.fills[slot.identity] = ([*earlier, slot], slot.tensor.plan(source, self.lossy, self.device))
@@ -181,7 +194,7 @@ class _Plan:
                 slot.finish(fill.result)
         for slot, value in values:
             slot.finish(value)
-        self.target.finish()
+        self.target.finish(self.file.versions)
 
 
 def _quoted(name: str) -> str:

@@ -38,6 +38,8 @@ def save_async(
     name = _native.absolute_path(name)
     obj, metadata = _with_own_metadata(obj, metadata)
     _, native = prepare(name, compression, metadata, sync, False, **options)
+    if native.format_for(name) is None:
+        raise _errors.ValueError(f"the name {_native.display_name(name)!r} says no format; pass format=")
     _background.wait_for_room()
     if isinstance(obj, Archive):
         # An open file does not change, but it may be closed.

@@ -66,6 +66,8 @@ def _like(old: object, store: Store) -> Store:
     def store_like(value: Any) -> None:
         if isinstance(old, int | float | list | tuple) and _is_tensor(value):
             value = value.tolist()
+        if isinstance(old, np.generic) and np.ndim(value) == 0:
+            value = np.asarray(value)[()]
         store(tuple(value) if type(old) is tuple and isinstance(value, list) else value)
 
     return store_like
@@ -75,14 +77,15 @@ class Target:
     def __init__(self, obj: object) -> None:
         self.slots: list[Slot] = []
         self.has_torch = False
-        self._finishers: list[Callable[[], None]] = []
+        # The `ModuleState` of each module, with its name.
+        self._modules: list[tuple[str, Any]] = []
         if not (isinstance(obj, MutableMapping | list) or is_instance(obj, "torch.nn", "Module")):
             raise _errors.TypeError(f"load_into fills a module or a dict, not {type(obj).__name__}")
         self._add(obj, "", lambda _: None, self.slots)
 
-    def finish(self) -> None:
-        for finish in self._finishers:
-            finish()
+    def finish(self, versions_of: Callable[[str], dict[str, Any]]) -> None:
+        for name, state in self._modules:
+            state.finish(versions_of(name))
 
     def _add(self, obj: Any, name: str, store: Store, slots: list[Slot]) -> None:
         prefix = f"{name}/" if name else ""
@@ -98,7 +101,7 @@ class Target:
 
             self.has_torch, state = True, ModuleState(obj)
             slots.extend(state.slots(prefix))
-            self._finishers.append(state.finish)
+            self._modules.append((name, state))
         elif hasattr(obj, "load_state_dict"):
             kind = type(obj).__name__
             raise _errors.TypeError(

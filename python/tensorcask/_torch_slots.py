@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from . import _errors, _native
-from ._fill import Fill, cast
+from ._fill import Fill, cast, overlaps_itself
 from ._foreign import is_instance
 from ._slots import Slot, Store
 from ._torch_bridge import from_numpy, to_numpy
@@ -73,6 +73,8 @@ class _TorchTarget:
     def __init__(self, tensor: Any, name: str) -> None:
         if _is_dtensor(tensor) and any(placement.is_partial() for placement in tensor.placements):
             raise _errors.TypeError(f"{name!r} is a DTensor of partial values; redistribute it first")
+        if type(tensor) in (torch.Tensor, torch.nn.Parameter) and overlaps_itself(tensor.shape, tensor.stride()):
+            raise _errors.ValueError(f"{name!r} is an expanded view, whose elements share memory; clone it first")
         self._tensor = tensor
         self.shape, self.dtype_name = tuple(tensor.shape), str(tensor.dtype).removeprefix("torch.")
         if self.dtype_name == _FLOAT4_PAIR:
@@ -123,6 +125,13 @@ def slot_of_tensor(name: str, store: Store, tensor: Any) -> Slot:
     return Slot(name, store, shape=tuple(tensor.shape) if has_shape else None)
 
 
+def _has_own_hook(module: torch.nn.Module) -> bool:
+    """Whether code other than torch's sees the state dict before it is loaded."""
+    hooks = [getattr(hook, "hook", hook) for hook in module._load_state_dict_pre_hooks.values()]
+    hooks.append(type(module)._load_from_state_dict)
+    return any(not getattr(getattr(hook, "func", hook), "__module__", "").startswith("torch.") for hook in hooks)
+
+
 class ModuleState:
     """A module's state dict. Once that is filled, the module loads it: copying a tensor to itself costs nothing, and so
     hooks run, extra state is set, and what the state dict has only copies of gets back into the module."""
@@ -131,7 +140,6 @@ class ModuleState:
         self._module = module
         self._state = module.state_dict(keep_vars=True)
         self._loaded: collections.OrderedDict[str, Any] = collections.OrderedDict()
-        vars(self._loaded)["_metadata"] = getattr(self._state, "_metadata", None)
         self._assigns = False
 
     def _store(self, key: str, value: Any) -> None:
@@ -159,7 +167,15 @@ class ModuleState:
             slots.append(slot)
         return slots
 
-    def finish(self) -> None:
+    def finish(self, versions: dict[str, Any]) -> None:
+        """`versions` is the `_metadata` of the state dict that was saved."""
+        vars(self._loaded)["_metadata"] = {**getattr(self._state, "_metadata", {}), **versions}
+        # The model's own hooks may move values between its tensors, and so must be given copies.
+        modules = self._module.named_modules(remove_duplicate=False)
+        hooked = tuple(f"{path}." if path else "" for path, module in modules if _has_own_hook(module))
+        for key, value in self._loaded.items():
+            if key.startswith(hooked) and isinstance(value, torch.Tensor) and value is self._state[key]:
+                self._loaded[key] = value.detach().clone()
         for key, value in self._state.items():
             if key.endswith("num_batches_tracked") and key not in self._loaded and self._assigns and value.is_meta:
                 self._loaded[key] = torch.zeros_like(value, device="cpu")

@@ -11,6 +11,8 @@ from typing import Any, Literal, Self, TypedDict, Unpack
 
 from . import _background, _batches, _errors, _foreign, _native
 from ._archive import Archive
+from ._foreign import is_instance
+from ._frames import columns_of
 from ._objects import is_arrow, is_xarray
 from ._read import Limits
 from ._steps import Globs, conversion, globs
@@ -112,10 +114,13 @@ def _with_own_metadata(obj: object, metadata: Metadata) -> tuple[object, Metadat
 
 
 def _from_xarray(options: _native.WriteOptions, target: Any, obj: object, appends: bool) -> object:
-    """What to write for `obj`. For xarray's objects, that depends on the format."""
-    format = options.format_for(target if isinstance(target, str) else "") if is_xarray(obj) else None
+    """What to write for `obj`. For xarray's objects and pandas' frames, that depends on the format."""
+    is_frame = is_instance(obj, "pandas", "DataFrame")
+    format = options.format_for(target if isinstance(target, str) else "") if is_frame or is_xarray(obj) else None
     if format is None:
         return obj
+    if is_frame:
+        return columns_of(obj) if format[0] == "parquet" else obj
     from ._xarray_save import to_appended, to_saved
 
     return to_appended(obj, target, *format) if appends else to_saved(obj, *format)

@@ -390,3 +390,24 @@ def test_a_resumed_run_continues_bit_for_bit(path):
     for set_state, value in zip((torch.set_rng_state, np.random.set_state, random.setstate), state["rng"], strict=True):
         set_state(value)
     assert_equal(train(model, optimizer, scheduler), uninterrupted)
+
+
+def test_integer_keys_of_an_optimizer_and_a_scheduler_come_back_from_torchs_checkpoint():
+    layer = torch.nn.Linear(2, 2)
+    optimizer = torch.optim.Adam(layer.parameters())
+    scheduler = torch.optim.lr_scheduler.MultiStepLR(optimizer, [5])
+    layer(torch.ones(2)).sum().backward()
+    optimizer.step()
+    dcp.save(
+        {"optimizer": optimizer.state_dict(), "scheduler": scheduler.state_dict()}, checkpoint_id="run", no_dist=True
+    )
+    loaded = tc.load("run", "torch")
+    assert_equal(loaded["optimizer"]["state"], optimizer.state_dict()["state"])
+    assert loaded["scheduler"]["milestones"] == {5: 1}
+
+
+@pytest.mark.parametrize("scalar", [np.float64, np.float32, np.int64])
+def test_dcp_load_takes_numpys_scalars(scalar):
+    tc.save("run.dcp", {"best": scalar(3), "t": torch.ones(1)})
+    dcp.load(state := {"best": scalar(0), "t": torch.zeros(1)}, checkpoint_id="run.dcp", no_dist=True)
+    assert state == {"best": 3, "t": 1}

@@ -198,3 +198,12 @@ def test_an_append_keeps_what_the_file_has_or_is_refused():
         file.create_dataset("log", data=[1], maxshape=(None,))
     with pytest.raises(tc.Error, match="lose the room that its datasets have to grow"):
         tc.append("x.h5", {"log": np.array([2])})
+
+
+def test_a_file_is_not_replaced_by_a_copy_that_lacks_the_names_of_its_enum():
+    with h5py.File("x.h5", "w") as file:
+        file["kind"] = np.array([0, 1], h5py.enum_dtype({"cat": 0, "dog": 1}))
+    with pytest.raises(tc.Error, match="names of enum values"):
+        tc.convert("x.h5", "x.h5", compression="auto")
+    tc.convert("x.h5", "x.h5", compression="auto", lossy=True)
+    assert tc.load("x.h5")["kind"].tolist() == [0, 1]

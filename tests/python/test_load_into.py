@@ -216,3 +216,40 @@ def test_there_is_no_second_copy_and_no_need_for_torch():
         assert peak() - before < 12_000 and target["w5"][-1] == 1 and "torch" not in sys.modules
     """
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize("rename", [{"^fc.": ""}, lambda name: None if "scale" in name else name[3:]])
+def test_a_scale_is_applied_whatever_it_is_renamed_to(rename):
+    codes = torch.tensor([[1.0, 2.0], [3.0, 4.0]])
+    scales = {"fc.weight_scale": torch.tensor(0.5), "fc.input_scale": torch.tensor(3.0)}
+    tc.save("m.safetensors", {"fc.weight": codes.to(torch.float8_e4m3fn), **scales})
+    layer = nn.Linear(2, 2, bias=False)
+    layer.register_buffer("input_scale", torch.tensor(0.0))
+    tc.load_into("m.safetensors", layer, strict=False, rename=rename)
+    assert torch.equal(layer.weight, codes / 2)
+
+
+class Swapped(nn.Linear):
+    """Version 1 has had its two tensors under each other's names."""
+
+    _version = 2
+
+    def _load_from_state_dict(self, state, prefix, metadata, *rest):
+        if metadata["version"] < 2:
+            weight, bias = state[f"{prefix}weight"], state[f"{prefix}bias"]
+            state.update({f"{prefix}weight": bias[None], f"{prefix}bias": weight[0]})
+        super()._load_from_state_dict(state, prefix, metadata, *rest)
+
+
+@pytest.mark.parametrize("root", [None, "model"])
+def test_a_module_migrates_the_weights_of_its_older_version(root):
+    old, model = nn.Sequential(nn.Linear(1, 1)), nn.Sequential(Swapped(1, 1))
+    torch.save({"model": old.state_dict()}, "m.pt")
+    tc.load_into("m.pt", model if root else {"model": model}, root=root)
+    assert (model[0].weight.item(), model[0].bias.item()) == (old[0].bias.item(), old[0].weight.item())
+
+
+def test_an_expanded_tensor_is_refused():
+    tc.save("x.npz", {"x": np.arange(3.0)})
+    with pytest.raises(ValueError, match="share memory"):
+        tc.load_into("x.npz", {"x": torch.zeros(1).expand(3)})

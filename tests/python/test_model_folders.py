@@ -219,3 +219,90 @@ def test_each_part_of_a_pipeline_is_converted(variant):
     assert_same(
         logits("out/text_encoder", variant=variant), logits("in/text_encoder", variant=variant, dtype=torch.float16)
     )
+
+
+def other_weights():
+    return llama(1).state_dict()
+
+
+def moments():
+    return {f"state.{key}.exp_avg": value.double() for key, value in other_weights().items()}
+
+
+@pytest.mark.filterwarnings("ignore::tensorcask.LossWarning")
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda own: {"state_dict": own, "callbacks": {"ema": {"model": other_weights()}}},
+        lambda own: {"net": own, "ema": {"module": other_weights()}, "rng_state": torch.get_rng_state()},
+        lambda own: {"model_ema": other_weights(), "model": own, "discriminator": other_weights()},
+        lambda own: {"weights": own, "step": torch.tensor(3)},
+        lambda own: {**own, "optimizer": moments(), "train_state": {"step": torch.tensor(3)}},
+        lambda own: {"n_averaged": torch.tensor(3), **{f"module.{key}": value for key, value in own.items()}},
+    ],
+)
+def test_the_models_own_weights_are_found_in_a_checkpoint(model, wrap):
+    torch.save(wrap(model.state_dict()), "in/last.pt")
+    tc.convert("in/last.pt", "out/")
+    assert_same(logits("out"), model(TOKENS).logits)
+    assert files_in("out").keys() == files_in("in").keys() - {"last.pt"}
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda own: {"teacher": {"model": own}, "student": {"model": other_weights()}},
+        lambda own: {"encoder": own, "head": {"weight": torch.ones(2, 2)}},
+    ],
+)
+def test_a_checkpoint_of_several_models_is_refused(model, wrap):
+    torch.save(wrap(model.state_dict()), "last.pt")
+    with pytest.raises(tc.Error, match="--root"):
+        tc.convert("last.pt", "out/")
+
+
+def test_an_older_model_is_neither_lost_nor_mixed_in(model):
+    tc.convert("in", "out/")
+    before = files_in("out")
+    torch.save({"lora.A": torch.ones(2)}, "lora.pt")
+    with pytest.raises(tc.Error, match="none of the new weights' names"):
+        tc.convert("lora.pt", "out")
+    Path("in/generation_config.json").unlink()
+    with pytest.raises(tc.Error, match=r"generation_config\.json"):
+        tc.convert("in", "out/")
+    assert files_in("out") == before
+
+
+@pytest.mark.parametrize("pattern", ["layers-{}.safetensors", "model.safetensors-0000{}-of-00002.safetensors"])
+def test_shards_are_those_that_the_index_names(model, pattern):
+    before, weights = files_in("in"), safetensors.torch.load_file("in/model.safetensors")
+    Path("in/model.safetensors").unlink()
+    places = {key: pattern.format(1 + at % 2) for at, key in enumerate(weights)}
+    for file in set(places.values()):
+        safetensors.torch.save_file({key: weights[key] for key in places if places[key] == file}, f"in/{file}")
+    Path("in/model.safetensors.index.json").write_text(json.dumps({"metadata": {}, "weight_map": places}))
+    for target in ("out/", "in/"):
+        with warnings.catch_warnings(action="error"):
+            tc.convert("in", target)
+        assert files_in(target).keys() == before.keys()
+
+
+@pytest.mark.parametrize("source", [torch.float32, torch.bfloat16])
+def test_what_transformers_holds_in_float32_is_not_rounded(source):
+    sizes = {"d_model": 8, "d_kv": 4, "d_ff": 8, "num_layers": 1, "num_heads": 2, "vocab_size": 8}
+    t5 = transformers.T5EncoderModel(transformers.T5Config(**sizes)).to(source)
+    t5.encoder.final_layer_norm.float().weight.data.normal_()
+    t5.save_pretrained("in")
+    tc.convert("in", "out/", "float16")
+    found, expected = (transformers.T5EncoderModel.from_pretrained(it, dtype=torch.float16) for it in ("out", "in"))
+    assert_same(found(TOKENS).last_hidden_state, expected(TOKENS).last_hidden_state)
+    norm = tc.open("out")["encoder.final_layer_norm.weight"]
+    assert norm.dtype == ("float32" if source == torch.bfloat16 else "float16")
+
+
+def test_the_router_of_a_mixture_of_experts_is_not_rounded(model):
+    weights = safetensors.torch.load_file("in/model.safetensors")
+    router = {"mlp.gate.weight": torch.randn(4, 16), "mlp.gate.e_score_correction_bias": 5 + torch.randn(4) / 50}
+    safetensors.torch.save_file({**weights, **router}, "in/model.safetensors")
+    tc.convert("in", "out/", "bfloat16")
+    assert {name for name, tensor in tc.open("out").items() if tensor.dtype == "float32"} == router.keys()

@@ -277,3 +277,15 @@ def test_parts_that_make_no_one_table_are_refused(parts, reason):
     write_parts(parts)
     with pytest.raises(tc.Error, match=reason):
         tc.load("table")
+
+
+def test_a_frame_keeps_its_columns_and_no_label_moves_to_another_row():
+    frame = pd.DataFrame({"x": [1.0, 2.0], "y": [3.0, 4.0]})
+    tc.save("own.parquet", frame)
+    assert pd.read_parquet("own.parquet").equals(frame)
+    frame.set_axis(pd.RangeIndex(100, 102)).to_parquet("in.parquet")
+    tc.convert("in.parquet", "copy.parquet")
+    assert pd.read_parquet("copy.parquet").index.tolist() == [100, 101]
+    with pytest.warns(tc.LossWarning, match="pandas"):
+        tc.convert("in.parquet", "out.parquet", slice=np.s_[::-1])
+    assert pd.read_parquet("out.parquet").equals(frame[::-1].reset_index(drop=True))

@@ -137,3 +137,28 @@ def test_the_exit_waits_and_tells_of_failures_that_nobody_saw(code, status):
 def test_a_dropped_futures_failure_is_printed_at_once():
     code = f"import os, numpy as np, tensorcask as tc; x = np.ones(1); {FAIL}; {SAVE}.result(); os._exit(0)"
     assert "No such file" in subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr
+
+
+def test_a_callback_that_exits_holds_no_later_save_back():
+    code = f"""if True:
+        import os, sys, numpy as np, tensorcask as tc
+        x = np.ones(1)
+        os.mkfifo("gate")
+        tc.save_async("gate", x, format="npy").add_done_callback(lambda _: sys.exit(1))
+        {SAVE}
+        open("gate", "rb").read()
+    """
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=60)
+    assert done.returncode == 1 and "callback" in done.stderr and np.load("x.npy") == 1
+
+
+@pytest.mark.filterwarnings("ignore::tensorcask.LossWarning")
+@pytest.mark.parametrize("later", ["out/", "out/model.safetensors.index.json"])
+def test_a_save_waits_for_those_that_it_replaces(gate, later):
+    Path("out").mkdir()
+    tc.save("new.safetensors", {"a.weight": np.ones(2)})
+    earlier = tc.save_async("out/model.safetensors", {"a.weight": np.zeros(2)})
+    threading.Timer(0.1, gate).start()
+    tc.convert("new.safetensors", later)
+    earlier.result()
+    assert tc.load("out")["a.weight"].sum() == 2

@@ -2,6 +2,7 @@
 
 import io
 import pickle
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -141,3 +142,39 @@ def test_appending_grows_only_the_first_dimension(path):
 def test_what_would_not_come_back_is_refused(dataset, cause):
     with pytest.raises(TypeError, match=cause):
         tc.save("x.cask", dataset)
+
+
+@pytest.mark.parametrize("suffix", ["zarr", "cask", "nc"])
+def test_files_are_joined_only_where_their_numbers_mean_the_same(tmp_path, suffix):
+    days = xr.Dataset({"v": ("time", [1.0, 2.0, np.nan, 4.0])}, {"time": np.arange(4).astype("M8[D]").astype("M8[ns]")})
+    first, second, joined = tmp_path / "1.nc", tmp_path / "2.nc", tmp_path / f"all.{suffix}"
+    packed = {"v": {"dtype": "i2", "scale_factor": np.float32(0.5), "_FillValue": -1}}
+    days.isel(time=[0, 1]).to_netcdf(first, encoding=packed)
+    tc.convert(first, joined)
+    same_units = {"time": {"units": tc.open(first)["time"].attrs["units"]}}
+    for encoding, cause in ((packed, "units"), ({"v": {**packed["v"], "add_offset": 1.0}, **same_units}, "add_offset")):
+        days.isel(time=[2, 3]).to_netcdf(second, encoding=encoding)
+        with pytest.raises(tc.Error, match=cause):
+            tc.convert(second, joined, append=True)
+    days.isel(time=[2, 3]).to_netcdf(second, encoding={**packed, **same_units})
+    with warnings.catch_warnings(action="error", category=tc.LossWarning):
+        tc.convert(second, joined, append=True)
+    assert xr.open_dataset(joined, engine="tensorcask").equals(days)
+
+
+def test_strings_reach_xarrays_own_engines(tmp_path):
+    xr.Dataset({"b": ("x", np.array([b"ab", b"c", b""]))}).to_zarr(tmp_path / "b.zarr")
+    tc.convert(tmp_path / "b.zarr", tmp_path / "b.nc")
+    assert xr.load_dataset(tmp_path / "b.nc").b.values.tolist() == [b"ab", b"c", b""]
+    masked = xr.Dataset({"s": ("x", np.array(["a", ""], object))})
+    masked.to_netcdf(tmp_path / "s.nc", encoding={"s": {"_FillValue": ""}})
+    tc.convert(tmp_path / "s.nc", tmp_path / "s.zarr")
+    assert xr.open_zarr(tmp_path / "s.zarr").s.isnull().values.tolist() == [False, True]
+
+
+@pytest.mark.parametrize("suffix", ["zarr", "cask", "nc", "h5"])
+@pytest.mark.parametrize("mask", [{"_FillValue": -999.9}, {"_FillValue": None, "missing_value": 1e20}])
+def test_a_cast_keeps_values_masked(tmp_path, suffix, mask):
+    xr.Dataset({"v": ("x", [1.0, np.nan])}).to_netcdf(tmp_path / "in.nc", encoding={"v": mask})
+    tc.convert(tmp_path / "in.nc", out := tmp_path / f"out.{suffix}", "float32")
+    assert xr.open_dataset(out, engine="tensorcask").v.isnull().values.tolist() == [False, True]

@@ -128,10 +128,17 @@ impl<'py> Walk<'py> {
         if self.keeps_types && object.is_instance_of::<PyUntypedArray>() {
             self.arrays.push(self.type_path());
         }
-        match self.plain(object)? {
-            Some(value) => Ok(value),
-            None => self.other(object),
+        let value = match self.plain(object)? {
+            Some(value) => value,
+            None => self.other(object)?,
+        };
+        if self.keeps_types
+            && value.as_tensor().is_some_and(|tensor| tensor.rank() == 0)
+            && object.is_instance(&object.py().import("numpy")?.getattr("generic")?)?
+        {
+            self.arrays.push(self.type_path());
         }
+        Ok(value)
     }
 
     /// Any object but the plain ones. `to_plain` in `_objects.py` gives a plain one for it, such as a tagged dict.

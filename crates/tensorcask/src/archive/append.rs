@@ -4,6 +4,7 @@ use std::{cell::Cell, path::Path};
 
 use super::{
     Archive, WriteOptions,
+    cf::{self, is_same},
     chunks::ChunkRules,
     merge::{Merged, Merger, regroup_lists},
     patterns::Globs,
@@ -57,14 +58,6 @@ fn flattened(tree: Map, separator: char) -> Result<Map> {
     Ok(regroup_lists(leaves.into_iter().map(|(name, value)| (name, value.clone())).collect(), separator))
 }
 
-/// Attributes are small, so tensors among them are compared by their values.
-fn is_same(first: &Value, second: &Value) -> bool {
-    match (first, second) {
-        (Value::Tensor(first), Value::Tensor(second)) => first.load().is_ok_and(|it| Some(it) == second.load().ok()),
-        _ => first == second,
-    }
-}
-
 impl WriteOptions {
     #[allow(clippy::mutable_key_type, reason = "only a tensor's label can change, and that is no part of its identity")]
     fn merge(&self, old: &Archive, format: Format, mut new: Document, is_unnamed: bool) -> Result<Merged> {
@@ -99,6 +92,20 @@ impl WriteOptions {
             }
         }
         Ok(merged)
+    }
+
+    fn check_same_meaning(&self, old: &Document, new: &Document) -> Result<()> {
+        for (name, attributes) in new.attributes.iter() {
+            let name = name.to_string();
+            let is_replaced =
+                |key: &str| self.replace.iter().any(|glob| Glob::new(glob).matches(&format!("{name}/{key}")));
+            if let (Some(tensor), Some(attributes)) =
+                (old.root.get(&name).and_then(Value::as_tensor), attributes.as_map())
+            {
+                cf::check_joinable(old.attributes_of(&name), attributes, is_replaced).map_err(|it| tensor.blame(it))?;
+            }
+        }
+        Ok(())
     }
 
     /// Moves the metadata and the attributes of `new` to `whole`, and returns a sentence for each that it has another
@@ -194,6 +201,7 @@ impl WriteOptions {
         // Of two formats that open alike, only the name or the option tells which is to be kept.
         let named_format = self.format_for(path).ok().filter(|format| format.info().opens_as == Some(old.format));
         let format = named_format.unwrap_or(old.format);
+        self.check_same_meaning(&old.document, &new)?;
         let mut whole = Document { is_dotted: new.is_dotted, ..old.document.with_root(Value::Null) };
         let mut losses = self.merge_attributes(&mut whole, &mut new);
         let merged = self.merge(&old, format, new, is_unnamed)?;

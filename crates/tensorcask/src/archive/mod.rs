@@ -3,6 +3,7 @@
 mod append;
 mod attributes;
 mod cast;
+mod cf;
 mod chunks;
 mod convert;
 mod dense;

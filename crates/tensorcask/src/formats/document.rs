@@ -29,13 +29,15 @@ pub(crate) struct Document {
 }
 
 /// What is known about the files that a document was read from.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Provenance {
     pub(crate) has_checksums: bool,
     /// Whether there are none, since the tree was made in memory.
     pub(crate) is_unsaved: bool,
     /// Whether there are several.
     pub(crate) is_set: bool,
+    /// The shards that an index names.
+    pub(crate) shards: Vec<String>,
     /// A hash of their versions.
     pub(crate) versions: u32,
     /// What the user should know about how they were fetched.
@@ -69,6 +71,7 @@ impl Document {
             types: self.types.clone(),
             stem: self.stem.clone(),
             warnings: self.warnings.clone(),
+            provenance: self.provenance.clone(),
             ..*self
         }
     }

@@ -131,7 +131,7 @@ impl Conversion {
         )
     }
 
-    /// The other files are those of the first input, if that is a folder or is named as a model's weights are.
+    /// The other files are those beside the first input, if a model's config is among them.
     fn save_opened(
         &self,
         inputs: &[Archive],
@@ -151,7 +151,11 @@ impl Conversion {
         let mut source = Source::new(settings, folder);
         match store {
             Some(store) => source.add(store, String::new(), Some(weights))?,
-            None => source.folders.push(Folder { weights: vec![weights], ..Folder::default() }),
+            None => {
+                let beside = first.path.as_deref().map(|path| locate(path, settings.map)?.store.folder("".as_ref()));
+                let found = beside.map(|store| Folder::beside_checkpoint(store?, settings)).transpose()?;
+                source.folders.push(Folder { weights: vec![weights], ..found.unwrap_or_default() });
+            }
         }
         self.write_model(source, folder, settings, options)
     }

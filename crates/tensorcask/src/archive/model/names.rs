@@ -112,7 +112,7 @@ pub(super) fn is_other_copy(name: &str, is_in_pipeline: bool) -> bool {
 }
 
 /// Returns `true` for a file that people write and no loader reads.
-pub(super) fn is_prose(name: &str) -> bool {
+pub(super) fn is_documentation(name: &str) -> bool {
     let extension = Path::new(name).extension().unwrap_or_default();
     extension.eq_ignore_ascii_case("md") || name.starts_with(".git") || name.starts_with("LICENSE")
 }

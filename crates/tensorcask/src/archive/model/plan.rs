@@ -21,7 +21,7 @@ use crate::{
     dtype::DType,
     error::{Error, ErrorKind, Result, bail},
     formats::{
-        Document, Format, Settings,
+        Document, Format, Input, Settings,
         info::names_text,
         shards::{files_named_by, split_name},
     },
@@ -129,15 +129,22 @@ impl Planner<'_> {
     /// Old weights go if they are in the new ones' format or in one that loaders prefer. Others stay, with a warning.
     fn replace_old_weights(&mut self, key: &str, new: &WeightsFile, existing: &Listing) {
         let mut kept = Vec::new();
+        let is_replaced =
+            |old: &WeightsFile| old.family == new.family && old.variant == new.variant && old.form <= new.form;
         for name in &existing.files {
             match WeightsFile::parse(name).filter(|old| old.family == new.family) {
-                Some(old) if old.variant == new.variant && old.form <= new.form => {
+                Some(old) if is_replaced(&old) => {
                     self.changes.old.push(format!("{key}{name}"));
-                    // After a kill, an index may name shards that still have their hidden names.
+                    // An index may give its shards any names, and after a kill they have hidden ones.
                     let (path, job) = (self.folder.join(key).join(name), self.settings.workers.job(0));
                     let named = old.is_index.then(|| files_named_by(&path, &job).ok()?).flatten().unwrap_or_default();
-                    let hidden: IndexSet<_> = named.into_iter().filter(|file| is_temporary_name(file)).collect();
-                    self.changes.old.extend(hidden.into_iter().map(|file| format!("{key}{file}")));
+                    let mut shards: IndexSet<_> = named.into_iter().collect();
+                    shards.retain(|file| {
+                        is_temporary_name(file)
+                            || (existing.has(file) && Format::from_path(file) == Format::from_path(name))
+                    });
+                    shards.retain(|file| !WeightsFile::parse(file).is_some_and(|it| is_replaced(&it)));
+                    self.changes.old.extend(shards.into_iter().map(|file| format!("{key}{file}")));
                 }
                 Some(old) if !old.is_shard => kept.push(format!("{key}{name}")),
                 _ => {}
@@ -164,6 +171,47 @@ impl Planner<'_> {
             bail!(
                 InvalidArgument,
                 "{name} holds a PEFT adapter, which from_pretrained would apply; choose another folder"
+            );
+        }
+        Ok(())
+    }
+
+    /// Fails if the target holds another model, parts of which would be loaded together with the new weights.
+    fn check_old_model(
+        &self,
+        source: &Folder,
+        existing: &Listing,
+        new: (&Family, &Document),
+        brings_config: bool,
+    ) -> Result<()> {
+        let (family, document) = new;
+        let is_weights =
+            |name: &&String| WeightsFile::parse(name).is_some_and(|old| old.family == family && !old.is_shard);
+        let Some(old) = existing.files.iter().find(is_weights).filter(|_| !self.is_in_place) else { return Ok(()) };
+        let folder = self.folder.join(&source.key);
+        let name = display_name(&folder);
+        if brings_config {
+            let is_stale = |file: &&str| {
+                family.has_config
+                    && *file != CONFIG
+                    && !names::is_documentation(file)
+                    && existing.has(file)
+                    && !source.files.iter().any(|it| it == file)
+            };
+            if let Some(stale) = names_text(names::USUAL_FILES.split(' ').filter(is_stale)) {
+                bail!(
+                    InvalidArgument,
+                    "{name} holds an older model whose {stale} would be loaded with the new one; remove that, copy it \
+                     to the source, or choose another folder"
+                );
+            }
+        } else if let Ok(old) = Input::of_file(&folder.join(old), self.settings).and_then(|it| Archive::read(&it))
+            && document.root.leaves("").iter().all(|(name, _)| old.get(name).is_none())
+        {
+            bail!(
+                InvalidArgument,
+                "{name} holds a model that has none of the new weights' names, and would be lost; name a file within \
+                 it, or another folder, or remove its weights first"
             );
         }
         Ok(())
@@ -206,7 +254,8 @@ impl Planner<'_> {
         let original = source.config.take().or(own_config);
         let mut config = original.clone();
         for weights in std::mem::take(&mut source.weights) {
-            let has_adapter = existing.has(ADAPTER_CONFIG) || source.files.iter().any(|name| name == ADAPTER_CONFIG);
+            let brings_adapter = source.files.iter().any(|name| name == ADAPTER_CONFIG);
+            let has_adapter = brings_adapter || existing.has(ADAPTER_CONFIG);
             let family = weights.family.unwrap_or(match &config {
                 Some(config) if config.is_of_diffusers() => &names::DIFFUSERS,
                 None if has_adapter => &names::PEFT,
@@ -214,6 +263,7 @@ impl Planner<'_> {
             });
             self.check_target(&source, &existing, family)?;
             let Converted { document, dtype, is_dequantized } = self.convert(&weights)?;
+            self.check_old_model(&source, &existing, (family, &document), is_copied || brings_adapter)?;
             match config.as_mut().filter(|_| family.has_config) {
                 Some(config) => {
                     config.forget_weights_file();
@@ -239,7 +289,7 @@ impl Planner<'_> {
             self.add_weights(&key, &file, document, reads_shards)?;
         }
         if let Some(store) = source.store.filter(|_| !self.is_in_place) {
-            for name in source.files.into_iter().filter(|name| !(names::is_prose(name) && existing.has(name))) {
+            for name in source.files.into_iter().filter(|name| !(names::is_documentation(name) && existing.has(name))) {
                 self.add_companion(&key, &name.clone(), Content::Copy { store: store.clone(), name }, &existing);
             }
         }

@@ -106,6 +106,7 @@ fn is_part_of(archive: &Archive, name: &str) -> bool {
     let opened = single_path(Path::new(&archive.name));
     match archive.format.info().folder {
         Some(layout) => (layout.is_member)(name),
+        None if archive.document.provenance.shards.iter().any(|shard| shard == name) => true,
         None => opened.file_name() == single_path(Path::new(name)).file_name() || is_shard_of(&opened, name),
     }
 }
@@ -139,6 +140,9 @@ impl<'a> Source<'a> {
             folder.files.iter().filter_map(|name| Some((WeightsFile::parse(name)?, name))).collect();
         found.sort_by_key(|(file, _)| (file.variant.clone(), file.preference()));
         for (file, name) in found {
+            if folder.weights.iter().flat_map(|weights| &weights.inputs).any(|input| is_part_of(input, name)) {
+                continue;
+            }
             let is_taken = |variant: &Option<String>| {
                 folder.weights.iter().any(|taken| taken.family == Some(file.family) && taken.variant == *variant)
             };
@@ -245,6 +249,20 @@ impl<'a> Source<'a> {
             self.closed.remove(&own_path);
         }
         Ok(())
+    }
+}
+
+impl Folder {
+    /// The config that lies beside a checkpoint, with the usual files, if it is that of a model.
+    pub(super) fn beside_checkpoint(store: Arc<dyn Store>, settings: &Settings) -> Result<Self> {
+        let job = &settings.workers.job(0);
+        let config = read_config(&*store, settings, job).ok();
+        let Some(config) = config.filter(|config| config.is_of_transformers() || config.is_of_diffusers()) else {
+            return Ok(Self::default());
+        };
+        let mut files = Listing::by_trying(&*store, job)?.files;
+        files.retain(|name| name != CONFIG && WeightsFile::parse(name).is_none() && !names::is_documentation(name));
+        Ok(Self { store: Some(store), config: Some(config), files, ..Self::default() })
     }
 }
 

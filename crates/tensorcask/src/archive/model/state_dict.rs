@@ -11,33 +11,81 @@ use crate::{
     formats::info::names_text,
 };
 
-/// What training scripts call the state dict of the model, in the order in which they are taken.
-const KEYS: [&str; 5] = ["model", "state_dict", "model_state_dict", "model_state", "module"];
+/// What training scripts call the state dict of the model.
+const MODEL_KEYS: [&str; 5] = ["model", "state_dict", "model_state_dict", "model_state", "module"];
+/// The words in the names of what else they save.
+const TRAINING_WORDS: &str = "optimizer optimizers optim opt scheduler schedulers scaler callbacks loops ema rng \
+    dataloader train trainer";
+/// The counter of torch's `AveragedModel`.
+const AVERAGED_COUNT: &str = "n_averaged";
 
-/// The group that holds the model's weights, unless they lie at the top.
-fn group_of<'a>(tensors: &[&'a str]) -> Option<&'a str> {
-    let has_dots = |key: &str| key.contains('.');
-    if tensors.iter().any(|name| !name.contains('/') && has_dots(name)) {
-        return None;
+/// Returns `true` for a group such as `optimizer/state` or `model_ema`. A name with a dot is that of a weight.
+fn is_training_state(group: &str) -> bool {
+    let mut words = group.split('/').filter(|key| !key.contains('.')).flat_map(|key| key.split('_'));
+    words.any(|word| TRAINING_WORDS.split(' ').any(|known| known.eq_ignore_ascii_case(word)))
+}
+
+/// The group that a tensor lies in, up to the first key with a dot, and whether there is such a key.
+fn group_of(name: &str) -> (&str, bool) {
+    let dot = name.find('.');
+    (name[..dot.unwrap_or(name.len())].rsplit_once('/').map_or("", |(group, _)| group), dot.is_some())
+}
+
+fn is_within(name: &str, group: &str) -> bool {
+    name.strip_prefix(group).is_some_and(|rest| rest.starts_with('/'))
+}
+
+/// The group that holds the model's weights, which is empty for the top. `tensors` have the number of their elements.
+fn find_weights<'a>(tensors: &[(&'a str, usize)]) -> Result<&'a str> {
+    let groups = tensors.iter().map(|(name, _)| group_of(name));
+    let all: IndexSet<&str> = groups.filter_map(|(group, has_dots)| has_dots.then_some(group)).collect();
+    let mut state_dicts: Vec<&str> = all.iter().copied().filter(|group| !is_training_state(group)).collect();
+    if state_dicts.is_empty() && all.len() == 1 {
+        state_dicts.extend(all);
     }
-    let groups = || tensors.iter().filter_map(|name| name.rsplit_once('/')).filter(|(_, key)| has_dots(key));
-    KEYS.iter().find_map(|known| {
-        let named = groups().map(|(group, _)| group).filter(|group| group.rsplit('/').next() == Some(*known));
-        named.min_by_key(|group| group.matches('/').count())
-    })
+    let depth_of = |group: &str| group.split_terminator('/').count();
+    let least_depth = state_dicts.iter().map(|group| depth_of(group)).min();
+    let is_named = |group: &&str| {
+        Some(depth_of(group)) == least_depth && group.rsplit('/').next().is_some_and(|key| MODEL_KEYS.contains(&key))
+    };
+    let named: Vec<&str> = state_dicts.iter().copied().filter(is_named).collect();
+    let holds_all = |group: &str| {
+        let mut outside = tensors.iter().filter(|(name, _)| !is_within(name, group));
+        outside.all(|&(name, len)| len <= 1 || is_training_state(group_of(name).0) || is_training_state(name))
+    };
+    match (&state_dicts[..], &named[..]) {
+        ([] | [""], _) => Ok(""),
+        (_, &[group]) => Ok(group),
+        (&[group], _) if holds_all(group) => Ok(group),
+        _ => bail!(
+            InvalidArgument,
+            "it is not clear which weights are the model's, since there are some under {} and others; choose a part \
+             (--root), or take all under their whole names (--rename '/=.')",
+            names_text(state_dicts.iter().filter(|group| !group.is_empty()).take(4)).unwrap_or_default()
+        ),
+    }
 }
 
 /// Takes the weights out of `checkpoint`, joins their names with dots, and removes what wrappers have added to those.
 pub(super) fn extract(checkpoint: &Archive, conversion: &Conversion) -> Result<Archive> {
     let entries = checkpoint.entries()?;
-    let tensors: Vec<&str> = entries.iter().filter(|(_, it)| it.tensor().is_some()).map(|(name, _)| &**name).collect();
-    let group = group_of(&tensors);
-    let prefix = group.map_or(String::new(), |group| format!("{group}/"));
-    let weights: Vec<&str> = tensors.iter().filter_map(|name| name.strip_prefix(&prefix)).collect();
+    let tensors = entries.iter().filter_map(|(name, value)| Some((&**name, value.tensor()?.map_or(0, |it| it.len()))));
+    let tensors: Vec<_> = tensors.collect();
+    let group = find_weights(&tensors).map_err(|error| error.in_file(&checkpoint.name))?;
+    let prefix = if group.is_empty() { String::new() } else { format!("{group}/") };
+    // Weights at the top may have the optimizer beside them.
+    let is_beside =
+        |name: &str| group.is_empty() && name.split_once('/').is_some_and(|(key, _)| is_training_state(key));
+    let is_weight =
+        |name: &str| name.strip_prefix(&prefix).is_some_and(|own| own != AVERAGED_COUNT) && !is_beside(name);
+    let weights: Vec<&str> = tensors.iter().filter(|it| is_weight(it.0)).map(|it| &it.0[prefix.len()..]).collect();
     if weights.is_empty() || !checkpoint.root().is_container() {
         bail!(InvalidArgument, "{} holds no tensors by name, which a model's folder needs", checkpoint.name);
     }
-    let mut steps = group.into_iter().fold(Conversion::new(), Conversion::root);
+    let outside = entries.iter().map(|(name, _)| &**name).filter(|name| !is_weight(name));
+    let left_out: IndexSet<String> = outside.map(|name| first_part_apart(name, &prefix)).collect();
+    let mut steps = if group.is_empty() { Conversion::new() } else { Conversion::new().root(group) };
+    steps = left_out.iter().filter_map(|name| name.strip_prefix(&prefix)).fold(steps, Conversion::exclude);
     steps.dry_run.clone_from(&conversion.dry_run);
     // From torch.compile, activation checkpointing and DistributedDataParallel.
     steps = steps.rename("/", ".")?.rename(r"\b(_orig_mod|_checkpoint_wrapped_module)\.", "")?;
@@ -48,10 +96,9 @@ pub(super) fn extract(checkpoint: &Archive, conversion: &Conversion) -> Result<A
     (extracted.warnings, extracted.document.warnings) =
         (checkpoint.warnings.clone(), checkpoint.document.warnings.clone());
 
-    let outside = entries.iter().map(|(name, _)| &**name).filter(|name| !name.starts_with(&prefix));
-    let outermost: IndexSet<String> = outside.map(|name| first_part_apart(name, &prefix)).collect();
-    if let (Some(group), Some(others)) = (group, names_text(outermost.into_iter())) {
-        let warning = format!("{}: took the weights under {group:?}, and left out {others}", checkpoint.name);
+    if let Some(others) = names_text(left_out.into_iter()) {
+        let place = if group.is_empty() { "at the top".into() } else { format!("under {group:?}") };
+        let warning = format!("{}: took the weights {place}, and left out {others}", checkpoint.name);
         extracted.warnings.push(warning.clone());
         extracted.document.warnings.push(warning);
     }

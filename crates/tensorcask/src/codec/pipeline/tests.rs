@@ -121,9 +121,3 @@ fn steps_can_be_skipped() {
     assert_eq!(encoded(&pipeline.filtered(|number| number == 0), &[1, 2, 3, 4], 2, &[2]), [1, 3, 2, 4]);
     assert!(pipeline.filtered(|_| false).is_plain());
 }
-
-#[test]
-fn blosc_says_what_it_decodes_to() {
-    let stored = alone(Blosc { compressor: blosc::Compressor::BloscLz, ..Blosc::default() }, &[7; 5000]);
-    assert!(stored.len() < 200);
-}

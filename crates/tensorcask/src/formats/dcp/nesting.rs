@@ -57,7 +57,9 @@ impl Node {
         };
         let positions: Vec<usize> = children.keys().map(position).collect::<Option<_>>().unwrap_or_default();
         let Some(&last) = positions.iter().max() else {
-            return children.into_iter().map(|(key, child)| (key, child.into_value())).collect::<Map>().into();
+            let mut map: Map = children.into_iter().map(|(key, child)| (key, child.into_value())).collect();
+            restore_integer_keys(&mut map);
+            return map.into();
         };
         let mut items = vec![Value::Null; last + 1];
         for (at, child) in positions.into_iter().zip(children.into_values()) {
@@ -67,7 +69,26 @@ impl Node {
     }
 }
 
-/// The document that torch's own converter would make of `leaves`.
+/// With text for these keys, `load_state_dict` would pass over an optimizer's state and a scheduler's milestones.
+fn restore_integer_keys(state_dict: &mut Map) {
+    let parameters =
+        state_dict.get("param_groups").and_then(|groups| groups.as_list()?.first()?.get("params")?.as_list());
+    let name = match parameters.and_then(|parameters| parameters.first()) {
+        Some(Value::Number(_)) => "state",
+        _ if state_dict.get("last_epoch").is_some() => "milestones",
+        _ => return,
+    };
+    let Some(entries) = state_dict.get(name).and_then(Value::as_map) else { return };
+    let numbered = |(key, value): (&Key, &Value)| {
+        let number: i64 = key.as_str()?.parse().ok()?;
+        (number.to_string() == key.to_string()).then(|| (Key::Int(number), value.clone()))
+    };
+    if let Some(entries) = entries.iter().map(numbered).collect::<Option<Map>>() {
+        state_dict.insert(name, entries);
+    }
+}
+
+/// The document that the paths of `leaves` make up.
 pub(super) fn by_paths(leaves: IndexMap<String, Leaf>) -> Result<Document> {
     let (mut root, mut types) = (Node::Branch(IndexMap::new()), PythonTypes::new());
     types.set_torch(true);

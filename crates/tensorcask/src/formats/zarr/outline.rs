@@ -25,6 +25,7 @@ use crate::{
     tree::{Key, Map, Value},
 };
 
+const OTHER_MASK: &str = "missing_value";
 /// File systems take no longer name.
 const MAX_NAME_LEN: usize = 255;
 /// What blosc holds, and other readers take, in one chunk.
@@ -226,7 +227,11 @@ impl Builder<'_> {
             Version::V3 => {
                 let fill = tensor.fill_value().or(mask.as_ref()).cloned();
                 let fill = fill::spell(&fill.map_or_else(|| Tensor::zeros(dtype.clone(), &[]), Ok)?)?;
-                if let Some(mask) = &mask {
+                if matches!(dtype.kind(), DTypeKind::Str | DTypeKind::Bytes) {
+                    // xarray opens no store that has this attribute on strings, and masks by the other one too.
+                    let mask = attributes.remove(MASK).filter(|_| attributes.get(OTHER_MASK).is_none());
+                    attributes.extend(mask.map(|mask| (OTHER_MASK, mask)));
+                } else if let Some(mask) = &mask {
                     attributes.insert(MASK, super::json::to_value(&fill::spell_mask(mask)?));
                 }
                 let shard_shape = shapes::shard_shape(tensor, &grid, block);

@@ -144,7 +144,7 @@ impl Web {
         let status = response.status();
         let error = |kind, hint: &str| Error::from(io::Error::new(kind, format!("the server answers {status}{hint}")));
         match status.as_u16() {
-            404 | 410 => error(io::ErrorKind::NotFound, "").into(),
+            404 => error(io::ErrorKind::NotFound, "").into(),
             401 | 403 if text(response, "x-error-code").or(text(response, "x-error-message")).is_some() => {
                 let hint =
                     "; the repository is missing, private or gated, and HF_TOKEN must hold a token that may read it";

@@ -26,6 +26,7 @@ use crate::{
         },
         info::loss,
     },
+    layout::Layout,
     sparse::SparseTensor,
     tree::{Key, Map, PythonTypes, TAG, Value, to_json},
 };
@@ -70,6 +71,19 @@ pub(super) fn is_valid_name(name: &str, is_link: bool, dialect: Dialect) -> bool
     let max_len = if dialect == Dialect::Netcdf { MAX_NETCDF_NAME_LEN } else { MAX_NAME_LEN };
     let is_path = name == "." || name.contains('/');
     (1..=max_len).contains(&name.len()) && !name.contains('\0') && !(is_link && is_path)
+}
+
+/// Byte strings with an axis for their characters, as xarray writes them. The NetCDF library crashes on fixed strings.
+fn as_characters(tensor: &LazyTensor) -> Result<Option<LazyTensor>> {
+    let &DType::Bytes(len @ 2..) = tensor.dtype() else { return Ok(None) };
+    let shape = [tensor.shape(), &[len]].concat();
+    let mut names = tensor.dim_names().map_or_else(|| vec![String::new(); tensor.rank()], Vec::from);
+    names.push(format!("string{len}"));
+    let mut characters = tensor.recut(DType::Bytes(1), Layout::row_major(&shape)?)?.with_dim_names(names)?;
+    if let Some(chunks) = tensor.chunks() {
+        characters = characters.with_chunks(&[chunks, &[len]].concat())?;
+    }
+    Ok(Some(characters))
 }
 
 impl Tree {
@@ -235,6 +249,8 @@ impl Builder<'_> {
                 return Ok(first);
             }
         }
+        let characters = if self.dialect == Dialect::Netcdf { as_characters(tensor)? } else { None };
+        let tensor = characters.as_ref().unwrap_or(tensor);
         let mut dataset = Dataset::of(tensor, self.document.compression, self.dialect)?;
         if self.dialect == Dialect::Netcdf {
             self.adapt_to_netcdf(path, tensor.dtype(), &mut dataset, &mut attributes)?;
