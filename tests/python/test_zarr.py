@@ -486,3 +486,17 @@ def test_xarray_reads_a_saved_dataset_and_appends_to_its_own_store(version):
     more = old.assign_coords(time=old.time + np.timedelta64(1, "D"))
     tc.append("x.zarr", more)
     xr.testing.assert_identical(xr.open_zarr("x.zarr").isel(time=slice(4, None)), more)
+
+
+@pytest.mark.parametrize("layout", ["csr", "csc"])
+def test_anndatas_sparse_matrices_in_both_directions(layout):
+    matrix = scipy.sparse.random(5, 7, 0.3, layout, rng=0)
+    attributes = {"encoding-type": f"{layout}_matrix", "encoding-version": "0.1.0", "shape": [5, 7]}
+    group = zarr.create_group("cells.zarr").create_group("X", attributes=attributes)
+    for part in ("data", "indices", "indptr"):
+        group.create_array(part, data=getattr(matrix, part))
+    assert (tc.load("cells.zarr")["X"] != matrix).nnz == 0
+    tc.convert("cells.zarr", "copy.zarr")
+    tc.append("copy.zarr", {"n": np.ones(2)})
+    copy = zarr.open_group("copy.zarr")["X"]
+    assert dict(copy.attrs) == attributes and np.array_equal(copy["indptr"], matrix.indptr)

@@ -21,7 +21,7 @@ mod types;
 pub(super) use {
     column::{shaped_rows, tensor_field},
     message::{decode_schema, encode_schema},
-    types::{data_type_of, dtype_of},
+    types::{VARIABLE, data_type_of, dtype_of},
 };
 
 use super::{Document, Handler, Info, Input, Match, Metadata, Plan};

@@ -9,7 +9,7 @@ use crate::{
 };
 
 pub(super) const FIXED: &str = "arrow.fixed_shape_tensor";
-pub(super) const VARIABLE: &str = "arrow.variable_shape_tensor";
+pub(in crate::formats) const VARIABLE: &str = "arrow.variable_shape_tensor";
 /// A key of ours in a field's metadata: the extension types name every axis but that of the rows.
 pub(super) const ROW_AXIS: &str = "tensorcask:row_axis";
 

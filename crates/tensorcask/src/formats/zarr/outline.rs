@@ -18,8 +18,9 @@ use crate::{
     dtype::DTypeKind,
     engine::LazyTensor,
     error::{Error, Result, bail, err},
-    formats::{Document, info::loss},
+    formats::{Document, anndata, info::loss},
     layout::RegularGrid,
+    sparse::SparseTensor,
     storage::is_temporary_name,
     tensor::Tensor,
     tree::{Key, Map, Value},
@@ -141,7 +142,15 @@ impl Builder<'_> {
     }
 
     fn group(&mut self, path: &str, value: &Value) -> Result<()> {
-        let entries = value.as_map().cloned().unwrap_or_else(|| value.clone().into_map(&self.document.stem));
+        let mut attributes = self.attributes(path);
+        let mut entries = value.as_map().cloned().unwrap_or_else(|| value.clone().into_map(&self.document.stem));
+        if let Some(sparse) = SparseTensor::if_sparse(value).transpose()?.filter(SparseTensor::is_matrix)
+            && let Some((members, own)) = anndata::group_of(&sparse)?
+            && own.iter().all(|(name, _)| attributes.get(&name.to_string()).is_none())
+        {
+            entries = members;
+            attributes.extend(own.into_entries());
+        }
         let members = self.members(path, entries)?;
         let mut notes = Notes { list: value.as_list().is_some(), ..Notes::default() };
         let position = self.nodes.len();
@@ -163,7 +172,7 @@ impl Builder<'_> {
         if !notes.values.is_empty() || members.values().any(|(key, _)| key.as_str().is_none()) {
             notes.keys = members.values().map(|(key, _)| key_to_json(key)).collect();
         }
-        let attributes = self.spell(path, &self.attributes(path), notes);
+        let attributes = self.spell(path, &attributes, notes);
         self.nodes[position].0 =
             Node { is_consolidated: path.is_empty(), ..Node::group(path, attributes, self.version) };
         Ok(())

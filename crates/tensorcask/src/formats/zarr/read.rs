@@ -21,7 +21,7 @@ use crate::{
     codec::Compression,
     engine::LazyTensor,
     error::{Result, bail},
-    formats::{Document, Input},
+    formats::{Document, Input, anndata},
     parallel::Job,
     storage::Store,
     tree::{Key, Map, Value},
@@ -126,7 +126,9 @@ pub(super) fn read(input: &Input<'_>, store: &Arc<dyn Store>, version: Version) 
             Kind::Array => builder.array(node, &notes, &mut attributes).map(Value::from),
             Kind::Broken(error) => Err(error.clone()),
             Kind::Group | Kind::Implicit => {
-                Ok(assemble(members.remove(&*node.path).into_iter().flatten().rev().collect(), &notes))
+                let group = assemble(members.remove(&*node.path).into_iter().flatten().rev().collect(), &notes);
+                let matrix = group.as_map().and_then(|members| anndata::sparse_matrix(members, &mut attributes));
+                matrix.map_or(Ok(group), |matrix| matrix.map(Value::from))
             }
         };
         let value = match value {

@@ -76,6 +76,7 @@ pub(super) fn is_valid_name(name: &str, is_link: bool, dialect: Dialect) -> bool
 /// Byte strings with an axis for their characters, as xarray writes them. The NetCDF library crashes on fixed strings.
 fn as_characters(tensor: &LazyTensor) -> Result<Option<LazyTensor>> {
     let &DType::Bytes(len @ 2..) = tensor.dtype() else { return Ok(None) };
+    let len = len as usize;
     let shape = [tensor.shape(), &[len]].concat();
     let mut names = tensor.dim_names().map_or_else(|| vec![String::new(); tensor.rank()], Vec::from);
     names.push(format!("string{len}"));

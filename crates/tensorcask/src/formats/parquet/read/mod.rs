@@ -37,7 +37,11 @@ use crate::{
     engine::{LazyTensor, Origin},
     error::{Error, ErrorKind, Result, bail, err},
     formats::{
-        Document, Format, Input, OnDemand, arrow::shaped_rows, attempts::Attempts, input::label, strings::Widest,
+        Document, Format, Input, OnDemand,
+        arrow::{VARIABLE, shaped_rows},
+        attempts::Attempts,
+        input::label,
+        strings::Widest,
     },
     layout::Layout,
     limits::{Limits, check_expansion},
@@ -271,6 +275,11 @@ impl Table {
             match leaf.map(|leaf| Entry::new(&leaf, chunks, pass, &limits)) {
                 Ok(Err(error)) if matches!(error.kind(), ErrorKind::Io | ErrorKind::Cancelled) => return Err(error),
                 Ok(entry) => _ = entries.insert(name, entry.unwrap_or_else(|it| Entry::Ready(Value::Unreadable(it)))),
+                Err(held) if held == VARIABLE => {
+                    let error =
+                        err!(Unsupported, "tensors of variable shape are not read from Parquet; write it as .arrow");
+                    entries.insert(name, Entry::Ready(Value::Unreadable(error)));
+                }
                 Err(held) => {
                     document.warnings.push(format!("skipped the column {name:?} of {held}, which is no tensor"))
                 }

@@ -9,7 +9,7 @@ use parquet::{
 use crate::{
     dtype::DType,
     formats::{
-        arrow::dtype_of,
+        arrow::{VARIABLE, dtype_of},
         parquet::{WIDTH, levels::Nesting},
     },
 };
@@ -129,6 +129,9 @@ fn element_of(primitive: &Type, stored_size: usize, arrow: &DataType, has_width:
 impl Leaf {
     /// Fails with what the column holds instead. `is_ours` tells whether the Arrow schema is just as we wrote it.
     pub(super) fn of(column: &Type, field: Option<&Field>, is_ours: bool) -> Result<Self, String> {
+        if field.is_some_and(|field| field.extension_type_name() == Some(VARIABLE)) {
+            return Err(VARIABLE.into());
+        }
         let (primitive, nesting) = descend(column)?;
         let depth = nesting.empty_levels.len();
         let field = field.filter(|field| arrow_lists(field).1.len() == depth).cloned();
