@@ -297,7 +297,7 @@ def test_a_set_is_edited_under_the_name_of_its_first_part(cli):
 
 
 def test_a_model_that_is_cast_on_its_way_through_cask_keeps_its_vectors():
-    tc.save("m.gguf", {"x": X, "norm": X[0]}, metadata=TOY)
+    tc.save("m.gguf", {"x": X, "norm": X.ravel()}, metadata=TOY)
     tc.convert("m.gguf", "m.cask", "float16")
     tc.convert("m.cask", "half.gguf")
     assert {name: it.tensor_type for name, it in tensors("half.gguf").items()} == {"x": Type.F16, "norm": Type.F32}

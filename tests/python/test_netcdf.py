@@ -164,7 +164,7 @@ def test_xarray_reads_what_is_saved():
     )
     with xr.open_dataset("x.nc", engine="netcdf4", auto_complex=True) as found:
         assert np.array_equal(found["t"], [1, np.nan], equal_nan=True) and found.attrs == {"run": 4}
-        assert (found["ok"].dtype, found["n"].item(), found["tag"].values.tolist()) == (bool, 3, ["ab", "c"])
+        assert (found["ok"].dtype, found["n"].item(), found["tag"].values.tolist()) == (bool, 3, [b"ab", b"c"])
         assert (found["z"].values.tolist(), found["none"].shape, found["bare"].shape) == ([1j, 2], (0, 2), (4,))
         assert found["half"].dims == ("x", "dim_of_3") and found["t"].attrs == {"on": 1}
     assert_same(tc.load("x.nc")["ok"], tree["ok"])

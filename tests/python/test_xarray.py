@@ -149,9 +149,9 @@ def test_files_are_joined_only_where_their_numbers_mean_the_same(tmp_path, suffi
     days = xr.Dataset({"v": ("time", [1.0, 2.0, np.nan, 4.0])}, {"time": np.arange(4).astype("M8[D]").astype("M8[ns]")})
     first, second, joined = tmp_path / "1.nc", tmp_path / "2.nc", tmp_path / f"all.{suffix}"
     packed = {"v": {"dtype": "i2", "scale_factor": np.float32(0.5), "_FillValue": -1}}
-    days.isel(time=[0, 1]).to_netcdf(first, encoding=packed)
+    same_units = {"time": {"units": "days since 1970-01-01"}}
+    days.isel(time=[0, 1]).to_netcdf(first, encoding={**packed, **same_units})
     tc.convert(first, joined)
-    same_units = {"time": {"units": tc.open(first)["time"].attrs["units"]}}
     for encoding, cause in ((packed, "units"), ({"v": {**packed["v"], "add_offset": 1.0}, **same_units}, "add_offset")):
         days.isel(time=[2, 3]).to_netcdf(second, encoding=encoding)
         with pytest.raises(tc.Error, match=cause):

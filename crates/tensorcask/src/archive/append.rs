@@ -95,10 +95,10 @@ impl WriteOptions {
     }
 
     fn check_same_meaning(&self, old: &Document, new: &Document) -> Result<()> {
+        let replaced = Globs::new(&self.replace);
         for (name, attributes) in new.attributes.iter() {
             let name = name.to_string();
-            let is_replaced =
-                |key: &str| self.replace.iter().any(|glob| Glob::new(glob).matches(&format!("{name}/{key}")));
+            let is_replaced = |key: &str| replaced.matches(&format!("{name}/{key}"));
             if let (Some(tensor), Some(attributes)) =
                 (old.root.get(&name).and_then(Value::as_tensor), attributes.as_map())
             {

@@ -31,7 +31,8 @@ pub(super) fn is_same(first: &Value, second: &Value) -> bool {
         return first.load().is_ok_and(|it| Some(it) == second.load().ok());
     }
     let is_equal = |(a, b): (&f64, &f64)| a == b || (a.is_nan() && b.is_nan());
-    let are_integers = [first, second].iter().all(|it| it.as_number().is_some_and(|number| number.as_int::<i128>().is_some()));
+    let are_integers =
+        [first, second].iter().all(|it| it.as_number().is_some_and(|number| number.as_int::<i128>().is_some()));
     match (numbers_of(first), numbers_of(second)) {
         (Some(a), Some(b)) if !are_integers => a.len() == b.len() && a.iter().zip(&b).all(is_equal),
         _ => first == second,

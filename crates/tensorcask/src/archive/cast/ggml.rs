@@ -3,17 +3,18 @@
 use crate::{
     archive::{Archive, convert::Target},
     dtype::{DType, Quantization},
-    formats::{Metadata, gguf::ARCHITECTURE},
+    formats::{Info, Metadata, gguf::ARCHITECTURE},
     tree::Map,
 };
 
 const FILE_TYPE: &str = "general.file_type";
 const QUANTIZATION_VERSION: &str = "general.quantization_version";
 
-/// Returns `true` if the result is a model for ggml.
+/// Returns `true` if the result is a model for ggml, or can become one again.
 pub(super) fn is_model(inputs: &[&Archive], target: &Target<'_>) -> bool {
     let mut metadata = inputs.iter().map(|input| input.metadata()).chain([target.metadata]);
-    target.format.is_some_and(|format| format.info().metadata == Metadata::Typed)
+    let keeps_types = |info: &Info| info.metadata == Metadata::Typed || info.holds_everything;
+    target.format.is_some_and(|format| keeps_types(format.info()))
         && metadata.any(|metadata| metadata.get(ARCHITECTURE).is_some())
 }
 

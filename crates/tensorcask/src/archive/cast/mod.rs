@@ -73,6 +73,10 @@ impl Casts {
         if inputs.len() > 1 || inputs.iter().any(|input| input.root().is_container()) {
             planner.keep_counters_and_scales(&tensors, dtype_of);
         }
+        if target.is_model_folder {
+            let dtype_of = |name: &str| chosen(name).and_then(|name| rules.default_dtype_of(&name));
+            planner.keep_float32_modules(&tensors, dtype_of);
+        }
         let mut quantized_weight = None;
         for weight in quantized::find(&tensors, &layers)? {
             let is_chosen = chosen(weight.name).is_some();
@@ -207,6 +211,26 @@ impl<'a> Planner<'a> {
     }
 
     /// There is no `dtype` for a weight that is left out, or that no rule matches.
+    /// transformers loads some tensors as float32 whatever the model's dtype, so rounding them would change its results.
+    fn keep_float32_modules<'d>(&mut self, tensors: &'a Tensors<'a>, dtype_of: impl Fn(&str) -> Option<&'d DType>) {
+        let count = |item: usize| -> u128 {
+            let floats =
+                tensors.iter().filter(|(_, it)| it.dtype().kind() == DTypeKind::Float && it.dtype().block().1 == item);
+            floats.map(|(_, tensor)| tensor.len() as u128).sum()
+        };
+        // Among 16-bit weights, those of float32 are so on purpose.
+        let is_half_already = count(2) > count(4);
+        for (name, tensor) in tensors.iter() {
+            let Some(dtype @ (DType::Float16 | DType::BFloat16)) = dtype_of(name) else { continue };
+            let is_float32 = *tensor.dtype() == DType::Float32;
+            if (is_float32 && is_half_already)
+                || (tensor.dtype().block().1 > 1 && names::is_loaded_as_float32(name, dtype))
+            {
+                self.roles.insert(name, Role::Keep);
+            }
+        }
+    }
+
     fn plan_weight(&mut self, weight: &Quantized<'a>, dtype: Option<&DType>) -> Result<()> {
         let (scale, codes) = (&weight.scale, weight.codes);
         let is_integer = codes.dtype().kind() != DTypeKind::Float;

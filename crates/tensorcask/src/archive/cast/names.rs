@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, ops::Bound};
 
-use crate::engine::LazyTensor;
+use crate::{dtype::DType, engine::LazyTensor};
 
 /// Counters and parameters of quantization, whatever their shape.
 const KEPT_NAMES: &[&str] = &[
@@ -97,6 +97,12 @@ impl<'a> Tensors<'a> {
             _ => false,
         }
     }
+}
+
+/// Returns `true` for the router of a mixture of experts, and in float16 for the output of T5's feed-forward layers.
+pub(super) fn is_loaded_as_float32(name: &str, model_dtype: &DType) -> bool {
+    let is_router = [".gate.weight", ".e_score_correction_bias", ".expert_bias"].iter().any(|end| name.ends_with(end));
+    is_router || (*model_dtype == DType::Float16 && name.ends_with("DenseReluDense.wo.weight"))
 }
 
 /// The name of the module, with the separator at its end, and the rest: `("layers.0.", "weight")`.

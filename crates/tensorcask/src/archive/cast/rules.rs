@@ -96,6 +96,12 @@ impl DTypeRules {
         self.globs.matching(name).next().map(|number| &self.rules[number].dtype)
     }
 
+    /// As [`dtype_of`](Self::dtype_of), unless a glob names the tensor.
+    pub(super) fn default_dtype_of(&self, name: &str) -> Option<&DType> {
+        let rule = &self.rules[self.globs.matching(name).next()?];
+        rule.is_for_all().then_some(&rule.dtype)
+    }
+
     /// The rule for a tensor that is about to be cast.
     pub(super) fn take(&mut self, name: &str) -> Option<&mut Rule> {
         let mut matching = self.globs.matching(name);

@@ -7,6 +7,7 @@ use crate::{
     archive::{
         Archive,
         cast::{Casts, DTypeRules},
+        cf,
         names::no_such_name,
         patterns::{Globs, Renames, Unmatched},
         rename::{Move, NewNames},
@@ -28,6 +29,8 @@ pub(in crate::archive) struct Target<'a> {
     pub(in crate::archive) format: Option<Format>,
     /// The entries that the write adds.
     pub(in crate::archive) metadata: &'a Map,
+    /// Whether `from_pretrained` is to load it.
+    pub(in crate::archive) is_model_folder: bool,
 }
 
 pub(in crate::archive) struct Applied {
@@ -85,7 +88,10 @@ impl Conversion {
 
     /// As [`apply`](Self::apply), with the patterns that match nothing apart from the warnings.
     pub(crate) fn apply_quietly(&self, inputs: &[Archive]) -> Result<(Archive, Unmatched)> {
-        let applied = self.apply_for(inputs, &Target { path: Path::new(""), format: None, metadata: &Map::new() })?;
+        let applied = self.apply_for(
+            inputs,
+            &Target { path: Path::new(""), format: None, metadata: &Map::new(), is_model_folder: false },
+        )?;
         Ok((applied.archive, applied.unmatched))
     }
 
@@ -127,8 +133,14 @@ impl Conversion {
         if !(self.keeps_names() && self.slice.is_empty() && inputs.len() == 1) {
             shards::count_parameters_again(&mut result.document);
         }
+        if !self.keeps_all() || self.renames() || inputs.len() > 1 {
+            let warning = forget_pandas_layout(&mut result.document.metadata);
+            result.document.warnings.extend(warning.clone());
+            result.warnings.extend(warning);
+        }
         if let Some(casts) = &steps.casts {
             casts.update_metadata(&mut result.document.metadata);
+            cf::cast_masks(&mut result.document)?;
             result.document.warnings.extend(casts.warnings());
             result.warnings.extend(casts.warnings());
         }
@@ -334,6 +346,16 @@ impl Steps<'_> {
         }
         Ok(true)
     }
+}
+
+/// Removes pandas' note of a table's columns and row labels, which fits only the table as it was. Returns a warning if
+/// it had labels.
+fn forget_pandas_layout(metadata: &mut Map) -> Option<String> {
+    let layout: serde_json::Value = serde_json::from_str(metadata.get("pandas")?.as_str()?).ok()?;
+    let indexes = layout.get("index_columns")?.as_array()?;
+    metadata.remove("pandas");
+    let has_labels = indexes.iter().any(|index| index["start"] != 0 || index["step"] != 1);
+    has_labels.then(|| "left out pandas' description of the index, which fits only the table as it was".into())
 }
 
 fn merge(mut all: Archive, next: Archive) -> Result<Archive> {

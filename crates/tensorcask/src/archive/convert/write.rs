@@ -83,8 +83,15 @@ impl Conversion {
     ) -> Result<Vec<String>> {
         let target = options.format_for(path);
         target.iter().try_for_each(|&format| self.check_is_complete(inputs, format))?;
-        let Applied { archive: converted, casts, unmatched } = self
-            .apply_for(inputs, &Target { path, format: target.as_ref().ok().copied(), metadata: &options.metadata })?;
+        let Applied { archive: converted, casts, unmatched } = self.apply_for(
+            inputs,
+            &Target {
+                path,
+                format: target.as_ref().ok().copied(),
+                metadata: &options.metadata,
+                is_model_folder: false,
+            },
+        )?;
         let unmatched = self.accept_unmatched(&unmatched)?;
         let holds_everything = target.is_ok_and(|format| format.info().holds_everything);
         // Such a format keeps ties, and what is distinct was bounded when it was opened.
@@ -129,6 +136,11 @@ impl Conversion {
         let replaces_an_input = inputs.iter().filter_map(|input| input.path.as_deref()).any(is_target);
         if options.durability.direct && replaces_an_input {
             bail!(InvalidArgument, "{} is an input, so it cannot be written directly", path.display());
+        }
+        let replaced = inputs.iter().filter(|input| !self.lossy && input.path.as_deref().is_some_and(is_target));
+        if let Some(what) = replaced.filter_map(|input| input.whole_document().provenance.simplified).next() {
+            let error = err!(Lossy, "replacing it would lose {what}; choose another name, or allow it (--lossy)");
+            return Err(error.in_file(path.display()));
         }
         inputs.iter().try_for_each(|input| self.check_spares_set(input, path))?;
         let options = &self.sparing_split_inputs(inputs, path, options)?;

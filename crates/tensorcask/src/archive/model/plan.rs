@@ -77,7 +77,12 @@ impl Planner<'_> {
     fn convert(&mut self, weights: &Weights) -> Result<Converted> {
         let conversion = self.conversion;
         conversion.check_is_whole(&weights.inputs, Path::new(""))?;
-        let target = Target { path: self.folder, format: self.options.format, metadata: &self.options.metadata };
+        let target = Target {
+            path: self.folder,
+            format: self.options.format,
+            metadata: &self.options.metadata,
+            is_model_folder: true,
+        };
         let Applied { archive: mut converted, casts, unmatched } = conversion.apply_for(&weights.inputs, &target)?;
         self.unmatched = Some(match self.unmatched.take() {
             Some(earlier) => earlier.intersection(&unmatched),
