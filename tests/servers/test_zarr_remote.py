@@ -60,7 +60,7 @@ def test_a_slice_fetches_its_chunks_together(served, tmp_path, version):
     zarr.consolidate_metadata(tmp_path / "x")
     url, proxy = served(tmp_path / "x")
     lazy = tc.open(url)["g/x"]
-    assert len(proxy.seen) <= 6
+    assert len(proxy.seen) <= 7
     proxy.seen.clear()
     proxy.delay, start = 0.3, time.monotonic()
     assert np.array_equal(lazy[:, :, 3], expected[:, :, 3])

@@ -22,7 +22,7 @@ use crate::{
     error::{Result, bail, err},
     limits::Limits,
     parallel::{Job, Workers},
-    storage::{Location, Object, Region, Source, Spool, Store},
+    storage::{Entry, Location, Object, Region, Source, Spool, Store},
     tree::Value,
     zip::{Zip, is_zip},
 };
@@ -78,7 +78,7 @@ pub(crate) struct Input<'a> {
     zip: OnceCell<Result<Zip>>,
     /// For a folder, what has come of fetching each format's markers.
     pub(super) markers: Vec<(&'static str, Result<Option<Object>>)>,
-    files: OnceCell<Result<Option<Vec<PathBuf>>>>,
+    entries: OnceCell<Result<Option<Vec<Entry>>>>,
     /// That of the reads from `file`, for as long as it is being opened.
     opening: Job,
 }
@@ -121,7 +121,7 @@ impl<'a> Input<'a> {
             bounds,
             zip: OnceCell::new(),
             markers: Vec::new(),
-            files: OnceCell::new(),
+            entries: OnceCell::new(),
             opening,
         })
     }
@@ -190,14 +190,10 @@ impl<'a> Input<'a> {
         self.folder().and_then(|_| detect::sure_format(self))
     }
 
-    /// The names of the files right within this folder, unless it is none or cannot be listed. It is listed once.
-    pub(super) fn files(&self) -> Result<Option<&[PathBuf]>> {
-        let list = || {
-            let Some(store) = self.folder() else { return Ok(None) };
-            let entries = store.list(&self.job())?;
-            Ok(entries.map(|all| all.into_iter().filter(|entry| !entry.is_folder).map(|entry| entry.name).collect()))
-        };
-        self.files.get_or_init(list).as_ref().map(Option::as_deref).map_err(Clone::clone)
+    /// What lies right within this folder, unless it is none or cannot be listed. It is listed once.
+    pub(super) fn entries(&self) -> Result<Option<&[Entry]>> {
+        let list = || self.folder().map_or(Ok(None), |store| store.list(&self.job()));
+        self.entries.get_or_init(list).as_ref().map(Option::as_deref).map_err(Clone::clone)
     }
 
     /// The name of the file within its folder.

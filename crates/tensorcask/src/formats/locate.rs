@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     error::{Error, ErrorKind, Result, bail, err},
-    storage::{Location, Opened, Region, Span, Store, is_absence, locate},
+    storage::{Entry, Location, Opened, Region, Span, Store, is_absence, locate},
 };
 
 /// Most markers come whole with a first request of this size.
@@ -90,40 +90,51 @@ impl<'a> Input<'a> {
             .map_err(|other| if is_absence(&other) || other.kind() == ErrorKind::NotFound { error } else { other })
     }
 
-    /// Fails with `NotFound` unless the folder itself is of a format.
-    fn of_folder_format(store: &Arc<dyn Store>, settings: &'a Settings) -> Result<Self> {
+    /// The folder `store` as an input, with its markers.
+    fn with_markers(store: &Arc<dyn Store>, settings: &'a Settings) -> Result<Self> {
         let name = store.name(Path::new(""));
         let mut folder = Self::new(Region::empty(), name, Place::Folder(store.clone()), settings)?;
         let (names, job) = (Format::folder_markers(), settings.workers.job(0));
         let fetches = store.get_many(names.iter().map(|&name| name.into()).collect(), MARKER_FETCH, &job);
         folder.markers = names.iter().enumerate().map(|(position, &name)| (name, fetches(position))).collect();
-        let mut errors = folder.markers.iter().filter_map(|(_, fetched)| fetched.clone().err());
+        Ok(folder)
+    }
+
+    /// Fails with `NotFound` unless this folder is itself of a format.
+    fn check_has_format(&self) -> Result<()> {
+        let mut errors = self.markers.iter().filter_map(|(_, fetched)| fetched.clone().err());
         let is_failure = |error: &Error| !is_absence(error) && error.kind() != ErrorKind::Corrupt;
         if let Some(failure) = errors.clone().find(is_failure) {
             return Err(failure);
-        } else if detect::sure_format(&folder).is_some() {
-            return Ok(folder);
+        } else if detect::sure_format(self).is_some() {
+            return Ok(());
         }
-        Err(errors
-            .find(is_absence)
-            .unwrap_or_else(|| err!(NotFound, "there is no folder here that has {}", names.join(" or "))))
+        let names = Format::folder_markers().join(" or ");
+        Err(errors.find(is_absence).unwrap_or_else(|| err!(NotFound, "there is no folder here that has {names}")))
+    }
+
+    fn of_folder_format(store: &Arc<dyn Store>, settings: &'a Settings) -> Result<Self> {
+        let folder = Self::with_markers(store, settings)?;
+        folder.check_has_format().map(|()| folder)
     }
 
     pub(crate) fn of_folder(store: Arc<dyn Store>, settings: &'a Settings) -> Result<Self> {
-        let hint = settings.format.or_else(|| Format::from_path(store.name(Path::new(""))));
-        let unmarked = match Self::of_folder_format(&store, settings) {
+        let folder = Self::with_markers(&store, settings)?;
+        let unmarked = match folder.check_has_format() {
             Err(error) if error.kind() == ErrorKind::NotFound || is_absence(&error) => error,
-            found => return found,
+            checked => return checked.map(|()| folder),
         };
-        match Self::of_model_folder(store, settings) {
-            Err(error) if error.kind() == ErrorKind::NotFound && hint.is_some_and(Format::is_folder) => Err(unmarked),
+        match Self::of_model_folder(store, folder.entries()?, settings) {
+            Err(error) if error.kind() == ErrorKind::NotFound && folder.hint.is_some_and(Format::is_folder) => {
+                Err(unmarked)
+            }
             found => found,
         }
     }
 
-    fn of_model_folder(store: Arc<dyn Store>, settings: &'a Settings) -> Result<Self> {
-        if let Some(entries) = store.list(&settings.workers.job(0))? {
-            let files = entries.into_iter().filter(|entry| !entry.is_folder).map(|entry| entry.name);
+    fn of_model_folder(store: Arc<dyn Store>, entries: Option<&[Entry]>, settings: &'a Settings) -> Result<Self> {
+        if let Some(entries) = entries {
+            let files = entries.iter().filter(|entry| !entry.is_folder).map(|entry| entry.name.clone());
             return Self::of_key(&store, &shards::choose_in_folder(files.collect())?, settings);
         }
         let mut refusal = None;

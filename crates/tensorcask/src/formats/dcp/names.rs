@@ -56,7 +56,8 @@ impl std::fmt::Display for ShardName {
 
 /// The names of the files in a folder. There are none if it cannot be listed.
 pub(super) fn listed<'a>(folder: &'a Input<'_>) -> impl Iterator<Item = &'a str> {
-    folder.files().ok().flatten().unwrap_or_default().iter().filter_map(|name| name.to_str())
+    let entries = folder.entries().ok().flatten().unwrap_or_default();
+    entries.iter().filter(|entry| !entry.is_folder).filter_map(|entry| entry.name.to_str())
 }
 
 /// What part of which kind of checkpoint an input is.
@@ -84,7 +85,7 @@ impl Layout {
         }
         let has = |fits: fn(&str) -> bool| listed(input).any(fits);
         let has_data = has(|name| rank_of_data(name).is_some());
-        let may_have_index = has(|name| name == INDEX) || input.files().is_ok_and(|files| files.is_none());
+        let may_have_index = input.marker(INDEX).is_none_or(|index| index.is_some());
         // Other programs call their files `.metadata` too. Beside rank files, a strange one is a damaged one.
         if may_have_index && (has_data || input.sibling(INDEX).is_ok_and(|index| is_index(&index.head))) {
             Some(Self::Indexed)

@@ -33,9 +33,11 @@ pub(super) fn is_table(input: &Input<'_>) -> bool {
             name_of(entry).is_some_and(|it| Format::from_path(it).is_some() || shards::WELL_KNOWN.contains(&it));
         is_known && !entry.is_folder && !is_part(entry)
     };
-    for _ in 0..MAX_DEPTH {
+    for depth in 0..MAX_DEPTH {
         let Some(store) = folder else { break };
-        let entries = store.list(&job).ok().flatten().unwrap_or_default();
+        let partition = (depth > 0).then(|| store.list(&job).ok()?).flatten();
+        let entries =
+            if depth == 0 { input.entries().ok().flatten() } else { partition.as_deref() }.unwrap_or_default();
         if entries.iter().any(is_other) {
             break;
         } else if entries.iter().any(is_part) {
