@@ -11,9 +11,10 @@ from . import _errors, _native
 from ._archive import Archive
 from ._frameworks import Framework, delivery
 from ._lazy import LazyTensor
-from ._read import Globs, Limits, read_options
+from ._read import Limits, read_options
 from ._row_order import DEFAULT_BUFFER_SIZE, windows_for
 from ._rows import Indices, Table, is_tensor_file, paths_of
+from ._steps import Globs
 from ._streams import Path, Readable, as_path
 from ._write import prepare
 

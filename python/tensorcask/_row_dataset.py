@@ -5,10 +5,10 @@ from typing import Unpack
 
 from . import _errors, _native
 from ._dataset import Dataset, RowSource, Sample, ShardOptions
-from ._read import Globs
 from ._resumable import ResumableDataset
 from ._row_order import DEFAULT_BUFFER_SIZE, Order, direct_batches, windowed_batches, windows_for
 from ._rows import Table
+from ._steps import Globs
 
 
 class RowDataset(ResumableDataset):

@@ -30,15 +30,12 @@ class Windows(NamedTuple):
 
 def windows_for(table: Table, buffer_bytes: int) -> Windows | None:
     """None if each batch is best read alone."""
-    units, rows = table.rows_per_read, max(1, buffer_bytes // (table.row_bytes + _ROW_OVERHEAD))
+    units, row_bytes = table.rows_per_read, table.row_bytes + _ROW_OVERHEAD
+    rows = max(1, buffer_bytes // row_bytes)
     if max(units) == 1:
         # Each file that a read touches costs as much as many short rows.
-        is_costly = table.files > 1 and table.row_bytes * 8 <= _BYTES_PER_FILE
-        return (
-            Windows(min(rows, table.files * _BYTES_PER_FILE // (table.row_bytes + _ROW_OVERHEAD)), 1)
-            if is_costly
-            else None
-        )
+        rows_per_file = _BYTES_PER_FILE // row_bytes
+        return Windows(min(rows, table.files * rows_per_file), 1) if table.files > 1 and rows_per_file >= 8 else None
     unit = units[0]
     if unit == 1 or len(table) <= rows:
         return Windows(rows, 1)

@@ -14,7 +14,8 @@ from ._archive import Archive
 from ._frameworks import Framework, delivery
 from ._lazy import LazyTensor
 from ._objects import TAG
-from ._read import Globs, read_options, selection
+from ._read import read_options
+from ._steps import Globs, conversion
 from ._streams import open_archive
 
 Indices: TypeAlias = NDArray[np.int64]
@@ -72,8 +73,7 @@ class _File:
 
 
 def _selected(archive: _native.Archive, only: Globs, exclude: Globs) -> _native.Archive:
-    only, exclude = selection(only, exclude)
-    return _native.Conversion(only=only, exclude=exclude, dtype=None).apply(archive)
+    return conversion(only=only, exclude=exclude).apply(archive)
 
 
 def _chosen_files(archives: list[tuple[str, _native.Archive]], only: Globs, exclude: Globs) -> list[_File]:

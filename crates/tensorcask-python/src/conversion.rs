@@ -9,7 +9,7 @@ use twox_hash::XxHash3_64;
 use crate::{
     archive::Archive,
     dtypes,
-    errors::{blame, exception, raise},
+    errors::{annotate, exception, raise},
     from_python::to_value,
     lazy::to_indices,
     to_python::adopt,
@@ -47,16 +47,16 @@ fn map_tensor(
     let hash_before = hash(&loaded)?;
     let result = attached(|py| {
         let array = adopt(py, &loaded.clone().into(), wrap.map(|wrap| wrap.bind(py)));
-        let result = function.bind(py).call1((name, array.map_err(|error| blame(py, error, Some(name.into())))?))?;
+        let result = function.bind(py).call1((name, array.map_err(|error| annotate(py, error, Some(name.into())))?))?;
         if result.is_none() {
             return Ok(None);
         }
-        match to_value(&result).map_err(|error| blame(py, error, Some(name.into())))?.as_tensor() {
+        match to_value(&result).map_err(|error| annotate(py, error, Some(name.into())))?.as_tensor() {
             Some(tensor) => Ok(Some(tensor.clone())),
             None => {
                 let found = result.get_type().name()?;
                 let cause = format!("map must return a dense array of numbers or text, or None, not {found}");
-                Err(blame(py, raise(ErrorKind::TypeMismatch, cause), Some(name.into())))
+                Err(annotate(py, raise(ErrorKind::TypeMismatch, cause), Some(name.into())))
             }
         }
     })?;

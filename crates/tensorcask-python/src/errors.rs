@@ -35,7 +35,7 @@ pub(crate) fn about(name: Option<String>, cause: impl Display) -> String {
 }
 
 /// Makes an exception that is about what an entry holds one of ours, with the name of the entry.
-pub(crate) fn blame(py: Python<'_>, error: PyErr, name: Option<String>) -> PyErr {
+pub(crate) fn annotate(py: Python<'_>, error: PyErr, name: Option<String>) -> PyErr {
     let cause = error.value(py);
     let is_ours = || py.import("tensorcask._errors").and_then(|errors| cause.is_instance(&errors.getattr("Error")?));
     if is_ours().unwrap_or(false) {

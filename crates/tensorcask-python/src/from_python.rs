@@ -13,7 +13,7 @@ use crate::{
     archive::Archive,
     arrays::{Array, address, from_array},
     dtypes,
-    errors::{OrRaise, blame, raise},
+    errors::{OrRaise, annotate, raise},
     labelled,
     lazy::Lazy,
 };
@@ -73,7 +73,7 @@ type Identity = (usize, DType, bool, Vec<usize>, Vec<isize>);
 
 #[derive(Default)]
 struct Walk<'py> {
-    /// The keys on the way to the object in hand. After an error, they lead to its cause.
+    /// The keys on the way to the current object. After an error, they lead to its cause.
     path: Vec<Key>,
     /// The levels above the root, which is an attribute if there are any.
     depth: usize,
@@ -92,7 +92,7 @@ struct Walk<'py> {
 
 impl<'py> Walk<'py> {
     fn finish(mut self, object: &Bound<'py, PyAny>) -> PyResult<Saved> {
-        let value = self.value(object).map_err(|error| blame(object.py(), error, self.name()))?;
+        let value = self.value(object).map_err(|error| annotate(object.py(), error, self.name()))?;
         if let Some((path, _)) = self.beside.first() {
             let cause = format!("the attribute {:?} of a tensor holds a tensor; put the two in a dict", &path[1..]);
             return Err(raise(ErrorKind::Lossy, cause));
@@ -105,12 +105,12 @@ impl<'py> Walk<'py> {
         Ok(Saved { value, types: self.types, attributes: self.attributes })
     }
 
-    /// The path of the object in hand, as [`PythonTypes`] spells it.
+    /// The path of the current object, as [`PythonTypes`] spells it.
     fn type_path(&self) -> String {
         self.path.iter().fold(String::new(), |path, key| path + "/" + &key.to_string())
     }
 
-    /// Adds to the description of the object in hand. The values in `description` have `types` of their own.
+    /// Adds to the description of the current object. The values in `description` have `types` of their own.
     fn describe(&mut self, mut description: Map, types: &PythonTypes) {
         let path = self.type_path();
         let mut merged = self.types.get(&path).cloned().unwrap_or_default();

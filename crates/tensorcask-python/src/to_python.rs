@@ -15,7 +15,7 @@ use tensorcask::{DType, DTypeKind, Error, ErrorKind, Key, LazyTensor, Map, Numbe
 use crate::{
     arrays::{Access, to_array, unshare},
     dtypes,
-    errors::{about, blame, exception, raise},
+    errors::{about, annotate, exception, raise},
     labelled,
     lazy::Lazy,
     work::detached,
@@ -178,7 +178,9 @@ impl<'a, 'py> Builder<'a, 'py> {
                 Some(tag) if self.tensors.is_some() => self.tagged(tag, map),
                 _ => self.dict(map),
             },
-            Value::Tensor(tensor) => self.tensor(tensor).map_err(|error| blame(py, error, name_in(self.root, tensor))),
+            Value::Tensor(tensor) => {
+                self.tensor(tensor).map_err(|error| annotate(py, error, name_in(self.root, tensor)))
+            }
             Value::Unreadable(error) => Err(exception(error.clone())),
             _ => Err(raise(ErrorKind::Unsupported, "the file holds a kind of value that Python has no form for")),
         }

@@ -15,7 +15,7 @@ use tensorcask::{Chunks, Error, ErrorKind, Format, PythonTypes, Value};
 use crate::{
     archive::{Archive, OpenOptions, parse_size, to_limits},
     conversion::Conversion,
-    errors::{parse, raise},
+    errors::parse,
     fork::Exclusive,
     from_python::{Attributes, to_saved, to_value},
     snapshot::Snapshot,

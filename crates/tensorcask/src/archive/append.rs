@@ -13,7 +13,7 @@ use super::{
 use crate::{
     engine::{ByIdentity, LazyTensor},
     error::{Result, bail, err},
-    formats::{Document, FolderGrowth, Format, Growth, Input, Names, Rows, Settings, gguf::split, shards},
+    formats::{Document, FileAppend, FolderAppend, Format, Input, Names, Rows, Settings, gguf::split, shards},
     labelled::check_tree,
     layout::tuple_text,
     storage::{AppendLock, FolderLayout, FolderUpdate},
@@ -79,9 +79,10 @@ impl WriteOptions {
             if added.chunks() != old.chunks() && with_chunks.contains(&ByIdentity(added.clone())) {
                 let chunks =
                     old.chunks().map_or("no chunks".into(), |shape| format!("chunks of {}", tuple_text(shape)));
-                return Err(
-                    old.blame(err!(InvalidArgument, "it has {chunks}, and so do new rows; convert it to change that"))
-                );
+                return Err(old.annotate(err!(
+                    InvalidArgument,
+                    "it has {chunks}, and so do new rows; convert it to change that"
+                )));
             }
         }
         if let Value::Map(map) = &mut merged.root {
@@ -102,7 +103,8 @@ impl WriteOptions {
             if let (Some(tensor), Some(attributes)) =
                 (old.root.get(&name).and_then(Value::as_tensor), attributes.as_map())
             {
-                cf::check_joinable(old.attributes_of(&name), attributes, is_replaced).map_err(|it| tensor.blame(it))?;
+                cf::check_joinable(old.attributes_of(&name), attributes, is_replaced)
+                    .map_err(|it| tensor.annotate(it))?;
             }
         }
         Ok(())
@@ -219,7 +221,7 @@ impl WriteOptions {
         let job = self.workers.job(whole.root.tensor_bytes().saturating_sub(old.root().tensor_bytes()));
         let is_done = match &lock {
             Lock::File(lock) => {
-                let growth = lock.file_to_change().map(|file| Growth {
+                let append = lock.file_to_change().map(|file| FileAppend {
                     file,
                     input: &input,
                     old: &old.document,
@@ -228,11 +230,11 @@ impl WriteOptions {
                     is_only_rows: merged.is_only_rows,
                     sync: self.durability.sync.unwrap_or(true),
                 });
-                growth.map_or(Ok(false), |growth| format.handler().append_in_place(&growth, &whole, &job))?
+                append.map_or(Ok(false), |append| format.handler().append_in_place(&append, &whole, &job))?
             }
             Lock::Folder(update) => {
-                let growth = FolderGrowth { path, update, input: &input, old: &old.document, rows: &merged.rows };
-                format.handler().append_to_folder(&growth, &whole, &job)?
+                let append = FolderAppend { path, update, input: &input, old: &old.document, rows: &merged.rows };
+                format.handler().append_to_folder(&append, &whole, &job)?
             }
         };
         if is_done {

@@ -91,7 +91,7 @@ impl Archive {
         Self { format, document, name, path, limits: Limits::new(), version, on_demand, warnings, name_index }
     }
 
-    /// A tree at hand, so that it can be converted, compared and summarised as a file can. Its format is .cask.
+    /// A tree that is in no file, so that it can be converted, compared and summarised as a file can. Its format is .cask.
     /// A conversion of it refuses to leave out what the target has no place for, as a save does.
     ///
     /// ```

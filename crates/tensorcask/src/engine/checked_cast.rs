@@ -157,7 +157,7 @@ impl LazyTensor {
             return self.cast_checked(DType::Float32)?.cast(dtype);
         }
         let cast = CheckedCast::between(self.dtype(), &dtype)
-            .ok_or_else(|| self.blame(err!(Unsupported, "there is no cast from {} to {dtype}", self.dtype())))?;
+            .ok_or_else(|| self.annotate(err!(Unsupported, "there is no cast from {} to {dtype}", self.dtype())))?;
         // Elements that are to share a byte must be neighbours in row-major order.
         let view = self.chunked_view().filter(|_| !dtype.is_packed());
         let (source, layout) = match dtype.is_packed() || view.is_some() {

@@ -220,7 +220,7 @@ impl LazyTensor {
     }
 
     /// Adds the names of the file and the tensor to an error.
-    pub(crate) fn blame(&self, error: Error) -> Error {
+    pub(crate) fn annotate(&self, error: Error) -> Error {
         match self.0.label.get() {
             Some((origin, name)) => error.in_tensor(name).in_file(&origin.file),
             None => error,
@@ -246,14 +246,14 @@ impl LazyTensor {
 
     /// The same elements in the same order, with other names, another shape or another dtype of the same size.
     fn respecified(&self, spec: Result<Spec>) -> Result<Self> {
-        let spec = spec.map_err(|error| self.blame(error))?;
+        let spec = spec.map_err(|error| self.annotate(error))?;
         let chunks = self.0.chunks.clone().filter(|_| spec.shape() == self.shape());
         Ok(Self(Arc::new(Inner { spec, chunks, ..(*self.0).clone() })))
     }
 
     /// Another strided view of the same storage. `selection` tells the same as `spec`, and is made only if needed.
     fn restrided(&self, spec: Result<Spec>, selection: impl FnOnce() -> Result<Selection>) -> Result<Self> {
-        let spec = spec.map_err(|error| self.blame(error))?;
+        let spec = spec.map_err(|error| self.annotate(error))?;
         if self.selectable_view().is_some() {
             return self.selected(&selection()?);
         }
@@ -427,7 +427,7 @@ impl LazyTensor {
     /// # Errors
     /// Unless `shape` has a length of at least 1 for each axis, and if the elements share bytes, as quantized ones do.
     pub fn with_chunks(self, shape: &[usize]) -> Result<Self> {
-        super::chunked::grid_for(self.dtype(), self.shape(), shape).map_err(|error| self.blame(error))?;
+        super::chunked::grid_for(self.dtype(), self.shape(), shape).map_err(|error| self.annotate(error))?;
         Ok(self.changed(|inner| inner.chunks = (!shape.is_empty()).then(|| shape.into())))
     }
 
@@ -450,7 +450,7 @@ impl LazyTensor {
         if value.rank() > 0 || value.dtype() != self.dtype() {
             let (found, shape) = (value.dtype(), value.shape());
             let error = err!(TypeMismatch, "a fill value must be one {}, not {found} of shape {shape:?}", self.dtype());
-            return Err(self.blame(error));
+            return Err(self.annotate(error));
         }
         Ok(self.changed(|inner| inner.fill_value = Some(Arc::new(value))))
     }
@@ -522,8 +522,8 @@ impl LazyTensor {
         if dtype == *self.dtype() {
             return Ok(self.clone());
         }
-        let cast = cast_between(self.dtype(), &dtype).map_err(|error| self.blame(error))?;
-        dtype.padded_size_of(self.len() as u64).map_err(|error| self.blame(error))?;
+        let cast = cast_between(self.dtype(), &dtype).map_err(|error| self.annotate(error))?;
+        dtype.padded_size_of(self.len() as u64).map_err(|error| self.annotate(error))?;
         if let Some(view) = self.chunked_view().filter(|_| !dtype.is_packed()) {
             let transform: Arc<dyn Transform> = Arc::new(cast);
             return Ok(self.cast_view(view, dtype, Arc::new(move |_| Ok(transform.clone()))));
@@ -561,7 +561,7 @@ impl LazyTensor {
             Some(_) => bail!(Unsupported, "it cannot be viewed in place, since it is misaligned in the file; load it"),
             None => bail!(Unsupported, "it cannot be viewed in place, since it is not in memory as it is; load it"),
         };
-        view().map_err(|error| self.blame(error))
+        view().map_err(|error| self.annotate(error))
     }
 }
 

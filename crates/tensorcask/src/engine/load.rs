@@ -112,7 +112,7 @@ fn fill(targets: Vec<(&LazyTensor, &mut [u8])>, workers: Option<&Workers>) -> Re
             chunked.push((tensor, view, dst));
             continue;
         }
-        if load_scattered(tensor, dst, &job).map_err(|error| tensor.blame(error))? {
+        if load_scattered(tensor, dst, &job).map_err(|error| tensor.annotate(error))? {
             continue;
         }
         match tensor.storage().access() {
@@ -143,7 +143,7 @@ fn fill(targets: Vec<(&LazyTensor, &mut [u8])>, workers: Option<&Workers>) -> Re
 /// Reads the large tensors one after the other on all threads, and the small ones side by side.
 fn fill_chunked(targets: Vec<(&LazyTensor, &Arc<ChunkedView>, &mut [u8])>, job: &Job) -> Result<()> {
     let load = |(tensor, view, dst): (&LazyTensor, &Arc<ChunkedView>, &mut [u8]), threads: usize| {
-        let reader = ChunkedReader::new(view, tensor.pass(job)).map_err(|error| tensor.blame(error))?;
+        let reader = ChunkedReader::new(view, tensor.pass(job)).map_err(|error| tensor.annotate(error))?;
         if threads > 1 {
             // Chunks share pages, and two threads that fault in a huge one together would both zero it.
             let threads = job.threads_for(dst.len() as u64);
@@ -152,7 +152,7 @@ fn fill_chunked(targets: Vec<(&LazyTensor, &Arc<ChunkedView>, &mut [u8])>, job: 
                 Ok(())
             })?;
         }
-        reader.load(dst, threads).map_err(|error| tensor.blame(error))
+        reader.load(dst, threads).map_err(|error| tensor.annotate(error))
     };
     let work = targets.iter().fold(0u64, |work, (tensor, ..)| work.saturating_add(cost(tensor)));
     let share = work / (4 * job.threads() as u64);
@@ -209,7 +209,7 @@ impl LazyTensor {
     ///
     /// Fails if there is not enough memory, or if a [read](crate#errors) fails.
     pub fn load(&self) -> Result<Tensor> {
-        let mut buffer = Buffer::zeroed(memory_size(self.byte_len())?).map_err(|error| self.blame(error))?;
+        let mut buffer = Buffer::zeroed(memory_size(self.byte_len())?).map_err(|error| self.annotate(error))?;
         fill(vec![(self, buffer.fresh_mut())], None)?;
         Tensor::from_parts(self.spec().packed()?, buffer)
     }
@@ -246,7 +246,7 @@ impl LazyTensor {
         let numbers = in_storage_order(&mut distinct, numbers);
         let lens: Vec<usize> = distinct.iter().map(|tensor| memory_size(tensor.byte_len())).collect::<Result<_>>()?;
         let mut buffers = Buffer::zeroed_batch(&lens).map_err(|error| match distinct[..] {
-            [only] => only.blame(error),
+            [only] => only.annotate(error),
             _ => error,
         })?;
         fill(distinct.iter().copied().zip(buffers.iter_mut().map(Buffer::fresh_mut)).collect(), workers)?;
@@ -325,7 +325,7 @@ impl LazyTensor {
             reader.finish(&job)?;
             Ok(bytes)
         };
-        preview(self.dtype(), self.shape(), fetch).map_err(|error| self.blame(error))
+        preview(self.dtype(), self.shape(), fetch).map_err(|error| self.annotate(error))
     }
 
     /// The elements at row-major `positions` of a chunked view of `shape`. Each of their chunks is decoded once.

@@ -36,7 +36,7 @@ impl LazyTensor {
     /// # Errors
     /// As for [`take`](Self::take) and [`load`](Self::load).
     pub fn load_rows(&self, rows: &[i64]) -> Result<Tensor> {
-        match self.load_plain_rows(rows).map_err(|error| self.blame(error))? {
+        match self.load_plain_rows(rows).map_err(|error| self.annotate(error))? {
             Some(tensor) => Ok(tensor),
             None => self.take(rows)?.load(),
         }

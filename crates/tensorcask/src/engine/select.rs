@@ -28,7 +28,7 @@ impl LazyTensor {
     /// As for [`take_along`](Self::take_along).
     pub fn take(&self, rows: &[i64]) -> Result<Self> {
         if self.rank() == 0 {
-            return Err(self.blame(err!(OutOfBounds, "a scalar has no rows")));
+            return Err(self.annotate(err!(OutOfBounds, "a scalar has no rows")));
         }
         self.take_along(0, rows)
     }
@@ -68,7 +68,7 @@ impl LazyTensor {
             }
             self.take_columns(columns)
         };
-        take().map_err(|error| self.blame(error))
+        take().map_err(|error| self.annotate(error))
     }
 
     /// As [`take_points`](Self::take_points), for indices that have been checked.

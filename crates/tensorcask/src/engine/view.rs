@@ -8,7 +8,7 @@ use crate::{
     error::Result,
     layout::Dims,
     parallel::Job,
-    storage::{Access, FileSource, Partials, Pass, Payload, Reader, Region, temporary_file, write_at},
+    storage::{Access, FileSource, Pass, Payload, Reader, Region, UnitCache, temporary_file, write_at},
 };
 
 /// The most that is reordered in memory at a time when the whole need not be.
@@ -21,7 +21,7 @@ pub(super) struct View {
     access: Access,
     /// All of the tensor, with its row-major bytes as destination.
     block: Block,
-    partials: Partials,
+    unit_cache: UnitCache,
 }
 
 /// Whether walking in row-major order only ever goes upwards through the source.
@@ -36,7 +36,7 @@ fn goes_upwards(block: &Block) -> bool {
 
 impl View {
     pub(super) fn open(tensor: &LazyTensor, pass: Pass<'_>) -> Result<Self> {
-        Self::open_spooling(tensor, pass, Access::Sequential).map_err(|error| tensor.blame(error))
+        Self::open_spooling(tensor, pass, Access::Sequential).map_err(|error| tensor.annotate(error))
     }
 
     /// Storage with `spooled` access or worse is decoded to a spool first, unless it is read upwards.
@@ -54,7 +54,7 @@ impl View {
             block.src -= upwards.src;
         }
         let reader = storage.reader(pass)?;
-        Ok(Self { tensor: tensor.clone(), reader, access: storage.access(), block, partials: Partials::default() })
+        Ok(Self { tensor: tensor.clone(), reader, access: storage.access(), block, unit_cache: UnitCache::default() })
     }
 
     /// A view whose [`window`](Self::window) fits in bounded memory, if need be by way of a temporary file.
@@ -72,7 +72,7 @@ impl View {
                 Ok((view.reordered_on_disk(pass)?, smallest))
             }
         };
-        open().map_err(|error| tensor.blame(error))
+        open().map_err(|error| tensor.annotate(error))
     }
 
     pub(super) fn len(&self) -> u64 {
@@ -164,12 +164,12 @@ impl Reader for View {
         let read = if self.is_contiguous() {
             self.reader.read(self.block.src as u64 + offset, dst)
         } else {
-            self.partials.read_units(offset, dst, self.block.item, |offset, dst| {
+            self.unit_cache.read_units(offset, dst, self.block.item, |offset, dst| {
                 let range = offset..offset + dst.len() as u64;
                 self.block.cover(range, &mut |block| block.fetch(&*self.reader, self.access == Access::Random, dst))
             })
         };
-        read.map_err(|error| self.tensor.blame(error))
+        read.map_err(|error| self.tensor.annotate(error))
     }
 
     fn read_many(&self, reads: &mut [(u64, &mut [u8])]) -> Result<()> {
@@ -177,7 +177,7 @@ impl Reader for View {
             return reads.iter_mut().try_for_each(|(offset, dst)| self.read(*offset, dst));
         }
         reads.iter_mut().for_each(|read| read.0 += self.block.src as u64);
-        self.reader.read_many(reads).map_err(|error| self.tensor.blame(error))
+        self.reader.read_many(reads).map_err(|error| self.tensor.annotate(error))
     }
 
     fn direct(&self) -> Option<&[u8]> {
@@ -186,7 +186,7 @@ impl Reader for View {
     }
 
     fn finish(&self, job: &Job) -> Result<()> {
-        self.reader.finish(job).map_err(|error| self.tensor.blame(error))
+        self.reader.finish(job).map_err(|error| self.tensor.annotate(error))
     }
 }
 

@@ -159,7 +159,7 @@ pub(crate) trait OnDemand: Send + Sync {
 
     fn root(&self) -> &Value;
 
-    /// The root without values that are dear to make and not wanted, where there are such.
+    /// The root without values that are costly to make and not wanted, where there are such.
     fn root_of(&self, _is_wanted: &dyn Fn(&str) -> bool) -> Option<Value> {
         None
     }
@@ -214,7 +214,7 @@ pub(crate) struct Rows {
 }
 
 /// What an append adds to a file that is locked for it.
-pub(crate) struct Growth<'a> {
+pub(crate) struct FileAppend<'a> {
     /// Open for reading and writing.
     pub(crate) file: &'a File,
     pub(crate) input: &'a Input<'a>,
@@ -229,7 +229,7 @@ pub(crate) struct Growth<'a> {
 }
 
 /// What an append adds to a folder that is locked for it.
-pub(crate) struct FolderGrowth<'a> {
+pub(crate) struct FolderAppend<'a> {
     pub(crate) path: &'a Path,
     pub(crate) update: &'a FolderUpdate,
     pub(crate) input: &'a Input<'a>,
@@ -277,12 +277,12 @@ pub(crate) trait Handler: Sync {
 
     /// Appends without writing the file anew, such that a kill leaves the old or the new contents.
     /// Returns `false`, having changed nothing, if it cannot. `whole` is what the file should hold afterwards.
-    fn append_in_place(&self, _growth: &Growth<'_>, _whole: &Document, _job: &Job) -> Result<bool> {
+    fn append_in_place(&self, _growth: &FileAppend<'_>, _whole: &Document, _job: &Job) -> Result<bool> {
         Ok(false)
     }
 
     /// As [`append_in_place`](Self::append_in_place), for a format that is a folder.
-    fn append_to_folder(&self, _growth: &FolderGrowth<'_>, _whole: &Document, _job: &Job) -> Result<bool> {
+    fn append_to_folder(&self, _growth: &FolderAppend<'_>, _whole: &Document, _job: &Job) -> Result<bool> {
         Ok(false)
     }
 

@@ -8,7 +8,7 @@ use crate::{
     error::{Result, err},
     layout::Layout,
     parallel::Job,
-    storage::{Access, Partials, Pass, Payload, Reader, Region},
+    storage::{Access, Pass, Payload, Reader, Region, UnitCache},
 };
 
 /// Finds the dtype that holds some strings.
@@ -86,7 +86,7 @@ impl Strings {
 
 struct Padded(Strings, DType);
 
-struct Padding(Arc<Padded>, Partials);
+struct Padding(Arc<Padded>, UnitCache);
 
 impl Payload for Padded {
     fn access(&self) -> Access {
@@ -94,7 +94,7 @@ impl Payload for Padded {
     }
 
     fn reader(self: Arc<Self>, _: Pass<'_>) -> Result<Arc<dyn Reader>> {
-        Ok(Arc::new(Padding(self, Partials::default())))
+        Ok(Arc::new(Padding(self, UnitCache::default())))
     }
 }
 

@@ -32,9 +32,9 @@ pub(super) fn numbers(tensor: &LazyTensor) -> Result<LazyTensor> {
     match (working_dtype(dtype), dtype.kind()) {
         (Some(working), _) => tensor.cast(working),
         (None, DTypeKind::Float | DTypeKind::Complex | DTypeKind::Quantized) => {
-            Err(tensor.blame(err!(Unsupported, "{dtype} is carried, but cannot be computed on")))
+            Err(tensor.annotate(err!(Unsupported, "{dtype} is carried, but cannot be computed on")))
         }
-        (None, _) => Err(tensor.blame(err!(TypeMismatch, "{dtype} is not a number type"))),
+        (None, _) => Err(tensor.annotate(err!(TypeMismatch, "{dtype} is not a number type"))),
     }
 }
 

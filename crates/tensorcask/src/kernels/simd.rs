@@ -30,7 +30,7 @@ pub(super) fn has_avx2() -> bool {
     is_x86_feature_detected!("avx2") && is_x86_feature_detected!("f16c")
 }
 
-/// Runs `kernel` with the widest vectors at hand. Only code that is inlined into it gains, so mark the closure
+/// Runs `kernel` with the widest vectors available. Only code that is inlined into it gains, so mark the closure
 /// `#[inline(always)]`. The slices are arguments so that the compiler knows that they do not overlap.
 #[inline(always)]
 pub(super) fn vectorized(src: &[u8], dst: &mut [u8], kernel: impl FnOnce(&[u8], &mut [u8])) {

@@ -134,7 +134,11 @@ fn map_in<'a>(entry: Option<&'a Value>, name: &str) -> Result<impl Iterator<Item
 
 /// A rule that is broken in a file, near `tensor`, is damage and not a bad argument.
 fn damage(error: Error, tensor: &LazyTensor) -> Error {
-    tensor.blame(if error.kind() == ErrorKind::InvalidArgument { err!(Corrupt, "{}", error.reason()) } else { error })
+    tensor.annotate(if error.kind() == ErrorKind::InvalidArgument {
+        err!(Corrupt, "{}", error.reason())
+    } else {
+        error
+    })
 }
 
 /// Reads labels. Those that several blocks share in the file are read and checked once, and shared in memory too.

@@ -85,6 +85,6 @@ impl SparseTensor {
             self.limits.check_expanded(part.byte_len())?;
             Ok(part)
         };
-        slice().map_err(|error| self.values.blame(error))
+        slice().map_err(|error| self.values.annotate(error))
     }
 }

@@ -58,7 +58,7 @@ impl SparseTensor {
         let bytes = (count as u64).saturating_mul(size_of::<T>() as u64);
         // The parts may be broadcast themselves.
         if bytes / FAIR_GROWTH > self.byte_len() || bytes > self.limits.max_expanded_bytes() {
-            self.limits.check_expanded(bytes).map_err(|error| self.values.blame(error))?;
+            self.limits.check_expanded(bytes).map_err(|error| self.values.annotate(error))?;
         }
         try_vec(count)
     }
@@ -83,7 +83,7 @@ impl SparseTensor {
             let term = &source[cell(entries[at]) * size..][..size];
             if kept > 0 && same(entries[kept - 1], entries[at]) {
                 add(self.dtype(), &mut target[(kept - 1) * size..][..size], term)
-                    .map_err(|error| self.values.blame(error))?;
+                    .map_err(|error| self.values.annotate(error))?;
             } else {
                 target[kept * size..][..size].copy_from_slice(term);
                 entries[kept] = entries[at];

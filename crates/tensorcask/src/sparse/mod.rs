@@ -257,7 +257,7 @@ impl SparseTensor {
         let values = loaded.remove(loaded.len() - 1);
         let indices = loaded.split_off(self.indptr.len());
         let loaded = Self { indptr: loaded, indices, values, ..self.clone() };
-        loaded.check().map_err(|error| self.values.blame(error))?;
+        loaded.check().map_err(|error| self.values.annotate(error))?;
         Ok(loaded)
     }
 }

@@ -35,7 +35,7 @@ fn read(map: &Map) -> Result<SparseTensor> {
         let names = items(map, "dim_names", |value| Some(Ok(value.as_str()?.to_owned())))?;
         if names.is_empty() { Ok(sparse) } else { sparse.with_dim_names(names) }
     };
-    build().map_err(|error| values.blame(error.into_corrupt()))
+    build().map_err(|error| values.annotate(error.into_corrupt()))
 }
 
 impl SparseTensor {

@@ -44,7 +44,7 @@ impl SparseTensor {
     pub(super) fn walk(&self, visit: impl FnMut(&[usize], usize)) -> Result<()> {
         let is_narrow = self.indptr.iter().chain(&self.indices).all(|part| *part.dtype() == DType::Int32);
         let walked = if is_narrow { self.walk_as::<i32>(visit) } else { self.walk_as::<i64>(visit) };
-        walked.map_err(|error| self.values.blame(error))
+        walked.map_err(|error| self.values.annotate(error))
     }
 
     fn walk_as<I: Element + Ord + Into<i64>>(&self, mut visit: impl FnMut(&[usize], usize)) -> Result<()> {

@@ -25,7 +25,7 @@ pub(crate) use output::Output;
 pub(crate) use paths::{NewFolders, canonical_path, exists, folder_of, is_special, names_beside, spool_beside};
 pub use paths::{absolute_path, display_name};
 pub(crate) use payload::{
-    Access, Chunks, Partials, Pass, Payload, Reader, Region, Scatter, StartTransform, Swap, Transform,
+    Access, Chunks, Pass, Payload, Reader, Region, Scatter, StartTransform, Swap, Transform, UnitCache,
 };
 pub(crate) use ranges::Coalescing;
 pub use source::Source;

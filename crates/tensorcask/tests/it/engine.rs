@@ -99,7 +99,7 @@ fn views_of_many_pieces_agree_with_memory() {
 #[test]
 fn a_transpose_too_large_for_a_window_is_right() {
     let mut rng = Rng::with_seed(3);
-    // Narrow rows make windows too dear, so that the reordering goes through a temporary file.
+    // Narrow rows make windows too costly, so that the reordering goes through a temporary file.
     let tensor = random_tensor(&mut rng, dtype("|V64"), &[15, 40_000]);
     let wide = LazyTensor::concat(&vec![LazyTensor::from(&tensor); 15]).unwrap().reshape(&[600_000, 15]).unwrap();
     let mut expected = crc32fast::Hasher::new();

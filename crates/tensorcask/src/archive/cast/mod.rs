@@ -235,7 +235,7 @@ impl<'a> Planner<'a> {
         let (scale, codes) = (&weight.scale, weight.codes);
         let is_integer = codes.dtype().kind() != DTypeKind::Float;
         let stays = dtype.is_none_or(|dtype| codes.dtype() == dtype || (is_integer && dtype.block().1 == 1));
-        let refuse = |cause: String| Role::Refuse(codes.blame(err!(Unsupported, "{cause}")));
+        let refuse = |cause: String| Role::Refuse(codes.annotate(err!(Unsupported, "{cause}")));
         let role = match &weight.decoding {
             _ if stays => Role::Keep,
             Decoding::Known(grid) => {

@@ -10,7 +10,7 @@ use crate::{
     error::{Result, bail},
     limits::{Limits, check_expansion},
     parallel::Job,
-    storage::{Access, Partials, Pass, Payload, Reader, Region},
+    storage::{Access, Pass, Payload, Reader, Region, UnitCache},
 };
 
 struct Encoded {
@@ -22,7 +22,7 @@ struct Encoded {
 struct Decoding {
     payload: Arc<Encoded>,
     stored: Arc<dyn Reader>,
-    partials: Partials,
+    unit_cache: UnitCache,
     verify: bool,
 }
 
@@ -71,7 +71,7 @@ impl Payload for Encoded {
     fn reader(self: Arc<Self>, pass: Pass<'_>) -> Result<Arc<dyn Reader>> {
         // Any read takes all of the stored bytes, so a checksum over them is due.
         let stored = self.stored.reader(Pass { whole: true, ..pass })?;
-        Ok(Arc::new(Decoding { payload: self, stored, partials: Partials::default(), verify: pass.verify }))
+        Ok(Arc::new(Decoding { payload: self, stored, unit_cache: UnitCache::default(), verify: pass.verify }))
     }
 }
 
@@ -85,7 +85,7 @@ impl Reader for Decoding {
                 pipeline.decode(bytes, dst, self.verify)
             }),
         };
-        self.partials.read(offset, dst, |_| Ok(0..*len), decode)
+        self.unit_cache.read(offset, dst, |_| Ok(0..*len), decode)
     }
 
     fn finish(&self, job: &Job) -> Result<()> {

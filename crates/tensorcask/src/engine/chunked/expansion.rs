@@ -52,7 +52,7 @@ pub(super) fn stored_size_of<'a>(
             Some(_) => continue,
             None => Ok(Some(tensor.byte_len())),
         };
-        let Some(allowance) = allowance.map_err(|error| tensor.blame(error))? else { return Ok(None) };
+        let Some(allowance) = allowance.map_err(|error| tensor.annotate(error))? else { return Ok(None) };
         decoded = decoded.saturating_add(allowance);
     }
     Ok(Some(StoredSize { encoded: 0, decoded }))
@@ -146,7 +146,7 @@ impl LazyTensor {
     /// Fails if reading all of the tensor would, for its size. Call it before work that grows with that size.
     pub(crate) fn check_expansion(&self) -> Result<()> {
         let Some(view) = self.chunked_view() else { return Ok(()) };
-        view.check_expansion(&self.job(0)).map_err(|error| self.blame(error))
+        view.check_expansion(&self.job(0)).map_err(|error| self.annotate(error))
     }
 
     /// What the stored chunks of `tensors` allow together, though it may be cut off at `enough`.

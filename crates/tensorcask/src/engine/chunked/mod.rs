@@ -1,7 +1,7 @@
 //! Tensors that are stored as chunks, each of which is a lazy tensor itself.
 //!
 //! A format describes the [`Grid`] and supplies a [`ChunkSource`]; [`LazyTensor::chunked`] makes the tensor. Joining
-//! tensors and indexing with arrays use the same storage, with the tensors at hand as the chunks.
+//! tensors and indexing with arrays use the same storage, with existing tensors as the chunks.
 //!
 //! | module | job |
 //! |---|---|
@@ -120,7 +120,7 @@ pub(crate) trait ChunkSource: Send + Sync + 'static {
     }
 }
 
-/// Tensors at hand, by their index.
+/// Existing tensors, by their index.
 struct Tensors {
     tensors: Vec<LazyTensor>,
     prefetches: bool,

@@ -90,7 +90,7 @@ impl OpenChunk {
             ChunkReader::Strided(reader) => reader.finish(job),
             ChunkReader::Chunked(reader) => reader.finish(),
         };
-        finished.map_err(|error| self.tensor.blame(error))
+        finished.map_err(|error| self.tensor.annotate(error))
     }
 }
 
@@ -222,7 +222,7 @@ impl ChunkedReader {
         self.read_batch(batch, batch_bytes, target)
     }
 
-    /// What reading a part may cost: all of a stored chunk, but of a tensor at hand only the part.
+    /// What reading a part may cost: all of a stored chunk, but of an existing tensor only the part.
     fn chunk_bytes(&self, part: &ChunkPart) -> u64 {
         let elements = if self.view.array.is_stored { part.chunk_len() } else { part.part.count() };
         (elements as u64).saturating_mul(self.view.array.item() as u64)
@@ -339,7 +339,7 @@ impl ChunkedReader {
                 Ok((ChunkReader::Strided(reader), held_bytes))
             }
         };
-        let (reader, held_bytes) = open().map_err(|error| tensor.blame(error))?;
+        let (reader, held_bytes) = open().map_err(|error| tensor.annotate(error))?;
         // A chunk whose count is not known stays open until the pass finishes.
         let (count, count_in_pass) = (part.part.count(), part.part.count_in_pass().unwrap_or(usize::MAX));
         let reservation = if count_in_pass > count { Reservation::take(&self.shared, held_bytes) } else { None };
@@ -358,7 +358,7 @@ impl ChunkedReader {
             ChunkReader::Strided(reader) => reader.read(&part.part, target, chunk.reservation.is_none()),
             ChunkReader::Chunked(reader) => reader.read(&part.part, target),
         };
-        read.map_err(|error| chunk.tensor.blame(error))?;
+        read.map_err(|error| chunk.tensor.annotate(error))?;
         if chunk.remaining.fetch_sub(count, Ordering::AcqRel) > count {
             return Ok(());
         }

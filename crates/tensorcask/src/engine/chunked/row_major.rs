@@ -13,7 +13,7 @@ use crate::{
     error::Result,
     layout::{Bounds, Dims, shape_of, unravel, volume},
     parallel::{Job, lock},
-    storage::{Access, Partials, Pass, Payload, Reader, Region},
+    storage::{Access, Pass, Payload, Reader, Region, UnitCache},
 };
 
 /// Each thread gets at least this much of a block to decode.
@@ -49,7 +49,7 @@ pub(super) struct RowMajorReader {
     blocks: Option<Arc<BlockReader>>,
     shape: Dims<usize>,
     item: u64,
-    partials: Partials,
+    unit_cache: UnitCache,
     /// For a pass that may want only a few elements: the band of the last read, and the bytes that were decoded for
     /// the reads in it. Once that is as much as the band has, reading it whole is the better bet.
     direct_reads: Option<Mutex<(Bounds, u64)>>,
@@ -66,7 +66,7 @@ impl RowMajorReader {
             blocks,
             shape,
             item,
-            partials: Partials::default(),
+            unit_cache: UnitCache::default(),
             direct_reads: (!pass.whole).then(Mutex::default),
         })
     }
@@ -133,7 +133,7 @@ impl Reader for RowMajorReader {
                     drop(last);
                     blocks.reader.read_box(bounds, dst, threads)
                 };
-                return self.partials.read_units(offset, dst, self.item as usize, |offset, dst| {
+                return self.unit_cache.read_units(offset, dst, self.item as usize, |offset, dst| {
                     self.read_boxes(offset, dst, |offset, len| self.box_at(offset, len), read)
                 });
             }
@@ -142,7 +142,7 @@ impl Reader for RowMajorReader {
         let read = |offset: u64, dst: &mut [u8]| {
             self.read_boxes(offset, dst, |offset, _| block_at(offset), |block, dst| blocks.read(block, dst, threads))
         };
-        self.partials.read(offset, dst, |offset| Ok(self.range_of(&block_at(offset))), read)
+        self.unit_cache.read(offset, dst, |offset| Ok(self.range_of(&block_at(offset))), read)
     }
 
     fn finish(&self, _: &Job) -> Result<()> {

@@ -36,7 +36,7 @@ pub(crate) struct ChunkedItem {
 impl ChunkedItem {
     /// Fails if `chunk_shape` does not fit the tensor, or if its elements share bytes.
     pub(crate) fn new(tensor: &LazyTensor, chunk_shape: &[usize]) -> Result<Self> {
-        let grid = grid_for(tensor.dtype(), tensor.shape(), chunk_shape).map_err(|error| tensor.blame(error))?;
+        let grid = grid_for(tensor.dtype(), tensor.shape(), chunk_shape).map_err(|error| tensor.annotate(error))?;
         Ok(Self { tensor: tensor.clone(), grid, pads_edges: false, skips_fill: false })
     }
 
@@ -142,7 +142,7 @@ fn read_block(item: &ChunkedItem, blocks: &BlockReader, block: &Bounds, threads:
         blocks.read(block, &mut bytes, threads)?;
         Ok(Arc::new(bytes))
     };
-    read().map_err(|error| item.tensor.blame(error))
+    read().map_err(|error| item.tensor.annotate(error))
 }
 
 /// Makes the tasks of all items, in order.
@@ -176,7 +176,7 @@ impl Tasks<'_> {
         };
         let blocks = match &self.blocks {
             Some(blocks) => blocks.clone(),
-            None => self.open(item).map_err(|error| item.tensor.blame(error))?,
+            None => self.open(item).map_err(|error| item.tensor.annotate(error))?,
         };
         self.blocks = Some(blocks.clone());
         let corner: Dims<usize> = item.grid.bounds(self.index).iter().map(|side| side.start).collect();
@@ -240,12 +240,12 @@ pub(super) fn stream_chunks_in<T: Send>(
             })
         };
         let encoded = task.indices.clone().map(encode_one).collect::<Result<Vec<_>>>();
-        Ok((task, encoded.map_err(|error| item.tensor.blame(error))?))
+        Ok((task, encoded.map_err(|error| item.tensor.annotate(error))?))
     };
     let deliver = |(task, encoded): (Task, Vec<Option<T>>)| {
         let item = &items[task.item];
         if task.indices.end == item.grid.chunk_count() {
-            task.blocks.reader.finish().map_err(|error| item.tensor.blame(error))?;
+            task.blocks.reader.finish().map_err(|error| item.tensor.annotate(error))?;
         }
         let mut elements = 0;
         for (index, chunk) in task.indices.zip(encoded) {

@@ -14,7 +14,7 @@ use super::{
 use crate::{
     engine::{Identity, LazyTensor},
     error::{Result, bail},
-    formats::{Document, Growth, Rows},
+    formats::{Document, FileAppend, Rows},
     parallel::Job,
     storage::{Output, switch_header, sync_data, write_at},
 };
@@ -67,7 +67,7 @@ struct Change<'a> {
 }
 
 /// How the tensors of the opened file are stored, as told by a second reading of its index.
-fn stored_tensors<'a>(growth: &Growth<'a>, old: &'a Index) -> Result<HashMap<Identity<'a>, &'a Stored>> {
+fn stored_tensors<'a>(growth: &FileAppend<'a>, old: &'a Index) -> Result<HashMap<Identity<'a>, &'a Stored>> {
     let reread: HashMap<_, _> = old.tensors.iter().map(|(tensor, stored)| (tensor.identity(), stored)).collect();
     let opened = Tensors::all(growth.old)?;
     let pairs = opened.into_iter().zip(Tensors::all(&old.document)?);
@@ -75,7 +75,7 @@ fn stored_tensors<'a>(growth: &Growth<'a>, old: &'a Index) -> Result<HashMap<Ide
 }
 
 impl<'a> Change<'a> {
-    fn new(growth: &Growth<'a>, old: &'a Index, whole: &'a Document) -> Result<Self> {
+    fn new(growth: &FileAppend<'a>, old: &'a Index, whole: &'a Document) -> Result<Self> {
         let stored = stored_tensors(growth, old)?;
         // Tied tensors that get the same rows stay tied.
         let (mut firsts, mut grown) = (HashMap::new(), HashMap::<_, &Rows>::new());
@@ -142,7 +142,7 @@ impl<'a> Change<'a> {
     }
 }
 
-pub(super) fn append(medium: &dyn Medium, growth: &Growth<'_>, whole: &Document, job: &Job) -> Result<()> {
+pub(super) fn append(medium: &dyn Medium, growth: &FileAppend<'_>, whole: &Document, job: &Job) -> Result<()> {
     let old = Index::read(growth.input)?;
     if old.has_unknown_fields {
         bail!(Unsupported, "a newer tensorcask wrote this file, and appending would lose what it added; upgrade");

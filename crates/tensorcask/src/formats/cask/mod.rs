@@ -11,7 +11,7 @@ mod tests;
 mod wire;
 mod write;
 
-use super::{Document, Growth, Handler, Info, Input, Match, Metadata, Plan};
+use super::{Document, FileAppend, Handler, Info, Input, Match, Metadata, Plan};
 use crate::{error::Result, parallel::Job};
 
 pub(super) struct Cask;
@@ -48,7 +48,7 @@ impl Handler for Cask {
         true
     }
 
-    fn append_in_place(&self, growth: &Growth<'_>, whole: &Document, job: &Job) -> Result<bool> {
+    fn append_in_place(&self, growth: &FileAppend<'_>, whole: &Document, job: &Job) -> Result<bool> {
         append::append(growth.file, growth, whole, job).map(|()| true)
     }
 }

@@ -7,7 +7,7 @@ use crate::{
     buffer::Buffer,
     engine::LazyTensor,
     error::Result,
-    formats::{Document, Format, Growth, Input, Rows, Settings},
+    formats::{Document, FileAppend, Format, Input, Rows, Settings},
     parallel::Workers,
     storage::{Output, Region},
     tensor::Tensor,
@@ -107,7 +107,8 @@ fn add_five(file: &[u8], recorder: &Recorder) -> Result<()> {
         let added = numbers(old.len() as u32..old.len() as u32 + 5);
         let grown = LazyTensor::concat(&[old.clone(), added.clone()])?;
         let (root, file, rows) = (state(grown.clone()), &tempfile::tempfile()?, &[Rows { old, added, grown }]);
-        let growth = Growth { file, input, old: &contents, rows, is_only_rows: false, compression: None, sync: true };
+        let growth =
+            FileAppend { file, input, old: &contents, rows, is_only_rows: false, compression: None, sync: true };
         append(recorder, &growth, &Document::of(root), &Workers::default().job(0))
     })
 }

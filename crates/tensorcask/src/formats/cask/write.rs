@@ -99,12 +99,12 @@ fn blocked_grid(tensor: &LazyTensor, chunk_shape: &[usize], max_block: usize) ->
 
 impl Part {
     pub(super) fn new(tensor: &LazyTensor, compression: Compression, chunk_shape: Option<&[usize]>) -> Result<Self> {
-        tensor.dtype().padded_size_of(tensor.len() as u64).map_err(|error| tensor.blame(error))?;
-        let method = Method::of(compression).map_err(|error| tensor.blame(error))?;
+        tensor.dtype().padded_size_of(tensor.len() as u64).map_err(|error| tensor.annotate(error))?;
+        let method = Method::of(compression).map_err(|error| tensor.annotate(error))?;
         let chunk_len = method.map_or(PLAIN_CHUNK, |method| chunk::chunk_bytes(method, tensor.dtype()));
         debug_assert!(chunk_len as u64 <= MAX_CHUNK_LEN);
         let grid = chunk_shape.map(|shape| blocked_grid(tensor, shape, chunk_len)).transpose();
-        let grid = grid.map_err(|error| tensor.blame(error))?;
+        let grid = grid.map_err(|error| tensor.annotate(error))?;
         Ok(Self { tensor: tensor.clone(), compression, method, chunk_len, grid, is_aligned: method.is_none() })
     }
 

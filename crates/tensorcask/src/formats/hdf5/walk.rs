@@ -52,7 +52,7 @@ pub(in crate::formats) struct Walker<'a> {
     /// Each object is read once, however many links lead to it.
     known: HashMap<Id, Result<Rc<Object>>>,
     external_files: HashMap<PathBuf, Result<Rc<Objects>>>,
-    /// The groups around the one at hand.
+    /// The groups around the current one.
     ancestors: Vec<Id>,
     /// Of this file and the external ones.
     stored_bytes: u64,

@@ -48,7 +48,7 @@ struct Planner<'a> {
     format: &'a str,
     /// Whether the root is all tensors by name, as `TensorLoader` wants it.
     is_for_loader: bool,
-    /// The keys and positions that lead to the value at hand.
+    /// The keys and positions that lead to the current value.
     path: Vec<String>,
     items: Vec<Item>,
     stored: Vec<Stored>,

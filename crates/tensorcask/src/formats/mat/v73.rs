@@ -34,7 +34,7 @@ pub(super) fn read(input: &Input<'_>) -> Result<Document> {
 struct Variables<'a> {
     walker: Walker<'a>,
     ancestors: Vec<Rc<Object>>,
-    /// The lists and maps around the value at hand.
+    /// The lists and maps around the current value.
     depth: usize,
 }
 

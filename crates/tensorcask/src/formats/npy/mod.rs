@@ -8,7 +8,7 @@ use std::io::{Seek, SeekFrom};
 
 use header::{Header, MAGIC};
 
-use super::{Document, Flat, Growth, Handler, Info, Input, Match, Names, Plan, gzip};
+use super::{Document, FileAppend, Flat, Handler, Info, Input, Match, Names, Plan, gzip};
 use crate::{
     engine::{Item, LazyTensor, write_items},
     error::{Result, bail},
@@ -102,7 +102,7 @@ impl Handler for Npy {
     }
 
     /// The rows go first and the header last, so a kill leaves the old array, with some bytes after it.
-    fn append_in_place(&self, growth: &Growth<'_>, whole: &Document, job: &Job) -> Result<bool> {
+    fn append_in_place(&self, growth: &FileAppend<'_>, whole: &Document, job: &Job) -> Result<bool> {
         let (true, Value::Tensor(grown)) = (growth.is_only_rows, &whole.root) else { return Ok(false) };
         let Some(old) = Header::read(&growth.input.file, 0, growth.input.limits())? else { return Ok(false) };
         let text = header::dictionary(&descr::text(grown.dtype())?, grown.shape());

@@ -81,14 +81,14 @@ impl Members {
     }
 
     /// Names the member last given in an error.
-    pub(crate) fn blame(&self, error: Error) -> Error {
+    pub(crate) fn annotate(&self, error: Error) -> Error {
         error.in_tensor(&self.name)
     }
 
     /// The contents of the member that [`next`](Self::next) has just given.
     pub(crate) fn read(&mut self, member: Member) -> Result<Vec<u8>> {
         self.unread -= member.len;
-        self.feed.take(member.len).map_err(|error| self.blame(error))
+        self.feed.take(member.len).map_err(|error| self.annotate(error))
     }
 
     /// The next regular file; `None` once all of the feed has been read.
@@ -103,7 +103,7 @@ impl Members {
 
     /// The next regular file or link.
     pub(crate) fn next_with_links(&mut self) -> Result<Option<Member>> {
-        self.feed.skip(std::mem::take(&mut self.unread)).map_err(|error| self.blame(error))?;
+        self.feed.skip(std::mem::take(&mut self.unread)).map_err(|error| self.annotate(error))?;
         self.find_file().map_err(|error| match self.name.is_empty() {
             true => error,
             false => error.context(format_args!("after the member {:?}", self.name)),

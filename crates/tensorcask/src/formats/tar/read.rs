@@ -80,7 +80,7 @@ pub(super) fn read_archive(input: &Input<'_>) -> Result<Document> {
             links.push((key.to_owned(), field, linked_field(members.name())));
             continue;
         }
-        let stored = input.file.part(member.data, member.len).map_err(|error| members.blame(error))?;
+        let stored = input.file.part(member.data, member.len).map_err(|error| members.annotate(error))?;
         let place = match is_gzip {
             true => {
                 let inflated = input.unpack(Wrapper::Gzip, &stored)?.take(limits.expanded_bytes.saturating_add(1));

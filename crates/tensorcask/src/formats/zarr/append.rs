@@ -16,14 +16,14 @@ use super::{
 use crate::{
     engine::LazyTensor,
     error::{Error, Result, bail},
-    formats::{Document, FolderGrowth, Input, Rows},
+    formats::{Document, FolderAppend, Input, Rows},
     layout::{Dims, Index},
     parallel::Job,
     storage::canonical_path,
 };
 
 /// Fails if a group above the store has a copy of its metadata, which other readers would go on believing.
-fn check_is_root(growth: &FolderGrowth<'_>) -> Result<()> {
+fn check_is_root(growth: &FolderAppend<'_>) -> Result<()> {
     let read =
         |path: &Path| json::parse(&Input::of_file(path, growth.input.settings).ok()?.file.head(usize::MAX).ok()?).ok();
     for parent in canonical_path(growth.path)?.ancestors().skip(1) {
@@ -72,7 +72,7 @@ impl Change {
 }
 
 /// See `Handler::append_to_folder`.
-pub(super) fn append(growth: &FolderGrowth<'_>, whole: &Document, version: Version, job: &Job) -> Result<bool> {
+pub(super) fn append(growth: &FolderAppend<'_>, whole: &Document, version: Version, job: &Job) -> Result<bool> {
     let Some(store) = growth.input.folder() else { return Ok(false) };
     check_is_root(growth)?;
     let old_nodes = hierarchy::read(growth.input, store, version, false, job)?.nodes;

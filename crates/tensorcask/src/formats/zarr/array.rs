@@ -16,7 +16,7 @@ use super::{
     json::{Json, from_base64},
     metadata::{ArrayMetadata, is_chunk_name},
     strings,
-    witness::Witness,
+    version_check::VersionCheck,
 };
 use crate::{
     dtype::{DType, DTypeKind},
@@ -114,13 +114,13 @@ impl StoredArray {
     }
 
     /// Reads no chunk, unless the array holds strings of any length.
-    pub(super) fn into_tensor(self, witness: Witness, absent: &AtomicU64, job: &Job) -> Result<LazyTensor> {
+    pub(super) fn into_tensor(self, version_check: VersionCheck, absent: &AtomicU64, job: &Job) -> Result<LazyTensor> {
         let (dtype, fill) = self.element_type(absent, job)?;
         let strings = if let DataType::Variable(strings) = self.metadata.data_type { Some(strings) } else { None };
         let (missing, opener) = (fill.map_or(Missing::Zeros, Missing::Fill), self.opener);
         let elements = Arc::new(Elements { dtype: dtype.clone(), strings, missing: missing.clone(), opener });
         let (grid, inner_shape) = (Grid::Regular(self.metadata.grid.clone()), self.metadata.encoding.inner_shape());
-        let chunks = Chunks { array: self, elements, inner_shape, witness };
+        let chunks = Chunks { array: self, elements, inner_shape, version_check };
         LazyTensor::chunked(dtype, grid, missing, chunks, &opener.limits)
     }
 }
@@ -129,7 +129,7 @@ struct Chunks {
     array: StoredArray,
     elements: Arc<Elements>,
     inner_shape: Vec<usize>,
-    witness: Witness,
+    version_check: VersionCheck,
 }
 
 impl Chunks {
@@ -189,7 +189,7 @@ impl ChunkSource for Chunks {
     }
 
     fn finish(&self, job: &Job) -> Result<()> {
-        self.witness.check(&*self.array.store, job)
+        self.version_check.check(&*self.array.store, job)
     }
 
     fn prefetches(&self) -> bool {

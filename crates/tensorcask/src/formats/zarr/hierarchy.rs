@@ -14,7 +14,7 @@ use super::{
     json::{self, Object, field},
     metadata::is_chunk_name,
     node::{self, Kind, Node, V2_ARRAY, V2_ATTRIBUTES, V2_CONSOLIDATED, V2_GROUP, V3_NODE, depth_of},
-    witness::Witness,
+    version_check::VersionCheck,
 };
 use crate::{
     error::{Error, ErrorKind, Result, bail, err},
@@ -38,7 +38,7 @@ pub(super) struct Hierarchy {
 }
 
 /// A metadata file, or why it cannot be parsed.
-type Loaded = Result<(Object, Witness)>;
+type Loaded = Result<(Object, VersionCheck)>;
 
 struct Reader<'a> {
     input: &'a Input<'a>,
@@ -78,11 +78,11 @@ impl Reader<'_> {
         };
         let limits = self.input.count_file(text.len() as u64);
         let contents = limits.check_json(&text).and_then(|()| json::parse(&text));
-        let with_witness = |contents| {
-            let witness = Witness::new(&**self.store, key, &file, &contents);
-            (contents, witness)
+        let with_version_check = |contents| {
+            let version_check = VersionCheck::new(&**self.store, key, &file, &contents);
+            (contents, version_check)
         };
-        Ok(Some(contents.map(with_witness).map_err(|error| error.context(format_args!("its file {key}")))))
+        Ok(Some(contents.map(with_version_check).map_err(|error| error.context(format_args!("its file {key}")))))
     }
 
     /// Loads the files `names` of each folder.
@@ -110,14 +110,17 @@ impl Reader<'_> {
             node.map_or_else(|error| empty(Kind::Broken(error)), |node| node.unwrap_or_else(|| empty(Kind::Implicit)))
         };
         let of_v3 = |path: &str, [file]: [Option<Loaded>; 1]| {
-            let Some((metadata, witness)) = file.transpose()? else { return Ok(None) };
-            Node::of_v3(path, metadata).map(|(node, below)| Some((Node { witness, ..node }, below)))
+            let Some((metadata, version_check)) = file.transpose()? else { return Ok(None) };
+            Node::of_v3(path, metadata).map(|(node, below)| Some((Node { version_check, ..node }, below)))
         };
         let of_v2 = |path: &str, [array, group, attributes]: [Option<Loaded>; 3]| {
             let kind = if array.is_some() { Kind::Array } else { Kind::Group };
-            let Some((metadata, witness)) = array.or(group).transpose()? else { return Ok(None) };
+            let Some((metadata, version_check)) = array.or(group).transpose()? else { return Ok(None) };
             let attributes = attributes.transpose()?.unwrap_or_default().0;
-            Ok(Some((Node { path: path.into(), kind, metadata, attributes, is_consolidated: false, witness }, None)))
+            Ok(Some((
+                Node { path: path.into(), kind, metadata, attributes, is_consolidated: false, version_check },
+                None,
+            )))
         };
         Ok(match self.version {
             Version::V3 => {
@@ -134,13 +137,13 @@ impl Reader<'_> {
     /// The nodes that `.zmetadata` describes, with the root first.
     fn consolidated_v2(&mut self) -> Result<Option<Result<Vec<Node>>>> {
         let Some([Some(file)]) = self.load(&[String::new()], [V2_CONSOLIDATED])?.pop() else { return Ok(None) };
-        Ok(Some(file.and_then(|(contents, witness)| {
+        Ok(Some(file.and_then(|(contents, version_check)| {
             let mut nodes = node::from_consolidated(field(&contents, "metadata")?, Version::V2)?;
             if nodes.iter().all(|node| !node.path.is_empty()) {
                 nodes.push(Node::default());
             }
             nodes.sort_by_key(|node| !node.path.is_empty());
-            Ok(nodes.into_iter().map(|node| Node { witness: witness.clone(), ..node }).collect())
+            Ok(nodes.into_iter().map(|node| Node { version_check: version_check.clone(), ..node }).collect())
         })))
     }
 
@@ -226,9 +229,10 @@ impl Reader<'_> {
         }
         let (root, below) = self.nodes(&[String::new()])?.pop().unwrap_or_default();
         if let Some(below) = below {
-            let with_witness = |node| Node { witness: root.witness.clone(), ..node };
+            let with_version_check = |node| Node { version_check: root.version_check.clone(), ..node };
             let nodes = node::from_consolidated(below, Version::V3);
-            consolidated = Some(nodes.map(|nodes| [root.clone()].into_iter().chain(nodes).map(with_witness).collect()));
+            consolidated =
+                Some(nodes.map(|nodes| [root.clone()].into_iter().chain(nodes).map(with_version_check).collect()));
         }
         match (&root.kind, consolidated) {
             (Kind::Broken(error), _) => Err(error.clone()),
@@ -286,18 +290,19 @@ pub(super) fn read(
         let undo = if needs_undo_log { UndoLog::read(&**store, job)? } else { UndoLog::default() };
         let mut reader = Reader { input, store, version, job, undo, bytes: 0, warnings: Vec::new() };
         let (mut nodes, copies) = reader.read(prefers_consolidated)?;
-        let is_from_one_file = nodes.iter().all(|node| node.witness.version() == nodes[0].witness.version());
+        let is_from_one_file =
+            nodes.iter().all(|node| node.version_check.version() == nodes[0].version_check.version());
         let mut is_steady = true;
         if store.is_remote() {
             if !is_from_one_file && !needs_undo_log && UndoLog::read(&**store, job)? != reader.undo {
                 return read(input, store, version, false, job);
             } else if !is_from_one_file {
-                nodes[0].witness.check(&**store, job)?;
+                nodes[0].version_check.check(&**store, job)?;
             }
         } else {
             is_steady = UndoLog::read(&**store, job)? == reader.undo;
             for node in &nodes {
-                is_steady = is_steady && node.witness.is_unchanged(&**store, job)?;
+                is_steady = is_steady && node.version_check.is_unchanged(&**store, job)?;
             }
         }
         if is_steady {

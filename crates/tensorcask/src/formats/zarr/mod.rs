@@ -5,7 +5,7 @@
 //! | `json`, `data_type`, `fill`, `codecs`, `metadata` | what an array's metadata says |
 //! | `node`, `hierarchy`, `notes` | the metadata files of a store, and attributes |
 //! | `steps`, `strings`, `shard` | the bytes of chunks and shards |
-//! | `read`, `array`, `chunks`, `witness` | a store as a document of lazy tensors |
+//! | `read`, `array`, `chunks`, `version_check` | a store as a document of lazy tensors |
 //! | `outline`, `shapes`, `write`, `append` | a document as a store |
 
 mod append;
@@ -25,7 +25,7 @@ mod shapes;
 mod shard;
 mod steps;
 mod strings;
-mod witness;
+mod version_check;
 mod write;
 
 use std::{collections::HashMap, sync::Arc};
@@ -36,7 +36,7 @@ use outline::Outline;
 use write::Part;
 
 use super::{
-    Deferred, Document, FolderGrowth, Format, Handler, Info, Input, Match, Metadata, Plan, zip_folder::ZipFolder,
+    Deferred, Document, FolderAppend, Format, Handler, Info, Input, Match, Metadata, Plan, zip_folder::ZipFolder,
 };
 use crate::{
     engine::LazyTensor,
@@ -173,7 +173,7 @@ impl Handler for Version {
         true
     }
 
-    fn append_to_folder(&self, growth: &FolderGrowth<'_>, whole: &Document, job: &Job) -> Result<bool> {
+    fn append_to_folder(&self, growth: &FolderAppend<'_>, whole: &Document, job: &Job) -> Result<bool> {
         append::append(growth, whole, *self, job)
     }
 

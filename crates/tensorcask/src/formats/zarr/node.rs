@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use super::{
     Version, join,
     json::{self, Json, Object, field, into_object, json},
-    witness::Witness,
+    version_check::VersionCheck,
 };
 use crate::error::{Error, Result, bail};
 
@@ -37,7 +37,7 @@ pub(super) struct Node {
     pub(super) attributes: Object,
     /// Whether it has a copy of the metadata of all nodes below it.
     pub(super) is_consolidated: bool,
-    pub(super) witness: Witness,
+    pub(super) version_check: VersionCheck,
 }
 
 pub(super) fn depth_of(path: &str) -> usize {

@@ -56,7 +56,7 @@ impl Builder<'_> {
         let metadata = ArrayMetadata::parse(&node.metadata, self.version, &self.opener.limits)?;
         let traits = metadata.encoding.traits;
         let array = StoredArray { store: self.store.clone(), path: node.path.clone(), metadata, opener: self.opener };
-        let mut tensor = array.into_tensor(node.witness.clone(), &self.absent, self.job)?;
+        let mut tensor = array.into_tensor(node.version_check.clone(), &self.absent, self.job)?;
         self.traits.push(traits);
         let names = dim_names(node, tensor.rank());
         match (self.version, node.attributes.get(MASK), tensor.fill_value()) {
@@ -152,7 +152,7 @@ pub(super) fn read(input: &Input<'_>, store: &Arc<dyn Store>, version: Version) 
     provenance.has_checksums = !builder.traits.is_empty() && builder.traits.iter().all(|traits| traits.has_checksums);
     provenance.notice = hierarchy.is_stale.then_some("its consolidated metadata is out of date, and was not used");
     let mut versions = crc32fast::Hasher::new();
-    nodes.iter().for_each(|node| versions.update(node.witness.version().as_bytes()));
+    nodes.iter().for_each(|node| versions.update(node.version_check.version().as_bytes()));
     provenance.versions = versions.finalize();
     Ok(document)
 }

@@ -249,7 +249,7 @@ impl Subject<'_> {
 
 impl Figure {
     pub(super) fn of(tensor: &LazyTensor, kind: PlotKind, title: &str, room: Room) -> Result<Self> {
-        Self::of_unblamed(tensor, kind, title, room).map_err(|error| tensor.blame(error))
+        Self::of_unblamed(tensor, kind, title, room).map_err(|error| tensor.annotate(error))
     }
 
     /// The summary, and the note if both fit in `room` characters.

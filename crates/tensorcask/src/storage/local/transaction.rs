@@ -32,7 +32,7 @@ pub(in crate::storage) struct LocalTransaction {
     path: PathBuf,
     durability: Durability,
     /// The permissions of the old set, for files that replace none of its own.
-    model: Option<Access>,
+    permissions: Option<Access>,
     replaces: bool,
     finished: Arc<Mutex<Finished>>,
     job: Job,
@@ -118,8 +118,8 @@ impl Steps<'_> {
     fn write_index(&mut self, index: &Index<'_>, files: impl Iterator<Item = impl AsRef<Path>>) -> Result<()> {
         let name_of = |path: &Path| path.file_name().unwrap_or_default().to_string_lossy().into_owned();
         let names: Vec<_> = files.map(|path| name_of(path.as_ref())).collect();
-        let LocalTransaction { model, durability, .. } = self.transaction;
-        let mut pending = Pending::create(index.path.into(), model.as_ref(), durability.direct)?;
+        let LocalTransaction { permissions, durability, .. } = self.transaction;
+        let mut pending = Pending::create(index.path.into(), permissions.as_ref(), durability.direct)?;
         pending.file.write_all((index.text)(&names).as_bytes())?;
         pending.finish(self.sync)?;
         if let Some(temporary) = pending.close()? {
@@ -160,9 +160,9 @@ impl Steps<'_> {
 impl LocalTransaction {
     pub(in crate::storage) fn begin(path: &Path, durability: Durability, old_files: &[PathBuf], job: &Job) -> Self {
         // An index may be more open than the data, and comes before it.
-        let model = old_files.iter().rev().find_map(|old| Access::of(old));
-        let replaces = model.is_some();
-        Self { path: path.into(), durability, model, replaces, finished: Arc::default(), job: job.clone() }
+        let permissions = old_files.iter().rev().find_map(|old| Access::of(old));
+        let replaces = permissions.is_some();
+        Self { path: path.into(), durability, permissions, replaces, finished: Arc::default(), job: job.clone() }
     }
 
     fn commit_many(&self, mut finished: Finished, old: &[PathBuf], commit: &Commit<'_>) -> Result<()> {
@@ -201,15 +201,15 @@ impl Transaction for LocalTransaction {
 
     fn create_member(&self, path: &Path) -> Result<Box<dyn NewFile>> {
         let sync = self.durability.sync.unwrap_or_else(|| self.replaces || path.is_file());
-        let pending = Pending::create(path.into(), self.model.as_ref(), self.durability.direct)?;
+        let pending = Pending::create(path.into(), self.permissions.as_ref(), self.durability.direct)?;
         Ok(Box::new(LocalFile { pending, sync, finished: self.finished.clone() }))
     }
 
     fn adopt(&self, path: &Path) -> Result<()> {
         let file = File::open(path)?;
         // A link may lead to a file that is in use elsewhere too.
-        if let (Some(model), false) = (&self.model, path.is_symlink()) {
-            model.apply(&file)?;
+        if let (Some(permissions), false) = (&self.permissions, path.is_symlink()) {
+            permissions.apply(&file)?;
         }
         if self.durability.sync.unwrap_or(self.replaces) {
             sync_all(&file)?;

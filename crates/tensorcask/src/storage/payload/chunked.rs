@@ -2,7 +2,7 @@
 
 use std::{ops::Range, sync::Arc};
 
-use super::{Access, Partials, Pass, Payload, Reader, Region};
+use super::{Access, Pass, Payload, Reader, Region, UnitCache};
 use crate::{error::Result, parallel::Job};
 
 /// Chunks that tile the decoded bytes. None is empty, and each is small enough to hold in memory.
@@ -19,7 +19,7 @@ struct Chunked<C>(C, Option<u64>);
 
 struct Decoding<C> {
     chunks: Arc<Chunked<C>>,
-    partials: Partials,
+    unit_cache: UnitCache,
     verify: bool,
     job: Job,
 }
@@ -43,7 +43,7 @@ impl<C: Chunks> Payload for Chunked<C> {
     fn reader(self: Arc<Self>, pass: Pass<'_>) -> Result<Arc<dyn Reader>> {
         Ok(Arc::new(Decoding {
             chunks: self,
-            partials: Partials::default(),
+            unit_cache: UnitCache::default(),
             verify: pass.verify,
             job: pass.job.clone(),
         }))
@@ -63,7 +63,7 @@ impl<C: Chunks> Reader for Decoding<C> {
             }
             Ok(())
         };
-        self.partials.read(offset, dst, |at| chunks.bounds(at), decode)
+        self.unit_cache.read(offset, dst, |at| chunks.bounds(at), decode)
     }
 
     fn finish(&self, _: &Job) -> Result<()> {

@@ -2,7 +2,7 @@
 
 use std::{ops::Range, sync::Arc};
 
-use super::{Access, CACHE_PIECE, Partials, Pass, Payload, Reader, Region};
+use super::{Access, CACHE_PIECE, Pass, Payload, Reader, Region, UnitCache};
 use crate::{buffer::with_scratch, error::Result, kernels::Swap, parallel::Job};
 
 /// The state of one pass that turns units of input into units of output.
@@ -39,7 +39,7 @@ struct Mapping {
     payload: Arc<Mapped>,
     inner: Arc<dyn Reader>,
     transform: Arc<dyn Transform>,
-    partials: Partials,
+    unit_cache: UnitCache,
 }
 
 impl Region {
@@ -98,7 +98,7 @@ impl Payload for Mapped {
 
     fn reader(self: Arc<Self>, pass: Pass<'_>) -> Result<Arc<dyn Reader>> {
         let (inner, transform) = (self.inner.reader(pass)?, (self.start)(pass)?);
-        Ok(Arc::new(Mapping { inner, transform, payload: self, partials: Partials::default() }))
+        Ok(Arc::new(Mapping { inner, transform, payload: self, unit_cache: UnitCache::default() }))
     }
 }
 
@@ -106,7 +106,7 @@ impl Reader for Mapping {
     fn read(&self, offset: u64, dst: &mut [u8]) -> Result<()> {
         let Mapped { unit_in, unit_out, .. } = &*self.payload;
         let step = (CACHE_PIECE / unit_in.max(unit_out)).max(1);
-        self.partials.read_units(offset, dst, *unit_out, |offset, dst| {
+        self.unit_cache.read_units(offset, dst, *unit_out, |offset, dst| {
             let firsts = (offset / *unit_out as u64..).step_by(step);
             firsts.zip(dst.chunks_mut(step * unit_out)).try_for_each(|(first, dst)| {
                 let (start, len) = (first * *unit_in as u64, dst.len() / unit_out * unit_in);

@@ -9,16 +9,16 @@ mod chunked;
 mod in_job;
 mod joined;
 mod mapped;
-mod partials;
 mod plain;
 mod sequential;
+mod unit_cache;
 mod watched;
 
 use std::{io, ops::Range, sync::Arc};
 
 pub(crate) use chunked::Chunks;
 pub(crate) use mapped::{StartTransform, Transform};
-pub(crate) use partials::Partials;
+pub(crate) use unit_cache::UnitCache;
 
 pub(crate) use crate::kernels::Swap;
 use crate::{
@@ -30,7 +30,7 @@ use crate::{
 /// Reads are split into pieces of this size wherever a second step should find them in the L2 cache.
 const CACHE_PIECE: usize = 256 << 10;
 
-/// What reading at an arbitrary offset costs, from cheap to dear.
+/// What reading at an arbitrary offset costs, from cheap to costly.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Access {
     Random,

@@ -65,7 +65,7 @@ pub(super) fn to_tensor(head: &Map, dtype: DType, bytes: &[u8]) -> Result<Value>
 pub(super) fn visit<'de, V: Visitor<'de>>(tensor: &LazyTensor, visitor: V) -> Result<V::Value, Fault> {
     if let Some(asked) = element_dtype(std::any::type_name::<V::Value>(), "Repr").filter(|it| it != tensor.dtype()) {
         let error = mismatch(describe(&tensor.clone().into()), format_args!("an ndarray of {asked}"));
-        return Err(tensor.blame(error).into());
+        return Err(tensor.annotate(error).into());
     }
     visitor.visit_map(Fields { tensor, next: 0 })
 }

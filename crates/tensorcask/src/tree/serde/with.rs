@@ -166,7 +166,7 @@ fn elements_of<'a, T: Element>(
     let asked = format!("a tensor of {} with {shapes}", T::DTYPE);
     let tensor = tensor_of(value, &asked)?;
     if *tensor.dtype() != T::DTYPE || !fits(tensor.shape()) {
-        return Err(tensor.blame(mismatch(describe(value), asked)));
+        return Err(tensor.annotate(mismatch(describe(value), asked)));
     }
     let mut elements = try_vec(tensor.len())?;
     elements.resize(tensor.len(), T::default());

@@ -23,7 +23,7 @@ use crate::{
     error::{Result, bail},
     lru::{Capacity, Lru},
     parallel::{Job, PerProcess},
-    storage::{Access, Partials, Pass, Payload, Reader, Region, Scatter},
+    storage::{Access, Pass, Payload, Reader, Region, Scatter, UnitCache},
 };
 
 /// Chunks are fetched together up to this size, so that they are still in the cache when they are checked.
@@ -104,11 +104,11 @@ impl Payload for Runs {
     fn reader(self: Arc<Self>, pass: Pass<'_>) -> Result<Arc<dyn Reader>> {
         // Every byte is checked here, against the index that was read, so the file is free to grow.
         let file = self.file.reader(Pass { whole: false, verify: false, ..pass })?;
-        let (Pass { whole, verify, job }, partials) = (pass, Partials::default());
+        let (Pass { whole, verify, job }, unit_cache) = (pass, UnitCache::default());
         Ok(Arc::new(Reading {
             payload: self,
             file,
-            partials,
+            unit_cache,
             whole,
             verify,
             job: job.clone(),
@@ -120,7 +120,7 @@ impl Payload for Runs {
 struct Reading {
     payload: Arc<Runs>,
     file: Arc<dyn Reader>,
-    partials: Partials,
+    unit_cache: UnitCache,
     whole: bool,
     verify: bool,
     job: Job,
@@ -196,12 +196,12 @@ impl Reading {
         // A short read that starts or ends within a chunk is staged, which makes it one read instead of three.
         if !run.is_coded && (is_in_whole_chunks || span > BATCH) {
             let read = |start: u64, dst: &mut [u8]| self.read_plain(run, &table[chunk_at(start)..], dst);
-            return self.partials.read(offset, dst, bounds, read);
+            return self.unit_cache.read(offset, dst, bounds, read);
         }
         let room = if self.file.direct().is_some() { 0 } else { span.min(BATCH.max(run.chunk_len + 1)) };
         with_scratch(room as usize, |room| {
             let stage = RefCell::new(Stage { room, holds: 0..0 });
-            self.partials.read(offset, dst, bounds, |start, dst| {
+            self.unit_cache.read(offset, dst, bounds, |start, dst| {
                 let mut stage = stage.borrow_mut();
                 (chunk_at(start)..).zip(dst.chunks_mut(run.chunk_len as usize)).try_for_each(|(at, raw)| {
                     let stored = stage.fetch(&*self.file, &table[at..=last])?;

@@ -35,7 +35,7 @@ struct Scales<'a> {
     dialect: Dialect,
     names_all_axes: bool,
     dimensions: Vec<Dimension>,
-    /// For the groups from the root to the one at hand, the dimension that each name stands for there.
+    /// For the groups from the root to the current one, the dimension that each name stands for there.
     visible: Vec<HashMap<String, usize>>,
 }
 

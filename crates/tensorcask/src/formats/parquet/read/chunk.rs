@@ -76,7 +76,7 @@ impl Chunk {
     }
 
     /// Names the part, if there are several.
-    pub(super) fn blame(&self, error: Error) -> Error {
+    pub(super) fn annotate(&self, error: Error) -> Error {
         if self.part.name.is_empty() { error } else { error.context(format_args!("its part {}", self.part.name)) }
     }
 

@@ -22,7 +22,7 @@ use crate::{
     limits::Limits,
     lru::{Capacity, Lru},
     parallel::{Job, PerProcess, WeakJob, lock},
-    storage::{Access, Partials, Pass, Payload, Reader},
+    storage::{Access, Pass, Payload, Reader, UnitCache},
 };
 
 /// The pages that a pass has read in part, and the dictionaries that it has used.
@@ -143,7 +143,7 @@ impl Payload for ColumnPayload {
             reached: Mutex::default(),
             pages: Mutex::default(),
             dictionaries: Mutex::default(),
-            partials: Partials::default(),
+            unit_cache: UnitCache::default(),
         }))
     }
 }
@@ -167,7 +167,7 @@ struct ColumnReader {
     reached: Mutex<HashMap<usize, u64>>,
     pages: Mutex<Lru<Arc<OpenPage>>>,
     dictionaries: Mutex<Lru<(usize, Arc<Plain>)>>,
-    partials: Partials,
+    unit_cache: UnitCache,
 }
 
 impl ColumnReader {
@@ -175,10 +175,10 @@ impl ColumnReader {
         let key = Arc::as_ptr(&chunk.part).addr();
         let known = lock(&self.files).get(&key).cloned();
         let open = || chunk.part.file.reader(Pass { whole: false, verify: self.verify, job: &self.job });
-        let reader = known.map_or_else(open, Ok).map_err(|error| chunk.blame(error))?;
+        let reader = known.map_or_else(open, Ok).map_err(|error| chunk.annotate(error))?;
         lock(&self.files).entry(key).or_insert_with(|| reader.clone());
         let source = Source { reader: &*reader, verify: self.verify, limits: &self.payload.column.limits };
-        read(source).map_err(|error| chunk.blame(error))
+        read(source).map_err(|error| chunk.annotate(error))
     }
 
     fn dictionary(&self, number: usize, source: Source<'_>) -> Result<Arc<Plain>> {
@@ -287,7 +287,7 @@ impl ColumnReader {
 impl Reader for ColumnReader {
     fn read(&self, offset: u64, dst: &mut [u8]) -> Result<()> {
         let item = self.payload.item();
-        self.partials.read_units(offset, dst, item, |offset, mut dst| {
+        self.unit_cache.read_units(offset, dst, item, |offset, mut dst| {
             let first = offset / item as u64;
             for (number, entries) in self.payload.column.split(first..first + (dst.len() / item) as u64) {
                 let part;

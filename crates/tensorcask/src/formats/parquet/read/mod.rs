@@ -65,7 +65,7 @@ fn with_source<T>(
     read: impl FnOnce(Source<'_>) -> Result<T>,
 ) -> Result<T> {
     let reader = chunk.part.file.reader(pass);
-    reader.and_then(|it| read(Source { reader: &*it, verify: pass.verify, limits })).map_err(|it| chunk.blame(it))
+    reader.and_then(|it| read(Source { reader: &*it, verify: pass.verify, limits })).map_err(|it| chunk.annotate(it))
 }
 
 /// A column whose rows have one shape, as far as the footer and the first page show.

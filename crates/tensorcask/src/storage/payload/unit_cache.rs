@@ -18,9 +18,9 @@ type Slot = Arc<Mutex<Option<Scratch>>>;
 
 /// Keeps the units that were last needed in part, since the next read usually wants the rest of them.
 #[derive(Default)]
-pub(crate) struct Partials(Mutex<Lru<(Range<u64>, Slot)>>);
+pub(crate) struct UnitCache(Mutex<Lru<(Range<u64>, Slot)>>);
 
-impl Partials {
+impl UnitCache {
     /// Fills `dst` from `offset` on. `unit_at` gives the unit around an offset, and `decode` fills a buffer with
     /// whole units, given the start of the first.
     pub(crate) fn read(

@@ -13,7 +13,7 @@ use crate::{
 };
 
 #[derive(Clone, Default)]
-pub(super) struct Witness(Option<Arc<Seen>>);
+pub(super) struct VersionCheck(Option<Arc<Seen>>);
 
 struct Seen {
     key: String,
@@ -39,7 +39,7 @@ fn has_only_grown(old: &Object, new: &Object) -> bool {
     old != new && old.iter().all(stays) && before.len() == after.len() && before.iter().zip(after).all(|(a, b)| *a <= b)
 }
 
-impl Witness {
+impl VersionCheck {
     /// For the file `key`, which holds `contents`.
     pub(super) fn new(store: &dyn Store, key: &str, file: &storage::Object, contents: &Object) -> Self {
         let local = || Some((store.identity(folder_of(key))?, contents.clone()));
