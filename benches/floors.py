@@ -29,6 +29,17 @@ def read_floor(path: Path, size: int | None = None) -> object:
     return view
 
 
+def read_into_floor(path: Path, memory: NDArray[np.uint8]) -> None:
+    """`pread` from all threads into memory that exists."""
+    share = -(-memory.size // THREADS)
+    with path.open("rb") as file, ThreadPoolExecutor(THREADS) as pool:
+        starts = range(0, memory.size, share)
+        assert (
+            sum(pool.map(lambda at: os.preadv(file.fileno(), [memory[at : at + share].data], at), starts))
+            == memory.size
+        )
+
+
 def copy_floor(array: NDArray[Any]) -> object:
     """A copy of a flat array into fresh memory, from all threads. NumPy asks for huge pages."""
     copy = np.empty_like(array)

@@ -12,7 +12,7 @@ from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.tensor import Shard, distribute_tensor
 
 import tensorcask as tc
-from floors import copy_floor, read_floor
+from floors import copy_floor, read_floor, read_into_floor
 from harness import THREADS, Contest, assert_same, row
 from models import model_path
 
@@ -71,9 +71,11 @@ def _module_like(weights: dict[str, torch.Tensor]) -> torch.nn.Module:
 def load_into(_: Path) -> Contest:
     path = model_path("whisper-tiny")
     ours, theirs = (_module_like(safetensors.torch.load_file(path)) for _ in range(2))
+    memory = torch.ones(path.stat().st_size, dtype=torch.uint8).numpy()
     return Contest(
         ours=lambda: tc.load_into(path, ours, threads=THREADS),
         peers={"safetensors": lambda: theirs.load_state_dict(safetensors.torch.load_file(path))},
+        floor=lambda: read_into_floor(path, memory),
         check=lambda *_: assert_same(ours.state_dict(), theirs.state_dict()),
     )
 

@@ -1,6 +1,6 @@
 """Zarr stores, beside zarr-python, zarr-python with the codec pipeline of zarrs, and TensorStore."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -55,11 +55,11 @@ def stored(folder: Path, array: Any, chunks: tuple[int, ...]) -> Path:
     return folder / "array.zarr"
 
 
-def zstd_alone(store: Path) -> Callable[[], object]:
-    """Decodes the chunks, which lie in memory, on all threads, and puts them nowhere."""
+def zstd_alone(store: Path, patterns: Sequence[str] = ("**/*",)) -> Callable[[], object]:
+    """Decodes the chunks whose keys match, which lie in memory, on all threads, and puts them nowhere."""
     import zstandard
 
-    chunks = [path.read_bytes() for path in (store / "c").rglob("*") if path.is_file()]
+    chunks = [path.read_bytes() for pattern in patterns for path in (store / "c").glob(pattern) if path.is_file()]
 
     def decode(share: list[bytes]) -> None:
         decoder = zstandard.ZstdDecompressor()
@@ -82,7 +82,9 @@ def load_zarr(folder: Path) -> Contest:
 @row("one plane across each axis of that", need=1.5)
 def slice_zarr(folder: Path) -> Contest:
     at = SIDE // 2 + 5
-    return reading(stored(folder, volume(), CHUNKS), [np.s_[at], np.s_[:, at], np.s_[:, :, at]])
+    store, chunk = stored(folder, volume(), CHUNKS), at // CHUNKS[0]
+    floor = zstd_alone(store, [f"{chunk}/*/*", f"*/{chunk}/*", f"*/*/{chunk}"])
+    return reading(store, [np.s_[at], np.s_[:, at], np.s_[:, :, at]], floor)
 
 
 @row("read a Zarr array of 20,000 chunks of 4 KB", need=3)
