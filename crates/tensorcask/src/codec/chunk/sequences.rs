@@ -39,6 +39,8 @@ pub(crate) fn compress_sequences(raw: &[u8], sequences: &[Sequence], out: &mut V
     // a `ZSTD_Sequence`, and zstd checks the sequences against `raw`.
     let len = unsafe {
         let context = context.0.as_ptr();
+        // The last frame has left the context within a session, in which it takes no new window.
+        sys::ZSTD_CCtx_reset(context, sys::ZSTD_ResetDirective::ZSTD_reset_session_only);
         for (parameter, value) in settings {
             sys::ZSTD_CCtx_setParameter(context, parameter, value);
         }
