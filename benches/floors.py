@@ -1,5 +1,6 @@
 """The least work that loading or saving can be."""
 
+import ctypes
 import mmap
 import os
 from collections.abc import Iterable
@@ -13,19 +14,30 @@ from numpy.typing import NDArray
 from harness import THREADS
 
 HUGE_PAGE = 2 << 20
+_LIBC = ctypes.CDLL(None)
+_MADV_POPULATE_WRITE = 23
 
 
 def read_floor(path: Path, size: int | None = None) -> object:
-    """`pread` from all threads into huge pages: of the whole file, or of its first `size` bytes."""
+    """`pread` from all threads into huge pages, faulted in by one call each: of the whole file, or of its first `size` bytes."""
     size = path.stat().st_size if size is None else size
     share = -(-size // (THREADS * HUGE_PAGE)) * HUGE_PAGE
     memory = mmap.mmap(-1, share * THREADS, flags=mmap.MAP_PRIVATE)
     if hasattr(mmap, "MADV_HUGEPAGE"):
         memory.madvise(mmap.MADV_HUGEPAGE)
     view = memoryview(memory)[:size]
+
+    def read_share(start: int) -> int:
+        count = 0
+        for at in range(start, min(start + share, size), HUGE_PAGE):
+            # Unlike `mmap.madvise`, this releases the GIL.
+            _LIBC.madvise(ctypes.c_void_p(address + at), ctypes.c_size_t(HUGE_PAGE), _MADV_POPULATE_WRITE)
+            count += os.preadv(file.fileno(), [view[at : at + HUGE_PAGE]], at)
+        return count
+
+    address = np.frombuffer(memory, np.uint8).ctypes.data
     with path.open("rb") as file, ThreadPoolExecutor(THREADS) as pool:
-        counts = pool.map(lambda at: os.preadv(file.fileno(), [view[at : at + share]], at), range(0, size, share))
-        assert sum(counts) == size
+        assert sum(pool.map(read_share, range(0, size, share))) == size
     return view
 
 

@@ -57,7 +57,7 @@ def compress(folder: Path) -> Contest:
     )
 
 
-@row("decompress it from the file", need=2.5)
+@row("decompress it from the file", need=3.5)
 def decompress(folder: Path) -> Contest:
     weights, raw = Weights(), folder / "raw"
     ours, of_blosc2, of_zipnn = folder / "weights.cask", folder / "weights.b2", folder / "weights.znn"

@@ -29,11 +29,11 @@ def over_http(model: str) -> Contest:
     return Contest(lambda _: tc.load(url, threads=THREADS), {"download": download}, writes=".safetensors", check=check)
 
 
-@row("load over HTTP, 50 ms a request: gpt2, 160 tensors", need=0.67)
+@row("load over HTTP, 50 ms a request: gpt2, 160 tensors", need=1)
 def load_remote_gpt2(folder: Path) -> Contest:
     return over_http("gpt2")
 
 
-@row("the same: whisper-tiny, 167 tensors", need=0.67)
+@row("the same: whisper-tiny, 167 tensors", need=1)
 def load_remote_whisper(folder: Path) -> Contest:
     return over_http("whisper-tiny")

@@ -22,6 +22,8 @@ class Fill:
     """Each with an array of its shape and dtype in main memory."""
     staged: list[tuple[_native.Lazy, Callable[[NDArray[Any]], object]]] = dataclasses.field(default_factory=list)
     """Each with what takes its values."""
+    uploaded: list[tuple[_native.Lazy, Any]] = dataclasses.field(default_factory=list)
+    """Each with a torch tensor of its shape and dtype on a device."""
     changed: list[Callable[[], None]] = dataclasses.field(default_factory=list)
     """What tells the tensor's library that its memory is written."""
 
@@ -93,6 +95,10 @@ def fill_all(fills: list[Fill], is_mapped: bool) -> None:
             fits = array.flags.c_contiguous and array.nbytes == source.nbytes and not is_mapped
             (direct if fits else indirect).append((source, array))
     _native.read_all_into(direct)
+    if uploaded := [pair for fill in fills for pair in fill.uploaded]:
+        from ._devices import upload
+
+        upload(uploaded)
     for source, array in indirect:
         array[...] = source.load(Delivery())
     for source, take in (pair for fill in fills for pair in fill.staged):

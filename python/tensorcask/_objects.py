@@ -43,6 +43,8 @@ class Plain(NamedTuple):
     is_torch: bool = False
     attributes: dict[str, dict[str, Any]] | None = None
     """Its own under "", and those of what it holds by their names."""
+    device_view: str | None = None
+    """Equal for tensors that are the same view of a device's memory."""
 
 
 def is_xarray(obj: object) -> bool:
@@ -72,16 +74,19 @@ def to_plain(obj: Any) -> Plain:
 
 
 def _from_torch(tensor: Any) -> Plain:
+    from ._devices import as_lazy, is_off_host
     from ._torch_bridge import to_numpy, unwrapped
     from ._torch_types import describe_tensor
 
     tensor = unwrapped(tensor)
-    description = describe_tensor(tensor)
+    plain = Plain(None, describe_tensor(tensor), dict(vars(tensor)) or None, is_torch=True)
     if str(tensor.layout).startswith("torch.sparse_"):
-        value: object = {TAG: "sparse", **_sparse.from_torch(tensor)}
-    else:
-        value = to_numpy(tensor.dequantize() if tensor.is_quantized else tensor)
-    return Plain(value, description, dict(vars(tensor)) or None, is_torch=True)
+        return plain._replace(value={TAG: "sparse", **_sparse.from_torch(tensor)})
+    values = tensor.dequantize() if tensor.is_quantized else tensor
+    if is_off_host(values.device) and (lazy := as_lazy(values)):
+        view = (values.device, values.data_ptr(), values.dtype, values.shape, values.stride())
+        return plain._replace(value=lazy, device_view=str(view))
+    return plain._replace(value=to_numpy(values))
 
 
 def _own(attributes: dict[Any, Any]) -> dict[str, dict[str, Any]]:

@@ -41,7 +41,7 @@ def unwrapped(tensor: torch.Tensor) -> torch.Tensor:
     return tensor
 
 
-def _dense(tensor: torch.Tensor) -> torch.Tensor:
+def dense(tensor: torch.Tensor) -> torch.Tensor:
     """The unwrapped tensor, if its values are the elements of its storage."""
     tensor = unwrapped(tensor)
     if tensor.is_meta:
@@ -81,13 +81,20 @@ class _Borrowed:
         }
 
 
+def numpy_dtype(dtype: torch.dtype) -> np.dtype[Any] | None:
+    """The dtype of NumPy or ml_dtypes that has the same elements, if there is one."""
+    if dtype not in _TYPE_CODES or dtype == _FLOAT4_PAIR:
+        return None
+    return _TO_NUMPY.get(dtype, np.dtype(_TYPE_CODES[dtype]))
+
+
 def to_numpy(tensor: torch.Tensor, is_shared: bool = False) -> NDArray[Any]:
     """The values of `tensor`, copied only if it is on another device or carries a conjugate or negative bit.
 
     Resizing the tensor would free the array's memory. So an array that outlives the call must be `is_shared`, or be
     made within `sharing`; torch then refuses to resize the tensor, for good.
     """
-    tensor = _dense(tensor)
+    tensor = dense(tensor)
     if tensor.dtype not in _TYPE_CODES:
         raise _errors.TypeError(f"no file holds the dtype {tensor.dtype}; convert it with to() or view()")
     if not tensor.is_cpu or tensor.is_conj() or tensor.is_neg():
@@ -123,7 +130,7 @@ def from_numpy(array: NDArray[Any]) -> torch.Tensor:
 
 def read_into(part: _native.Lazy, out: torch.Tensor, is_mapped: bool) -> None:
     """Fills `out`, as an in-place operation under `no_grad` would."""
-    out = _dense(out)
+    out = dense(out)
     is_plain = out.device.type == "cpu" and not out.is_conj() and not out.is_neg()
     if is_plain and not is_mapped and part.read_into(to_numpy(out)):
         torch.autograd.graph.increment_version(out)

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from . import _errors, _native
+from ._devices import is_off_host
 from ._fill import Fill, cast, overlaps_itself
 from ._foreign import is_instance
 from ._slots import Slot, Store
@@ -101,11 +102,14 @@ class _TorchTarget:
             part = source.slice(box) if box else source
             if part.dtype_name != self.dtype_name:
                 part = cast(part, self.dtype_name, lossy)
-            if local.is_cpu and not (local.is_conj() or local.is_neg() or is_packed):
+            is_plain = not (local.is_conj() or local.is_neg() or is_packed)
+            if is_plain and is_off_host(local.device):
+                fill.uploaded.append((part, local))
+            elif is_plain and local.is_cpu:
                 fill.direct.append((part, to_numpy(local)))
-                fill.changed.append(functools.partial(torch.autograd.graph.increment_version, local))
             else:
                 fill.staged.append((part, functools.partial(_copy_into, local)))
+            fill.changed.append(functools.partial(torch.autograd.graph.increment_version, local))
         return fill
 
 

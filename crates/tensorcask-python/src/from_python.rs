@@ -58,6 +58,7 @@ struct Plain<'py> {
     members: Option<Bound<'py, PyDict>>,
     is_torch: bool,
     attributes: Option<Bound<'py, PyDict>>,
+    device_view: Option<String>,
 }
 
 fn holds_tensor(value: &Value) -> bool {
@@ -81,6 +82,8 @@ struct Walk<'py> {
     owners: Vec<usize>,
     /// Equal views become one tensor, which formats that know ties store once. The array keeps its address taken.
     seen: HashMap<Identity, (Array<'py>, LazyTensor)>,
+    /// The same for the tensors on a device.
+    device_views: HashMap<String, Bound<'py, PyAny>>,
     keeps_types: bool,
     types: PythonTypes,
     /// The paths of NumPy's arrays, which are told from torch's tensors where a tree has both.
@@ -143,7 +146,11 @@ impl<'py> Walk<'py> {
 
     /// Any object but the plain ones. `to_plain` in `_objects.py` gives a plain one for it, such as a tagged dict.
     fn other(&mut self, object: &Bound<'py, PyAny>) -> PyResult<Value> {
-        let plain: Plain = object.py().import("tensorcask._objects")?.call_method1("to_plain", (object,))?.extract()?;
+        let mut plain: Plain =
+            object.py().import("tensorcask._objects")?.call_method1("to_plain", (object,))?.extract()?;
+        if let Some(view) = plain.device_view.take() {
+            plain.value = self.device_views.entry(view).or_insert(plain.value).clone();
+        }
         let arrays = self.arrays.len();
         let value = self.plain(&plain.value)?.ok_or_else(|| {
             let kind = object.get_type().fully_qualified_name().map_or("this".into(), |name| name.to_string());

@@ -9,6 +9,7 @@ mod arrow;
 mod command;
 mod conversion;
 mod dataset;
+mod devices;
 mod distributed;
 mod dlpack;
 mod dtypes;
@@ -40,6 +41,7 @@ fn native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     rows::register(module)?;
     dlpack::register(module)?;
     fill::register(module)?;
+    devices::register(module)?;
     fork::register(module)?;
     labelled::register(module)?;
     lazy::register(module)?;

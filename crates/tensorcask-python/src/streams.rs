@@ -15,10 +15,14 @@ fn attached<T>(call: impl FnOnce(Python<'_>) -> PyResult<T>) -> io::Result<T> {
 
 /// Copies what a read gave to the start of `buffer`, and gives its length.
 fn receive(data: &Bound<'_, PyAny>, buffer: &mut [u8]) -> PyResult<usize> {
-    let data = crate::arrays::lend_buffer(data)?;
+    let (py, data) = (data.py(), crate::arrays::lend_buffer(data)?);
     let data = data.as_ref();
     let room = buffer.get_mut(..data.len()).ok_or_else(|| io::Error::other("read() gave more than was asked for"))?;
-    room.copy_from_slice(data);
+    if data.len() >= PIECE / 4 {
+        py.detach(|| room.copy_from_slice(data))
+    } else {
+        room.copy_from_slice(data)
+    }
     Ok(data.len())
 }
 

@@ -14,6 +14,7 @@ use tensorcask::{DType, DTypeKind, Error, ErrorKind, Key, LazyTensor, Map, Numbe
 
 use crate::{
     arrays::{Access, to_array, unshare},
+    devices::{Uploaded, upload},
     dtypes,
     errors::{about, annotate, exception, raise},
     labelled,
@@ -33,6 +34,8 @@ pub(crate) struct Delivery<'py> {
     pub(crate) writable_views: bool,
     /// Turns an array into a tensor of another framework.
     pub(crate) wrap: Option<Bound<'py, PyAny>>,
+    /// Reads tensors onto a device, without a copy of them in main memory.
+    pub(crate) upload: Option<Bound<'py, PyAny>>,
 }
 
 /// Reads all tensors in `value` at once, and gives it as it was saved.
@@ -48,9 +51,13 @@ pub(crate) fn load_keeping_arrays<'a, 'py>(
     arrays: impl Iterator<Item = &'a LazyTensor>,
 ) -> PyResult<Bound<'py, PyAny>> {
     let views = delivery.views.then_some(if delivery.writable_views { Access::Writable } else { Access::ReadOnly });
-    let tensors = detached(py, || read_tensors(value, views, views == Some(Access::Writable)))?;
     let arrays = arrays.map(ptr::from_ref).collect();
-    Builder { arrays, ..Builder::new(py, value, Some(tensors), delivery.clone()) }.object(value)
+    let mut all = Vec::new();
+    collect(value, &mut all).map_err(exception)?;
+    let uploaded = delivery.upload.as_ref().map(|load| upload(load, value, &arrays)).transpose()?.unwrap_or_default();
+    all.retain(|&tensor| !uploaded.contains_key(&ptr::from_ref(tensor)));
+    let tensors = detached(py, || read_tensors(value, all, views, views == Some(Access::Writable)))?;
+    Builder { arrays, uploaded, ..Builder::new(py, value, Some(tensors), delivery.clone()) }.object(value)
 }
 
 /// `value`, whose tensors lie in fresh memory that nothing else sees. The arrays take that memory over.
@@ -68,7 +75,11 @@ pub(crate) fn adopt<'py>(
         {
             vec![(view, Access::Writable)].into_iter()
         }
-        _ => read_tensors(value, Some(Access::Writable), false).map_err(exception)?,
+        _ => {
+            let mut all = Vec::new();
+            collect(value, &mut all).map_err(exception)?;
+            read_tensors(value, all, Some(Access::Writable), false).map_err(exception)?
+        }
     };
     let delivery = Delivery { wrap: wrap.cloned(), ..Delivery::default() };
     Builder::new(py, value, Some(tensors), delivery).object(value)
@@ -130,10 +141,13 @@ fn view(tensor: &LazyTensor, access: Access) -> Option<Tensor> {
     })
 }
 
-fn read_tensors(value: &Value, views: Option<Access>, must_unshare: bool) -> tensorcask::Result<Tensors> {
-    let mut all = Vec::new();
-    collect(value, &mut all)?;
-    let all: Vec<_> = all.into_iter().map(|stored| unpacked(value, stored)).collect::<tensorcask::Result<_>>()?;
+fn read_tensors(
+    root: &Value,
+    all: Vec<&LazyTensor>,
+    views: Option<Access>,
+    must_unshare: bool,
+) -> tensorcask::Result<Tensors> {
+    let all: Vec<_> = all.into_iter().map(|stored| unpacked(root, stored)).collect::<tensorcask::Result<_>>()?;
     let mut viewed: Vec<_> =
         all.iter().map(|tensor| views.and_then(|access| Some((view(tensor, access)?, access)))).collect();
     if must_unshare {
@@ -154,11 +168,12 @@ struct Builder<'a, 'py> {
     made: HashMap<usize, (Tensor, Bound<'py, PyAny>)>,
     /// The tensors that `wrap` is not for.
     arrays: HashSet<*const LazyTensor>,
+    uploaded: Uploaded<'py>,
 }
 
 impl<'a, 'py> Builder<'a, 'py> {
     fn new(py: Python<'py>, root: &'a Value, tensors: Option<Tensors>, delivery: Delivery<'py>) -> Self {
-        Self { py, root, tensors, delivery, made: HashMap::new(), arrays: HashSet::new() }
+        Self { py, root, tensors, delivery, made: HashMap::new(), arrays: HashSet::new(), uploaded: Uploaded::new() }
     }
 
     fn object(&mut self, value: &Value) -> PyResult<Bound<'py, PyAny>> {
@@ -208,6 +223,9 @@ impl<'a, 'py> Builder<'a, 'py> {
 
     fn tensor(&mut self, stored: &LazyTensor) -> PyResult<Bound<'py, PyAny>> {
         let py = self.py;
+        if let Some(made) = self.uploaded.get(&ptr::from_ref(stored)) {
+            return Ok(made.clone());
+        }
         let Some((tensor, access)) = self.tensors.as_mut().and_then(Iterator::next) else {
             return Lazy(stored.clone()).into_bound_py_any(py);
         };

@@ -235,6 +235,11 @@ impl LazyTensor {
         Identity { storage, selection, dtype: self.dtype(), layout: &self.spec().layout, dim_names: self.dim_names() }
     }
 
+    /// A key that is equal for tied tensors, which are the same view of the same bytes.
+    pub fn identity_key(&self) -> impl Hash + Eq {
+        self.identity()
+    }
+
     /// A call of `total` bytes, with the threads and the callback that the tensor's file was opened with.
     pub(crate) fn job(&self, total: u64) -> Job {
         self.0.label.get().map_or_else(|| Workers::default().job(total), |(origin, _)| origin.workers.job(total))

@@ -14,6 +14,7 @@ use hashbrown::HashMap;
 use super::{
     Item, LazyTensor,
     chunked::{ChunkedReader, ChunkedView, IO_THREADS},
+    download::download_plain,
     scattered::load_scattered,
     stream,
     view::View,
@@ -97,10 +98,11 @@ fn split<'a>(tensor: &LazyTensor, mut dst: &'a mut [u8], job: &Job) -> Result<Ve
 }
 
 /// Reads each tensor into its destination, which has its exact size. Without `workers`, those of the first are used.
-fn fill(targets: Vec<(&LazyTensor, &mut [u8])>, workers: Option<&Workers>) -> Result<()> {
+fn fill<'a>(targets: Vec<(&'a LazyTensor, &'a mut [u8])>, workers: Option<&Workers>) -> Result<()> {
     let Some((first, _)) = targets.first() else { return Ok(()) };
     let total = targets.iter().map(|(_, dst)| dst.len() as u64).sum();
     let job = workers.map_or_else(|| first.job(total), |workers| workers.job(total));
+    let targets = download_plain(targets, &job)?;
     let work = targets.iter().fold(0u64, |work, (tensor, _)| work.saturating_add(cost(tensor)));
     // A short tensor on its own shares no page, and a cut would make its reads depend on where its memory lies.
     let longest_whole = if targets.len() == 1 { HUGE_PAGE / 2 } else { HUGE_PAGE / 16 };
@@ -135,8 +137,14 @@ fn fill(targets: Vec<(&LazyTensor, &mut [u8])>, workers: Option<&Workers>) -> Re
             _ => tasks.push(vec![part]),
         }
     }
-    indivisible.extend(if prefetches || job.threads_for(work) == 1 { tasks } else { from_both_halves(tasks) });
-    job.for_each(indivisible, work, |task| task.into_iter().try_for_each(|part| part.run(&job)))?;
+    let run = |task: Vec<Part<'_>>| task.into_iter().try_for_each(|part| part.run(&job));
+    if prefetches || !indivisible.is_empty() {
+        indivisible.extend(tasks);
+        job.for_each(indivisible, work, run)?;
+    } else {
+        // Where the file is not in the page cache, each thread so gets a read-ahead of its own.
+        job.for_each_in_runs(tasks, work, run)?;
+    }
     if chunked.is_empty() { Ok(()) } else { fill_chunked(chunked, &job) }
 }
 
@@ -146,8 +154,8 @@ fn fill_chunked(targets: Vec<(&LazyTensor, &Arc<ChunkedView>, &mut [u8])>, job: 
         let reader = ChunkedReader::new(view, tensor.pass(job)).map_err(|error| tensor.annotate(error))?;
         if threads > 1 {
             // Chunks share pages, and two threads that fault in a huge one together would both zero it.
-            let threads = job.threads_for(dst.len() as u64);
-            job.for_each_on(threads, from_both_halves(dst.chunks_mut(HUGE_PAGE).collect()), |pages| {
+            let work = dst.len() as u64;
+            job.for_each_in_runs(dst.chunks_mut(HUGE_PAGE).collect(), work, |pages| {
                 prefault(pages);
                 Ok(())
             })?;
@@ -163,16 +171,9 @@ fn fill_chunked(targets: Vec<(&LazyTensor, &Arc<ChunkedView>, &mut [u8])>, job: 
     job.for_each_on(threads, small, |target| load(target, 1))
 }
 
-/// Takes turns between the two halves. Threads that read neighbouring pieces of a file that is not in the page cache
-/// wait for the same read-ahead; far apart, each has its own.
-fn from_both_halves<T>(mut first: Vec<T>) -> Vec<T> {
-    let mut second = first.split_off(first.len().div_ceil(2)).into_iter();
-    first.into_iter().flat_map(|item| [Some(item), second.next()]).flatten().collect()
-}
-
-/// Sorts remote tensors of one file by their place in it, so that neighbours share requests, and renumbers them.
+/// Sorts the tensors of each file by their place in it, which read-aheads and merged requests need, and renumbers them.
 fn in_storage_order(tensors: &mut Vec<&LazyTensor>, numbers: Vec<usize>) -> Vec<usize> {
-    if !tensors.first().is_some_and(|tensor| tensor.storage().prefetches()) {
+    if !tensors.first().is_some_and(|tensor| tensor.is_from_a_file()) {
         return numbers;
     }
     let mut firsts = HashMap::new();

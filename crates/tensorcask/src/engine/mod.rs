@@ -3,10 +3,12 @@
 mod checked_cast;
 mod chunked;
 mod chunking;
+mod download;
 mod fetch;
 mod lazy;
 mod load;
 mod prefetch;
+mod reader;
 mod rows;
 mod scaled;
 mod scattered;

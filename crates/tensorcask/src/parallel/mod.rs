@@ -6,6 +6,7 @@ mod ordered;
 mod per_process;
 
 use std::{
+    collections::VecDeque,
     fmt,
     ops::ControlFlow,
     sync::{
@@ -276,6 +277,40 @@ impl Job {
             run(task)?;
         };
         if helpers == 0 { drain() } else { self.with_helpers(helpers, drain, drain) }
+    }
+
+    /// As [`for_each`](Self::for_each), but each thread keeps to consecutive tasks. One that has none left takes the
+    /// second half of the most that another has.
+    pub(crate) fn for_each_in_runs<T: Send>(
+        &self,
+        tasks: Vec<T>,
+        work: u64,
+        run: impl Fn(T) -> Result<()> + Sync,
+    ) -> Result<()> {
+        let helpers = self.threads_for(work).min(tasks.len()).saturating_sub(1);
+        if helpers == 0 {
+            return self.for_each(tasks, 0, run);
+        }
+        let mut queues = vec![VecDeque::from(tasks)];
+        queues.resize_with(helpers + 1, VecDeque::new);
+        let (queues, started) = (Mutex::new(queues), AtomicUsize::new(0));
+        let next = |own: usize| {
+            let mut queues = lock(&queues);
+            if queues[own].is_empty() {
+                let longest = queues.iter_mut().max_by_key(|queue| queue.len())?;
+                queues[own] = longest.split_off(longest.len() / 2);
+            }
+            queues[own].pop_front()
+        };
+        let drain = || {
+            let own = started.fetch_add(1, Relaxed);
+            loop {
+                self.advance(0)?;
+                let Some(task) = next(own) else { return Ok(()) };
+                run(task)?;
+            }
+        };
+        self.with_helpers(helpers, drain, drain)
     }
 
     /// The most threads that the user allows.

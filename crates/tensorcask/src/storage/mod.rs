@@ -28,6 +28,7 @@ pub(crate) use payload::{
     Access, Chunks, Pass, Payload, Reader, Region, Scatter, StartTransform, Swap, Transform, UnitCache,
 };
 pub(crate) use ranges::Coalescing;
+pub(crate) use remote::{can_download, download};
 pub use source::Source;
 pub(crate) use source::{FileSource, write_at};
 pub(crate) use spool::{Spool, in_temporary_folder, temporary_file};

@@ -37,3 +37,15 @@ pub(super) fn join_folder(_: &str, _: &str, _: &Job) -> Result<Box<dyn FolderTra
 pub(super) fn edit_folder(_: &str, _: &FolderLayout, _: &Job) -> Result<Box<dyn super::update::FolderEditor>> {
     absent()
 }
+
+pub(crate) fn can_download(_: &super::Region) -> bool {
+    false
+}
+
+pub(crate) fn download(
+    _: Vec<(super::Region, &mut [u8])>,
+    _: &Job,
+    _: impl Fn(usize, crate::Error) -> crate::Error,
+) -> Result<()> {
+    absent()
+}

@@ -14,7 +14,7 @@ mod sequential;
 mod unit_cache;
 mod watched;
 
-use std::{io, ops::Range, sync::Arc};
+use std::{any::Any, io, ops::Range, sync::Arc};
 
 pub(crate) use chunked::Chunks;
 pub(crate) use mapped::{StartTransform, Transform};
@@ -61,7 +61,7 @@ pub(crate) struct Scatter<'a> {
     pub(crate) ranges: &'a dyn Fn(u64) -> Box<dyn Iterator<Item = Range<u64>> + 'a>,
 }
 
-pub(crate) trait Payload: Send + Sync {
+pub(crate) trait Payload: Any + Send + Sync {
     fn access(&self) -> Access;
 
     /// Whether a few bytes can be had without decoding those around them.
@@ -178,6 +178,11 @@ impl Region {
 
     pub(crate) fn prefetches(&self) -> bool {
         self.payload.prefetches()
+    }
+
+    #[cfg(feature = "remote")]
+    pub(super) fn payload_as<P: Payload>(&self) -> Option<&P> {
+        (&*self.payload as &dyn Any).downcast_ref()
     }
 
     /// Equal for regions that start at the same byte, for as long as they live.

@@ -4,6 +4,7 @@
 
 mod cache;
 mod connector;
+mod download;
 mod edit;
 mod folder;
 mod http;
@@ -19,6 +20,7 @@ mod transaction;
 mod transfer;
 mod upload;
 
+pub(crate) use download::{can_download, download};
 pub(super) use edit::{edit_folder, join_folder};
 pub(super) use folder::locate;
 pub(super) use replace::{begin_folder, share_folder};

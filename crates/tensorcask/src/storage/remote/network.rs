@@ -25,6 +25,13 @@ pub(super) struct Network {
     pub(super) openings: Semaphore,
 }
 
+impl Network {
+    /// Lets this thread use the runtime's timers and connections.
+    pub(super) fn enter(&self) -> tokio::runtime::EnterGuard<'_> {
+        self.runtime.enter()
+    }
+}
+
 pub(super) const MAX_OPENINGS: usize = 64;
 
 /// A forked child has none of its parent's threads, so it starts afresh and leaves the old runtime alone.

@@ -63,8 +63,8 @@ impl Fetch {
     }
 }
 
-struct RemoteFile {
-    endpoint: Arc<Endpoint>,
+pub(super) struct RemoteFile {
+    pub(super) endpoint: Arc<Endpoint>,
     /// What came with the first request, and where that lies.
     first: Vec<u8>,
     first_at: u64,
