@@ -19,7 +19,7 @@ _MADV_POPULATE_WRITE = 23
 
 
 def read_floor(path: Path, size: int | None = None) -> object:
-    """`pread` from all threads into huge pages, faulted in by one call each: of the whole file, or of its first `size` bytes."""
+    """`pread` on all threads into pages that are faulted in 2 MiB at a time: of the file, or its first `size` bytes."""
     size = path.stat().st_size if size is None else size
     share = -(-size // (THREADS * HUGE_PAGE)) * HUGE_PAGE
     memory = mmap.mmap(-1, share * THREADS, flags=mmap.MAP_PRIVATE)

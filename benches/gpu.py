@@ -1,4 +1,4 @@
-"""Times loading to a CUDA device and saving from it, beside the peers and the bare link. Needs `pip install fastsafetensors`."""
+"""Times loads to a GPU and saves from it, beside the peers and the bare link. It needs fastsafetensors too."""
 
 import statistics
 import sys

@@ -1,4 +1,4 @@
-"""Tensors on a GPU, read and saved through small pinned buffers. Only imported once such a tensor is met or asked for."""
+"""Tensors on a GPU, read and saved through small pinned buffers. Only imported once torch is asked for or met."""
 
 import contextlib
 import itertools

@@ -22,7 +22,7 @@ _BYTES_PER_FILE = 128 << 10
 
 
 class Windows(NamedTuple):
-    """How data in chunks or in many files is read: so many rows at a time, which lie in blocks of so many neighbours."""
+    """How data in chunks or in many files is read: so many rows at a time, in blocks of so many neighbours."""
 
     rows: int
     block: int

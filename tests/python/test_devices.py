@@ -114,13 +114,13 @@ def test_the_checksum_of_a_tensor_larger_than_the_buffers_is_checked(link, tmp_p
     damaged[5 * BUFFER] = 2
     (tmp_path / "m.npz").write_bytes(damaged)
     assert zipfile.ZipFile(tmp_path / "m.npz").testzip()
-    with pytest.raises(tc.Error, match="(?i)checksum|crc"):
+    with pytest.raises(tc.Error, match=r"(?i)checksum|crc"):
         tc.load(tmp_path / "m.npz", "torch", device="cpu")
 
 
 def test_a_dtype_that_torch_lacks_is_named(link, tmp_path):
     np.savez(tmp_path / "m.npz", labels=np.array(["a", "b"]))
-    with pytest.raises(TypeError, match="labels.*torch cannot hold"):
+    with pytest.raises(TypeError, match=r"labels.*torch cannot hold"):
         tc.load(tmp_path / "m.npz", "torch", device="cpu")
 
 
