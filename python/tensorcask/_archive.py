@@ -45,8 +45,8 @@ class Archive(Mapping[str, Any]):
     """An open file, from `tensorcask.open`: a mapping from names to lazy tensors and scalars, in the file's order.
 
     A name is the keys on the way to a value, joined with "/". The name of a container gives a dict or a list of lazy
-    tensors. So does a prefix that ends at a dot, such as "layers.0", though `in` and `get` know only names. The file
-    can be shared by threads, inherited over a fork, and pickled as a reference.
+    tensors. So does a prefix that ends at a dot, such as "layers.0". The file can be shared by threads,
+    inherited over a fork, and pickled as a reference.
 
     A save that replaces the file does not disturb it. If the file is written to in place, so that its size or its time
     changes (`touch` is enough), later reads raise an `Error` that is an `OSError`. They do not with `verify=False`, nor
@@ -158,7 +158,16 @@ class Archive(Mapping[str, Any]):
         return _native.ArrowData(self._origin.archive, self._origin.mmap).stream()
 
     def __contains__(self, name: object) -> bool:
-        return isinstance(name, str | int) and self._origin.archive.contains(str(name))
+        if not isinstance(name, str | int):
+            return False
+        archive = self._origin.archive
+        try:
+            return archive.contains(str(name)) or bool(archive.names_under(str(name)))
+        except _errors.Error as error:
+            if error.kind != "unsupported":
+                raise
+            # A folder that cannot be listed has only the names that can be asked for.
+            return False
 
     def _all_names(self) -> list[str]:
         archive = self._origin.archive

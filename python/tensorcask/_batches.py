@@ -1,12 +1,14 @@
 """What `Writer.append` takes: arrays, lists of strings or numbers, and dicts of those."""
 
 import contextlib
+import sys
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
 from . import _errors
+from ._foreign import is_instance
 
 
 def as_batch(name: Any, rows: Any) -> Mapping[Any, Any]:
@@ -17,13 +19,33 @@ def as_batch(name: Any, rows: Any) -> Mapping[Any, Any]:
     return {name: rows}
 
 
+def _leaves(rows: Any) -> Iterator[Any]:
+    for item in rows:
+        if isinstance(item, list | tuple):
+            yield from _leaves(item)
+        else:
+            yield item
+
+
+def _stacked_by_torch(tensors: list[Any], name: str) -> Any:
+    """NumPy takes neither bfloat16 nor a tensor that has a gradient."""
+    if len({(tensor.dtype, tensor.shape, tensor.device) for tensor in tensors}) > 1:
+        raise _errors.TypeError(f"the rows of {name!r} differ in shape, dtype or device")
+    return sys.modules["torch"].stack([tensor.detach() for tensor in tensors])
+
+
 def _as_array(rows: Any, name: str) -> Any:
     is_objects = isinstance(rows, np.ndarray) and rows.dtype.kind in "OT" and rows.ndim == 1
     if isinstance(rows, str | bytes | int | float) or getattr(rows, "shape", None) == ():
         raise _errors.TypeError(f"the rows of {name!r} must be an array or a list; put a single value in a list")
-    if not (is_objects or isinstance(rows, list | tuple)):
+    if not (is_objects or isinstance(rows, list | tuple | range)):
         return rows
-    items = list(rows)
+    rows = list(rows)
+    if rows and all(is_instance(row, "torch", "Tensor") for row in rows):
+        return _stacked_by_torch(rows, name)
+    items = list(_leaves(rows))
+    if any(is_instance(item, "numpy.ma", "MaskedArray") and np.ma.is_masked(item) for item in items):
+        raise _errors.TypeError(f"a row of {name!r} is a masked array, which would lose its mask")
     for kind, nul in ((str, "\0"), (bytes, b"\0")):
         if any(isinstance(item, kind) for item in items):
             if odd := [item for item in items if not isinstance(item, kind)]:
@@ -31,11 +53,15 @@ def _as_array(rows: Any, name: str) -> Any:
             if any(item.endswith(nul) for item in items):
                 raise _errors.lossy(f"a string of {name!r} ends in NUL, which an array of strings would lose")
     try:
-        array = np.asarray(items)
+        array = np.asarray(rows)
     except ValueError:
         raise _errors.TypeError(f"the rows of {name!r} differ in shape") from None
     if array.dtype.kind == "O":
         raise _errors.TypeError(f"the rows of {name!r} must be all numbers or all strings")
+    if array.dtype.kind in "fc":
+        integers = (int(item) for item in items if isinstance(item, int | np.integer))
+        if rounded := [number for number in integers if float(number) != number]:
+            raise _errors.lossy(f"the rows of {name!r} have only {array.dtype} in common, which rounds {rounded[0]}")
     return array
 
 
@@ -80,4 +106,4 @@ class Tables:
 def _has_empty_list(rows: Any) -> bool:
     if isinstance(rows, Mapping):
         return any(map(_has_empty_list, rows.values()))
-    return isinstance(rows, list | tuple) and not rows
+    return isinstance(rows, list | tuple | range) and not rows

@@ -14,7 +14,7 @@ from ._lazy import LazyTensor
 from ._read import Limits, read_options
 from ._row_order import DEFAULT_BUFFER_SIZE, windows_for
 from ._rows import Indices, Table, is_tensor_file, paths_of
-from ._steps import Globs
+from ._steps import Globs, globs
 from ._streams import Path, Readable, as_path
 from ._write import prepare
 
@@ -59,7 +59,11 @@ def at_least(least: int, **numbers: int | None) -> None:
 def as_patterns(shards: Any) -> list[str]:
     if hasattr(shards, "read"):
         raise _errors.TypeError("a file object can be read only once; pass paths, or stream it with samples()")
-    return [os.fsdecode(item) for item in ([shards] if isinstance(shards, str | bytes | os.PathLike) else shards)]
+    is_one = isinstance(shards, str | bytes | os.PathLike) or not isinstance(shards, Iterable)
+    items = [shards] if is_one else list(shards)
+    if odd := [item for item in items if not isinstance(item, str | bytes | os.PathLike)]:
+        raise _errors.TypeError(f"expected a path or a list of paths, not {type(odd[0]).__name__}")
+    return list(map(os.fsdecode, items))
 
 
 def open_shards(
@@ -186,7 +190,7 @@ class Dataset:
             raise _errors.TypeError(f"unexpected keyword argument {unknown[0]!r}")
         source = shards if isinstance(shards, LazyTensor | Mapping) else as_patterns(shards)
         chosen = {"only": only, "exclude": exclude}
-        chosen = {name: it if isinstance(it, str) else list(it) for name, it in chosen.items() if it is not None}
+        chosen = {name: globs(it) for name, it in chosen.items() if it is not None}
         self.__setstate__((source, {**options, **chosen}))
 
     def __getstate__(self) -> tuple[Any, dict[str, Any]]:

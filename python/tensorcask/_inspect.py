@@ -5,9 +5,9 @@ import shutil
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple, Protocol, TypeAlias, Unpack, cast, overload
+from typing import Any, ClassVar, Literal, NamedTuple, Protocol, TypeAlias, Unpack, cast, overload
 
-from . import _errors, _native, _steps
+from . import _errors, _like, _native, _records, _steps
 from ._archive import Archive
 from ._lazy import LazyTensor
 from ._read import ReadOptions, archive_of
@@ -36,7 +36,13 @@ class Stateful(Protocol):
     def state_dict(self) -> Mapping[str, Any]: ...
 
 
-Tree: TypeAlias = Source | Mapping[Any, Any] | Stateful
+class Record(Protocol):
+    """A dataclass."""
+
+    __dataclass_fields__: ClassVar[dict[str, Any]]
+
+
+Tree: TypeAlias = Source | Mapping[Any, Any] | list[Any] | tuple[Any, ...] | Stateful | Record
 
 
 class Histogram(NamedTuple):
@@ -226,14 +232,31 @@ def _is_file(source: object) -> bool:
     return is_path(source) or is_file_object or isinstance(source, Archive)
 
 
+def _is_stateful(source: object) -> bool:
+    return not isinstance(source, Mapping) and callable(getattr(source, "state_dict", None))
+
+
 def _is_tree(source: object) -> bool:
-    return _is_file(source) or isinstance(source, Mapping) or callable(getattr(source, "state_dict", None))
+    if _is_file(source) or isinstance(source, Mapping) or _is_stateful(source):
+        return True
+    is_record = _records.is_dataclass(source) or _records.is_namespace(source)
+    return not hasattr(source, "shape") and (is_record or _like.has_array(source))
+
+
+def _refuse_unknown(options: Mapping[str, Any], known: type) -> None:
+    if unknown := sorted(options.keys() - known.__annotations__.keys()):
+        raise _errors.TypeError(f"unexpected keyword argument {unknown[0]!r}")
+
+
+def _refuse_for_one_tensor(**arguments: Any) -> None:
+    if given := [name for name, value in arguments.items() if value is not None]:
+        raise _errors.TypeError(f"{given[0]}= is for the names in a file or a dict, and one tensor has none")
 
 
 def _archive(source: Any, options: InputOptions) -> _native.Archive:
     if _is_file(source):
         return archive_of(source, **options)
-    return _native.Archive.of_object(source if isinstance(source, Mapping) else source.state_dict())
+    return _native.Archive.of_object(source.state_dict() if _is_stateful(source) else source)
 
 
 def _subject(
@@ -277,7 +300,9 @@ def stats(
     >>> tc.stats({"bias": np.zeros(2), "weight": np.array([[1.0, np.nan]])}, "weight")["weight"].first_nan
     (0, 1)
     """
+    _refuse_unknown(options, InputOptions)
     if not _is_tree(source):
+        _refuse_for_one_tensor(only=only, exclude=exclude)
         return _stats(_subject(source, None, options, slice).stats())
     steps = _steps.conversion(only=only, exclude=exclude, slice=slice, dense=slice is not None)
     found, skipped = _native.file_stats(_steps.apply(steps, _archive(source, options)))
@@ -354,14 +379,15 @@ def diff(
             one. `only` and `exclude` take the names that result, and so does `transpose`, for matrices of `a`.
             `format`, `verify`, `threads`, `void_as` and `limits` are those of `load`.
     """
-    if unknown := sorted(options.keys() - Pairing.__annotations__.keys()):
-        raise _errors.TypeError(f"unexpected keyword argument {unknown[0]!r}")
+    _refuse_unknown(options, Pairing)
     reading = cast(InputOptions, {key: options[key] for key in options.keys() & InputOptions.__annotations__.keys()})
     only, exclude = _steps.selection(options.get("only"), options.get("exclude"))
     transpose = _steps.globs(options.get("transpose"))
     if not (_is_tree(a) and _is_tree(b)):
         if transpose:
             raise _errors.ValueError("transpose takes the names of two files or dicts; for one tensor, pass its .T")
+        if not (_is_tree(a) or _is_tree(b)):
+            _refuse_for_one_tensor(**{key: value for key, value in options.items() if key not in reading})
         ours, theirs = (
             _subject(source, None, reading, slice, _steps.conversion(only=only or None, exclude=exclude, **side))
             for source, side in ((a, _side("a", options)), (b, _side("b", options)))
@@ -402,6 +428,7 @@ def plot(
         size: The width and height of the PNG.
         **options: `format`, `verify`, `threads`, `void_as` and `limits`, as in `load`.
     """
+    _refuse_unknown(options, InputOptions)
     picture = Plot(_subject(source, name, options, slice), kind, size)
     if output is not None:
         picture.save(output)

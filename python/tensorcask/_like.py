@@ -7,6 +7,7 @@ import difflib
 import enum
 import functools
 import pathlib
+import re
 import sys
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -165,10 +166,10 @@ class _Rebuilder:
         if not children and isinstance(template, dict):
             # It says nothing of its contents, as the state of an optimizer before its first step.
             return build(_nested(entries))
-        if is_sequence and not any(map(_has_array, children.values())) and value is not _ABSENT:
+        if is_sequence and not any(map(has_array, children.values())) and value is not _ABSENT:
             # A list of settings or a history may have any length.
             last = children.get(len(children) - 1)
-            length = len({str(key).partition("/")[0] for key in entries})
+            length = len({re.split("[/.]", str(key))[0] for key in entries})
             children = {at: children.get(at, last) for at in range(length)}
         if _is_named_tuple(template) and isinstance(value, list | tuple) and not _is_named_tuple(value):
             entries = dict(zip(template._fields, value, strict=True)) if len(value) == len(children) else entries
@@ -203,9 +204,9 @@ def _nested(entries: Any) -> Any:
     return tree
 
 
-def _has_array(template: Any) -> bool:
+def has_array(template: Any) -> bool:
     node = _as_node(template)
-    return any(map(_has_array, node[0].values())) if node else _is_array(template)
+    return any(map(has_array, node[0].values())) if node else _is_array(template)
 
 
 def _as_node(template: Any) -> tuple[dict[Any, Any], Callable[[dict[Any, Any]], Any]] | None:

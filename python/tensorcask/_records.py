@@ -25,7 +25,11 @@ def fields_of(obj: Any) -> dict[str, Any]:
     fields = [
         it for it in dataclasses.fields(obj) if it.metadata.get("pytree_node", True) and not it.metadata.get("static")
     ]
-    return {field.name: getattr(obj, field.name) for field in fields if hasattr(obj, field.name)}
+    values = {field.name: getattr(obj, field.name) for field in fields if hasattr(obj, field.name)}
+    # `register_dataclass(meta_fields=…)` leaves no mark on the fields.
+    if (node := jax_children(obj)) and node[0].keys() <= values.keys():
+        return {name: value for name, value in values.items() if name in node[0]}
+    return values
 
 
 def is_jax_key(obj: object) -> bool:

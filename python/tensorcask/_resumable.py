@@ -1,5 +1,6 @@
 """What torch's datasets share: ranks, epochs, and a position that can be saved."""
 
+import operator
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, TypeVar
@@ -19,18 +20,27 @@ _EPOCH, _START, _WORKERS, _LOADER_BATCH, _IS_STREAMED, _IS_TRACKED, _IS_LOST, _H
 _SLOTS = _HAS_ENDED + 1024
 
 
+def _as_integer(name: str, number: Any, bits: int) -> int:
+    if number is None:
+        raise _errors.TypeError(f"{name} must be an integer, not None")
+    at_least(0, **{name: number})
+    if operator.index(number) >> bits:
+        raise _errors.ValueError(f"{name} must be below 2**{bits}, not {number}")
+    return operator.index(number)
+
+
 class ResumableDataset(IterableDataset):  # type: ignore[misc]
     """A pass is either streamed, in an order that depends on the number of workers, or read by position."""
 
     def __init__(self, batch_size: int | None, seed: int, rank: int | None, world_size: int | None) -> None:
         at_least(1, batch_size=batch_size, world_size=world_size)
-        at_least(0, rank=rank, seed=seed)
+        at_least(0, rank=rank)
         if (rank is None) != (world_size is None):
             raise _errors.ValueError("pass both rank and world_size, or neither")
         self._rank = None if rank is None or world_size is None else (rank, world_size)
         if self._rank and self._rank[0] >= self._rank[1]:
             raise _errors.ValueError(f"there is no rank {rank} with world_size={world_size}; ranks count from 0")
-        self._batch_size, self._seed = batch_size, seed
+        self._batch_size, self._seed = batch_size, _as_integer("seed", seed, 64)
         self._shared = torch.zeros(_SLOTS, dtype=torch.int64, device="cpu").share_memory_()
         self._done = 0
 
@@ -74,7 +84,7 @@ class ResumableDataset(IterableDataset):  # type: ignore[misc]
 
     def set_epoch(self, epoch: int) -> None:
         """Chooses the order for the next pass. Setting the epoch of a loaded state keeps its position."""
-        at_least(0, epoch=epoch)
+        epoch = _as_integer("epoch", epoch, 63)
         if epoch != self.epoch:
             self._shared[_EPOCH], self._shared[_IS_STREAMED] = epoch, 0
             self._shared[_START] = self._shared[_IS_LOST] = self._shared[_HAS_ENDED:] = self._done = 0
@@ -147,10 +157,12 @@ class ResumableDataset(IterableDataset):  # type: ignore[misc]
         # A position holds for any number of workers, unless it is one in a stream.
         workers, loader_batch = int(self._shared[_WORKERS]) * self._is_streamed(), int(self._shared[_LOADER_BATCH])
         position = {"epoch": self.epoch, "batches": self._done, "workers": workers, "loader_batch_size": loader_batch}
-        return position | self._identity()
+        return position | {name: int(value) for name, value in self._identity().items()}
 
     def load_state_dict(self, state: Mapping[str, int]) -> None:
         """Makes passes go on from a saved position, until one ends or the epoch changes."""
+        if missing := [name for name in ("epoch", "batches", "workers", "loader_batch_size") if name not in state]:
+            raise _errors.ValueError(f"the state has no {missing[0]!r}, so it is not what state_dict() gave")
         for name, ours in self._identity().items():
             if state["batches"] and (saved := state.get(name)) != ours:
                 raise _errors.ValueError(f"the state was saved with {name} {saved}, but this dataset has {ours}")

@@ -15,7 +15,7 @@ from ._frameworks import Framework, delivery
 from ._lazy import LazyTensor
 from ._objects import TAG
 from ._read import read_options
-from ._steps import Globs, conversion
+from ._steps import Globs, conversion, globs
 from ._streams import open_archive
 
 Indices: TypeAlias = NDArray[np.int64]
@@ -60,13 +60,18 @@ def _columns_in(value: Any, name: str) -> Iterator[tuple[str, Part]]:
             yield from _columns_in(item, f"{name}/{key}" if name else str(key))
 
 
+def _is_lone(archive: _native.Archive) -> bool:
+    """Whether the file is one tensor, which has the file's name."""
+    return len(archive.names()) == 1 and isinstance(archive.outline(None), _native.Lazy)
+
+
 class _File:
     """The columns of one file, which have one length."""
 
     def __init__(self, name: str, archive: _native.Archive) -> None:
         root = archive.outline(None)
-        self.name, self.is_lone = name, isinstance(root, _native.Lazy)
-        self.columns = dict(_columns_in(root, archive.names()[0] if self.is_lone else ""))
+        self.name = name
+        self.columns = dict(_columns_in(root, archive.names()[0] if isinstance(root, _native.Lazy) else ""))
         if not self.columns:
             raise _errors.ValueError(f"{name}: there is no tensor with rows")
         _common_length({key: part.shape[0] for key, part in self.columns.items()}, f"{name}: ", "only= or exclude=")
@@ -76,6 +81,15 @@ def _selected(archive: _native.Archive, only: Globs, exclude: Globs) -> _native.
     return conversion(only=only, exclude=exclude).apply(archive)
 
 
+def _warn_unless_matched(archives: list[tuple[str, _native.Archive]], excluded: str) -> None:
+    unmatched: list[str] = []
+    for _, archive in archives:
+        if not (own := _selected(archive, None, excluded).warnings[len(archive.warnings) :]):
+            return
+        unmatched = unmatched or own
+    _errors._warn(unmatched)
+
+
 def _chosen_files(archives: list[tuple[str, _native.Archive]], only: Globs, exclude: Globs) -> list[_File]:
     """Each glob of `only` must match in some file. Files of which nothing is chosen are left out."""
     if only is None and exclude is None:
@@ -83,7 +97,7 @@ def _chosen_files(archives: list[tuple[str, _native.Archive]], only: Globs, excl
     files, matched, failures = [], set(), {}
     for name, archive in archives:
         own = []
-        for glob in [only] if isinstance(only, str) else only or ():
+        for glob in globs(only):
             try:
                 _selected(archive, glob, None)
                 own.append(glob)
@@ -94,6 +108,8 @@ def _chosen_files(archives: list[tuple[str, _native.Archive]], only: Globs, excl
             files.append(_File(name, chosen))
     if unmatched := [error for glob, error in failures.items() if glob not in matched]:
         raise unmatched[0]
+    for glob in globs(exclude):
+        _warn_unless_matched(archives, glob)
     return files
 
 
@@ -107,16 +123,19 @@ def _common_length(lengths: dict[str, int], where: str, way_out: str) -> int:
     return usual
 
 
-def _name_numbered_files(files: list[_File]) -> None:
+def _without_number(name: str) -> str:
+    return _NUMBER_IN_A_NAME.sub("", name).strip("-_. ") or "data"
+
+
+def _name_numbered_files(archives: list[tuple[str, _native.Archive]]) -> list[tuple[str, _native.Archive]]:
     """Lone tensors are named after their files, so `x-0.npy` and `x-1.npy` are made parts of `x`."""
-    groups = collections.defaultdict(list)
-    for file in files:
-        if file.is_lone:
-            groups[_NUMBER_IN_A_NAME.sub("", next(iter(file.columns))).strip("-_. ") or "data"].append(file)
-    for name, group in groups.items():
-        if len({own for file in group for own in file.columns}) > 1:
-            for file in group:
-                file.columns = dict.fromkeys([name], *file.columns.values())
+    names = {at: archive.names()[0] for at, (_, archive) in enumerate(archives) if _is_lone(archive)}
+    counts = collections.Counter(map(_without_number, set(names.values())))
+    renamed, steps = list(archives), conversion(rename=_without_number)
+    for at, name in names.items():
+        if counts[_without_number(name)] > 1:
+            renamed[at] = archives[at][0], steps.apply(archives[at][1])
+    return renamed
 
 
 def _parts_by_name(files: list[_File]) -> dict[str, list[tuple[str, Part]]]:
@@ -131,6 +150,26 @@ def _parts_by_name(files: list[_File]) -> dict[str, list[tuple[str, Part]]]:
         for name, part in file.columns.items():
             parts.setdefault(name, []).append((file.name, part))
     return parts
+
+
+def _varying_parts(paths: list[str]) -> list[str]:
+    """The paths without the start and the end that they share."""
+    start = len(os.path.commonprefix(paths))  # noqa: RUF071
+    end = len(os.path.commonprefix([path[start:][::-1] for path in paths]))  # noqa: RUF071
+    return [path[start : len(path) - end] for path in paths]
+
+
+def _check_same_order(parts: dict[str, list[tuple[str, Part]]]) -> None:
+    """`glob` lists files in no order, which would give the rows of `x-0.npy` the labels of `y-1.npy`."""
+    first_with: dict[tuple[str, ...], tuple[list[str], list[str]]] = {}
+    for own in parts.values():
+        paths = [path for path, _ in own]
+        keys = _varying_parts(paths)
+        first_keys, first_paths = first_with.setdefault(tuple(sorted(keys)), (keys, paths))
+        if keys != first_keys:
+            at = next(at for at, key in enumerate(keys) if key != first_keys[at])
+            cause = f"the rows of {first_paths[at]} would lie beside those of {paths[at]}"
+            raise _errors.ValueError(f"{cause}; give the files in one order, as sorted() does")
 
 
 def _row_type(part: Part) -> str:
@@ -175,11 +214,12 @@ class Table:
                 raise _errors.ValueError("a dict names its tensors already, so it takes neither only= nor exclude=")
             parts = {name: self._named_parts(name, value) for name, value in source.items()}
         else:
-            files = _chosen_files(list(map(self._open, source)), only, exclude)
-            _name_numbered_files(files)
-            parts = _parts_by_name(files)
+            archives = [self._open(path) for path in source]
+            archives = _name_numbered_files(archives) if len(archives) > 1 else archives
+            parts = _parts_by_name(_chosen_files(archives, only, exclude))
         if not parts:
             raise _errors.ValueError("there is no tensor with rows")
+        _check_same_order(parts)
         self.columns = {name: _joined(name, own) for name, own in parts.items()}
         lengths = {name: column.shape[0] for name, column in self.columns.items()}
         self._len = _common_length(lengths, "", 'a dict, in which {"x": ["a.npy", "b.npy"]} joins files')

@@ -2,12 +2,12 @@
 
 import functools
 from concurrent.futures import Future
-from typing import Unpack
+from typing import Any, Unpack
 
 from . import _background, _errors, _native
 from ._archive import Archive
 from ._streams import Path, as_path
-from ._write import Compression, Metadata, WriteOptions, _from_xarray, _put, _with_own_metadata, prepare
+from ._write import Compression, Metadata, WriteOptions, _casts, _from_xarray, _put, _with_own_metadata, prepare
 
 
 def save_async(
@@ -16,6 +16,9 @@ def save_async(
     compression: Compression = None,
     metadata: Metadata = None,
     sync: bool | None = None,
+    *,
+    dtype: Any = None,
+    lossy: bool = False,
     **options: Unpack[WriteOptions],
 ) -> Future[None]:
     """As `save`, but returns once it has copied `obj`, which may then change. Another thread writes the copy.
@@ -40,10 +43,11 @@ def save_async(
     _, native = prepare(name, compression, metadata, sync, False, **options)
     if native.format_for(name) is None:
         raise _errors.ValueError(f"the name {_native.display_name(name)!r} says no format; pass format=")
+    casts = _casts(obj, dtype, lossy)
     _background.wait_for_room()
     if isinstance(obj, Archive):
         # An open file does not change, but it may be closed.
-        write = functools.partial(_put, native.snapshot(name, None).options, name, Archive(obj._origin), False)
-        return _background.submit(name, write, 0)
+        copied = native.snapshot(name, None).options
+        return _background.submit(name, functools.partial(_put, copied, name, Archive(obj._origin), False, casts), 0)
     snapshot = native.snapshot(name, _from_xarray(native, name, obj, appends=False))
-    return _background.submit(name, snapshot.save, snapshot.nbytes)
+    return _background.submit(name, lambda: _errors._warn(snapshot.save(casts)), snapshot.nbytes)

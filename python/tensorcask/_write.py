@@ -74,8 +74,11 @@ def prepare(
     max_shard_size: int | str | None = None,
     direct: bool = False,
     threads: int | None = None,
+    **unknown: object,
 ) -> tuple[Any, _native.WriteOptions]:
     """The target as a str or a file object, and the options for writing to it. It `waits` for earlier saves there."""
+    if unknown:
+        raise _errors.TypeError(f"unexpected keyword argument {min(unknown)!r}")
     path = as_path(target, "write")
     if path and waits:
         _background.wait_for(path)
@@ -126,10 +129,20 @@ def _from_xarray(options: _native.WriteOptions, target: Any, obj: object, append
     return to_appended(obj, target, *format) if appends else to_saved(obj, *format)
 
 
-def _put(options: _native.WriteOptions, target: Any, obj: object, appends: bool) -> None:
+def _casts(obj: object, dtype: Any, lossy: bool) -> _native.Conversion | None:
+    return None if dtype is None else conversion(dtype=dtype, lossy=lossy, strict=isinstance(obj, Archive))
+
+
+def _put(
+    options: _native.WriteOptions, target: Any, obj: object, appends: bool, casts: _native.Conversion | None = None
+) -> None:
     """An open file is converted, which keeps its tree and its metadata, and may leave nothing out."""
     obj = _from_xarray(options, target, obj, appends)
-    if isinstance(obj, Archive):
+    if casts is not None and isinstance(obj, Archive):
+        _errors._warn(options.convert(casts, [obj._origin.archive], target, appends))
+    elif casts is not None:
+        _errors._warn(options.put_converted(casts, target, obj, appends))
+    elif isinstance(obj, Archive):
         unchanged = _native.Conversion(strict=True)
         options.convert(unchanged, [obj._origin.archive], target, appends)
     elif appends:
@@ -182,14 +195,7 @@ def save(
     """
     obj, metadata = _with_own_metadata(obj, metadata)
     target, native = prepare(path, compression, metadata, sync, **options)
-    if dtype is None:
-        _put(native, target, obj, appends=False)
-    elif isinstance(obj, Archive):
-        casts = conversion(dtype=dtype, lossy=lossy, strict=True)
-        _errors._warn(native.convert(casts, [obj._origin.archive], target, False))
-    else:
-        casts = conversion(dtype=dtype, lossy=lossy)
-        _errors._warn(native.save_converted(casts, target, _from_xarray(native, target, obj, appends=False)))
+    _put(native, target, obj, appends=False, casts=_casts(obj, dtype, lossy))
 
 
 def dumps(
@@ -198,6 +204,8 @@ def dumps(
     compression: Compression = None,
     metadata: Metadata = None,
     *,
+    dtype: Any = None,
+    lossy: bool = False,
     attributes: Attributes = None,
     chunks: Chunks = None,
     byte_order: str | None = None,
@@ -220,9 +228,9 @@ def dumps(
         byte_order=byte_order,
         threads=threads,
     )
-    if not isinstance(obj, Archive):
+    if dtype is None and not isinstance(obj, Archive):
         return native.dumps(_from_xarray(native, "", obj, appends=False))
-    _put(native, written := io.BytesIO(), obj, appends=False)
+    _put(native, written := io.BytesIO(), obj, appends=False, casts=_casts(obj, dtype, lossy))
     return written.getvalue()
 
 
@@ -233,6 +241,8 @@ def append(
     metadata: Metadata = None,
     sync: bool | None = None,
     *,
+    dtype: Any = None,
+    lossy: bool = False,
     replace: Globs = None,
     limits: Limits = None,
     **options: Unpack[WriteOptions],
@@ -254,7 +264,13 @@ def append(
     obj, metadata = _with_own_metadata(obj, metadata)
     target, native = prepare(path, compression, metadata, sync, **options)
     with updating(target) as place:
-        _put(native.appending(globs(replace), dict(limits or {})), place, obj, appends=True)
+        _put(
+            native.appending(globs(replace), dict(limits or {})),
+            place,
+            obj,
+            appends=True,
+            casts=_casts(obj, dtype, lossy),
+        )
 
 
 @contextlib.contextmanager

@@ -1,5 +1,7 @@
 """Debugging with diff and stats: pairing names, measuring errors and finding NaNs, in files, dicts and modules."""
 
+import collections
+import dataclasses
 import shlex
 
 import numpy as np
@@ -125,6 +127,19 @@ def test_modules_and_state_dicts_are_compared_and_summarised():
     model.weight.data[1, 2] = torch.nan
     assert tc.diff(tc.open("x.pt")["model"], model).worst == ["weight"]
     assert {name: it.first_nan for name, it in tc.stats(model).items()} == {"weight": (1, 2), "bias": None}
+
+
+def test_any_tree_that_can_be_saved_is_compared_and_summarised():
+    weight = np.float32([1, np.nan])
+    Pair, Run = collections.namedtuple("Pair", "w step"), dataclasses.make_dataclass("Run", ["w", "seen"])
+    for tree, name in [(Pair(weight, 1), "w"), (Run(weight, {(0, 1): 2}), "w"), ([{"w": weight}], "0/w")]:
+        tc.save("x.cask", tree)
+        assert tc.diff(tree, "x.cask").equal and tc.stats(tree)[name].first_nan == (1,)
+    for call in (lambda: tc.stats(weight, "w"), lambda: tc.diff(weight, weight, root_a="w")):
+        with pytest.raises(TypeError, match="one tensor has none"):
+            call()
+    with pytest.raises(TypeError, match="not list"):
+        tc.stats([1.0, 2.0])
 
 
 @pytest.mark.parametrize("path", ["x.npy", "x.cask", "x.zarr"])

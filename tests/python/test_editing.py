@@ -95,6 +95,21 @@ def test_what_a_map_leaves_unchanged_stays_quantized_tied_and_chunked():
     assert_same(new["changed"].read(), 2 * old["changed"].astype("float32").read())
 
 
+def test_tied_names_stay_tied_if_a_map_gives_them_the_same():
+    model = torch.nn.Sequential(torch.nn.Embedding(4, 6), torch.nn.Linear(6, 4, bias=False))
+    model[1].weight = model[0].weight
+    expected = (model[0].weight * 2).bfloat16().float()
+    safetensors.torch.save_model(model, "x.safetensors")
+    tc.convert("x.safetensors", "y.safetensors", "bfloat16", map=lambda _, weight: weight * 2)
+    safetensors.torch.load_model(model, "y.safetensors")
+    assert torch.equal(model[1].weight, expected)
+
+    tc.save("x.cask", dict.fromkeys("abcd", X))
+    results = {"a": X * 0, "b": X * -0.0, "c": X.T * 0, "d": X * 0}
+    tc.convert("x.cask", "y.cask", map=lambda name, _: results[name])
+    assert tc.open("y.cask").ties == {"d": "a"} and np.signbit(tc.load("y.cask")["b"]).all()
+
+
 def test_a_map_may_reuse_its_buffer_and_write_to_a_stream():
     tc.save("x.npz", MODEL)
     buffer, stream = np.empty_like(X), io.BytesIO()
@@ -166,8 +181,12 @@ def test_norms_stay_float32_on_every_route(cli):
     tc.convert("x.pt", "b.safetensors", rules)
     tc.save("c.safetensors", state, dtype=rules)
     tc.save("d.safetensors", tc.open("x.pt"), dtype=rules)
+    for source, (later, appended, dumped) in ((state, "fgh"), (tc.open("x.pt"), "ijk")):
+        tc.save_async(f"{later}.safetensors", source, dtype=rules).result()
+        tc.append(f"{appended}.safetensors", source, dtype=rules)
+        Path(f"{dumped}.safetensors").write_bytes(tc.dumps(source, "safetensors", dtype=rules))
     for found in [
-        *(safetensors.torch.load_file(f"{it}.safetensors") for it in "abcd"),
+        *(safetensors.torch.load_file(f"{it}.safetensors") for it in "abcdfghijk"),
         tc.load("x.pt", "torch", dtype=rules),
     ]:
         assert_same_state(found, expected)
@@ -186,6 +205,43 @@ def test_a_cast_by_save_is_checked_and_leaves_nothing_out():
     tc.save("x.cask", {"w": X, "tied": X, "pair": (1, 2)}, dtype="float16", attributes={"w": {"units": "K"}})
     file = tc.open("x.cask")
     assert (file.ties, file["pair"], file["w"].attrs) == ({"tied": "w"}, (1, 2), {"units": "K"})
+
+
+@pytest.mark.parametrize("path", ["x.npy", "x.cask", "x.zarr"])
+def test_appended_rows_are_cast_and_checked(path):
+    for _ in range(2):
+        tc.append(path, X, dtype="float16")
+    with pytest.raises(ValueError, match="would become inf"):
+        tc.append(path, X * 1e6, dtype="float16")
+    assert_same(tc.load(path), np.concatenate([X, X]).astype("f2"))
+    tc.append(path, X * 1e6, dtype="float16", lossy=True)
+    assert np.isinf(tc.load(path)[-1]).all()
+
+
+def test_a_save_in_the_background_casts_its_copy():
+    weight = X.copy()
+    saving = tc.save_async("x.cask", {"w": weight, "tied": weight, "pair": (1, 2)}, dtype="float16")
+    weight *= 1e6
+    saving.result()
+    with pytest.raises(ValueError, match="would become inf"):
+        tc.save_async("x.cask", {"w": weight}, dtype="float16").result()
+    with pytest.raises(ValueError, match="unknown dtype"):
+        tc.save_async("x.cask", {"w": weight}, dtype="flaot16")
+    file = tc.open("x.cask")
+    assert (file.ties, file["pair"]) == ({"tied": "w"}, (1, 2))
+    assert_same(file["w"].read(), X.astype("f2"))
+
+
+def test_a_wrong_keyword_is_named_by_every_call():
+    tc.save("x.npz", MODEL)
+    for call, arguments in [
+        *((call, ["y.npz", MODEL]) for call in (tc.save, tc.save_async, tc.append)),
+        (tc.convert, ["x.npz", "y.npz"]),
+        (tc.Writer, ["y.npz"]),
+        *((call, [source]) for call in (tc.stats, tc.plot) for source in ("x.npz", MODEL, X)),
+    ]:
+        with pytest.raises(tc.Error, match=r"^unexpected keyword argument 'exlude'$"):
+            call(*arguments, exlude="head")
 
 
 def test_a_dtype_for_some_names_leaves_the_rest_and_may_narrow_integers():
@@ -219,6 +275,7 @@ def test_a_dotted_prefix_means_the_same_everywhere(path, prefix, cli):
     tc.save(path, MODEL)
     file, inner = tc.open(path), ["attn.weight", "norm.weight"]
     assert list(tc.load(path, root=prefix)) == list(file[prefix]) == list(file.load(prefix)) == inner
+    assert prefix in file and list(file.get(prefix)) == inner and file.get("layers.2") is None and "layer" not in file
     assert_same(file[prefix]["norm.weight"].read(), X + 1)
     assert list(tc.load(path, only=prefix)) == list(tc.stats(path, prefix)) == NAMES[:2]
     assert list(tc.load(path, exclude=prefix)) == NAMES[2:]
@@ -227,11 +284,16 @@ def test_a_dotted_prefix_means_the_same_everywhere(path, prefix, cli):
     assert re.findall(r"(?m)^\S+weight", cli("show", path, prefix).stdout) == inner
 
 
+def test_chunks_are_given_by_a_dotted_prefix():
+    tc.save("x.cask", MODEL, chunks={"layers.1": (2, 3)})
+    assert [lazy.chunks for lazy in tc.open("x.cask").values()] == [(2, 3), (2, 3), None, None]
+
+
 def test_a_name_wins_over_a_prefix():
     tc.save("x.npz", {"w": X, "w.absmax": X, "v.absmax": X})
     assert list(tc.load("x.npz", only="w")) == ["w"] and list(tc.load("x.npz", exclude=["w", "v"])) == ["w.absmax"]
     file = tc.open("x.npz")
-    assert file["w"].shape == X.shape and file.get("v") is None and "v" not in file
+    assert file["w"].shape == X.shape and file.get("w").shape == X.shape and list(file.get("v")) == ["absmax"]
 
 
 @pytest.mark.parametrize(

@@ -137,6 +137,25 @@ def test_containers_and_leaves_take_the_kind_of_the_template():
     )
 
 
+@pytest.mark.parametrize("separator", "/.")
+def test_an_empty_list_gets_the_items_of_a_flat_file(separator):
+    tc.save("x.safetensors", {separator.join(["log", at, key]): np.ones(1) for at in "01" for key in "ab"})
+    assert [list(item) for item in tc.load("x.safetensors", like={"log": []})["log"]] == [["a", "b"]] * 2
+
+
+def test_fields_that_jax_knows_as_static_are_not_saved(monkeypatch):
+    """JAX is not installed here. This answers as it does after `register_dataclass(Run, ["w"], ["apply"])`."""
+    Run = dataclasses.make_dataclass("Run", ["w", "apply"])
+
+    def flatten(obj, is_leaf):
+        return [((types.SimpleNamespace(name="w"),), obj.w) if isinstance(obj, Run) else ((), obj)], None
+
+    jax = types.SimpleNamespace(tree_util=types.SimpleNamespace(tree_flatten_with_path=flatten))
+    monkeypatch.setitem(sys.modules, "jax", jax)
+    tc.save("x.cask", Run(1, print))
+    assert tc.load("x.cask") == {"w": 1} and tc.load("x.cask", like=Run(0, len)) == Run(1, len)
+
+
 def test_a_template_that_does_not_fit_is_refused():
     tc.save("x.cask", {"params": {"weight": np.ones((2, 3))}, "phase": "cold"})
     weight = {"weight": np.ones((2, 3))}

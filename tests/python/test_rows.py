@@ -102,10 +102,29 @@ def test_sets_of_files():
     for source in (*sources, {"x": whole["x"], "y": Y}):
         assert labels([pickle.loads(pickle.dumps(tc.Dataset(source)))[rows]]) == [rows]
     assert list(tc.Dataset(["part{0..3}.npz", "more.npz"], only=["y", "z"])[0]) == ["y", "z"]
-    assert list(tc.Dataset(sources[0], only="x*")[0]) == list(tc.Dataset(sources[0], exclude="y*")[0]) == ["x"]
+    assert list(tc.Dataset(sources[0], only="x")[0]) == list(tc.Dataset(sources[0], exclude="y")[0]) == ["x"]
     assert labels(tc.torch.RowDataset(sources[0], 100)) == labels(tc.torch.RowDataset(whole, 100))
     batch = tc.Dataset(["part{0..3}.npz", "more.npz"], exclude="[xy]", framework="torch")[rows]
     assert (batch.pop("text"), batch.pop("z").tolist(), batch) == (list(map(str, rows)), [-row for row in rows], {})
+
+
+def test_parts_in_different_orders_are_refused():
+    for part, rows in (("9", Y[:2]), ("10", Y[2:4])):
+        np.save(f"x-{part}.npy", X[rows])
+        np.save(f"y-{part}.npy", rows)
+        np.savez(f"labels{part}.npz", y=rows)
+    for source in ("{x-9,x-10,y-10,y-9}.npy", {"x": "x-{9,10}.npy", "y": "labels{10,9}.npz"}):
+        with pytest.raises(tc.Error, match=r"rows of x-9.npy would lie beside those of (y-|labels)10"):
+            tc.Dataset(source)
+    assert labels([tc.Dataset("{x,y}-{10,9}.npy")[:]]) == [[2, 3, 0, 1]]
+
+
+def test_an_exclude_that_matches_in_no_file_says_so():
+    np.savez("a.npz", x=X, label=Y)
+    np.savez("b.npz", z=Y)
+    with pytest.warns(tc.LossWarning, match='"lable" matches nothing; the nearest name is "label"') as caught:
+        assert list(tc.Dataset("{a,b}.npz", exclude=["lable", "z"])[0]) == ["x", "label"]
+    assert len(caught) == 1
 
 
 def test_lists_and_nested_names():
@@ -135,6 +154,11 @@ def test_mistakes_are_named():
         (lambda: tc.Dataset("b.npz")[[0, ROWS]], "no row 1003 among 1003"),
         (lambda: tc.Dataset("b.npz")["x"], "a dataset takes a number"),
         (lambda: tc.Dataset("b.npz")[[0.5]], "not float64"),
+        (lambda: tc.Dataset([tc.open("b.npz")]), "list of paths, not Archive"),
+        (lambda: tc.torch.RowDataset("b.npz", seed=None), "seed must be an integer"),
+        (lambda: tc.torch.RowDataset("b.npz", seed=2**64), "seed must be below"),
+        (lambda: tc.torch.RowDataset("b.npz").set_epoch(None), "epoch must be an integer"),
+        (lambda: tc.torch.RowDataset("b.npz").load_state_dict({}), "not what state_dict"),
         (lambda: tc.torch.RowDataset("time.npz"), "torch cannot hold 't'"),
         (lambda: tc.torch.RowDataset("b.npz", 2.5), "batch_size must be an integer"),
         (lambda: tc.torch.RowDataset("b.npz", shuffle=1000), "True or False"),

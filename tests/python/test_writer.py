@@ -139,12 +139,36 @@ def test_a_refused_batch_adds_nothing():
             ([{"x": x, "y": [[1], []]}], "differ in shape"),
             (["text", "abc"], "put a single value in a list"),
             (["text", ["a\0"]], "ends in NUL"),
+            (["text", [["a\0"]]], "ends in NUL"),
+            (["text", [["a", 1]]], "mix str with 1"),
+            (["ids", [2**63 + 1, -1]], "rounds 9223372036854775809"),
+            (["ids", [[2**53 + 1, 0.5]]], "rounds 9007199254740993"),
+            (["ids", [np.ma.array([1, 2], mask=[0, 1])]], "lose its mask"),
+            (["ids", [torch.ones(1), torch.ones(2)]], "differ in shape"),
             ([x], "a name and its rows, or one dict"),
         ]:
             with pytest.raises(tc.Error, match=message):
                 writer.append(*arguments)
         writer.append(batch(1))
     assert (steps_in("x.cask"), list(tc.open("x.cask"))) == (2, ["x", "y"])
+
+
+def test_a_writer_that_goes_on_refuses_a_batch_with_a_new_name():
+    tc.save("x.cask", batch(0))
+    x, y = batch(1).values()
+    with tc.Writer("x.cask", append=True) as writer:
+        with pytest.raises(tc.Error, match='"x" has rows already, but "z" has none'):
+            writer.append({"x": x, "z": y})
+        writer.append(batch(1))
+    assert (steps_in("x.cask"), list(tc.open("x.cask"))) == (2, ["x", "y"])
+
+
+def test_rows_may_be_a_list_of_torch_tensors_or_a_range():
+    loss = torch.ones((), dtype=torch.bfloat16, requires_grad=True)
+    with tc.Writer("x.cask") as writer:
+        writer.append({"loss": [loss, loss * 2], "step": range(2)})
+    loaded = tc.load("x.cask", "torch")
+    assert (loaded["loss"].dtype, loaded["loss"].tolist(), loaded["step"].tolist()) == (torch.bfloat16, [1, 2], [0, 1])
 
 
 def test_commits_that_cannot_hold_are_refused():

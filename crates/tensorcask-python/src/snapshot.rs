@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 
 use pyo3::prelude::*;
-use tensorcask::Value;
+use tensorcask::{Archive, PythonTypes, Value};
 
-use crate::{work::detached, write::WriteOptions};
+use crate::{conversion::Conversion, work::detached, write::WriteOptions};
 
 pub(crate) fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(exit_with_failure, module)?)?;
@@ -18,6 +18,7 @@ pub(crate) struct Snapshot {
     pub(crate) options: WriteOptions,
     pub(crate) path: PathBuf,
     pub(crate) value: Value,
+    pub(crate) types: PythonTypes,
 }
 
 fn tensor_bytes(value: &Value) -> u64 {
@@ -40,8 +41,15 @@ impl Snapshot {
         tensor_bytes(&self.value)
     }
 
-    fn save(&self, py: Python<'_>) -> PyResult<()> {
-        detached(py, || self.options.options.save(&self.path, &self.value))
+    /// Returns the warnings of the casts.
+    fn save(&self, py: Python<'_>, casts: Option<&Conversion>) -> PyResult<Vec<String>> {
+        let (options, types) = (&self.options.options, self.types.clone());
+        detached(py, || match casts {
+            Some(casts) => {
+                casts.0.save(&[Archive::from_value(self.value.clone()).with_python_types(types)], &self.path, options)
+            }
+            None => options.clone().python_types(types).save(&self.path, &self.value).map(|()| Vec::new()),
+        })
     }
 }
 

@@ -214,17 +214,18 @@ impl WriteOptions {
         })
     }
 
-    /// As `save`, by way of a conversion. Returns its warnings.
-    fn save_converted(
+    /// As `save` or `append`, by way of a conversion. Returns its warnings.
+    fn put_converted(
         &self,
         conversion: &Conversion,
         target: Target,
         object: &Bound<'_, PyAny>,
+        append: bool,
     ) -> PyResult<Vec<String>> {
         let path = if let Target::Path(path) = &target { Some(path.as_path()) } else { None };
         let (value, types, options) = self.parts_for(object, path)?;
         let input = Py::new(object.py(), Archive(tensorcask::Archive::from_value(value).with_python_types(types)))?;
-        Self { options, format: self.format }.convert(object.py(), conversion, vec![input], target, false)
+        Self { options, format: self.format }.convert(object.py(), conversion, vec![input], target, append)
     }
 
     fn is_model_folder(&self, source: PathBuf, target: PathBuf) -> bool {
@@ -245,9 +246,9 @@ impl WriteOptions {
 
     /// Copies what `save` would read of `object` and of these options.
     fn snapshot(&self, path: PathBuf, object: &Bound<'_, PyAny>) -> PyResult<Snapshot> {
-        let (value, options) = self.for_object(object, Some(&path))?;
+        let (value, types, options) = self.parts_for(object, Some(&path))?;
         let (options, value) = detached(object.py(), || options.snapshot(&value))?;
-        Ok(Snapshot { options: Self { options, format: self.format }, path, value })
+        Ok(Snapshot { options: Self { options, format: self.format }, path, value, types })
     }
 
     fn create(&self, py: Python<'_>, path: PathBuf, append: bool) -> PyResult<Writer> {

@@ -155,9 +155,10 @@ impl ChunkRules {
     /// The number of the rule for each tensor, and the name that it matched. Tied tensors are stored once, so they
     /// share a rule.
     fn choose(&self, root: &Value, stem: &str) -> Result<HashMap<ByIdentity, (usize, String)>> {
-        let globs = Globs::new(self.rules.iter().map(|rule| rule.glob.as_deref().unwrap_or("*")));
-        let matches = |number: usize, name: &str| globs.matching(name).any(|matching| matching == number);
         let leaves = root.leaves(stem);
+        let mut globs = Globs::new(self.rules.iter().map(|rule| rule.glob.as_deref().unwrap_or("*")));
+        globs.resolve(&Vec::from_iter(leaves.iter().map(|(name, _)| name.clone())));
+        let matches = |number: usize, name: &str| globs.matching(name).any(|matching| matching == number);
         let tensors: Vec<_> = leaves.iter().filter_map(|(name, value)| Some((&**name, value.as_tensor()?))).collect();
         let mut chosen: HashMap<_, (usize, String)> = HashMap::new();
         let mut named_by_rule = vec![Vec::new(); self.rules.len()];

@@ -299,12 +299,13 @@ impl Writer {
             let rows = fit().map_err(|error| error.in_tensor(&name))?;
             if self.tensors.contains_key(&name) { &mut known } else { &mut new }.push((name, rows));
         }
-        match (known.first(), new.first()) {
-            (None, _) => return self.add_entries(tree.into_map("")),
-            (Some((old, _)), Some((new, _))) => {
-                bail!(InvalidArgument, "{old:?} has rows already, but {new:?} has none")
-            }
-            _ => {}
+        let (in_file, unseen): (Vec<_>, Vec<_>) = new.iter().partition(|(name, _)| self.earlier.contains_key(name));
+        let mixed = known.first().zip(new.first()).or(in_file.first().copied().zip(unseen.first().copied()));
+        if let Some(((old, _), (new, _))) = mixed {
+            bail!(InvalidArgument, "{old:?} has rows already, but {new:?} has none");
+        }
+        if known.is_empty() {
+            return self.add_entries(tree.into_map(""));
         }
         let mut pieces = Vec::new();
         for (name, rows) in &known {

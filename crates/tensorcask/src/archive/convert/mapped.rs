@@ -3,11 +3,11 @@
 //! A format must know every dtype and shape before its first byte, and only the results tell those. So they wait in a
 //! temporary file, and the function runs once for each tensor, before the target is touched.
 
-use std::{fs::File, path::Path, sync::Arc};
+use std::{collections::HashMap, fs::File, path::Path, sync::Arc};
 
 use super::MapFn;
 use crate::{
-    engine::{Item, LazyTensor, write_items},
+    engine::{ByIdentity, Item, LazyTensor, stream_pairs, write_items},
     error::{Result, bail},
     layout::Layout,
     parallel::Job,
@@ -21,6 +21,17 @@ pub(super) struct Mapper<'a> {
     target: &'a Path,
     spool: Option<Arc<FileSource>>,
     spooled: u64,
+    /// The first result for each source, which its other names share if theirs are the same.
+    results: HashMap<ByIdentity, LazyTensor>,
+}
+
+fn have_same_bytes(first: &LazyTensor, second: &LazyTensor, job: &Job) -> Result<bool> {
+    let mut are_same = (first.dtype(), first.shape()) == (second.dtype(), second.shape());
+    if are_same {
+        let compare = |_, _, [ours, theirs]: [&[u8]; 2]| ours == theirs;
+        stream_pairs(&[[first.clone(), second.clone()]], job, compare, |_, is_same| are_same &= is_same)?;
+    }
+    Ok(are_same)
 }
 
 fn create_spool(target: &Path) -> Result<File> {
@@ -33,7 +44,7 @@ fn create_spool(target: &Path) -> Result<File> {
 
 impl<'a> Mapper<'a> {
     pub(super) fn new(function: &'a MapFn, target: &'a Path) -> Self {
-        Self { function, target, spool: None, spooled: 0 }
+        Self { function, target, spool: None, spooled: 0, results: HashMap::new() }
     }
 
     /// Replaces `value` if it is a tensor. Returns `false` if the function drops it.
@@ -49,7 +60,13 @@ impl<'a> Mapper<'a> {
         }
         let keeps_axes = result.shape() == source.shape() && result.dim_names().is_none();
         let model = if keeps_axes && !result.dtype().is_packed() { source } else { &result };
-        *value = self.spool(&result, &source.job(result.byte_len()))?.described_as(model).labelled_as(source).into();
+        let (job, key) = (source.job(result.byte_len()), ByIdentity(source.clone()));
+        let spooled = match self.results.get(&key) {
+            Some(earlier) if have_same_bytes(earlier, &result, &job)? => earlier.clone(),
+            _ => self.spool(&result, &job)?,
+        };
+        self.results.entry(key).or_insert_with(|| spooled.clone());
+        *value = spooled.described_as(model).labelled_as(source).into();
         Ok(true)
     }
 
