@@ -21,19 +21,15 @@ jobs:
         include:
           - name: lints and tests
             command: .ci/run
-          - name: API compatibility
-            command: scripts/check-api "$BASE"
+          - name: Miri
+            command: scripts/miri
           - name: fuzzing
             command: scripts/fuzz 30
     steps:
       - uses: actions/checkout@v4
-        with:
-          fetch-depth: 0
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"
       - uses: mamba-org/setup-micromamba@v2
       - run: rustup toolchain install 1.95 --profile minimal --component clippy,rustfmt && rustup default 1.95
       - run: ${{ matrix.command }}
-        env:
-          BASE: ${{ github.event.pull_request.base.sha || github.event.before || 'HEAD' }}

@@ -5,6 +5,8 @@ pub mod dlpack;
 mod mapping;
 mod pages;
 mod scratch;
+#[cfg(test)]
+mod tests;
 
 use std::{alloc, any::Any, ops::Range, ptr::NonNull, sync::Arc};
 

@@ -41,6 +41,7 @@ struct Held {
     absolute: PathBuf,
     metadata: Metadata,
     /// Keeps the number of its inode taken, where a descriptor can be spared.
+    #[cfg_attr(not(unix), expect(dead_code, reason = "only Unix opens files through it"))]
     descriptor: Option<File>,
 }
 

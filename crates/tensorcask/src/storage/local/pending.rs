@@ -9,7 +9,6 @@ use std::{
 use tempfile::TempPath;
 
 use super::{
-    leads_to,
     permissions::Access,
     sync::{sync_all, sync_data},
 };
@@ -108,7 +107,7 @@ pub(super) fn cannot_rename(error: io::Error) -> Error {
 #[cfg(target_os = "linux")]
 pub(super) fn is_in_use(file: &fs::Metadata) -> bool {
     use std::os::unix::fs::MetadataExt;
-    let is_it = |path: &Path| leads_to(path, file);
+    let is_it = |path: &Path| super::leads_to(path, file);
     // The mode of a descriptor's link tells how it was opened.
     let reads = |link: &fs::DirEntry| link.metadata().is_ok_and(|link| link.mode() & 0o400 != 0);
     let mut descriptors = fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();

@@ -94,17 +94,25 @@ pub(super) struct StagedFolder {
     job: Job,
 }
 
+#[cfg(unix)]
+fn create_folder(path: &Path, is_private: bool) -> std::io::Result<()> {
+    use std::os::unix::fs::DirBuilderExt;
+    fs::DirBuilder::new().mode(if is_private { 0o700 } else { 0o777 }).create(path)
+}
+
+#[cfg(not(unix))]
+fn create_folder(path: &Path, _: bool) -> std::io::Result<()> {
+    fs::create_dir(path)
+}
+
 impl StagedFolder {
     pub(super) fn begin(target: Target, lock: Option<CommitLock>, durability: Durability, job: &Job) -> Result<Self> {
         let replaces = target.check()?;
         target.remove_abandoned(false);
         let id = SaveId::new();
         let staging = target.staging(id.as_str());
-        let mut builder = fs::DirBuilder::new();
         // The files are open to nobody else before they have got the permissions of the old ones.
-        #[cfg(unix)]
-        std::os::unix::fs::DirBuilderExt::mode(&mut builder, if replaces { 0o700 } else { 0o777 });
-        builder.create(&staging).map_err(|error| {
+        create_folder(&staging, replaces).map_err(|error| {
             Error::from(error).context(format_args!("cannot create a folder in {}", target.workplace().display()))
         })?;
         let (new, sync, job) = (staging.join(NEW), durability.sync, job.clone());
