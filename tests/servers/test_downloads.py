@@ -1,5 +1,7 @@
 """Large loads of plain tensors, which go from the connections straight into the result."""
 
+import itertools
+
 import numpy as np
 import pytest
 from faulty_proxy import Answer, Reset
@@ -25,6 +27,14 @@ def test_any_choice_of_tensors_arrives_despite_resets(web, arrays, seed):
     assert sorted(loaded) == sorted(names)
     assert all(np.array_equal(loaded[name], arrays[name]) for name in names)
     assert web.sent < sum(arrays[name].size for name in names) + (2 << 20)
+
+
+def test_the_requests_cover_the_tensors_exactly(web, site, arrays):
+    tc.load(f"{web.url}/plain.safetensors")
+    ranges = sorted(tuple(map(int, seen.headers["range"][6:].split("-"))) for seen in web.seen[1:])
+    size = (site / "plain.safetensors").stat().st_size
+    assert (ranges[0][0], ranges[-1][1] + 1) == (size - sum(array.size for array in arrays.values()), size)
+    assert all(first[1] + 1 == second[0] for first, second in itertools.pairwise(ranges))
 
 
 def test_overlapping_views_each_get_their_bytes(web, arrays):

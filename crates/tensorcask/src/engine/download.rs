@@ -13,11 +13,12 @@ const MIN_BYTES: u64 = 16 << 20;
 type Target<'a> = (&'a LazyTensor, &'a mut [u8]);
 
 fn remote_bytes(tensor: &LazyTensor) -> Option<Region> {
-    let is_one_run = can_download(tensor.storage()) && tensor.spec().layout.is_row_major() && !tensor.cuts_bytes();
+    let is_one_run = tensor.storage().prefetches() && tensor.spec().layout.is_row_major() && !tensor.cuts_bytes();
     if !is_one_run || tensor.byte_len() == 0 {
         return None;
     }
-    tensor.storage().part(tensor.spec().blocks().ok()?.start, tensor.byte_len()).ok()
+    let bytes = tensor.storage().part(tensor.spec().blocks().ok()?.start, tensor.byte_len()).ok()?;
+    Some(bytes.without_job()).filter(can_download)
 }
 
 /// Fills the targets that can be downloaded straight into place, and returns the others.

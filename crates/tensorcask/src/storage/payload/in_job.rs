@@ -22,6 +22,12 @@ impl Region {
         }
         Self::new(InJob { inner: self.clone(), job: job.downgrade() }, self.len)
     }
+
+    /// Undoes [`in_job`](Self::in_job), for a read that has a job of its own.
+    pub(crate) fn without_job(&self) -> Self {
+        let Some(InJob { inner, .. }) = self.payload_as() else { return self.clone() };
+        Self { payload: inner.payload.clone(), start: inner.start + self.start, len: self.len }.without_job()
+    }
 }
 
 impl InJob {

@@ -180,7 +180,6 @@ impl Region {
         self.payload.prefetches()
     }
 
-    #[cfg(feature = "remote")]
     pub(super) fn payload_as<P: Payload>(&self) -> Option<&P> {
         (&*self.payload as &dyn Any).downcast_ref()
     }
