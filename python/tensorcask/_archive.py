@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import html
+import os
 from collections.abc import Iterator, Mapping
 from typing import Any, Self
 
@@ -34,6 +35,14 @@ class Origin:
         path = _streams.as_path(source, "read")
         self.name = _streams.name_of(source) if path is None else _native.display_name(path)
         self.path = None if path is None else _native.absolute_path(path)
+        self._own_id: bytes | None = None
+
+    def identity(self) -> tuple[Any, ...]:
+        """Data that is the same for each opening of one version of a file, in any process, and for no other."""
+        if self.path is not None and self.archive.fingerprint:
+            return self.path, self.archive.fingerprint, self._arguments[2].get("format")
+        self._own_id = self._own_id or os.urandom(16)
+        return (self._own_id,)
 
     def __reduce__(self) -> tuple[Any, ...]:
         if self.path is None:

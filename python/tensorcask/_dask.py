@@ -6,7 +6,6 @@ import contextlib
 import itertools
 import math
 import os
-import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -15,12 +14,15 @@ import dask.array
 import numpy as np
 from dask.base import tokenize
 
-from . import _convert, _errors, _native, _steps, _write
+from . import _convert, _errors, _native, _read, _steps, _write
 from ._frameworks import Delivery
 from ._indexing import select
-from ._lazy import LazyTensor
+from ._lazy import LazyTensor, concatenate
 from ._objects import is_xarray
 from ._streams import Path
+
+# The formats whose index other programs read. It has one file for each name.
+_INDEXED = ("safetensors", "bin", "pt", "pth")
 
 
 class _Source:
@@ -54,9 +56,13 @@ def _aligned(tensor: LazyTensor, target: int) -> tuple[Any, ...]:
 def _identity(value: Any) -> Any:
     """A lazy tensor, or a part of its steps, as data that is equal only where the values are."""
     if isinstance(value, LazyTensor):
-        origin = value._origin
-        return origin.path, origin.archive.fingerprint or uuid.uuid4().hex, value.name, _identity(value._steps)
+        return value._origin.identity(), value.name, _identity(value._steps)
     return type(value)(map(_identity, value)) if type(value) in (list, tuple) else value
+
+
+def token_of(tensor: LazyTensor) -> str:
+    framework, device, _ = tensor._origin._arguments
+    return str(tokenize(_identity(tensor), framework, str(device)))
 
 
 def from_lazy(tensor: LazyTensor, chunks: Any) -> Any:
@@ -156,6 +162,39 @@ def _save_shard(path: str, name: str, rows: Any, options: dict[str, Any]) -> Non
     _write.save(path, {name: np.asanyarray(rows)}, **options)
 
 
+def _save_part(path: str, name: str, rows: Any) -> tuple[str, str]:
+    _write.save(path, {"rows": np.asanyarray(rows)})
+    return name, path
+
+
+def _join(path: str, parts: list[tuple[str, str]], options: dict[str, Any]) -> list[str]:
+    """Saves the rows in the files `parts`, a few at a time. Returns the warnings, which would stay on the worker."""
+    slabs: dict[str, list[LazyTensor]] = {}
+    for name, part in parts:
+        slabs.setdefault(name, []).append(_read.open(part)["rows"])
+    arrays = {name: rows[0] if len(rows) == 1 else concatenate(rows) for name, rows in slabs.items()}
+    with _errors._collecting() as losses:
+        _write.save(path, arrays, **options)
+    return losses
+
+
+def _save_joined(path: str, slabs: list[tuple[str, Any]], options: dict[str, Any]) -> None:
+    """The workers write the slabs as a hidden set that is never committed, and one of them joins those."""
+    file_name = os.path.basename(path)
+    hidden = f"{path.removesuffix(file_name)}.{file_name}.part.cask"
+    save = _native.DistributedSave.of_set(_write.prepare(hidden, None, None, False)[1], hidden, len(slabs))
+    try:
+        task = dask.delayed(_write_shard)
+        parts = [task(ticket, _save_part, *slab) for ticket, slab in zip(save.tickets, slabs, strict=True)]
+        _errors._warn(dask.delayed(_join)(path, parts, options).compute())
+    finally:
+        save.close(keep=False)
+
+
+def _extension(path: str) -> str:
+    return os.path.splitext(path.removesuffix(".index.json"))[1][1:].lower()
+
+
 def save(
     path: Path,
     arrays: Any,
@@ -166,11 +205,13 @@ def save(
     attributes: _write.Attributes = None,
     chunks: _write.Chunks = None,
     format: str | None = None,
+    max_shard_size: int | str | None = None,
 ) -> None:
     """Has the workers save a Dask array, or a dict of arrays. The other arguments are those of `tensorcask.save`.
 
-    For Zarr each worker writes its own chunks, and xarray's objects can be saved too. Any other format becomes a set
-    with one shard for each chunk of the first axis, in which `tensorcask.open` sees each array as one tensor.
+    For Zarr each worker writes its own chunks, and xarray's objects can be saved too. A .cask becomes a set with one
+    shard for each chunk of the first axis. Any other format comes out as from `tensorcask.save`, for other programs to
+    read: the workers write temporary parts beside it, and one of them joins those.
 
     The old contents stay until the new ones are whole, and a run that fails removes what it has written.
 
@@ -180,37 +221,45 @@ def save(
     (2, 2)
     """
     path = _native.absolute_path(os.fsdecode(path))
-    options: dict[str, Any] = {"compression": compression, "metadata": metadata, "sync": sync, "chunks": chunks}
-    native = _write.prepare(path, compression, metadata, sync, attributes=attributes, format=format, chunks=chunks)[1]
+    options: dict[str, Any] = {"compression": compression, "metadata": metadata, "sync": sync}
+    layout: dict[str, Any] = {"attributes": attributes, "chunks": chunks, "format": format}
+    layout["max_shard_size"] = max_shard_size
+    native = _write.prepare(path, compression, metadata, sync, **layout)[1]
     if native.writes_folder(path):
+        if max_shard_size is not None:
+            raise _errors.ValueError("a folder has no shards, so max_shard_size does not apply")
         return _save_folder(path, arrays, native)
     if is_xarray(arrays):
-        _errors._warn(["left out: a set has no place for xarray's coordinates and attributes; write .zarr"])
-    if attributes or chunks or format:
-        raise _errors.ValueError("attributes, chunks and format apply only to a folder; write .zarr")
+        _errors._warn(["left out: xarray's coordinates and attributes, which Dask's workers write only to .zarr"])
     if not isinstance(arrays, Mapping):
         arrays = {os.path.basename(path).partition(".")[0]: arrays}
     if not all(hasattr(array, "dtype") for array in arrays.values()):
-        raise _errors.TypeError("a set is saved from an array, or from a flat dict of arrays")
+        raise _errors.TypeError("this format is saved from an array, or from a flat dict of arrays; write .zarr")
     # What the format cannot hold is refused before any work is done.
-    extension = os.path.splitext(path.removesuffix(".index.json"))[1][1:]
-    for name, array in arrays.items():
-        _write.dumps({str(name): np.empty(0, array.dtype)}, extension, compression=compression, metadata=metadata)
-    parts = [(str(name), slab, options) for name, array in arrays.items() for slab in _slabs(array)]
-    _write_set(path, _save_shard, parts, sync)
+    empty = {str(name): np.empty(0, array.dtype) for name, array in arrays.items()}
+    _write.dumps(empty, format or _extension(path), compression=compression, metadata=metadata)
+    slabs = [(str(name), slab) for name, array in arrays.items() for slab in _slabs(array)]
+    if _extension(path) == "cask" and all(value is None for value in layout.values()):
+        _write_set(path, _save_shard, [(*slab, options) for slab in slabs], sync)
+    else:
+        _save_joined(path, slabs, options | layout)
 
 
-def _convert_shard(path: str, source: str, options: dict[str, Any]) -> list[str]:
-    """Returns the warnings, which would otherwise stay on the worker."""
+def _convert_shard(path: str, source: str, options: dict[str, Any]) -> tuple[list[str], list[str]]:
+    """Returns the warnings, which would otherwise stay on the worker, and the names that a standard index is to have."""
     with _errors._collecting() as losses:
         _convert.convert(source, path, **options)
-    return losses
+    if _extension(path) not in _INDEXED:
+        return losses, []
+    with _read.open(path) as shard:
+        return losses, list(shard)
 
 
 def convert(sources: Sequence[Path], path: Path, **options: Any) -> None:
     """Converts each of the files to one shard of a set, on the workers, with the options of `tensorcask.convert`.
 
-    A name that several files have becomes one tensor: their rows, in the order of `sources`.
+    A name that several files have becomes one tensor: their rows, in the order of `sources`. The standard
+    index of safetensors and torch cannot say that, so there a worker then joins the set into one file.
 
     >>> np.savez("monday.npz", x=np.ones((2, 3)))
     >>> np.savez("tuesday.npz", x=np.ones((4, 3)))
@@ -224,5 +273,9 @@ def convert(sources: Sequence[Path], path: Path, **options: Any) -> None:
     if not callable(options.get("rename")):
         options["rename"] = [*_steps.rename_rules(options.get("rename")), ("^", "")]
     parts = [(_native.absolute_path(os.fsdecode(source)), options) for source in sources]
-    losses = _write_set(os.fsdecode(path), _convert_shard, parts, options.get("sync"))
-    _errors._warn(list(dict.fromkeys(loss for of_shard in losses for loss in of_shard)))
+    path = _native.absolute_path(os.fsdecode(path)).removesuffix(".index.json")
+    shards = _write_set(path, _convert_shard, parts, options.get("sync"))
+    names = [name for _, of_shard in shards for name in of_shard]
+    if len(set(names)) < len(names):
+        dask.delayed(_convert.convert)(path, path, None, options.get("compression"), options.get("sync")).compute()
+    _errors._warn(list(dict.fromkeys(loss for losses, _ in shards for loss in losses)))

@@ -191,6 +191,12 @@ class LazyTensor:
 
         return from_lazy(self, chunks)
 
+    def __dask_tokenize__(self) -> str:
+        """Dask's name for the tensor, which stays until the file changes. No element is read for it."""
+        from ._dask import token_of
+
+        return token_of(self)
+
     def __getitem__(self, index: Any) -> Any:
         if type(index) is np.ndarray and index.dtype is _INT64 and index.ndim == 1 and index.flags.aligned:
             # Batches of rows are asked for in loops, so they are spared the general rules.

@@ -1,13 +1,19 @@
+import io
 import json
 import os
 import pickle
+import subprocess
+import sys
 
 import dask.array
+import h5py
 import ml_dtypes
 import numpy as np
+import pyarrow.parquet
 import pytest
 import safetensors.numpy
 import zarr
+from dask.base import tokenize
 
 import tensorcask as tc
 import tensorcask.dask
@@ -51,25 +57,89 @@ def test_a_graph_holds_no_data_and_refuses_a_changed_file():
         pickle.loads(pickled).compute()
 
 
-def test_a_saved_set_replaces_the_old_one_only_when_it_is_whole():
+def test_a_lazy_tensor_has_one_token_for_as_long_as_its_file_stays():
+    tc.save("x.npz", {"x": X, "y": X})
+    os.utime("x.npz", (0, 0))
+    file = tc.open("x.npz")
+    x = file["x"]
+    views = [x, file["y"], x.T, x.astype("f2"), x.view[:5], x.view[np.arange(5)], tc.concatenate([x, X[:1]])]
+    with dask.config.set({"tokenize.ensure-deterministic": True}):
+        tokens = [tokenize(view) for view in [*views, tc.concatenate([x, X[1:2]])]]
+    assert len(set(tokens)) == 8 and tokens[:7] == [tokenize(pickle.loads(pickle.dumps(view))) for view in views]
+    script = "import dask.base, tensorcask as tc; print(dask.base.tokenize(tc.open('x.npz')['x'].T))"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == tokens[2]
+    name = dask.array.from_array(x).name
+    assert dask.array.from_array(tc.open("x.npz")["x"]).name == name
+    tc.save("x.npz", {"x": -X, "y": X})
+    assert dask.array.from_array(tc.open("x.npz")["x"]).name != name
+    one, other = (tc.open(io.BytesIO(tc.dumps({"x": rows}, "npz")))["x"] for rows in X[:2, :, None])
+    assert tokenize(one) == tokenize(one) != tokenize(other) and one.to_dask().name == one.to_dask().name
+
+
+@pytest.mark.parametrize(("name", "files"), [("m.cask", 5), ("m.safetensors", 1)])
+def test_a_save_replaces_the_old_one_only_when_it_is_whole(name, files):
     def failing(block, block_id):
         return block if block_id[0] == 0 else 1 / 0
 
     array = dask.array.from_array(X, (400, 500))
-    tc.save("m.safetensors", {"old": X[:1]})
+    tc.save(name, {"old": X[:1]})
     for scale in (1, 2):
-        tc.dask.save("m.safetensors", {"x": array * scale, "bias": X[0]}, metadata={"format": "np"})
-        assert len(os.listdir()) == 5
-    with open("m.safetensors.index.json") as index:
-        places = json.load(index)["weight_map"]
-    assert np.array_equal(safetensors.numpy.load_file(places["bias"])["bias"], X[0])
-    assert [len(safetensors.numpy.load_file(file)["x"]) for file in places["x"]] == [400, 400, 200]
+        tc.dask.save(name, {"x": array * scale, "bias": X[0]}, metadata={"format": "np"})
+        assert len(os.listdir()) == files
     with pytest.raises(ZeroDivisionError):
-        tc.dask.save("m.safetensors", {"x": array.map_blocks(failing, meta=X[:0])})
-    file = tc.open("m.safetensors")
+        tc.dask.save(name, {"x": array.map_blocks(failing, meta=X[:0])})
+    file = tc.open(name)
     assert np.array_equal(file["x"][390:410], 2 * X[390:410]) and file.metadata["format"] == "np"
     with pytest.raises(ValueError, match="cannot hold bfloat16"):
         tc.dask.save("m.npz", array.astype(ml_dtypes.bfloat16))
+
+
+READERS = {
+    "x.safetensors": lambda path: safetensors.numpy.load_file(path)["x"],
+    "x.npy": np.load,
+    "x.npz": lambda path: np.load(path)["x"],
+    "x.h5": lambda path: h5py.File(path)["x"][:],
+    "x.parquet": lambda path: pyarrow.parquet.read_table(path)["x"].to_pylist(),
+}
+
+
+@pytest.mark.parametrize("name", READERS)
+def test_other_programs_read_what_the_workers_save(name):
+    tc.dask.save(name, dask.array.from_array(X[:100, :8], (30, 5)))
+    assert os.listdir() == [name] and np.array_equal(READERS[name](name), X[:100, :8])
+
+
+def test_a_set_of_safetensors_has_the_standard_index():
+    def loaded():
+        with open("m.safetensors.index.json") as index:
+            places = json.load(index)["weight_map"]
+        assert len(os.listdir()) == 3
+        return {name: safetensors.numpy.load_file(file)[name] for name, file in places.items()}
+
+    array = dask.array.from_array(X, 400)
+    tc.dask.save("m.safetensors", {"a": array, "b": -array}, max_shard_size=X.nbytes)
+    assert np.array_equal(loaded()["b"], -X)
+    sources = {"../a.npz": {"a": X[:2]}, "../b.npz": {"b": X[:3]}, "../c.npz": {"a": X[2:5]}}
+    os.mkdir("out")
+    os.chdir("out")
+    for path, arrays in sources.items():
+        np.savez(path, **arrays)
+    tc.dask.convert(list(sources)[:2], "m.safetensors")
+    assert np.array_equal(loaded()["b"], X[:3])
+    tc.dask.convert(list(sources), "m.safetensors", metadata={"by": "me"})
+    assert os.listdir() == ["m.safetensors"] and tc.open("m.safetensors").metadata == {"by": "me"}
+    assert np.array_equal(safetensors.numpy.load_file("m.safetensors")["a"], X[:5])
+
+
+def test_a_set_whose_index_has_lists_of_files_opens_and_converts_to_a_plain_file():
+    files = [f"m-0badcafe-0000{number}-of-00002.safetensors" for number in (1, 2)]
+    for file, rows in zip(files, np.split(X, 2), strict=True):
+        safetensors.numpy.save_file({"x": rows}, file)
+    with open("m.safetensors.index.json", "w") as index:
+        json.dump({"metadata": {"total_size": X.nbytes}, "weight_map": {"x": files}}, index)
+    assert np.array_equal(tc.load("m.safetensors")["x"], X)
+    tc.convert("m.safetensors", "m.safetensors")
+    assert os.listdir() == ["m.safetensors"] and np.array_equal(safetensors.numpy.load_file("m.safetensors")["x"], X)
 
 
 def test_converting_reports_losses_and_rows_that_do_not_fit():
@@ -92,7 +162,7 @@ def test_sources_of_any_shape_keep_their_names_and_nothing_is_lost():
     refused = [
         (lambda: tc.dask.convert([], "all.cask"), "nothing to write"),
         (lambda: tc.dask.convert(["nested.cask", "other.cask"], "all.cask"), "differs"),
-        (lambda: tc.dask.save("all.npy", X[:2]), "no names"),
+        (lambda: tc.dask.convert(["lone.npy"], "all.npy"), "no names"),
         (lambda: tc.dask.save("all.cask", {"a": {"b": X}}), "flat dict"),
     ]
     for call, cause in refused:

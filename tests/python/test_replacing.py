@@ -6,6 +6,7 @@ import os
 import struct
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import dask.array
@@ -22,7 +23,14 @@ WAYS = {
     "one file": lambda: tc.save("model.safetensors", WEIGHTS),
     "shards": lambda: tc.save("model.safetensors", WEIGHTS, max_shard_size=80),
     "dask": lambda: tc.dask.save("model.safetensors", {"a": dask.array.ones(4, chunks=2)}),
+    "dask's set": lambda: convert_on_workers("model.safetensors"),
 }
+
+
+def convert_on_workers(path):
+    with tempfile.NamedTemporaryFile(suffix=".npz") as source:
+        np.savez(source.name, **WEIGHTS)
+        tc.dask.convert([source.name], path)
 
 
 def acl(user):

@@ -45,6 +45,8 @@ def test_the_workers_save_and_convert_to_a_store(client, tmp_path):
     expected = np.arange(60_000, dtype=np.float32).reshape(600, 100)
     tc.dask.save("s3://bucket/dask/x.cask", dask.array.from_array(expected, (250, 30)) + 1, compression="auto")
     assert np.array_equal(tc.load("s3://bucket/dask/x.cask")["x"], expected + 1)
+    tc.dask.save("s3://bucket/dask/x.npy", dask.array.from_array(expected, (250, 30)))
+    assert np.array_equal(tc.load("s3://bucket/dask/x.npy"), expected)
     for number in range(3):
         np.savez(tmp_path / f"{number}.npz", rows=expected[200 * number : 200 * number + 200])
     tc.dask.convert(sorted(tmp_path.iterdir()), "s3://bucket/dask/y.safetensors", dtype="float64")
