@@ -71,7 +71,7 @@ class _Save:
 
 def _place(path: str) -> str:
     """One spelling for a file, the index of its set, and links to them. It starts with that of its folder."""
-    return os.path.realpath(path.removesuffix(".index.json")).rstrip(os.sep) + os.sep
+    return os.path.realpath(_native.absolute_path(path).removesuffix(".index.json")).rstrip(os.sep) + os.sep
 
 
 def _overlap(first: str, second: str) -> bool:

@@ -69,14 +69,21 @@ def answers(port):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def environment():
+def environment(tmp_path_factory):
     """Fixed credentials and loopback endpoints only, whatever the machine has."""
     with pytest.MonkeyPatch.context() as patch:
         for name in list(os.environ):
-            if name.startswith(("AWS_", "GOOGLE_", "AZURE_", "HF_")) or name.lower().endswith("_proxy"):
+            if name.startswith(
+                ("AWS_", "GOOGLE_", "AZURE_", "HF_", "HUGGING", "TRANSFORMERS_")
+            ) or name.lower().endswith("_proxy"):
                 patch.delenv(name)
         patch.setenv("AWS_ACCESS_KEY_ID", "tests")
         patch.setenv("AWS_SECRET_ACCESS_KEY", SECRET)
+        empty = tmp_path_factory.mktemp("home")
+        for name in "AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "GOOGLE_APPLICATION_CREDENTIALS", "HF_HOME":
+            patch.setenv(name, str(empty / name))
+        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+        patch.setenv("HF_HUB_DISABLE_TELEMETRY", "1")
         yield patch
 
 

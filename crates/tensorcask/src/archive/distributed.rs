@@ -160,7 +160,12 @@ impl WriteOptions {
             let name = |number: usize| format!("{stem}-{random:08x}-{number:05}-of-{count:05}{extension}");
             let (options, shards) = (self.clone(), (1..=count).map(name).collect());
             let save = SetSave { options, path: path.clone(), sign: name(0), shards, process: std::process::id() };
-            storage::write_file(&path.with_file_name(&save.sign), b"\n", Durability::default(), &self.workers.job(0))?;
+            storage::write_file(
+                &storage::beside(&path, &save.sign),
+                b"\n",
+                Durability::default(),
+                &self.workers.job(0),
+            )?;
             Ok(save)
         };
         begin().map_err(|error| error.in_file(path.display()))
@@ -244,7 +249,7 @@ impl SetSave {
 impl Drop for SetSave {
     fn drop(&mut self) {
         if self.process == std::process::id() {
-            let _ = storage::remove(&self.path.with_file_name(&self.sign));
+            let _ = storage::remove(&storage::beside(&self.path, &self.sign));
             if !self.shards.is_empty() {
                 WriteOptions::new().discard_shards(&self.path, &self.shards);
             }
@@ -259,8 +264,8 @@ impl ShardTicket {
     /// If `save` fails, or if the set's save has ended or cannot be seen from here. The shard is then removed.
     pub fn write<T, E: From<Error>>(&self, save: impl FnOnce(&Path) -> Result<T, E>) -> Result<T, E> {
         let (path, options) = (Path::new(&self.0.path), WriteOptions::new());
-        let result = save(&path.with_file_name(&self.0.shard))?;
-        if !storage::exists(&path.with_file_name(&self.0.sign), &options.workers.job(0))? {
+        let result = save(&storage::beside(path, &self.0.shard))?;
+        if !storage::exists(&storage::beside(path, &self.0.sign), &options.workers.job(0))? {
             options.discard_shards(path, &[&self.0.shard]);
             return Err(storage::has_ended().in_file(path.display()).into());
         }

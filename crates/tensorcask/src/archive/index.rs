@@ -9,7 +9,7 @@ use crate::{
     engine::LazyTensor,
     error::{Result, bail},
     formats::{Input, Settings, shards},
-    storage::{self, Commit, Index},
+    storage::{self, Commit, Index, local_path},
 };
 
 /// ```
@@ -36,7 +36,7 @@ impl WriteOptions {
     ///
     /// Fails if a file does not open, if parts of one tensor do not fit together, or if a [write](crate#errors) fails.
     pub fn save_index(&self, path: impl AsRef<Path>, files: &[impl AsRef<str>]) -> Result<()> {
-        let path = &shards::single_path(path.as_ref());
+        let path = &shards::single_path(&local_path(path.as_ref()));
         let files: Vec<&str> = files.iter().map(AsRef::as_ref).collect();
         self.index_over(path, &files).map_err(|error| error.in_file(path.display()))
     }
@@ -44,10 +44,10 @@ impl WriteOptions {
     /// Removes `files` that were written for the set `path`, when [`save_index`](Self::save_index) is not to follow.
     /// Those that the set's index names stay, as do those that are not named like its shards or cannot be removed.
     pub fn discard_shards(&self, path: impl AsRef<Path>, files: &[impl AsRef<str>]) {
-        let (path, job) = (&shards::single_path(path.as_ref()), self.workers.job(0));
+        let (path, job) = (&shards::single_path(&local_path(path.as_ref())), self.workers.job(0));
         let Ok(in_use) = shards::files_of_set(path, false, &job) else { return };
         let ours = files.iter().map(AsRef::as_ref).filter(|file| shards::is_shard_of(path, file));
-        for file in ours.map(|file| path.with_file_name(file)).filter(|file| !in_use.contains(file)) {
+        for file in ours.map(|file| storage::beside(path, file)).filter(|file| !in_use.contains(file)) {
             let _ = storage::remove(&file);
         }
     }
@@ -62,10 +62,10 @@ impl WriteOptions {
         let mut patterns: IndexMap<String, LazyTensor> = IndexMap::new();
         for &file in files {
             shards::check_stays_in_folder(file)?;
-            if path.with_file_name(file) == path {
+            if storage::beside(path, file) == path {
                 bail!(InvalidArgument, "a set cannot have a part of its own name");
             }
-            let (_, contents) = Input::of_path(&path.with_file_name(file), &settings)?.read()?;
+            let (_, contents) = Input::of_path(&storage::beside(path, file), &settings)?.read()?;
             if contents.root.as_map().is_none() || !contents.root.is_container() {
                 bail!(InvalidArgument, "the tensors in {file} have no names, which those of a set need");
             }
@@ -86,7 +86,7 @@ impl WriteOptions {
             }
         }
         let job = self.workers.job(0);
-        let members: HashSet<_> = files.iter().map(|file| path.with_file_name(file)).collect();
+        let members: HashSet<_> = files.iter().map(|file| storage::beside(path, file)).collect();
         let old_files = || {
             let mut old = shards::files_of_set(path, true, &job)?;
             old.retain(|file| !members.contains(file));

@@ -12,7 +12,7 @@ use crate::{
     formats::{Format, Input, Settings},
     limits::Limits,
     parallel::Progress,
-    storage::{Region, Source},
+    storage::{Region, Source, local_path},
 };
 
 const MAX_REOPENINGS: usize = 8;
@@ -158,7 +158,7 @@ impl OpenOptions {
     /// `NotFound` or `Io` if it cannot be read, `UnknownFormat`, `Truncated` or `Corrupt` if it is no sound tensor
     /// file, and `LimitExceeded` if it claims too much.
     pub fn open(&self, path: impl AsRef<Path>) -> Result<Archive> {
-        let path = path.as_ref();
+        let path = &*local_path(path.as_ref());
         let mut input = Input::of_path(path, &self.0)?;
         for _ in 0..MAX_REOPENINGS {
             let archive = Archive::read(&input).map(|archive| Archive { path: Some(path.into()), ..archive });

@@ -14,7 +14,7 @@ use crate::{
     formats::{ByteOrder, Document, Format, MetadataDTypes, Plan, Sets, gguf::split, shards, stem_of},
     limits::Limits,
     parallel::{Job, Progress, Workers},
-    storage::{self, Commit, Durability, FolderTransaction, Output},
+    storage::{self, Commit, Durability, FolderTransaction, Output, local_path},
     tree::{Key, Map, PythonTypes, Value, serde::to_tree},
 };
 
@@ -196,7 +196,7 @@ impl WriteOptions {
     /// `Lossy` if the format cannot hold the value, `InvalidArgument` if the path names no format, or if a
     /// [write](crate#errors) fails.
     pub fn save<T: Serialize + ?Sized>(&self, path: impl AsRef<Path>, value: &T) -> Result<()> {
-        self.save_document(path.as_ref(), self.serialized(value)?).map(drop)
+        self.save_document(&local_path(path.as_ref()), self.serialized(value)?).map(drop)
     }
 
     /// Writes `value` to a stream. The [`format`](Self::format) must be set.
@@ -231,7 +231,7 @@ impl WriteOptions {
     ///
     /// As for [`save`](Self::save). It also fails if the old file does not open, or if rows do not fit its tensors.
     pub fn append<T: Serialize + ?Sized>(&self, path: impl AsRef<Path>, value: &T) -> Result<()> {
-        self.append_document(path.as_ref(), self.serialized(value)?, false).map(drop)
+        self.append_document(&local_path(path.as_ref()), self.serialized(value)?, false).map(drop)
     }
 
     /// Starts a file that is given its tensors a piece at a time.
@@ -240,7 +240,7 @@ impl WriteOptions {
     ///
     /// Fails if the format is unknown, or if the target or its folder cannot be written.
     pub fn create(&self, path: impl AsRef<Path>) -> Result<Writer> {
-        Writer::new(self.clone(), path.as_ref())
+        Writer::new(self.clone(), &local_path(path.as_ref()))
     }
 
     pub(super) fn serialized<T: Serialize + ?Sized>(&self, value: &T) -> Result<Document> {

@@ -144,7 +144,7 @@ impl WriteOptions {
         };
         for (number, plan) in (1..).zip(plans) {
             let name = format!("{stem}-{number:05}-of-{:05}{extension}", documents.len());
-            transaction.create_member(&path.with_file_name(name))?.fill(|output| (plan.write)(output, &job))?;
+            transaction.create_member(&storage::beside(path, name))?.fill(|output| (plan.write)(output, &job))?;
         }
         job.finish()?;
         let text = |files: &[String]| index_text(document, &documents, files);

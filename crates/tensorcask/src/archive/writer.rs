@@ -19,7 +19,7 @@ use crate::{
     error::{Result, bail, err},
     formats::{Document, Sets},
     layout::{Index, Layout},
-    storage::{FileSource, Output, Region, is_special, spool_beside},
+    storage::{FileSource, Output, Region, is_special, local_path, spool_beside},
     tensor::Tensor,
     tree::{Map, PythonTypes, Value},
 };
@@ -139,7 +139,7 @@ impl WriteOptions {
     ///
     /// As for [`create`](Self::create), and if the file cannot be read.
     pub fn appender(&self, path: impl AsRef<Path>) -> Result<Writer> {
-        let path = path.as_ref();
+        let path = &*local_path(path.as_ref());
         if self.max_shard_size.is_some() {
             return Err(err!(Unsupported, "a sharded set cannot be appended to").in_file(path.display()));
         }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use crate::{
     error::{Result, bail, err},
     formats::{Input, Settings},
-    storage::is_special,
+    storage::{is_special, local_path},
 };
 
 const MAX_NAMES: usize = 10_000_000;
@@ -48,7 +48,7 @@ fn spelled(pattern: &Path) -> Result<Spelled> {
 /// # Ok::<(), tensorcask::Error>(())
 /// ```
 pub fn is_tensor_file(path: impl AsRef<Path>) -> Result<bool> {
-    let path = path.as_ref();
+    let path = &*local_path(path.as_ref());
     if path.as_os_str() == "-" || is_special(path) {
         return Ok(false);
     }
@@ -66,7 +66,7 @@ pub fn is_tensor_file(path: impl AsRef<Path>) -> Result<bool> {
 /// # Ok::<(), tensorcask::Error>(())
 /// ```
 pub fn expand_pattern(pattern: impl AsRef<Path>) -> Result<Vec<PathBuf>> {
-    let pattern = pattern.as_ref();
+    let pattern = &*local_path(pattern.as_ref());
     if pattern.exists() {
         return Ok(vec![pattern.into()]);
     }

@@ -16,6 +16,7 @@ use crate::{
     error::{Error, ErrorKind, Result, bail},
     formats::tar::Members,
     parallel::Job,
+    storage::local_path,
     tree::Value,
 };
 
@@ -77,7 +78,7 @@ impl Shards {
     ///
     /// Fails if there are no shards, or if an index cannot be read.
     pub fn from_paths(paths: impl IntoIterator<Item = impl AsRef<Path>>) -> Result<Self> {
-        let paths: Vec<_> = paths.into_iter().map(|path| path.as_ref().to_owned()).collect();
+        let paths: Vec<_> = paths.into_iter().map(|path| local_path(path.as_ref()).into_owned()).collect();
         if paths.is_empty() {
             bail!(InvalidArgument, "the list of shards is empty");
         }

@@ -17,7 +17,7 @@ use crate::{
         tar::{END, Prepared, duplicate, join_name, padding, push_header, wids},
     },
     parallel::Job,
-    storage::{self, Commit, NewFile, Transaction, absolute_path, canonical_path, folder_of},
+    storage::{self, Commit, NewFile, Transaction, absolute_path, canonical_path, folder_of, local_path},
 };
 
 const BUFFER: usize = 256 << 10;
@@ -82,7 +82,7 @@ impl ShardWriter {
     ///
     /// Fails if the pattern is malformed.
     pub fn new(pattern: impl AsRef<Path>) -> Result<Self> {
-        let pattern = pattern.as_ref();
+        let pattern = &*local_path(pattern.as_ref());
         Ok(Self {
             names: Numbering::new(pattern)?,
             folder: if absolute_path(pattern) == pattern { PathBuf::new() } else { absolute_path("") },

@@ -123,6 +123,14 @@ impl std::ops::Deref for Job {
     }
 }
 
+impl Job {
+    /// The bytes that the call will handle, or 0 if that is not known.
+    #[cfg(feature = "remote")]
+    pub(crate) fn total(&self) -> u64 {
+        self.0.total
+    }
+}
+
 /// Refers to a job without keeping it, or what it has prefetched.
 pub(crate) struct WeakJob(Weak<State>);
 

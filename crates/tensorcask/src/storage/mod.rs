@@ -22,7 +22,9 @@ pub(crate) use folder::{
 };
 pub(crate) use local::{AppendLock, switch_header, sync_data};
 pub(crate) use output::Output;
-pub(crate) use paths::{NewFolders, canonical_path, exists, folder_of, is_special, names_beside, spool_beside};
+pub(crate) use paths::{
+    NewFolders, beside, canonical_path, exists, folder_of, is_special, local_path, names_beside, spool_beside,
+};
 pub use paths::{absolute_path, display_name};
 pub(crate) use payload::{
     Access, Chunks, Pass, Payload, Reader, Region, Scatter, StartTransform, Swap, Transform, UnitCache,

@@ -10,7 +10,7 @@ fn absent<T>() -> Result<T> {
     bail!(Unsupported, "URLs need a build with the cargo feature `remote`")
 }
 
-pub(super) fn locate(_: &str) -> Result<Location> {
+pub(super) fn locate(_: &str, _: Option<crate::buffer::MayMap>) -> Result<Location> {
     absent()
 }
 

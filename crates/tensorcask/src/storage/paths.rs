@@ -1,6 +1,8 @@
 //! What can be asked about a path, whether it is local or a URL.
 
 use std::{
+    borrow::Cow,
+    ffi::OsStr,
     fs::File,
     path::{Path, PathBuf},
 };
@@ -8,12 +10,38 @@ use std::{
 use super::{Durability, is_absence, locate, temporary_file};
 use crate::{error::Result, parallel::Job};
 
-const SCHEMES: [&str; 6] = ["http", "https", "hf", "s3", "gs", "az"];
+/// A `file` URL that gets this far is one that [`local_path`] has found no path for.
+const SCHEMES: [&str; 9] = ["http", "https", "hf", "s3", "s3a", "gs", "gcs", "az", "file"];
 
 pub(super) fn as_url(path: &Path) -> Option<&str> {
     let text = path.to_str()?;
     let (scheme, _) = text.split_once("://")?;
     SCHEMES.iter().any(|known| known.eq_ignore_ascii_case(scheme)).then_some(text)
+}
+
+/// The path that a `file://` URL stands for; anything else as it is. Every call that takes a path starts with this.
+pub(crate) fn local_path(path: &Path) -> Cow<'_, Path> {
+    let decode = || {
+        let (_, rest) = as_url(path)?.split_once("://").filter(|(scheme, _)| scheme.eq_ignore_ascii_case("file"))?;
+        let rest = Some(rest.strip_prefix("localhost").unwrap_or(rest)).filter(|rest| rest.starts_with('/'))?;
+        let rest = if cfg!(windows) && rest.get(2..3) == Some(":") { &rest[1..] } else { rest };
+        // What would be a control character numbers shards, as `%06d` does.
+        let rest = rest.replace("%0", "%250").replace("%1", "%251");
+        let bytes: Vec<u8> = percent_encoding::percent_decode_str(&rest).collect();
+        #[cfg(unix)]
+        return Some(<std::ffi::OsString as std::os::unix::ffi::OsStringExt>::from_vec(bytes).into());
+        #[cfg(not(unix))]
+        String::from_utf8(bytes).ok().map(PathBuf::from)
+    };
+    decode().map_or(Cow::Borrowed(path), Cow::Owned)
+}
+
+/// As `Path::with_file_name`, which would turn the key `a//b` into `a/name`.
+pub(crate) fn beside(path: &Path, name: impl AsRef<OsStr>) -> PathBuf {
+    match as_url(path).and_then(|url| url.rsplit_once('/')).filter(|(_, old)| !old.is_empty()) {
+        Some((folder, _)) => format!("{folder}/{}", name.as_ref().to_string_lossy()).into(),
+        None => path.with_file_name(name),
+    }
 }
 
 /// A path or URL as messages show it: a web URL lacks its password and its query, which may hold a token.
@@ -32,7 +60,7 @@ pub fn display_name(path: impl AsRef<Path>) -> String {
 /// assert_eq!(tensorcask::absolute_path("s3://bucket/a.npy").to_str(), Some("s3://bucket/a.npy"));
 /// ```
 pub fn absolute_path(path: impl AsRef<Path>) -> PathBuf {
-    let path = path.as_ref();
+    let path = &*local_path(path.as_ref());
     if path.is_absolute() || as_url(path).is_some() {
         return path.into();
     }

@@ -161,7 +161,7 @@ pub(crate) struct Location {
 /// With `map`, local files are mapped.
 pub(crate) fn locate(path: &Path, map: Option<MayMap>) -> Result<Location> {
     match as_url(path) {
-        Some(url) => remote::locate(url),
+        Some(url) => remote::locate(url, map),
         None => Ok(local::locate(path, map)),
     }
 }

@@ -8,7 +8,7 @@ use crate::{
     error::{Result, bail, err},
     formats::{Document, Format, Sets, gguf::split, is_rank_file, shards},
     labelled::check_tree,
-    storage::{Output, canonical_path, is_special},
+    storage::{Output, canonical_path, is_special, local_path},
 };
 
 /// Where a conversion goes, and how.
@@ -128,7 +128,7 @@ impl Conversion {
     ///
     /// As for [`apply`](Self::apply) and [`WriteOptions::save`]. `Lossy` if a cast would lose values.
     pub fn save(&self, inputs: &[Archive], path: impl AsRef<Path>, options: &WriteOptions) -> Result<Vec<String>> {
-        let path = path.as_ref();
+        let path = &*local_path(path.as_ref());
         if options.is_model_folder(inputs.first().and_then(|input| input.path.as_deref()), path) {
             return self.save_as_model(inputs, path, options);
         }
@@ -205,7 +205,7 @@ impl Conversion {
     ///
     /// As for [`save`](Self::save) and [`WriteOptions::append`].
     pub fn append(&self, inputs: &[Archive], path: impl AsRef<Path>, options: &WriteOptions) -> Result<Vec<String>> {
-        let path = path.as_ref();
+        let path = &*local_path(path.as_ref());
         let is_unnamed = inputs.iter().all(|input| input.root().tensor().is_some());
         let destination = Destination { path, options, is_atomic: !options.durability.direct, is_strict: self.strict };
         self.run(inputs, destination, |options, document| match self.dry_run {

@@ -28,7 +28,7 @@ use super::{Archive, Conversion, OpenOptions, WriteOptions, convert::is_same_fil
 use crate::{
     error::{Result, bail, err},
     formats::{Format, Settings, info::names_text},
-    storage::{Location, Opened, Store, locate},
+    storage::{Location, Opened, Store, local_path, locate},
 };
 
 fn names_a_folder(path: &Path) -> bool {
@@ -59,9 +59,10 @@ impl WriteOptions {
     /// assert!(!options.is_model_folder(None, "out/model.safetensors".as_ref()));
     /// ```
     pub fn is_model_folder(&self, source: Option<&Path>, target: &Path) -> bool {
+        let (source, target) = (source.map(local_path), &*local_path(target));
         let format = self.format.or_else(|| Format::from_path(target));
         let is_bare = self.format.is_none() && target.extension().is_none() && !target.exists();
-        let is_folder = names_a_folder(target) || (is_bare && source.is_some_and(names_a_folder));
+        let is_folder = names_a_folder(target) || (is_bare && source.as_deref().is_some_and(names_a_folder));
         is_folder && !format.is_some_and(Format::is_folder)
     }
 }
@@ -101,7 +102,7 @@ impl Conversion {
         reading: &OpenOptions,
         options: &WriteOptions,
     ) -> Result<Vec<String>> {
-        let (path, folder, settings) = (source.as_ref(), folder.as_ref(), &reading.0);
+        let (path, folder, settings) = (&*local_path(source.as_ref()), &*local_path(folder.as_ref()), &reading.0);
         let Some(store) = open_folder(path, settings).map_err(|error| error.in_file(path.display()))? else {
             return self.save_opened(&[reading.open(path)?], folder, settings, options);
         };

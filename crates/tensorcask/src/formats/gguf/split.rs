@@ -11,7 +11,7 @@ use crate::{
     error::{Result, bail},
     formats::{Document, Input, Provenance},
     parallel::Job,
-    storage::{Store, names_beside},
+    storage::{Store, beside, names_beside},
     tree::Map,
 };
 
@@ -50,13 +50,13 @@ fn stem_of(set: &Path) -> Option<&str> {
 /// For the path of a first part, the one that its set would have as a single file, and the number of parts.
 pub(crate) fn set_of(first: &Path) -> Option<(PathBuf, usize)> {
     let (stem, _, parts) = parse_name(first).filter(|&(_, number, _)| number == 0)?;
-    Some((first.with_file_name(format!("{stem}{EXTENSION}")), parts))
+    Some((beside(first, format!("{stem}{EXTENSION}")), parts))
 }
 
 pub(crate) fn part_path(set: &Path, number: usize, parts: usize) -> PathBuf {
     let mut name = stem_of(set).map_or(set.file_name().unwrap_or_default(), AsRef::as_ref).to_owned();
     name.push(suffix(number, parts));
-    set.with_file_name(name)
+    beside(set, name)
 }
 
 /// The files that are named as parts of `set`, the first ones first.
@@ -65,7 +65,7 @@ pub(crate) fn parts_of(set: &Path, job: &Job) -> Vec<PathBuf> {
     let mut names = names_beside(set, job).unwrap_or_default();
     names.retain(|name| parse_name(name).is_some_and(|(other, ..)| other == stem));
     names.sort();
-    names.into_iter().map(|name| set.with_file_name(name)).collect()
+    names.into_iter().map(|name| beside(set, name)).collect()
 }
 
 /// The first part of the set that stands in for the missing file `key`, if the folder lists one.

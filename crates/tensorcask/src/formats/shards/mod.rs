@@ -20,7 +20,7 @@ use crate::{
     engine::LazyTensor,
     error::{ErrorKind, Result, bail, err},
     parallel::Job,
-    storage::{exists, is_absence},
+    storage::{beside, exists, is_absence},
     tree::{Key, Map, Value, check_distinct, from_json, to_json},
 };
 
@@ -108,7 +108,7 @@ pub(crate) fn files_of_set(single: &Path, counts_single: bool, job: &Job) -> Res
             shards.extend(named.into_iter().filter(|file| is_shard_of(single, file)));
         }
     }
-    files.extend(shards.into_iter().map(|file| single.with_file_name(file)));
+    files.extend(shards.into_iter().map(|file| beside(single, file)));
     Ok(files)
 }
 

@@ -5,7 +5,7 @@ use std::path::{Component, Path, PathBuf};
 use crate::{
     error::{Result, bail},
     formats::Format,
-    storage::is_temporary_name,
+    storage::{beside, is_temporary_name},
 };
 
 const INDEX_SUFFIX: &str = ".index.json";
@@ -38,7 +38,7 @@ pub(crate) fn single_name(index: &str) -> Option<String> {
 /// The path of the set that an index stands for; any other path as it is.
 pub(crate) fn single_path(path: &Path) -> PathBuf {
     match path.file_name().and_then(|name| single_name(name.to_str()?)) {
-        Some(single) => path.with_file_name(single),
+        Some(single) => beside(path, single),
         None => path.into(),
     }
 }
@@ -54,7 +54,7 @@ pub(crate) fn index_paths(single: &Path) -> Vec<PathBuf> {
         let (stem, variant) = rest.split_once('.')?;
         MODEL_STEMS.contains(&stem).then(|| format!("{stem}.{extension}.index.{variant}.json"))
     });
-    parts.map(|name| single.with_file_name(name)).into_iter().chain([plain.into()]).collect()
+    parts.map(|name| beside(single, name)).into_iter().chain([plain.into()]).collect()
 }
 
 /// A name such as `model-00002-of-00003.safetensors`.

@@ -16,7 +16,7 @@ use figure::Figure;
 use crate::{
     engine::LazyTensor,
     error::{Error, Result, bail},
-    storage::{Durability, write_file},
+    storage::{Durability, local_path, write_file},
 };
 
 /// A way to draw a tensor. Axes of length 1 do not count.
@@ -143,7 +143,7 @@ impl Plot {
     ///
     /// As for [`to_png`](Self::to_png), or if a [write](crate#errors) fails.
     pub fn save(&self, tensor: &LazyTensor, path: impl AsRef<Path>) -> Result<()> {
-        let path = path.as_ref();
+        let path = &*local_path(path.as_ref());
         if path.extension().is_some_and(|extension| !extension.eq_ignore_ascii_case("png")) {
             bail!(InvalidArgument, "a plot is saved as PNG, so {} must end in .png", path.display());
         }

@@ -7,7 +7,7 @@ use std::{
     io,
     net::ToSocketAddrs,
     sync::{
-        Arc,
+        Arc, Mutex,
         atomic::{AtomicU16, AtomicUsize, Ordering::Relaxed},
     },
 };
@@ -23,8 +23,15 @@ use reqwest::{
     header::{self, HeaderMap, HeaderName},
 };
 
-use super::http::{MAX_REDIRECTS, client_builder, redirect_target, too_many_redirects};
-use crate::error::{Error, err};
+use super::{
+    http::{MAX_REDIRECTS, client_builder, redirect_target, too_many_redirects},
+    keys,
+    s3::{Signer, Signing},
+};
+use crate::{
+    error::{Error, err},
+    parallel::lock,
+};
 
 type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
@@ -39,21 +46,46 @@ const PUBLIC_HEADERS: [HeaderName; 7] = [
     HeaderName::from_static("x-ms-version"),
 ];
 
-#[derive(Debug)]
-pub(super) struct Connector;
+#[derive(Debug, Default)]
+pub(super) struct Connector {
+    /// For S3.
+    pub(super) signer: Option<Arc<Signer>>,
+}
 
 impl HttpConnector for Connector {
     fn connect(&self, options: &ClientOptions) -> object_store::Result<HttpClient> {
         let client = client(options).map_err(|source| object_store::Error::Generic { store: "HTTP client", source })?;
-        Ok(HttpClient::new(Redirecting(client)))
+        let mut client = HttpClient::new(Redirecting(client));
+        if let Some(signer) = self.signer.clone() {
+            client = HttpClient::new(Signing { client, signer });
+        }
+        Ok(HttpClient::new(Adapting(client)))
     }
+}
+
+/// As object_store reads a switch.
+pub(super) fn is_on(text: &str) -> bool {
+    ["1", "true", "on", "yes", "y"].iter().any(|yes| text.eq_ignore_ascii_case(yes))
+}
+
+/// The answer once all of it has arrived, and the text of its body.
+pub(super) async fn buffered(response: HttpResponse) -> Result<(HttpResponse, String), HttpError> {
+    let (head, body) = response.into_parts();
+    let body = body.bytes().await?;
+    let text = String::from_utf8_lossy(&body).into_owned();
+    Ok((HttpResponse::from_parts(head, body.into()), text))
+}
+
+/// The text of the first element `name` in the XML of a refusal.
+pub(super) fn element<'a>(xml: &'a str, name: &str) -> Option<&'a str> {
+    xml.split_once(&format!("<{name}>"))?.1.split('<').next()
 }
 
 /// A client that follows no redirect, with the options that the environment can set for HTTP/1.
 fn client(options: &ClientOptions) -> Result<Client, BoxError> {
     use ClientConfigKey::*;
     let text = |key| options.get_config_value(&key);
-    let is_on = |key| text(key).is_some_and(|text| ["1", "true", "on", "yes", "y"].contains(&&*text.to_lowercase()));
+    let is_on = |key| text(key).is_some_and(|text| is_on(&text));
     let duration = |key| text(key).map(|text| humantime::parse_duration(&text)).transpose();
 
     let mut builder = client_builder().https_only(!is_on(AllowHttp));
@@ -112,7 +144,7 @@ impl Resolve for RoundRobin {
 #[derive(Debug)]
 struct Redirecting(Client);
 
-fn refused(error: impl std::error::Error + Send + Sync + 'static) -> HttpError {
+pub(super) fn refused(error: impl std::error::Error + Send + Sync + 'static) -> HttpError {
     HttpError::new(HttpErrorKind::Unknown, error)
 }
 
@@ -142,18 +174,50 @@ pub(super) struct Attempts {
     pub(super) count: AtomicUsize,
     /// Of the last answer; 0 if there was none.
     pub(super) status: AtomicU16,
+    /// An answer that ignores the range, which object_store would throw away.
+    pub(super) whole: Mutex<Option<HttpResponse>>,
+}
+
+/// Passes what object_store cannot say or understand around it.
+#[derive(Debug)]
+struct Adapting(HttpClient);
+
+#[async_trait]
+impl HttpService for Adapting {
+    async fn call(&self, mut request: HttpRequest) -> Result<HttpResponse, HttpError> {
+        let (attempts, is_listing) = (request.extensions().get::<Arc<Attempts>>().cloned(), keys::is_listing(&request));
+        keys::unmark_request(&mut request)?;
+        let response = self.0.execute(request).await;
+        if let Some(attempts) = &attempts {
+            attempts.count.fetch_add(1, Relaxed);
+            attempts.status.store(response.as_ref().map_or(0, |response| response.status().as_u16()), Relaxed);
+        }
+        match (response?, attempts) {
+            (response, Some(attempts)) if response.status() == StatusCode::OK => {
+                *lock(&attempts.whole) = Some(response);
+                Ok(HttpResponse::new(String::new().into()))
+            }
+            (response, _) if is_listing => keys::mark_listing(response).await,
+            (response, _) => Ok(response),
+        }
+    }
 }
 
 #[async_trait]
 impl HttpService for Redirecting {
+    /// The body of a refusal ends up in a message, and may quote the request. So it loses that one's tokens.
     async fn call(&self, request: HttpRequest) -> Result<HttpResponse, HttpError> {
-        let attempts = request.extensions().get::<Arc<Attempts>>().cloned();
-        let response = self.follow(request).await;
-        if let Some(attempts) = attempts {
-            attempts.count.fetch_add(1, Relaxed);
-            attempts.status.store(response.as_ref().map_or(0, |response| response.status().as_u16()), Relaxed);
+        let secrets = ["authorization", "x-amz-security-token"].map(|name| request.headers().get(name).cloned());
+        let response = self.follow(request).await?;
+        if response.status().as_u16() < 400 {
+            return Ok(response);
         }
-        response
+        let (response, mut text) = buffered(response).await?;
+        let secrets = secrets.iter().flatten().filter_map(|value| value.to_str().ok()?.rsplit(' ').next());
+        for secret in secrets.filter(|secret| secret.len() >= 8) {
+            text = text.replace(secret, "***");
+        }
+        Ok(response.map(|_| text.into()))
     }
 }
 

@@ -11,14 +11,18 @@ use once_cell::race::OnceBox;
 use serde::Deserialize;
 
 use super::{
-    location::{Hub, Location as Address, is_web, split_url, with_key},
+    hub::{self, Hub},
+    hub_cache::with_cache,
+    keys::unmarked,
+    location::{Location as Address, is_web, split_url, with_key},
     network::{MAX_OPENINGS, RetryConfig, Task, network},
     object,
     prefetch::PIECE,
     prefix::Prefix,
-    store::{Stored, store_error},
+    store::{Purpose, Stored, store_error},
 };
 use crate::{
+    buffer::MayMap,
     error::{Error, ErrorKind, Result, err, without_secrets},
     parallel::{Job, Workers, lock},
     storage::{Entry, Fetches, Location, Object, Opened, Span, Store, Visit, is_absence, store::if_present},
@@ -39,11 +43,23 @@ struct Folder {
     commit: Arc<OnceBox<String>>,
 }
 
-pub(in crate::storage) fn locate(url: &str) -> Result<Location> {
-    let (folder, key) = split_url(url)?;
-    let key = PathBuf::from(key);
-    let store = Folder { url: folder, named: Some((key.clone(), url.into())), commit: Arc::default() };
-    Ok(Location { store: Arc::new(store), key })
+pub(in crate::storage) fn locate(url: &str, map: Option<MayMap>) -> Result<Location> {
+    let url = hub::from_link(url).unwrap_or_else(|| url.into());
+    let (folder, key) = split_url(&url)?;
+    let (key, commit) = (PathBuf::from(key), Arc::<OnceBox<String>>::default());
+    let store = Arc::new(Folder { url: folder.clone(), named: Some((key.clone(), url)), commit: commit.clone() });
+    match Hub::parse(&folder)? {
+        Some(hub) => Ok(Location { store: with_cache(store, &hub, commit, map), key }),
+        None => Ok(Location { store, key }),
+    }
+}
+
+/// What lies right within `folder`, given the paths of all files.
+pub(super) fn entries_within<'a>(files: impl Iterator<Item = &'a String>, folder: &str) -> Vec<Entry> {
+    let within = files.filter_map(|file| file.strip_prefix(folder));
+    let names: BTreeSet<_> =
+        within.map(|rest| rest.split_once('/').map_or((rest, false), |(name, _)| (name, true))).collect();
+    names.into_iter().map(|(name, is_folder)| Entry { name: name.into(), is_folder }).collect()
 }
 
 impl Folder {
@@ -83,20 +99,18 @@ impl Folder {
         if let Some(commit) = repository.sha {
             self.commit.get_or_init(|| Box::new(commit));
         }
-        let within = repository.siblings.iter().filter_map(|file| file.rfilename.strip_prefix(hub.path));
-        let names: BTreeSet<_> =
-            within.map(|rest| rest.split_once('/').map_or((rest, false), |(name, _)| (name, true))).collect();
-        Ok(names.into_iter().map(|(name, is_folder)| Entry { name: name.into(), is_folder }).collect())
+        Ok(entries_within(repository.siblings.iter().map(|file| &file.rfilename), hub.path))
     }
 }
 
 fn list_objects(prefix: Stored, job: &Job) -> Result<Vec<Entry>> {
-    let store = prefix.store(RetryConfig::from_env()?, false)?;
+    let store = prefix.store(RetryConfig::from_env()?, Purpose::Reading)?;
     let listing = Task::start(async move { store.list_with_delimiter(Some(&prefix.key)).await.map_err(store_error) })?
         .join(job)?;
     let files = listing.objects.iter().map(|object| (&object.location, false));
     let all = files.chain(listing.common_prefixes.iter().map(|folder| (folder, true)));
-    Ok(all.filter_map(|(key, is_folder)| Some(Entry { name: key.filename()?.into(), is_folder })).collect())
+    let name = |key: &object_store::path::Path| Some(unmarked(key.filename()?)).filter(|name| !name.is_empty());
+    Ok(all.filter_map(|(key, is_folder)| Some(Entry { name: name(key)?.into(), is_folder })).collect())
 }
 
 impl Store for Folder {
@@ -148,9 +162,9 @@ impl Store for Folder {
 
     fn walk(&self, key: &str, job: &Job, visit: Visit<'_>) -> Result<bool> {
         let Address::Stored(folder) = Address::parse(&with_key(&self.url, key)?, None)? else { return Ok(false) };
-        let listed = Prefix::of(folder, false)?.list(job, |page| {
+        let listed = Prefix::of(folder, Purpose::Reading)?.list(job, |page| {
             for (key, len) in page {
-                if visit(&key, len)?.is_break() {
+                if visit(&unmarked(&key), len)?.is_break() {
                     return Ok(ControlFlow::Break(()));
                 }
             }

@@ -2,12 +2,19 @@
 //!
 //! All requests run on one small async runtime; the rest of the library only ever waits for their results.
 
+mod aws_credentials;
+mod aws_profile;
 mod cache;
 mod connector;
+mod credentials;
 mod download;
 mod edit;
 mod folder;
+mod google;
 mod http;
+mod hub;
+mod hub_cache;
+mod keys;
 mod location;
 mod lock;
 mod network;
@@ -15,10 +22,13 @@ mod object;
 mod prefetch;
 mod prefix;
 mod replace;
+mod s3;
 mod store;
 mod transaction;
 mod transfer;
 mod upload;
+mod variables;
+mod version;
 
 pub(crate) use download::{can_download, download};
 pub(super) use edit::{edit_folder, join_folder};

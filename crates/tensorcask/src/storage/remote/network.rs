@@ -6,10 +6,10 @@ use std::{
     time::Duration,
 };
 
-use object_store::ObjectStore;
 use once_cell::race::OnceBox;
 use tokio::{runtime::Runtime, sync::Semaphore, task::AbortHandle};
 
+use super::store::Bucket;
 use crate::{
     error::{Result, err},
     parallel::{self, Job, PerProcess, TICK, lock},
@@ -20,7 +20,7 @@ pub(super) struct Network {
     runtime: Runtime,
     pub(super) web: OnceBox<Result<reqwest::Client>>,
     /// By bucket and configuration, so that connections and credentials outlive a file.
-    pub(super) stores: Mutex<HashMap<String, Arc<dyn ObjectStore>>>,
+    pub(super) buckets: Mutex<HashMap<String, Arc<Bucket>>>,
     /// Bounds the connections that are opening many files, however many threads ask.
     pub(super) openings: Semaphore,
 }
@@ -48,7 +48,7 @@ pub(super) fn network() -> Result<&'static Network> {
     let runtime =
         builder.worker_threads(parallel::cores().min(4)).thread_name("tensorcask-net").enable_all().build()?;
     let (process, openings) = (std::process::id(), Semaphore::new(MAX_OPENINGS));
-    let network = Network { process, runtime, web: OnceBox::new(), stores: Mutex::default(), openings };
+    let network = Network { process, runtime, web: OnceBox::new(), buckets: Mutex::default(), openings };
     Ok(current.insert(Box::leak(Box::new(network))))
 }
 

@@ -84,14 +84,19 @@ pub(super) async fn fetch(location: Location, span: Span) -> Result<(Object, Opt
     let mut spool = Spool::default();
     endpoint.transfer(0..wanted, |bytes| spool.write(bytes)).await?;
     let first = spool.into_region()?;
-    let commit = match &endpoint.location {
-        Location::Web(web) => web.commit.get().cloned(),
-        Location::Stored(_) => None,
+    let (commit, linked_tag) = match &endpoint.location {
+        Location::Web(web) => (web.commit.get().cloned(), web.linked_tag.get().cloned()),
+        Location::Stored(_) => (None, None),
     };
-    let tag = endpoint.version.get().and_then(|version| version.tag.clone()).unwrap_or_default();
+    let version = endpoint.version.get().cloned().unwrap_or_default();
+    let (tag, size) = (linked_tag.unwrap_or_else(|| version.tag()), version.size.filter(|&size| size > first.len()));
     let (first_at, stamp) = endpoint.first.get().cloned().unwrap_or_default();
-    let notice = (first.len() > wanted).then_some("the server ignores Range requests, so all was downloaded");
-    let bytes = match endpoint.version.get().and_then(|version| version.size).filter(|&size| size > first.len()) {
+    let notice = match version.is_gzipped {
+        true => size.map(|_| "it is stored with gzip encoding, so all was downloaded"),
+        false => (first.len() > wanted).then_some("the server ignores Range requests, so all was downloaded"),
+    };
+    let bytes = match size {
+        _ if version.is_gzipped => gunzip(&endpoint, first, size).await?,
         Some(size) => {
             let file = RemoteFile { endpoint, first: first.head(wanted as usize)?, first_at, cache: Cache::new(size) };
             Region::new(file, size)
@@ -99,6 +104,21 @@ pub(super) async fn fetch(location: Location, span: Span) -> Result<(Object, Opt
         None => first,
     };
     Ok((Object { version: Some(format!("{} {tag}", bytes.len())), stamp, notice, ..Object::of_bytes(bytes) }, commit))
+}
+
+/// All of a file that is served with gzip encoding. Without a `size` to fetch, `first` has all its stored bytes.
+async fn gunzip(endpoint: &Endpoint, first: Region, size: Option<u64>) -> Result<Region> {
+    let mut spool = Spool::default();
+    let packed = match size {
+        Some(size) => {
+            endpoint.transfer(0..size, |bytes| spool.write(bytes)).await?;
+            spool.into_region()?
+        }
+        None => first,
+    };
+    let unpack = move || Spool::drain(flate2::read::MultiGzDecoder::new(packed.stream()?), &Job::detached());
+    let unpacked = tokio::task::spawn_blocking(unpack).await.map_err(std::io::Error::other)?;
+    unpacked.map_err(|error| error.context("cannot undo its gzip encoding"))
 }
 
 impl Payload for RemoteFile {

@@ -10,13 +10,14 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt, PutOptions, path::Path};
 
 use super::{
+    keys::has_empty_part,
     location::Location,
     network::{RetryConfig, Task},
-    store::{Stored, store_error},
+    store::{Purpose, Stored, store_error},
     upload::Upload,
 };
 use crate::{
-    error::{Result, bail, err},
+    error::{ErrorKind, Result, bail, err},
     parallel::{Job, lock},
 };
 
@@ -43,12 +44,12 @@ impl Prefix {
         let Location::Stored(stored) = Location::parse(url, None)? else {
             bail!(Unsupported, "only s3://, gs:// and az:// URLs can be written to");
         };
-        Self::of(stored, true)
+        Self::of(stored, Purpose::Writing)
     }
 
-    pub(super) fn of(stored: Stored, uploads: bool) -> Result<Self> {
+    pub(super) fn of(stored: Stored, purpose: Purpose) -> Result<Self> {
         let retry = RetryConfig::from_env()?;
-        Ok(Self { store: stored.store(retry, uploads)?, root: stored, retry })
+        Ok(Self { store: stored.store(retry, purpose)?, root: stored, retry })
     }
 
     pub(super) fn path(&self, key: &str) -> Result<Path> {
@@ -100,17 +101,15 @@ impl Prefix {
 
     pub(super) fn remove(&self, keys: impl IntoIterator<Item = impl AsRef<str>>, job: &Job) -> Result<()> {
         let paths: Vec<_> = keys.into_iter().map(|key| self.path(key.as_ref())).collect::<Result<_>>()?;
-        let mut outcomes = self.store.delete_stream(stream::iter(paths).map(Ok).boxed());
-        let remove = async move {
-            while let Some(outcome) = outcomes.next().await {
-                match outcome {
-                    Ok(_) | Err(object_store::Error::NotFound { .. }) => {}
-                    Err(error) => return Err(store_error(error)),
-                }
+        // The keys in the body of a request would keep their marks.
+        if self.root.is_s3() && paths.len() > 1 && !paths.iter().any(has_empty_part) {
+            match remove_from(&*self.root.store(self.retry, Purpose::BulkDelete)?, paths.clone(), job) {
+                // Stores that lack that request refuse it in many ways.
+                Err(error) if error.kind() != ErrorKind::Cancelled => {}
+                removed => return removed,
             }
-            Ok(())
-        };
-        Task::start(remove)?.join(job)
+        }
+        remove_from(&*self.store, paths, job)
     }
 
     /// Removes the objects whose keys are `chosen`.
@@ -129,7 +128,7 @@ impl Prefix {
                 requests.start(0, async move { store.copy(&from, &to).await.map_err(store_error) }, job)?;
                 continue;
             }
-            let mut upload = target.upload(&key, job)?;
+            let mut upload = target.upload(&key, job)?.expecting(len);
             let (object, _) = super::object::open(Location::Stored(self.child(&key)?.root), job)?;
             std::io::copy(&mut object.bytes.in_job(job).stream()?, &mut upload)?;
             upload.complete()?;
@@ -150,6 +149,20 @@ impl Prefix {
         let put = async move { store.put_opts(&path, bytes.into(), options).await.map(drop).map_err(store_error) };
         requests.start(len, put, job)
     }
+}
+
+fn remove_from(store: &dyn ObjectStore, paths: Vec<Path>, job: &Job) -> Result<()> {
+    let mut outcomes = store.delete_stream(stream::iter(paths).map(Ok).boxed());
+    let remove = async move {
+        while let Some(outcome) = outcomes.next().await {
+            match outcome {
+                Ok(_) | Err(object_store::Error::NotFound { .. }) => {}
+                Err(error) => return Err(store_error(error)),
+            }
+        }
+        Ok(())
+    };
+    Task::start(remove)?.join(job)
 }
 
 /// Requests that run together, each with the memory that it holds.

@@ -6,20 +6,11 @@ use bytes::Bytes;
 use futures_util::{StreamExt, stream::BoxStream};
 use object_store::GetRange;
 
-use super::{location::Location, network::RetryConfig};
+use super::{location::Location, network::RetryConfig, version::Version};
 use crate::error::{Error, Result, bail, err};
 
 /// The window of the hub's rate limit.
 const MAX_RETRY_AFTER: Duration = Duration::from_secs(300);
-
-/// What tells one state of a file from another.
-#[derive(Clone, Debug, PartialEq)]
-pub(super) struct Version {
-    /// Unknown only if the server sends the whole file without a length.
-    pub(super) size: Option<u64>,
-    /// The ETag, or else the time of the last change.
-    pub(super) tag: Option<String>,
-}
 
 pub(super) struct Reply {
     pub(super) version: Version,

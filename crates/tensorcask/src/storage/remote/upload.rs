@@ -7,22 +7,35 @@ use object_store::{MultipartUpload, ObjectStore, ObjectStoreExt, path::Path};
 use super::{
     location::Location,
     network::{RetryConfig, Task},
-    store::store_error,
+    store::{Purpose, store_error},
 };
 use crate::{
     error::{ErrorKind, Result, bail},
     parallel::Job,
 };
 
-const FIRST_PART: usize = 8 << 20;
-/// Stores take 10,000 parts, so their size doubles this often: the first 16 GB go in the smallest, and 496 GB in all.
-const PARTS_OF_ONE_SIZE: usize = 2000;
+const MIN_PART: u64 = 8 << 20;
+const MAX_PART: u64 = 2 << 30;
+const MAX_PARTS: usize = 10_000;
+/// R2 takes only parts of one size, so that is chosen for the expected length to fit this many, with room to spare.
+const PLANNED_PARTS: u64 = 7000;
+/// An object that outgrows this many goes on in larger parts, which the other stores take.
+const EQUAL_PARTS: usize = 8000;
+const MIN_LATE_PART: u64 = 256 << 20;
 const MAX_IN_FLIGHT: usize = 4;
+
+/// The length of the part that has `before` others before it.
+fn part_len(expected: u64, before: usize) -> usize {
+    let planned = (expected / PLANNED_PARTS).next_multiple_of(1 << 20).clamp(MIN_PART, MAX_PART);
+    (if before < EQUAL_PARTS { planned } else { planned.max(MIN_LATE_PART) }) as usize
+}
 
 pub(super) struct Upload {
     store: Arc<dyn ObjectStore>,
     key: Path,
     retry: RetryConfig,
+    /// About how long the object gets, or 0 if that is not known.
+    expected: u64,
     /// The next part.
     held: Vec<u8>,
     /// `None` while all could still go in one request.
@@ -41,16 +54,21 @@ impl Upload {
             bail!(InvalidArgument, "it names a bucket, and no object in it");
         }
         let retry = RetryConfig::from_env()?;
-        Ok(Self::to(stored.store(retry, true)?, stored.key, retry, job))
+        Ok(Self::to(stored.store(retry, Purpose::Writing)?, stored.key, retry, job))
     }
 
     pub(super) fn to(store: Arc<dyn ObjectStore>, key: Path, retry: RetryConfig, job: &Job) -> Self {
         let (held, in_flight) = Default::default();
-        Self { store, key, retry, held, parts: None, sent: 0, in_flight, job: job.clone() }
+        Self { store, key, retry, expected: job.total(), held, parts: None, sent: 0, in_flight, job: job.clone() }
+    }
+
+    pub(super) fn expecting(mut self, len: u64) -> Self {
+        self.expected = len;
+        self
     }
 
     fn part_len(&self) -> usize {
-        FIRST_PART << (self.sent / PARTS_OF_ONE_SIZE).min(8)
+        part_len(self.expected, self.sent)
     }
 
     fn wait_until(&mut self, in_flight: usize) -> Result<()> {
@@ -59,6 +77,9 @@ impl Upload {
     }
 
     fn send_held(&mut self) -> Result<()> {
+        if self.sent == MAX_PARTS {
+            bail!(LimitExceeded, "the object needs more than the {MAX_PARTS} parts that a store takes; write shards");
+        }
         self.wait_until(MAX_IN_FLIGHT - 1)?;
         let (store, key) = (self.store.clone(), self.key.clone());
         let parts = match &mut self.parts {
@@ -135,5 +156,26 @@ pub(in crate::storage) fn remove(url: &std::path::Path) -> Result<()> {
     match Task::start(async move { store.delete(&key).await.map_err(store_error) })?.join_regardless() {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
         removed => removed,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_object_of_about_the_expected_length_has_equal_parts() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..1000 {
+            let expected = random.u64(..5 << 40) >> random.u32(..20);
+            let len = part_len(expected, 0);
+            let count = (expected + expected / 10).div_ceil(len as u64) as usize;
+            assert!(count <= EQUAL_PARTS && part_len(expected, count.saturating_sub(1)) == len, "{expected}");
+        }
+    }
+
+    #[test]
+    fn an_object_of_unknown_length_may_have_half_a_terabyte() {
+        assert!((0..MAX_PARTS).map(|before| part_len(0, before) as u64).sum::<u64>() > 550 << 30);
     }
 }
