@@ -246,7 +246,7 @@ def save(
 
 
 def _convert_shard(path: str, source: str, options: dict[str, Any]) -> tuple[list[str], list[str]]:
-    """Returns the warnings, which would otherwise stay on the worker, and the names that a standard index is to have."""
+    """Returns the warnings, which would otherwise stay on the worker, and the names for a standard index."""
     with _errors._collecting() as losses:
         _convert.convert(source, path, **options)
     if _extension(path) not in _INDEXED:

@@ -120,7 +120,7 @@ def signer_of(request, secrets):
 
 
 class Bucket(Server):
-    """The XML API that S3 and Google share, for the bucket `bucket`. Keys stay as they come, and parts must be equal."""
+    """The XML API that S3 and Google share, for the bucket `bucket`. Keys stay as they come, and parts are equal."""
 
     def __init__(self):
         super().__init__()
