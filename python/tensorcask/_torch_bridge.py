@@ -85,7 +85,8 @@ def numpy_dtype(dtype: torch.dtype) -> np.dtype[Any] | None:
     """The dtype of NumPy or ml_dtypes that has the same elements, if there is one."""
     if dtype not in _TYPE_CODES or dtype == _FLOAT4_PAIR:
         return None
-    return _TO_NUMPY.get(dtype, np.dtype(_TYPE_CODES[dtype]))
+    found: np.dtype[Any] = _TO_NUMPY.get(dtype, np.dtype(_TYPE_CODES[dtype]))
+    return found
 
 
 def to_numpy(tensor: torch.Tensor, is_shared: bool = False) -> NDArray[Any]:

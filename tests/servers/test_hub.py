@@ -131,3 +131,14 @@ def test_what_was_not_downloaded_is_not_taken_for_absent(hub, monkeypatch, tmp_p
     download(hub, repo_type="dataset")
     assert np.array_equal(tc.load("hf://datasets/me/repo/x.zarr"), field)
     assert len(tc.load("hf://datasets/me/repo/table")["x"]) == 12 and not hub.seen
+
+
+def test_some_parts_of_a_table_beside_a_model_do_not_pass_for_all(hub, monkeypatch, tmp_path):
+    (table := tmp_path / "data/table").mkdir(parents=True)
+    for number in range(2):
+        tc.save(table / f"part-{number}.parquet", {"x": np.arange(3)})
+    hub.push(files_in(table.parent))
+    download(hub, "table/part-0.parquet")
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    with pytest.raises(FileNotFoundError):
+        tc.load("hf://me/repo/table")

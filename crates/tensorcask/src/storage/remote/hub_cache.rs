@@ -190,14 +190,16 @@ impl CachedFolder {
     fn list_cached(&self, offline: &Offline, job: &Job) -> Result<Option<Vec<Entry>>> {
         let Revision { disk, is_dataset, .. } = &*self.revision;
         let commit = self.revision.commit().ok_or_else(|| offline.error())?;
-        if *is_dataset {
-            // The parts of a table have no index, so some of them would pass for all.
+        let cached = match disk.folder(&Path::new("snapshots").join(commit).join(&self.path)) {
+            Err(error) if is_absence(&error) => None,
+            folder => folder?.list(job)?,
+        };
+        // The parts of a table have no index, so some of them would pass for all.
+        let is_part = |entry: &Entry| entry.name.extension().is_some_and(|extension| extension == "parquet");
+        if *is_dataset || cached.iter().flatten().any(is_part) {
             return Ok(self.revision.tree().map(|tree| entries_within(tree.files.keys(), &self.path)));
         }
-        match disk.folder(&Path::new("snapshots").join(commit).join(&self.path)) {
-            Err(error) if is_absence(&error) => Ok(None),
-            folder => folder?.list(job),
-        }
+        Ok(cached)
     }
 }
 
