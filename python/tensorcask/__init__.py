@@ -16,13 +16,14 @@ from ._dataset import Dataset, Samples, ShardWriter, samples
 from ._errors import Error, LossWarning
 from ._inspect import Deviation, Diff, Histogram, Plot, Stats, TensorDiff, diff, plot, stats
 from ._lazy import LazyTensor, concatenate
+from ._lazy_sparse import LazySparseTensor
 from ._load_into import IncompatibleKeys, load_into
 from ._native import __version__
 from ._read import load, loads, open, verify
 from ._save_async import save_async
 from ._write import Writer, append, dumps, save
 from .labelled import Labels, TensorBlock, TensorMap
-from .labelled._operations import from_metatensor
+from .labelled._operands import from_metatensor
 
 if _typing.TYPE_CHECKING:
     from . import dask as dask
@@ -47,6 +48,7 @@ __all__ = [
     "Histogram",
     "IncompatibleKeys",
     "Labels",
+    "LazySparseTensor",
     "LazyTensor",
     "LossWarning",
     "Plot",

@@ -9,6 +9,7 @@ from typing import Any, Self
 from . import _errors, _native, _python_types, _streams
 from ._frameworks import Delivery, delivery
 from ._lazy import LazyTensor, with_scalars
+from ._lazy_sparse import LazySparseTensor
 from ._objects import TAG
 
 _MAX_ROWS_AS_TEXT = 20
@@ -34,6 +35,12 @@ class Origin:
         path = _streams.as_path(source, "read")
         self.name = _streams.name_of(source) if path is None else _native.display_name(path)
         self.path = None if path is None else _native.absolute_path(path)
+
+    def showing(self, archive: _native.Archive, mmap: bool) -> Origin:
+        """The same options for a tree that has been made from this file's. It has no path."""
+        origin = object.__new__(Origin)
+        vars(origin).update(vars(self), archive=archive, mmap=mmap, path=None)
+        return origin
 
     def __reduce__(self) -> tuple[Any, ...]:
         if self.path is None:
@@ -135,7 +142,7 @@ class Archive(Mapping[str, Any]):
             start = len(name.rstrip("/.")) + 1
             return {full[start:]: self[full] for full in below}
         value = self._lazily(outline, name)
-        if isinstance(value, LazyTensor):
+        if isinstance(value, LazyTensor | LazySparseTensor):
             return value
         return _python_types.restore(value, archive.python_types(name), self._origin.delivery.wrap is not None)
 
@@ -149,6 +156,8 @@ class Archive(Mapping[str, Any]):
                 from .labelled import LazyTensorMap
 
                 return LazyTensorMap(self._origin, name)
+            if outline.get(TAG) == "sparse":
+                return LazySparseTensor(self._origin, name)
             if isinstance(outline.get(TAG), str):
                 return self.load(name)
             return {key: self._lazily(item, f"{name}/{key}") for key, item in outline.items()}

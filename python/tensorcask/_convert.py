@@ -28,6 +28,9 @@ def convert(
     keys: Selection | None = None,
     samples: Selection | None = None,
     properties: Selection | None = None,
+    join: str | None = None,
+    different_keys: str = "error",
+    add_dimension: str | None = None,
     rename: Rename = None,
     map: Map = None,
     framework: Framework | None = None,
@@ -68,6 +71,8 @@ def convert(
         keys: Keeps the blocks of each TensorMap that match: Labels, or a dict of an integer or a list for each name.
         samples: Keeps the samples of each TensorMap that match.
         properties: Keeps the properties of each TensorMap that match.
+        join: Joins the TensorMaps or blocks that have one name in several sources, along the "samples" or the
+            "properties". `different_keys` and `add_dimension` are those of `labelled.join`.
         rename: Regular expressions and their replacements, applied to each name in turn. Groups are written as for
             `re.sub`, or as `$1` and `${name}`. Or a function from a name to its new one, or to None for leaving it out.
         map: A function from a tensor's name and array to the array to write, or to None for leaving it out. It runs
@@ -104,6 +109,10 @@ def convert(
     for axis, chosen in (("keys", keys), ("samples", samples), ("properties", properties)):
         if chosen is not None:
             steps = _native.select_labelled(steps, axis, as_labels(chosen)._native)
+    if join is not None:
+        steps = _native.join_labelled(steps, join, different_keys, add_dimension)
+    elif different_keys != "error" or add_dimension is not None:
+        raise _errors.ValueError('different_keys and add_dimension need join="samples" or join="properties"')
     threads = options.get("threads")
     reading = _native.OpenOptions(
         **read_options(input_format, False, verify=verify, threads=threads, void_as=void_as, limits=limits)

@@ -16,6 +16,7 @@ import numpy as np
 from dask.base import tokenize
 
 from . import _convert, _errors, _native, _steps, _write
+from ._dim_names import DimNames
 from ._frameworks import Delivery
 from ._indexing import select
 from ._lazy import LazyTensor
@@ -165,6 +166,7 @@ def save(
     *,
     attributes: _write.Attributes = None,
     chunks: _write.Chunks = None,
+    dim_names: DimNames = None,
     format: str | None = None,
 ) -> None:
     """Has the workers save a Dask array, or a dict of arrays. The other arguments are those of `tensorcask.save`.
@@ -181,13 +183,15 @@ def save(
     """
     path = _native.absolute_path(os.fsdecode(path))
     options: dict[str, Any] = {"compression": compression, "metadata": metadata, "sync": sync, "chunks": chunks}
-    native = _write.prepare(path, compression, metadata, sync, attributes=attributes, format=format, chunks=chunks)[1]
+    native = _write.prepare(
+        path, compression, metadata, sync, attributes=attributes, format=format, chunks=chunks, dim_names=dim_names
+    )[1]
     if native.writes_folder(path):
         return _save_folder(path, arrays, native)
     if is_xarray(arrays):
         _errors._warn(["left out: a set has no place for xarray's coordinates and attributes; write .zarr"])
-    if attributes or chunks or format:
-        raise _errors.ValueError("attributes, chunks and format apply only to a folder; write .zarr")
+    if attributes or chunks or dim_names or format:
+        raise _errors.ValueError("attributes, chunks, dim_names and format apply only to a folder; write .zarr")
     if not isinstance(arrays, Mapping):
         arrays = {os.path.basename(path).partition(".")[0]: arrays}
     if not all(hasattr(array, "dtype") for array in arrays.values()):

@@ -6,10 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from . import _errors, _frames, _native, _python_types, _records, _sparse
+from . import _frames, _native, _python_types, _records, _sliceable, _sparse
 from ._arrow import has_dim_names, named_tensor, speaks_arrow
 from ._foreign import foreign_array, is_instance
 from ._lazy import LazyTensor
+from ._lazy_sparse import LazySparseTensor
+from ._sliceable import Pieces, unmasked
 
 TAG = "__tensorcask__"
 Wrap = Callable[[Any], Any]
@@ -45,6 +47,10 @@ class Plain(NamedTuple):
     """Its own under "", and those of what it holds by their names."""
     device_view: str | None = None
     """Equal for tensors that are the same view of a device's memory."""
+    pieces: Pieces | None = None
+    """How to read an array that is not in memory. `value` then has only its dtype."""
+    dim_names: list[str] | None = None
+    """The names of its axes, for the formats that have a place for them."""
 
 
 def is_xarray(obj: object) -> bool:
@@ -60,6 +66,9 @@ def to_plain(obj: Any) -> Plain:
         types = obj._origin.archive.python_types(obj._name)
         description = None if obj._steps else types.get("")
         return Plain(obj._handle, description, is_torch="framework" in types, attributes=_own(obj.attrs))
+    if isinstance(obj, LazySparseTensor):
+        types = obj._origin.archive.python_types(obj._name)
+        return Plain(obj._parts, types.get(""), is_torch="framework" in types, attributes=_own(obj.attrs))
     if is_instance(obj, "tensorcask", "Archive"):
         return Plain(obj._origin.archive, attributes=_own(obj.metadata) | obj.attributes)
     if is_arrow(obj) and not has_dim_names(obj):
@@ -67,10 +76,24 @@ def to_plain(obj: Any) -> Plain:
         return Plain(arrays, attributes=_own(metadata))
     if described := _python_types.describe(obj):
         return Plain(*described)
+    if _is_sliceable(obj):
+        return in_pieces(obj, _sliceable.dim_names(obj))
     value = _untyped(obj)
     if value is obj and (data := _records.to_plain_data(obj)) is not obj:
         return Plain(data) if type(data) in _PLAIN_TYPES else to_plain(data)
     return Plain(value)
+
+
+def _is_sliceable(obj: object) -> bool:
+    is_scipy = is_instance(obj, "scipy.sparse", "sparray") or is_instance(obj, "scipy.sparse", "spmatrix")
+    is_pandas = is_instance(obj, "pandas", "Series") or is_instance(obj, "pandas", "Index")
+    return not (is_scipy or is_pandas) and _sliceable.is_sliceable(obj)
+
+
+def in_pieces(array: Any, dim_names: list[str] | None) -> Plain:
+    """What to save for an array that is not in memory."""
+    value, pieces = _sliceable.pieces_of(array)
+    return Plain(value, pieces=pieces, dim_names=dim_names if pieces else None)
 
 
 def _from_torch(tensor: Any) -> Plain:
@@ -101,7 +124,7 @@ def _untyped(obj: Any) -> object:
     if is_instance(obj, "scipy.sparse", "sparray") or is_instance(obj, "scipy.sparse", "spmatrix"):
         return {TAG: "sparse", **_sparse.from_scipy(obj)}
     if isinstance(obj, np.ndarray | np.generic):
-        return _unmasked(obj)
+        return unmasked(obj)
     if isinstance(obj, float):
         return float(obj)
     if is_instance(obj, "pandas", "DataFrame"):
@@ -114,10 +137,12 @@ def _untyped(obj: Any) -> object:
         return list(obj)
     if isinstance(obj, tuple):
         return tuple(obj)
-    if is_instance(obj, "tensorcask.labelled._stored", "Stored"):
+    if is_instance(obj, "tensorcask.labelled._stored", "Stored") or is_instance(
+        obj, "tensorcask.labelled", "LazyTensorMap"
+    ):
         return obj._current()
     if any(is_instance(obj, "metatensor", name) for name in ("TensorMap", "TensorBlock", "Labels")):
-        from .labelled._operations import from_metatensor
+        from .labelled._operands import from_metatensor
 
         return from_metatensor(obj)._current()
     if _records.is_jax_key(obj):
@@ -125,10 +150,4 @@ def _untyped(obj: Any) -> object:
     elif not is_instance(obj, "jax", "Array") and _records.jax_children(obj):
         return obj
     array = foreign_array(obj)
-    return _unmasked(array) if isinstance(array, np.ndarray) else array
-
-
-def _unmasked(array: Any) -> object:
-    if is_instance(array, "numpy.ma", "MaskedArray") and np.ma.flatten_mask(np.ma.getmask(array)).any():
-        raise _errors.TypeError("a masked array would lose its mask; save its .data and .mask, or .filled()")
-    return np.asarray(array)
+    return unmasked(array) if isinstance(array, np.ndarray) else array

@@ -77,7 +77,7 @@ def load(
 
     Args:
         path: A file, a shard index, a model's folder, or a binary file object, which is read from its position on.
-        framework: "numpy" or "torch".
+        framework: "numpy" or "torch"; or "metatensor" for NumPy's arrays, and that package's Labels, blocks and maps.
         mmap: Returns read-only views of the mapped file where tensors are stored plainly, and loads the rest. Views are
             not checksummed. While one lives, nothing may change the file in place; `save` does that only with
             `direct=True`. torch has no read-only tensors, so its views are copied page by page when written, and the

@@ -9,8 +9,9 @@ import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal, Self, TypedDict, Unpack
 
-from . import _background, _batches, _errors, _foreign, _native
+from . import _background, _batches, _dim_names, _errors, _foreign, _native
 from ._archive import Archive
+from ._dim_names import DimNames
 from ._foreign import is_instance
 from ._frames import columns_of
 from ._objects import is_arrow, is_xarray
@@ -33,6 +34,7 @@ class WriteOptions(TypedDict, total=False):
     attributes: Attributes
     format: str | None
     chunks: Chunks
+    dim_names: DimNames
     byte_order: str | None
     max_shard_size: int | str | None
     direct: bool
@@ -70,6 +72,7 @@ def prepare(
     attributes: Attributes = None,
     format: str | None = None,
     chunks: Chunks = None,
+    dim_names: DimNames = None,
     byte_order: str | None = None,
     max_shard_size: int | str | None = None,
     direct: bool = False,
@@ -90,6 +93,7 @@ def prepare(
         format=format,
         compression=compression,
         chunks=_chunk_rules(chunks),
+        dim_names=_dim_names.rules(dim_names),
         byte_order=byte_order,
         metadata=dict(metadata or {}),
         attributes=[(name, _entries(name, entries)) for name, entries in (attributes or {}).items()],
@@ -176,6 +180,7 @@ def save(
         obj: Arrays may be NumPy's, torch's, lazy tensors, or anything with DLPack or the buffer protocol. An open
             `Archive` or an Arrow table brings its metadata; `dict(archive)` and `from_arrow(table)` leave that out.
             xarray's Dataset, DataArray and DataTree bring their coordinates and attributes (docs/xarray.md).
+            Dask's, h5py's, Zarr's and other arrays that can be sliced are read a piece at a time.
         compression: "auto" (or True), "max", "none", or a codec with an optional level, such as "deflate:9".
         metadata: What the file is to say about itself.
         sync: Whether to wait until the data is on the disk. By default that is done when a file is replaced.
@@ -187,6 +192,8 @@ def save(
         chunks: Stores tensors as grids of chunks of this shape, so that any box of one is read without the rest. A
             tuple applies to the tensors of its rank, a dict to those that match its names or globs. Other tensors keep
             the chunks that they are stored in, unless it says "none".
+        dim_names: Names the axes. A tuple such as ("time", "x") applies to the tensors of its rank, a dict to those
+            that match its names or globs. Other tensors keep the names that they were read with, unless it says "none".
         byte_order: One of "little" (the default), "big" and "native". Only Hpt files can be big-endian.
         max_shard_size: Splits the tensors among files of at most this many bytes, or such as "2GB", with an index.
         direct: Writes straight to the target, for mounts that cannot rename. A failure then destroys the old file,
@@ -208,6 +215,7 @@ def dumps(
     lossy: bool = False,
     attributes: Attributes = None,
     chunks: Chunks = None,
+    dim_names: DimNames = None,
     byte_order: str | None = None,
     threads: int | None = None,
 ) -> bytes:
@@ -225,6 +233,7 @@ def dumps(
         attributes=attributes,
         format=format,
         chunks=chunks,
+        dim_names=dim_names,
         byte_order=byte_order,
         threads=threads,
     )

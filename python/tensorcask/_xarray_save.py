@@ -9,8 +9,8 @@ import numpy as np
 import xarray as xr
 from xarray.backends.api import DATAARRAY_NAME, DATAARRAY_VARIABLE
 
-from . import _errors, _native, _read
-from ._objects import Plain
+from . import _errors, _native, _read, _sliceable
+from ._objects import Plain, in_pieces
 from ._xarray import TensorcaskBackend
 
 # Other formats with attributes get dates as numbers with CF's units.
@@ -82,7 +82,11 @@ def _attributes(entries: Mapping[Any, Any], format: str | None) -> dict[str, Any
     return {key: it.tolist() if isinstance(it, np.ndarray | np.generic) else it for key, it in entries.items()}
 
 
-def named_tensor(variable: Any) -> _native.Lazy:
+def named_tensor(variable: Any) -> _native.Lazy | Plain:
+    if _sliceable.is_sliceable(variable):
+        plain = in_pieces(variable, list(variable.dims))
+        chunks = variable.encoding.get("chunks")
+        return plain._replace(pieces=plain.pieces._replace(chunks=chunks)) if chunks and plain.pieces else plain
     tensor = _native.with_dim_names(np.asarray(variable.values), list(variable.dims))
     return tensor.with_chunks(variable.encoding["chunks"]) if "chunks" in variable.encoding else tensor
 
@@ -112,9 +116,9 @@ def to_saved(obj: Any, format: str, has_attributes: bool) -> object:
     if isinstance(obj, xr.DataArray):
         if obj.coords or obj.attrs:
             _errors._warn([f"left out: {format} has no place for the coordinates and attributes of a DataArray"])
-        return obj.values
+        return obj.variable
     _errors._warn([f"left out: {format} has no place for the dimension names and attributes of a Dataset"])
-    return tree_of(obj, None, lambda _, variable: variable.values).value
+    return tree_of(obj, None, lambda _, variable: variable).value
 
 
 def _growing_dimension(dataset: Any, stored: Any) -> str | None:

@@ -129,7 +129,7 @@ def test_a_map_is_an_entry_of_a_cask_and_opens_lazily():
         TensorBlock.load("x.mts")
     with pytest.raises(TypeError, match="no TensorMap"):
         TensorMap.open("x.cask")
-    with pytest.raises(ValueError, match="labelled values"):
+    with pytest.raises(ValueError, match="duplicate labels"):
         tc.append("x.cask", {"model": {"weights": tensor}})
 
 

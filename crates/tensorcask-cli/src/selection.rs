@@ -1,7 +1,7 @@
-//! The flags that choose from a TensorMap by its labels.
+//! The flags that choose from a TensorMap by its labels, and those that join maps.
 
 use clap::Args;
-use tensorcask::{Conversion, LabelAxis, Labels, Result};
+use tensorcask::{Conversion, DifferentKeys, JoinOptions, LabelAxis, Labels, Result};
 
 #[derive(Args)]
 #[command(next_help_heading = "TensorMaps")]
@@ -18,6 +18,30 @@ pub(crate) struct Selection {
     /// Keep the properties that match, as with --key
     #[arg(long, value_name = "NAME=N,...", value_parser = parse_row)]
     property: Vec<Labels>,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "TensorMaps")]
+pub(crate) struct Joining {
+    /// Join the maps or blocks that have one name in several inputs, along the samples or the properties
+    #[arg(long, value_name = "AXIS")]
+    join: Option<LabelAxis>,
+
+    /// What --join does with a key that not all maps have: error (the default), intersection or union
+    #[arg(long, value_name = "RULE", requires = "join")]
+    different_keys: Option<DifferentKeys>,
+
+    /// Have --join add a column with the number of the input, which tells equal rows apart
+    #[arg(long, value_name = "NAME", requires = "join")]
+    add_dimension: Option<String>,
+}
+
+impl Joining {
+    pub(crate) fn add_to(&self, conversion: Conversion) -> Conversion {
+        let Some(axis) = self.join else { return conversion };
+        let options = JoinOptions::new().different_keys(self.different_keys.unwrap_or_default());
+        conversion.join(axis, self.add_dimension.iter().fold(options, JoinOptions::add_dimension))
+    }
 }
 
 fn parse_row(text: &str) -> Result<Labels, String> {

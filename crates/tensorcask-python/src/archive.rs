@@ -9,7 +9,7 @@ use crate::{
     arrays::lend_buffer,
     dtypes,
     errors::{OrRaise, exception, parse, raise},
-    from_python::to_saved,
+    from_python::to_typed_value,
     streams::{RandomAccess, Stream},
     to_python::{Delivery, load, load_keeping_arrays, outline},
     work::{check_signals, detached},
@@ -134,7 +134,7 @@ impl Archive {
     /// A tree of Python objects, whose memory it shares.
     #[staticmethod]
     fn of_object(object: &Bound<'_, PyAny>) -> PyResult<Self> {
-        Ok(Self(tensorcask::Archive::from_value(to_saved(object)?.value)))
+        Ok(Self(tensorcask::Archive::from_value(to_typed_value(object)?.0)))
     }
 
     #[getter]

@@ -7,7 +7,7 @@ use pyo3::{
     prelude::*,
     types::{PyBool, PyBytes, PyDict, PyFloat, PyInt, PyList, PyString, PyTuple},
 };
-use tensorcask::{DType, ErrorKind, Key, LazyTensor, Map, PythonTypes, Value};
+use tensorcask::{DType, ErrorKind, Format, Key, LazyTensor, Map, PythonTypes, Value};
 
 use crate::{
     archive::Archive,
@@ -16,6 +16,7 @@ use crate::{
     errors::{OrRaise, annotate, raise},
     labelled,
     lazy::Lazy,
+    sliceable::Pieces,
 };
 
 /// As deep as files are read by default. It also ends the walk through a container that holds itself.
@@ -42,12 +43,15 @@ pub(crate) struct Attributes {
     pub(crate) is_optional: bool,
 }
 
-pub(crate) fn to_saved(object: &Bound<'_, PyAny>) -> PyResult<Saved> {
-    Walk { keeps_types: true, ..Walk::default() }.finish(object)
+/// What to write to a file of `format`. Arrays that are not in memory are read during this thread's next calls.
+pub(crate) fn to_saved(object: &Bound<'_, PyAny>, format: Option<Format>) -> PyResult<Saved> {
+    let loaded = || Ok::<_, PyErr>(object.py().import("tensorcask._dim_names")?.getattr("LOADED")?.cast_into()?);
+    let loaded = format.is_some_and(Format::has_dim_names).then(loaded).transpose()?;
+    Walk { keeps_types: true, reads_later: true, loaded, ..Walk::default() }.finish(object)
 }
 
-fn to_typed_value(object: &Bound<'_, PyAny>) -> PyResult<(Value, PythonTypes)> {
-    to_saved(object).map(|saved| (saved.value, saved.types))
+pub(crate) fn to_typed_value(object: &Bound<'_, PyAny>) -> PyResult<(Value, PythonTypes)> {
+    Walk { keeps_types: true, ..Walk::default() }.finish(object).map(|saved| (saved.value, saved.types))
 }
 
 /// What an object is saved as. `Plain` in `_objects.py` is its Python form.
@@ -59,6 +63,8 @@ struct Plain<'py> {
     is_torch: bool,
     attributes: Option<Bound<'py, PyDict>>,
     device_view: Option<String>,
+    pieces: Option<Pieces>,
+    dim_names: Option<Vec<String>>,
 }
 
 fn holds_tensor(value: &Value) -> bool {
@@ -85,6 +91,10 @@ struct Walk<'py> {
     /// The same for the tensors on a device.
     device_views: HashMap<String, Bound<'py, PyAny>>,
     keeps_types: bool,
+    /// Whether [`Pieces`] are left unread.
+    reads_later: bool,
+    /// If the target has a place for dimension names: the arrays that were loaded with some, by their `id`.
+    loaded: Option<Bound<'py, PyDict>>,
     types: PythonTypes,
     /// The paths of NumPy's arrays, which are told from torch's tensors where a tree has both.
     arrays: Vec<String>,
@@ -141,7 +151,21 @@ impl<'py> Walk<'py> {
         {
             self.arrays.push(self.type_path());
         }
-        Ok(value)
+        match &self.loaded {
+            Some(loaded) if !loaded.is_empty() && loaded.contains(object.as_ptr().addr())? => {
+                let names = object.py().import("tensorcask._dim_names")?.call_method1("names_of", (object,))?;
+                self.named(value, names.extract()?)
+            }
+            _ => Ok(value),
+        }
+    }
+
+    /// A tensor with names that the user has not asked for, and so only if the target has a place for them.
+    fn named(&self, value: Value, names: Option<Vec<String>>) -> PyResult<Value> {
+        match (value.as_tensor(), names.filter(|_| self.loaded.is_some())) {
+            (Some(tensor), Some(names)) => Ok(tensor.clone().with_dim_names(names).or_raise()?.into()),
+            _ => Ok(value),
+        }
     }
 
     /// Any object but the plain ones. `to_plain` in `_objects.py` gives a plain one for it, such as a tagged dict.
@@ -158,6 +182,15 @@ impl<'py> Walk<'py> {
                 format!("{kind} cannot be saved; files hold arrays, dicts, lists, numbers, str, bytes and None");
             raise(ErrorKind::TypeMismatch, cause)
         })?;
+        let value = match plain.pieces.zip(value.as_tensor().map(LazyTensor::dtype)) {
+            // Elements of under a byte cannot be cut into chunks.
+            Some((pieces, dtype)) if self.reads_later && dtype.item_size().is_some() => {
+                pieces.lazily(dtype.clone(), self.name())?.into()
+            }
+            Some((pieces, _)) => pieces.load(object.py())?.into(),
+            None => value,
+        };
+        let value = self.named(value, plain.dim_names)?;
         if value.is_sparse() {
             self.arrays.truncate(arrays);
         }

@@ -6,6 +6,7 @@
 mod archive;
 mod arrays;
 mod arrow;
+mod caller;
 mod command;
 mod conversion;
 mod dataset;
@@ -21,6 +22,7 @@ mod inspect;
 mod labelled;
 mod lazy;
 mod rows;
+mod sliceable;
 mod snapshot;
 mod sparse;
 mod streams;

@@ -1,16 +1,46 @@
 //! The checks and conversions behind `_sparse.py`.
 
+use numpy::PyReadonlyArray1;
 use pyo3::prelude::*;
 use tensorcask::{SparseLayout, SparseTensor, Value};
 
 use crate::{
+    errors::OrRaise,
     from_python::to_value,
-    to_python::{Delivery, TAG, load},
+    lazy::to_indices,
+    to_python::{Delivery, TAG, load, outline},
     work::detached,
 };
 
 pub(crate) fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add_function(wrap_pyfunction!(checked_sparse, module)?)?;
+    module.add_function(wrap_pyfunction!(slice_sparse, module)?)?;
+    module.add_function(wrap_pyfunction!(take_sparse, module)?)?;
     module.add_function(wrap_pyfunction!(sparse_parts, module)?)
+}
+
+/// The lazy parts of a sparse tensor, once their shapes have been checked.
+#[pyfunction]
+fn checked_sparse<'py>(parts: Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
+    outline(parts.py(), &SparseTensor::from_value(&to_value(&parts)?).or_raise()?.into())
+}
+
+/// The lazy parts of a slice of the sparse tensor with these lazy parts.
+#[pyfunction]
+fn slice_sparse<'py>(parts: Bound<'py, PyAny>, index: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
+    let (value, indices) = (to_value(&parts)?, to_indices(index)?);
+    outline(parts.py(), &detached(parts.py(), || SparseTensor::from_value(&value)?.slice(&indices))?.into())
+}
+
+/// Likewise for some rows or columns of a matrix.
+#[pyfunction]
+fn take_sparse<'py>(
+    parts: Bound<'py, PyAny>,
+    axis: usize,
+    lines: PyReadonlyArray1<'py, i64>,
+) -> PyResult<Bound<'py, PyAny>> {
+    let (value, lines) = (to_value(&parts)?, lines.as_slice()?);
+    outline(parts.py(), &detached(parts.py(), || SparseTensor::from_value(&value)?.take_along(axis, lines))?.into())
 }
 
 /// The parts of a sparse tensor with checked indices: as sorted COO without repeats if `as_coo`, or else in a layout

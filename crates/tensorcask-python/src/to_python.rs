@@ -36,6 +36,8 @@ pub(crate) struct Delivery<'py> {
     pub(crate) wrap: Option<Bound<'py, PyAny>>,
     /// Reads tensors onto a device, without a copy of them in main memory.
     pub(crate) upload: Option<Bound<'py, PyAny>>,
+    /// Whether Labels, blocks and maps are to be metatensor's.
+    pub(crate) metatensor: bool,
 }
 
 /// Reads all tensors in `value` at once, and gives it as it was saved.
@@ -194,7 +196,11 @@ impl<'a, 'py> Builder<'a, 'py> {
                 _ => self.dict(map),
             },
             Value::Tensor(tensor) => {
-                self.tensor(tensor).map_err(|error| annotate(py, error, name_in(self.root, tensor)))
+                let array = self.tensor(tensor).map_err(|error| annotate(py, error, name_in(self.root, tensor)))?;
+                if let Some(names) = tensor.dim_names().filter(|_| self.tensors.is_some()) {
+                    py.import("tensorcask._dim_names")?.call_method1("remember", (&array, names))?;
+                }
+                Ok(array)
             }
             Value::Unreadable(error) => Err(exception(error.clone())),
             _ => Err(raise(ErrorKind::Unsupported, "the file holds a kind of value that Python has no form for")),

@@ -10,7 +10,7 @@ use pyo3::{
     prelude::*,
     types::{PyBytes, PyDict},
 };
-use tensorcask::{Chunks, Error, ErrorKind, Format, PythonTypes, Value};
+use tensorcask::{Chunks, DimNames, Error, ErrorKind, Format, PythonTypes, Value};
 
 use crate::{
     archive::{Archive, OpenOptions, parse_size, to_limits},
@@ -108,7 +108,7 @@ impl WriteOptions {
         object: &Bound<'_, PyAny>,
         path: Option<&Path>,
     ) -> PyResult<(Value, PythonTypes, tensorcask::WriteOptions)> {
-        let saved = to_saved(object)?;
+        let saved = to_saved(object, self.format_for(path))?;
         let mut options = self.options.clone();
         for (name, key, value) in kept(object.py(), saved.attributes, self.format_for(path))? {
             options = options.default_attribute(&name, &key, value);
@@ -121,13 +121,14 @@ impl WriteOptions {
 impl WriteOptions {
     #[new]
     #[pyo3(signature = (
-        *, format, compression, chunks, byte_order, metadata, attributes, max_shard_size, sync, direct, threads
+        *, format, compression, chunks, dim_names, byte_order, metadata, attributes, max_shard_size, sync, direct, threads
     ))]
     #[allow(clippy::too_many_arguments, reason = "they are keywords in Python")]
     fn new(
         format: Option<&str>,
         compression: Option<&str>,
         chunks: Vec<(Option<String>, Option<Vec<usize>>)>,
+        dim_names: Vec<(Option<String>, Option<Vec<String>>)>,
         byte_order: Option<&str>,
         metadata: &Bound<'_, PyDict>,
         attributes: Vec<(String, Bound<'_, PyDict>)>,
@@ -144,6 +145,10 @@ impl WriteOptions {
         for (glob, shape) in chunks {
             let rule = shape.map_or_else(Chunks::none, |shape| Chunks::from(&shape[..]));
             options = options.chunks(glob.into_iter().fold(rule, Chunks::named));
+        }
+        for (glob, names) in dim_names {
+            let rule = names.map_or_else(DimNames::none, DimNames::from);
+            options = options.dim_names(glob.into_iter().fold(rule, DimNames::named));
         }
         options = byte_order.map(parse).transpose()?.into_iter().fold(options, Options::byte_order);
         options = shard_bytes(max_shard_size)?.into_iter().fold(options, Options::max_shard_size);
@@ -281,7 +286,7 @@ impl Writer {
         // Within a dict, so that the attributes of a tensor have a place beside it.
         let entry = PyDict::new(object.py());
         entry.set_item(name, object)?;
-        let saved = to_saved(&entry)?;
+        let saved = to_saved(&entry, self.format)?;
         let attributes = kept(object.py(), saved.attributes, self.format)?;
         self.with(object.py(), |writer| {
             let writer = writer.as_mut()?;
@@ -295,7 +300,7 @@ impl Writer {
 
     /// `rows` holds arrays, or dicts of them.
     fn append(&self, rows: &Bound<'_, PyDict>) -> PyResult<()> {
-        let saved = to_saved(rows)?;
+        let saved = to_saved(rows, self.format)?;
         let mut types = PythonTypes::new();
         types.set_torch(saved.types.is_torch());
         self.with(rows.py(), |writer| {

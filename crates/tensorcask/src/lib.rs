@@ -58,8 +58,8 @@ mod tree;
 mod zip;
 
 pub use archive::{
-    Archive, Change, Chunks, Conversion, FolderSave, OpenOptions, SetSave, ShardTicket, TensorTicket, WriteOptions,
-    Writer, load, open, save,
+    Archive, Change, Chunks, Conversion, DimNames, FolderSave, OpenOptions, SetSave, ShardTicket, TensorTicket,
+    WriteOptions, Writer, load, open, save,
 };
 #[doc(hidden)]
 pub use buffer::dlpack;

@@ -22,12 +22,37 @@ True
 False
 >>> labelled.equal_block_raise(labelled.sort_block(labelled.join_blocks(parts, "properties")), block)
 >>> labelled.allclose_block_raise(block.to(np.float32), block, rtol=1e-6)
+>>> wider = labelled.append_dimension(labelled.insert_dimension(tensor, "samples", 0, "system", 7), "keys", "l", [0, 1])
+>>> swapped = labelled.permute_dimensions(wider, "samples", [1, 0])
+>>> labelled.rename_dimension(swapped, "samples", "atom", "i").sample_names
+['i', 'system']
+>>> labelled.unique_metadata(wider, "samples", "system").values.tolist()
+[[7]]
+>>> labelled.equal_metadata(labelled.remove_dimension(wider, "keys", "l"), tensor, check=["properties"])
+True
+>>> labelled.equal_metadata_raise(labelled.remove_gradients(tensor), tensor)
+>>> counted = labelled.block_from_array(np.zeros((2, 3)), ["atom"], [], ["n"])
+>>> labelled.equal_metadata_block(counted, block), len(labelled.unique_metadata_block(block, "properties", "n"))
+(True, 3)
+>>> labelled.equal_metadata_block_raise(labelled.remove_gradients_block(block), counted)
 """
 
 from ._block import TensorBlock
 from ._labels import Labels, LabelsEntry
 from ._lazy_map import LazyTensorMap
 from ._map import TensorMap
+from ._metadata import (
+    append_dimension,
+    block_from_array,
+    equal_metadata,
+    equal_metadata_raise,
+    insert_dimension,
+    permute_dimensions,
+    remove_dimension,
+    remove_gradients,
+    rename_dimension,
+    unique_metadata,
+)
 from ._operations import (
     allclose,
     allclose_raise,
@@ -46,6 +71,8 @@ from ._operations import (
 # metatensor has a second function for blocks, where each of these takes both.
 allclose_block, allclose_block_raise = allclose, allclose_raise
 equal_block, equal_block_raise = equal, equal_raise
+equal_metadata_block, equal_metadata_block_raise = equal_metadata, equal_metadata_raise
+remove_gradients_block, unique_metadata_block = remove_gradients, unique_metadata
 slice_block, sort_block, split_block = slice, sort, split
 
 __all__ = [
@@ -58,19 +85,33 @@ __all__ = [
     "allclose_block",
     "allclose_block_raise",
     "allclose_raise",
+    "append_dimension",
+    "block_from_array",
     "drop_blocks",
     "drop_empty_blocks",
     "equal",
     "equal_block",
     "equal_block_raise",
+    "equal_metadata",
+    "equal_metadata_block",
+    "equal_metadata_block_raise",
+    "equal_metadata_raise",
     "equal_raise",
     "filter_blocks",
+    "insert_dimension",
     "join",
     "join_blocks",
+    "permute_dimensions",
+    "remove_dimension",
+    "remove_gradients",
+    "remove_gradients_block",
+    "rename_dimension",
     "slice",
     "slice_block",
     "sort",
     "sort_block",
     "split",
     "split_block",
+    "unique_metadata",
+    "unique_metadata_block",
 ]

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Self
 
 from .. import _errors, _native
+from .._foreign import is_instance
 from .._objects import Wrap
 from . import _arrays
 from ._labels import Labels, native_of
@@ -58,6 +59,10 @@ class TensorBlock(Stored):
         block._native, block._wrap, block._is_part = native, wrap, is_part
         block._values = block._gradients = None
         return block
+
+    def _result(self, native: Any) -> TensorBlock:
+        """The block that an operation has made of this one."""
+        return TensorBlock._of(native, self._wrap)
 
     def _hold(self, values: Any) -> None:
         self._values, self._wrap = values, _arrays.wrap_for(values)
@@ -222,7 +227,9 @@ def _with_gradients(
 
 
 def expect_block(block: object) -> TensorBlock:
+    if is_instance(block, "metatensor", "TensorBlock"):
+        return TensorBlock._from_metatensor(block)
     if not isinstance(block, TensorBlock):
         kind = type(block)
-        raise _errors.TypeError(f"tensorcask's TensorBlock is needed, not {kind.__module__}.{kind.__qualname__}")
+        raise _errors.TypeError(f"a TensorBlock is needed, not {kind.__module__}.{kind.__qualname__}")
     return block

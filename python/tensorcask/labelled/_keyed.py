@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from .. import _errors
+from .. import _errors, _native
 from ._block import TensorBlock
 from ._labels import Labels, LabelsEntry, Selection
 
@@ -30,6 +30,29 @@ class Keyed(abc.ABC):
 
     @abc.abstractmethod
     def _block(self, at: int) -> TensorBlock: ...
+
+    @abc.abstractmethod
+    def _first_labels(self) -> list[_native.Labels]:
+        """The labels of each axis of the first block, if there is one."""
+
+    def _own_keys(self) -> Labels:
+        """The keys as our Labels, whatever the framework."""
+        return self.keys
+
+    @property
+    def sample_names(self) -> list[str]:
+        """The columns of the samples, which all blocks share."""
+        return [name for labels in self._first_labels()[:1] for name in labels.names()]
+
+    @property
+    def component_names(self) -> list[str]:
+        """The name of each component."""
+        return [labels.names()[0] for labels in self._first_labels()[1:-1]]
+
+    @property
+    def property_names(self) -> list[str]:
+        """The columns of the properties, which all blocks share."""
+        return [name for labels in self._first_labels()[-1:] for name in labels.names()]
 
     def get_info(self, key: str) -> str | None:
         """One entry of the info."""
@@ -52,7 +75,7 @@ class Keyed(abc.ABC):
         if isinstance(selection, int | np.integer | Sequence | np.ndarray):
             return list(np.atleast_1d(selection).tolist())
         wanted = by_name if selection is None else selection
-        found: list[int] = self.keys.select(wanted).tolist()
+        found: list[int] = self._own_keys().select(wanted).tolist()
         if not found and len(self):
             raise _errors.ValueError(f"no block matches {wanted!r}")
         return found
@@ -73,7 +96,7 @@ class Keyed(abc.ABC):
         return zip(self.keys, self, strict=True)
 
     def __len__(self) -> int:
-        return len(self.keys)
+        return len(self._own_keys())
 
     def __iter__(self) -> Iterator[TensorBlock]:
         return map(self._block, range(len(self)))
@@ -82,5 +105,5 @@ class Keyed(abc.ABC):
         return self.block(selection)
 
     def __repr__(self) -> str:
-        table = "".join(f"\n    {line}" for line in str(self.keys).splitlines())
+        table = "".join(f"\n    {line}" for line in str(self._own_keys()).splitlines())
         return f"{type(self).__name__} of {len(self)} block{'' if len(self) == 1 else 's'}, with the keys{table}"

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from .. import _errors, _native
+from .._foreign import is_instance
 from ._arrays import as_numpy, is_torch
 from ._stored import Stored
 
@@ -274,16 +275,19 @@ Selection = Labels | LabelsEntry | Mapping[str, int | Iterable[int]]
 
 
 def native_of(labels: object) -> _native.Labels:
+    if is_instance(labels, "metatensor", "Labels"):
+        return Labels._from_metatensor(labels)._native
     if not isinstance(labels, Labels):
         kind = type(labels)
-        raise _errors.TypeError(f"tensorcask's Labels are needed, not {kind.__module__}.{kind.__qualname__}")
+        raise _errors.TypeError(f"Labels are needed, not {kind.__module__}.{kind.__qualname__}")
     return labels._native
 
 
 def as_labels(selection: Selection) -> Labels:
     """A dict stands for every combination of the integers that it gives for each name."""
-    if isinstance(selection, LabelsEntry):
-        return Labels(selection.names, [list(selection)])
+    if isinstance(selection, LabelsEntry) or is_instance(selection, "metatensor", "LabelsEntry"):
+        entry: Any = selection
+        return Labels(entry.names, [entry.values])
     if isinstance(selection, Mapping):
         choices = [dict.fromkeys(as_int32(_listed(given)).ravel().tolist()) for given in selection.values()]
         return Labels(list(selection), list(itertools.product(*choices)) if selection else [])

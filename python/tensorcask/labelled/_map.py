@@ -72,6 +72,10 @@ class TensorMap(Keyed, Stored):
         tensor._native, tensor._wrap, tensor._blocks, tensor._info = native, wrap, {}, native.info()
         return tensor
 
+    def _result(self, native: Any) -> TensorMap:
+        """The map that an operation has made of this one."""
+        return TensorMap._of(native, self._wrap)
+
     def _current(self) -> Any:
         if not self._blocks and self._info == self._native.info():
             return self._native
@@ -121,20 +125,8 @@ class TensorMap(Keyed, Stored):
             return self._blocks[at]
         return self._blocks.setdefault(at, TensorBlock._of(self._native.block(at), self._wrap, is_part=True))
 
-    @property
-    def sample_names(self) -> list[str]:
-        """The columns of the samples, which all blocks share."""
-        return self._block(0).samples.names if len(self) else []
-
-    @property
-    def component_names(self) -> list[str]:
-        """The name of each component."""
-        return [component.names[0] for component in self._block(0).components] if len(self) else []
-
-    @property
-    def property_names(self) -> list[str]:
-        """The columns of the properties, which all blocks share."""
-        return self._block(0).properties.names if len(self) else []
+    def _first_labels(self) -> list[Any]:
+        return self._block(0)._native.labels() if len(self) else []
 
     @property
     def dtype(self) -> Any:
@@ -157,7 +149,7 @@ class TensorMap(Keyed, Stored):
         self._info[key] = value
 
     def _move_keys(self, keys: Names | Labels, to_samples: bool, fill_value: Any, sort_samples: bool) -> TensorMap:
-        moved = keys if isinstance(keys, Labels) else Labels.empty(keys)
+        moved = Labels._of(native_of(keys)) if hasattr(keys, "names") else Labels.empty(keys)
         if to_samples and len(moved):
             raise _errors.ValueError("rows can be given only for keys that move to the properties")
         fill = _arrays.as_numpy(fill_value) if _arrays.is_torch(fill_value) else np.asarray(fill_value)
@@ -215,7 +207,9 @@ class TensorMap(Keyed, Stored):
         return tensor
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, TensorMap) and self._current().first_difference(other._current(), EXACT) is None
+        if not isinstance(other, TensorMap):
+            return NotImplemented
+        return self._current().first_difference(other._current(), EXACT) is None
 
     def __copy__(self) -> TensorMap:
         return self.copy(deep=False)

@@ -30,9 +30,11 @@ class Choice(NamedTuple):
     create: CreateArray | None
 
 
-def from_native(native: object, wrap: Wrap | None) -> Stored:
+def from_native(native: object, wrap: Wrap | None, for_metatensor: bool = False) -> Any:
     from . import Labels, TensorBlock, TensorMap
 
+    if for_metatensor:
+        return from_native(native, wrap).to_metatensor()
     if isinstance(native, _native.BlockMap):
         return TensorMap._of(native, wrap)
     if isinstance(native, _native.Block):
@@ -41,12 +43,24 @@ def from_native(native: object, wrap: Wrap | None) -> Stored:
     return Labels._of(native)
 
 
+def delivered(loaded: Any, origin: Origin) -> Any:
+    """What has been read, as metatensor's object if the file was opened for those."""
+    return loaded.to_metatensor() if origin.delivery.metatensor else loaded
+
+
 def origin_of(
     file: _streams.Source | Archive, framework: Framework, device: Any, mmap: bool, options: ReadOptions
 ) -> Origin:
     """An open file brings its own options. For others, an .npy of records is taken as Labels."""
     opened = file if isinstance(file, Archive) else open(file, framework, mmap, "mts", device=device, **options)
     return opened._origin
+
+
+def save(file: _streams.Target, obj: object, **options: Any) -> None:
+    path = _streams.as_path(file, "write")
+    if path is None or _native.format_of_path(path) in (None, "npy"):
+        options.setdefault("format", "mts")
+    _write.save(file, obj, **options)
 
 
 class Stored(abc.ABC):
@@ -118,7 +132,8 @@ class Stored(abc.ABC):
             framework: As in `tensorcask.load`, as are `device`, `mmap` and `options`.
         """
         origin = origin_of(file, framework, device, mmap, options)
-        return cls._read(origin, name, (keys, samples, properties), create_array)
+        loaded: Self = delivered(cls._read(origin, name, (keys, samples, properties), create_array), origin)
+        return loaded
 
     @classmethod
     def load_buffer(cls, buffer: bytes | bytearray | memoryview, use_numpy: bool = False, **options: Any) -> Self:
@@ -136,10 +151,7 @@ class Stored(abc.ABC):
         **options: Unpack[_write.WriteOptions],
     ) -> None:
         """As `tensorcask.save`, but in metatensor's format unless the extension names another."""
-        path = _streams.as_path(file, "write")
-        if path is None or _native.format_of_path(path) in (None, "npy"):
-            options.setdefault("format", "mts")
-        _write.save(file, self, compression, metadata, sync, **options)
+        save(file, self, compression=compression, metadata=metadata, sync=sync, **options)
 
     def save_buffer(self, use_numpy: bool = False) -> memoryview:
         """The bytes of an .mts file."""

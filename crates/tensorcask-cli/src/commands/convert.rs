@@ -7,7 +7,9 @@ use std::{
 };
 
 use clap::Args;
-use tensorcask::{ByteOrder, Change, Chunks, Compression, Conversion, DType, ErrorKind, Format, Result, WriteOptions};
+use tensorcask::{
+    ByteOrder, Change, Chunks, Compression, Conversion, DType, DimNames, ErrorKind, Format, Result, WriteOptions,
+};
 
 use crate::{
     failure::{Failure, Outcome, SUCCESS},
@@ -15,7 +17,7 @@ use crate::{
     metadata::Entry,
     progress::Bar,
     reading::{NameFilter, Reading, Slice, is_standard, with},
-    selection::Selection,
+    selection::{Joining, Selection},
     terminal::{self, Stdout, escaped},
     text,
 };
@@ -23,7 +25,7 @@ use crate::{
 /// Write files as another format, or merge, split, cast, filter or compress them
 #[derive(Args)]
 #[command(after_help = r"The steps run in the order --root, --key, --only, --exclude, --dense, --slice, --dtype,
---rename. No model architecture is mapped: a GGUF file gets the names and the metadata of its input.
+--rename, --join. No model architecture is mapped: a GGUF file gets the names and the metadata of its input.
 
 Examples:
   tensorcask convert model.safetensors model.npz --compress deflate
@@ -34,6 +36,7 @@ Examples:
   tensorcask convert model.gguf small.gguf --dtype q8_0 --metadata tokenizer.chat_template=@chat.jinja
   tensorcask convert volume.npy volume.cask --chunks 64,64,64 --compress auto
   tensorcask convert soap.mts carbon.mts --key center_type=6
+  tensorcask convert run-1.mts run-2.mts all.mts --join samples --add-dimension run
   tensorcask convert new-rows.npy all-rows.npy --append
   tensorcask convert model.npz - --only wte.weight --slice :100 --format npy > rows.npy")]
 pub(crate) struct Convert {
@@ -89,6 +92,9 @@ pub(crate) struct Convert {
     selection: Selection,
 
     #[command(flatten)]
+    joining: Joining,
+
+    #[command(flatten)]
     writing: Writing,
 
     #[command(flatten)]
@@ -109,6 +115,10 @@ struct Writing {
     /// Store the tensors of that rank, or of that name or glob, in chunks; none drops the input's; may be repeated
     #[arg(long, value_name = "[NAME=]64,64")]
     chunks: Vec<Chunks>,
+
+    /// Name the axes of the tensors of that rank, or of that name or glob; none drops the input's; may be repeated
+    #[arg(long, value_name = "[NAME=]time,x")]
+    dim_names: Vec<DimNames>,
 
     /// little, big or native; only Hpt files can be big-endian
     #[arg(long, value_name = "ORDER")]
@@ -193,6 +203,7 @@ impl Convert {
         let options = with(options, flags.format, WriteOptions::format);
         let options = with(options, flags.compress, WriteOptions::compression);
         let options = with(options, flags.chunks.clone(), WriteOptions::chunks);
+        let options = with(options, flags.dim_names.clone(), WriteOptions::dim_names);
         let options = with(options, flags.byte_order, WriteOptions::byte_order);
         let options = with(options, flags.max_shard_size, WriteOptions::max_shard_size);
         let options = with(options, (flags.sync || flags.no_sync).then_some(flags.sync), WriteOptions::sync);
@@ -237,7 +248,8 @@ impl Convert {
         let inputs =
             || self.inputs.iter().map(|path| self.reading.open_quietly(path, None)).collect::<Result<Vec<_>>>();
         let bar = Bar::new("converting");
-        let (conversion, options) = (self.selection.add_to(self.conversion()?)?, self.options(&bar));
+        let (conversion, options) =
+            (self.selection.add_to(self.joining.add_to(self.conversion()?))?, self.options(&bar));
         let (sender, changes) = mpsc::channel();
         let conversion =
             if self.dry_run { conversion.dry_run(move |change| drop(sender.send(change))) } else { conversion };

@@ -3,18 +3,16 @@
 use std::collections::{BTreeMap, HashMap};
 
 use pyo3::prelude::*;
-use tensorcask::{
-    Closeness, DifferentKeys, ErrorKind, JoinOptions, LabelAxis, MergeOptions, Result, TensorBlock, TensorMap,
-};
+use tensorcask::{Closeness, JoinOptions, LabelAxis, MergeOptions, Result, TensorBlock, TensorMap};
 
 use super::labels::Labels;
 use crate::{
     arrays::{Access, Array, from_array, to_array},
-    errors::{OrRaise, parse, raise},
+    errors::{OrRaise, parse},
     work::detached,
 };
 
-fn axes_of(names: Vec<String>) -> PyResult<Vec<LabelAxis>> {
+pub(super) fn axes_of(names: Vec<String>) -> PyResult<Vec<LabelAxis>> {
     names.iter().map(|name| parse(name)).collect()
 }
 
@@ -22,16 +20,8 @@ fn closeness((rtol, atol, equal_nan): (f64, f64, bool)) -> Closeness {
     Closeness::new().rtol(rtol).atol(atol).equal_nan(equal_nan)
 }
 
-fn join_options(different_keys: &str, dimension: Option<String>) -> PyResult<JoinOptions> {
-    let rule = match different_keys {
-        "error" => DifferentKeys::Error,
-        "intersection" => DifferentKeys::Intersection,
-        "union" => DifferentKeys::Union,
-        other => {
-            let cause = format!("different_keys is \"error\", \"intersection\" or \"union\", not {other:?}");
-            return Err(raise(ErrorKind::InvalidArgument, cause));
-        }
-    };
+pub(super) fn join_options(different_keys: &str, dimension: Option<String>) -> PyResult<JoinOptions> {
+    let rule = parse(different_keys)?;
     Ok(dimension.into_iter().fold(JoinOptions::new().different_keys(rule), JoinOptions::add_dimension))
 }
 
@@ -51,6 +41,13 @@ impl Block {
     fn new(values: &Array<'_>, samples: Labels, components: Vec<Labels>, properties: Labels) -> PyResult<Self> {
         let components = components.into_iter().map(|component| component.0).collect();
         let block = TensorBlock::new(from_array(values)?, samples.0, components, properties.0);
+        Ok(Self(block.or_raise()?, Access::ReadOnly))
+    }
+
+    /// A block whose labels count the positions of `values`. The names are those of its samples, components and properties.
+    #[staticmethod]
+    fn from_array(values: &Array<'_>, names: [Vec<String>; 3]) -> PyResult<Self> {
+        let block = TensorBlock::from_array(from_array(values)?, &names[0], &names[1], &names[2]);
         Ok(Self(block.or_raise()?, Access::ReadOnly))
     }
 

@@ -3,6 +3,7 @@
 
 mod blocks;
 mod labels;
+mod lazy;
 mod reading;
 
 use pyo3::prelude::*;
@@ -14,6 +15,8 @@ pub(crate) fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<labels::Labels>()?;
     module.add_class::<blocks::Block>()?;
     module.add_class::<blocks::BlockMap>()?;
+    module.add_class::<lazy::LazyMap>()?;
+    module.add_function(wrap_pyfunction!(reading::join_labelled, module)?)?;
     module.add_function(wrap_pyfunction!(reading::load_labelled, module)?)?;
     module.add_function(wrap_pyfunction!(reading::select_labelled, module)?)
 }
@@ -25,6 +28,8 @@ pub(crate) fn is_labelled(value: &Value) -> bool {
 /// The tree of `object`, if it is one of this module's.
 pub(crate) fn to_value(object: &Bound<'_, PyAny>) -> Option<Value> {
     if let Ok(map) = object.cast::<blocks::BlockMap>() {
+        Some(Value::from(&map.get().0))
+    } else if let Ok(map) = object.cast::<lazy::LazyMap>() {
         Some(Value::from(&map.get().0))
     } else if let Ok(block) = object.cast::<blocks::Block>() {
         Some(Value::from(&block.get().0))

@@ -6,7 +6,7 @@ use pyo3::{IntoPyObjectExt, prelude::*, types::PyTuple};
 use tensorcask::{DType, ErrorKind, LabelAxis, LazyTensor, Result, TensorBlock, TensorMap, Value};
 
 use super::{
-    blocks::{Block, BlockMap},
+    blocks::{Block, BlockMap, join_options},
     labels::Labels,
 };
 use crate::{
@@ -104,7 +104,7 @@ fn read<'py>(py: Python<'py>, value: &Value, choice: &Choice, delivery: &Deliver
 /// The Python object for Labels, a block or a map in a tree that is being loaded.
 pub(crate) fn load<'py>(py: Python<'py>, value: &Value, delivery: &Delivery<'py>) -> PyResult<Bound<'py, PyAny>> {
     let native = read(py, value, &Choice::default(), delivery)?;
-    py.import("tensorcask.labelled._stored")?.call_method1("from_native", (native, &delivery.wrap))
+    py.import("tensorcask.labelled._stored")?.call_method1("from_native", (native, &delivery.wrap, delivery.metatensor))
 }
 
 #[pyfunction]
@@ -128,6 +128,17 @@ pub(super) fn load_labelled<'py>(
         ));
     }
     read(py, value, &choice, &delivery)
+}
+
+/// The conversion with a join.
+#[pyfunction]
+pub(super) fn join_labelled(
+    conversion: &Conversion,
+    axis: &str,
+    different_keys: &str,
+    dimension: Option<String>,
+) -> PyResult<Conversion> {
+    Ok(Conversion(conversion.0.clone().join(parse(axis)?, join_options(different_keys, dimension)?)))
 }
 
 /// The conversion with one more selection.

@@ -70,6 +70,7 @@ impl WriteOptions {
         let mut new = Value::Map(named(old, new, is_unnamed)?);
         let with_chunks = self.chunks.apply(format, &mut new, "")?;
         let (mut known, mut new) = (old.root().clone().into_map(&old.document.stem), new.into_map(""));
+        self.name_appended_axes(&mut known, &mut new)?;
         if format.info().is_flat() {
             (known, new) = (regroup_lists(known, separator), flattened(new, separator)?);
         }
@@ -213,6 +214,7 @@ impl WriteOptions {
         (whole.root, whole.types) = (merged.root, merged.types);
         let compression = self.compression.or(Some(old.document.compression));
         let options = Self { format: Some(format), compression, chunks: ChunkRules::default(), ..self.clone() };
+        let options = Self { dim_names: Default::default(), ..options };
         let (_, whole) = options.prepare(path, whole)?;
         let mut plan = format.plan(&whole)?;
         losses.append(&mut plan.losses);

@@ -10,6 +10,7 @@ use crate::{
     engine::LazyTensor,
     error::{Result, bail},
     formats::Rows,
+    labelled::{append_to_stored, are_joinable},
     tree::{Key, Map, PythonTypes, Value, python_types::rest_of},
 };
 
@@ -98,7 +99,13 @@ impl Merger {
     }
 
     pub(super) fn merge(mut self, new: Map, new_types: &PythonTypes) -> Result<Merged> {
-        let added = self.entries(new.into_entries(), None)?;
+        let new = Value::Map(new);
+        if are_joinable(&self.merged.root, &new) {
+            let Merged { root, rows, is_only_rows, .. } = &mut self.merged;
+            *is_only_rows = append_labelled(root, &new, rows)?;
+            return Ok(self.merged);
+        }
+        let added = self.entries(new.into_map("").into_entries(), None)?;
         if !added.is_empty() {
             let mut all = std::mem::take(&mut self.merged.root).into_map("");
             all.merge(added)?;
@@ -139,6 +146,9 @@ impl Merger {
                 self.old_lengths.insert(format!("/{name}"), old.len());
                 self.merged.is_only_rows &= new.is_empty();
                 old.extend(new);
+            }
+            (old, new) if are_joinable(old, &new) => {
+                self.merged.is_only_rows &= append_labelled(old, &new, &mut self.merged.rows)?;
             }
             (old, new) if old.is_container() && new.is_container() => return self.container(name, new),
             (Value::Unreadable(error), _) => return Err(error.clone()),
@@ -225,6 +235,11 @@ impl Merger {
             self.merged.types.set_torch(true);
         }
     }
+}
+
+/// Adds blocks and samples to a map, or samples to a block. Returns whether only `rows` have been added.
+fn append_labelled(old: &mut Value, new: &Value, rows: &mut Vec<Rows>) -> Result<bool> {
+    append_to_stored(old, new, &mut |tensor, added| grow(tensor, added).map(|grown| rows.extend(grown)))
 }
 
 fn is_scalar(value: &Value) -> bool {

@@ -2,11 +2,13 @@
 
 mod append;
 mod attributes;
+mod buffers;
 mod cast;
 mod cf;
 mod chunks;
 mod convert;
 mod dense;
+mod dim_names;
 mod distributed;
 mod index;
 mod merge;
@@ -28,6 +30,7 @@ use serde::de::DeserializeOwned;
 
 pub use chunks::Chunks;
 pub use convert::{Change, Conversion};
+pub use dim_names::DimNames;
 pub use distributed::{FolderSave, SetSave, ShardTicket, TensorTicket};
 pub use open::{OpenOptions, load, open};
 pub(crate) use patterns::{Globs, Unmatched};

@@ -7,6 +7,7 @@ use serde::Serialize;
 use super::{
     Chunks, Writer,
     chunks::{ChunkRules, check_expansion},
+    dim_names::DimNameRules,
 };
 use crate::{
     codec::Compression,
@@ -71,6 +72,7 @@ pub struct WriteOptions {
     pub(super) byte_order: ByteOrder,
     pub(crate) compression: Option<Compression>,
     pub(super) chunks: ChunkRules,
+    pub(super) dim_names: DimNameRules,
     pub(super) metadata: Map,
     /// The keys of `metadata` whose text may stand for a number, a bool or a list.
     pub(super) untyped_keys: Vec<Key>,
@@ -272,6 +274,7 @@ impl WriteOptions {
         if document.stem.is_empty() {
             document.stem = stem_of(&path.to_string_lossy());
         }
+        self.dim_names.apply(&mut document.root, &document.stem)?;
         self.chunks.apply(format, &mut document.root, &document.stem)?;
         check_expansion(&document.root)?;
         format.info().adapt(&mut document);

@@ -199,7 +199,8 @@ impl Writer {
 
     /// The options for a trial with a part of the file, which lacks names that attributes and chunks are given for.
     fn trial_options(&self) -> WriteOptions {
-        WriteOptions { attributes: Map::new(), chunks: self.options.chunks.for_part(), ..self.options.clone() }
+        let (chunks, dim_names) = (self.options.chunks.for_part(), self.options.dim_names.for_part());
+        WriteOptions { attributes: Map::new(), chunks, dim_names, ..self.options.clone() }
     }
 
     /// Likewise for an entry that the format cannot hold: by itself or, where one can be the most, beside another.
@@ -370,7 +371,8 @@ impl Writer {
             let error = err!(NotFound, "the file has been removed, and with it what was committed");
             return Err(error.in_file(self.path.display()));
         }
-        let options = WriteOptions { chunks: options.chunks.for_part(), ..options.clone() };
+        let (chunks, dim_names) = (options.chunks.for_part(), options.dim_names.for_part());
+        let options = WriteOptions { chunks, dim_names, ..options.clone() };
         options.append_document(&self.path, document, false).map(drop)
     }
 

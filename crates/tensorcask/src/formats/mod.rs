@@ -330,6 +330,11 @@ impl Format {
         self.info().attributes
     }
 
+    /// Whether the axes of tensors can have names in this format.
+    pub fn has_dim_names(self) -> bool {
+        self.info().dim_names
+    }
+
     /// Returns `true` if the format is a folder of files, which can only be written to a path.
     ///
     /// ```

@@ -1,10 +1,12 @@
 //! Puts blocks together into a larger one: what merging keys and joining maps have in common.
 //!
-//! The labels are worked out first. Then all arrays are written once, front to back and on all cores.
+//! The labels are worked out first. Then all arrays are written once, front to back and on all cores. Lazy
+//! values become views of their parts instead.
 
-use super::{Labels, TensorBlock, rows::RowSet, values::replace_all};
+use super::{BlockValues, Labels, TensorBlock, rows::RowSet, values::replace_all};
 use crate::{
     buffer::{Buffer, HUGE_PAGE, memory_size},
+    engine::LazyTensor,
     error::{Result, bail, err},
     layout::Layout,
     parallel::Workers,
@@ -35,8 +37,8 @@ pub(super) fn runs_of(places: impl Iterator<Item = usize>) -> Vec<Run> {
 }
 
 /// A block, and where its entries go.
-pub(super) struct Part<'a> {
-    pub(super) block: &'a TensorBlock,
+pub(super) struct Part<'a, V = Tensor> {
+    pub(super) block: &'a TensorBlock<V>,
     /// The new number of each sample.
     pub(super) rows: Vec<usize>,
     pub(super) columns: Vec<Run>,
@@ -55,8 +57,32 @@ pub(super) struct Assembly {
 
 pub(super) type Planned = TensorBlock<Assembly>;
 
+/// Makes the values of some shape from their parts.
+pub(super) type Combine<V, W> = fn(Vec<Part<'_, V>>, &[usize]) -> Result<W>;
+
+/// For parts that each have all properties, and whose rows follow each other.
+pub(super) fn one_below_another<V: BlockValues>(parts: Vec<Part<'_, V>>, _: &[usize]) -> Result<LazyTensor> {
+    LazyTensor::concat(&Vec::from_iter(parts.iter().map(|part| part.block.values.lazy())))
+}
+
+/// For parts whose properties follow each other. The rows that a part lacks are zero.
+pub(super) fn side_by_side<V: BlockValues>(parts: Vec<Part<'_, V>>, shape: &[usize]) -> Result<LazyTensor> {
+    let with_all_rows = |part: &Part<'_, V>| {
+        let values = part.block.values.lazy();
+        if part.rows.iter().copied().eq(0..shape[0]) {
+            return Ok(values);
+        }
+        let mut sources = vec![part.rows.len(); shape[0]];
+        part.rows.iter().enumerate().for_each(|(from, &to)| sources[to] = from);
+        let row = [&[1], &values.shape()[1..]].concat();
+        let zeros = Tensor::zeros(values.dtype().clone(), &[])?.as_strided(&row, &vec![0; row.len()], 0)?;
+        LazyTensor::concat(&[values, zeros.into()])?.take_columns(vec![(0, sources.into())])
+    };
+    LazyTensor::concat_along(shape.len() - 1, &parts.iter().map(with_all_rows).collect::<Result<Vec<_>>>()?)
+}
+
 impl Assembly {
-    fn of(parts: Vec<Part<'_>>, shape: &[usize]) -> Result<Self> {
+    pub(super) fn of<V: BlockValues>(parts: Vec<Part<'_, V>>, shape: &[usize]) -> Result<Self> {
         let spec = Spec::new(parts[0].block.values.dtype().clone(), Layout::row_major(shape)?)?;
         let mut starts = vec![0; shape[0] + 2];
         parts.iter().flat_map(|part| &part.rows).for_each(|&row| starts[row + 2] += 1);
@@ -69,7 +95,7 @@ impl Assembly {
             }
         }
         starts.pop();
-        let source = |part: Part<'_>| Ok((part.block.values.to_contiguous()?, part.columns));
+        let source = |part: Part<'_, V>| Ok((part.block.values.lazy().share_or_load()?, part.columns));
         Ok(Self { spec, sources: parts.into_iter().map(source).collect::<Result<_>>()?, entries, starts })
     }
 
@@ -106,7 +132,13 @@ impl Assembly {
 }
 
 /// The block that the parts make up. The rows of its gradients are united, and with `sorts` sorted.
-pub(super) fn plan(parts: Vec<Part<'_>>, samples: Labels, properties: &Labels, sorts: bool) -> Result<Planned> {
+pub(super) fn plan<V: BlockValues, W>(
+    parts: Vec<Part<'_, V>>,
+    samples: Labels,
+    properties: &Labels,
+    sorts: bool,
+    combine: Combine<V, W>,
+) -> Result<TensorBlock<W>> {
     let first = parts[0].block;
     for Part { block, .. } in &parts[1..] {
         let (ours, theirs) = (first.values.dtype(), block.values.dtype());
@@ -119,17 +151,23 @@ pub(super) fn plan(parts: Vec<Part<'_>>, samples: Labels, properties: &Labels, s
             bail!(InvalidArgument, "blocks with the gradients {ours:?} and {theirs:?} cannot be put together");
         }
     }
-    let gradient = |(name, _): (&str, _)| match plan_gradient(&parts, name, properties, sorts) {
+    let gradient = |(name, _): (&str, _)| match plan_gradient(&parts, name, properties, sorts, combine) {
         Ok(planned) => Ok((name.to_owned(), planned)),
         Err(error) => Err(error.context(format_args!("gradient {name:?}"))),
     };
     let gradients = first.gradients().map(gradient).collect::<Result<_>>()?;
     let shape = Vec::from_iter([&samples].into_iter().chain(&first.components).chain([properties]).map(Labels::len));
     let (components, properties) = (first.components.clone(), properties.clone());
-    Ok(TensorBlock { values: Assembly::of(parts, &shape)?, samples, components, properties, gradients })
+    Ok(TensorBlock { values: combine(parts, &shape)?, samples, components, properties, gradients })
 }
 
-fn plan_gradient(parents: &[Part<'_>], name: &str, properties: &Labels, sorts: bool) -> Result<Planned> {
+fn plan_gradient<V: BlockValues, W>(
+    parents: &[Part<'_, V>],
+    name: &str,
+    properties: &Labels,
+    sorts: bool,
+    combine: Combine<V, W>,
+) -> Result<TensorBlock<W>> {
     let gradients = Vec::from_iter(parents.iter().filter_map(|parent| parent.block.gradient(name)));
     let names = gradients[0].samples.names();
     let mut all = RowSet::new(names.len(), gradients.iter().map(|gradient| gradient.samples.len()).sum());
@@ -148,7 +186,7 @@ fn plan_gradient(parents: &[Part<'_>], name: &str, properties: &Labels, sorts: b
         parts.push(Part { block, rows, columns: parent.columns.clone() });
     }
     let values = if sorts { all.into_sorted(parts.iter_mut().flat_map(|part| &mut part.rows)) } else { all.values };
-    plan(parts, Labels::of_distinct(names.to_vec(), values)?, properties, sorts)
+    plan(parts, Labels::of_distinct(names.to_vec(), values)?, properties, sorts, combine)
 }
 
 /// Plans a block for each group, and writes them all. Entries that no part supplies get `fill`, a scalar.

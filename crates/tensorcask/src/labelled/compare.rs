@@ -166,6 +166,31 @@ impl TensorBlock {
     }
 }
 
+impl<V> TensorMap<V> {
+    /// The first difference in the keys, or else the first that `compare` finds between the blocks of a key.
+    pub(super) fn compare_by_key<E>(
+        &self,
+        other: &Self,
+        compare: impl Fn(&TensorBlock<V>, &TensorBlock<V>) -> Result<Option<String>, E>,
+    ) -> Result<Option<String>, E> {
+        if self.keys.names() != other.keys.names() {
+            return Ok(Some(format!("the keys are named {:?} and {:?}", self.keys.names(), other.keys.names())));
+        } else if self.len() != other.len() {
+            return Ok(Some(format!("there are {} and {} blocks", self.len(), other.len())));
+        }
+        for (at, theirs) in self.keys.rows().map(other.keys.finder()).enumerate() {
+            let difference = match theirs {
+                Some(theirs) => compare(&self.blocks[at], &other.blocks[theirs])?,
+                None => Some("only the first map has this key".into()),
+            };
+            if let Some(difference) = difference {
+                return Ok(Some(format!("block {at} {}: {difference}", self.keys.describe_row(at))));
+            }
+        }
+        Ok(None)
+    }
+}
+
 impl TensorMap {
     /// The first way in which the maps differ, in words. Blocks are paired by key, so their order does not count,
     /// and are compared by [`TensorBlock::first_difference`]. The info does not count.
@@ -174,21 +199,7 @@ impl TensorMap {
     ///
     /// Fails if a [read](crate#errors) fails.
     pub fn first_difference(&self, other: &Self, closeness: Closeness) -> Result<Option<String>> {
-        if self.keys.names() != other.keys.names() {
-            return Ok(Some(format!("the keys are named {:?} and {:?}", self.keys.names(), other.keys.names())));
-        } else if self.len() != other.len() {
-            return Ok(Some(format!("there are {} and {} blocks", self.len(), other.len())));
-        }
-        for (at, theirs) in self.keys.rows().map(other.keys.finder()).enumerate() {
-            let difference = match theirs {
-                Some(theirs) => self.blocks[at].first_difference(&other.blocks[theirs], closeness)?,
-                None => Some("only the first map has this key".into()),
-            };
-            if let Some(difference) = difference {
-                return Ok(Some(format!("block {at} {}: {difference}", self.keys.describe_row(at))));
-            }
-        }
-        Ok(None)
+        self.compare_by_key(other, |ours, theirs| ours.first_difference(theirs, closeness))
     }
 
     /// Whether there is no [difference](Self::first_difference) at all. A NaN differs from a NaN.

@@ -1,13 +1,15 @@
 //! Concatenating blocks, and the blocks of maps key by key.
 
+use std::str::FromStr;
+
 use super::{
-    LabelAxis, Labels, TensorBlock, TensorMap,
-    assemble::{Part, Planned, assemble, plan, runs_of},
+    BlockValues, LabelAxis, Labels, TensorBlock, TensorMap,
+    assemble::{Assembly, Combine, Part, assemble, one_below_another, plan, runs_of, side_by_side},
     map::in_block,
 };
-use crate::error::{Result, bail, err};
+use crate::error::{Error, Result, bail, err};
 
-/// What [`TensorMap::join`] does with a key that not all maps have.
+/// What [`TensorMap::join`] does with a key that not all maps have. It parses from its name in lower case.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum DifferentKeys {
@@ -18,6 +20,19 @@ pub enum DifferentKeys {
     Intersection,
     /// It is kept, with the entries of the maps that have it.
     Union,
+}
+
+impl FromStr for DifferentKeys {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        match text {
+            "error" => Ok(Self::Error),
+            "intersection" => Ok(Self::Intersection),
+            "union" => Ok(Self::Union),
+            _ => bail!(InvalidArgument, "different_keys is \"error\", \"intersection\" or \"union\", not {text:?}"),
+        }
+    }
 }
 
 /// How to join maps or blocks.
@@ -62,9 +77,9 @@ impl JoinOptions {
 }
 
 /// A block with the number of the input that it is from.
-type Input<'a> = (i32, &'a TensorBlock);
+type Input<'a, V> = (i32, &'a TensorBlock<V>);
 
-fn along(block: &TensorBlock, is_samples: bool) -> &Labels {
+fn along<V>(block: &TensorBlock<V>, is_samples: bool) -> &Labels {
     if is_samples { &block.samples } else { &block.properties }
 }
 
@@ -77,7 +92,7 @@ enum Naming<'a> {
 }
 
 impl<'a> Naming<'a> {
-    fn of(examples: &[&TensorBlock], is_samples: bool, options: &'a JoinOptions) -> Result<Self> {
+    fn of<V>(examples: &[&TensorBlock<V>], is_samples: bool, options: &'a JoinOptions) -> Result<Self> {
         let names = |block| along(block, is_samples).names();
         match examples.windows(2).find(|pair| names(pair[0]) != names(pair[1])) {
             None => Ok(Self::Kept(options.dimension.as_ref())),
@@ -88,7 +103,7 @@ impl<'a> Naming<'a> {
         }
     }
 
-    fn labels(&self, inputs: &[Input<'_>], is_samples: bool) -> Result<Labels> {
+    fn labels<V>(&self, inputs: &[Input<'_, V>], is_samples: bool) -> Result<Labels> {
         let mut values = Vec::new();
         for &(number, block) in inputs {
             for (position, row) in (0..).zip(along(block, is_samples).rows()) {
@@ -109,7 +124,12 @@ impl<'a> Naming<'a> {
     }
 }
 
-fn plan_join(inputs: &[Input<'_>], is_samples: bool, naming: &Naming<'_>) -> Result<Planned> {
+fn plan_join<V: BlockValues, W>(
+    inputs: &[Input<'_, V>],
+    is_samples: bool,
+    naming: &Naming<'_>,
+    combine: Combine<V, W>,
+) -> Result<TensorBlock<W>> {
     let common = along(inputs[0].1, !is_samples);
     if inputs.iter().any(|(_, block)| along(block, !is_samples) != common) {
         let (joined, other) = if is_samples { ("samples", "properties") } else { ("properties", "samples") };
@@ -123,18 +143,36 @@ fn plan_join(inputs: &[Input<'_>], is_samples: bool, naming: &Naming<'_>) -> Res
         Part { block, rows: rows.collect(), columns: runs_of(columns) }
     });
     let (samples, properties) = if is_samples { (&joined, common) } else { (common, &joined) };
-    plan(parts.collect(), samples.clone(), properties, false)
+    plan(parts.collect(), samples.clone(), properties, false, combine)
 }
 
-fn samples_in(groups: &[Vec<Input<'_>>]) -> usize {
-    groups.iter().flatten().map(|(_, block)| block.samples.len()).sum()
+/// A block for each group. `locate` says which group an error is about.
+fn join_groups<V: BlockValues>(
+    groups: &[Vec<Input<'_, V>>],
+    is_samples: bool,
+    naming: &Naming<'_>,
+    locate: impl Fn(Error, usize) -> Error + Sync,
+) -> Result<Vec<TensorBlock<V>>> {
+    if V::IS_LAZY {
+        let combine: Combine<V, _> = if is_samples { one_below_another } else { side_by_side };
+        let join = |(at, inputs): (usize, &Vec<_>)| {
+            let block = plan_join(inputs, is_samples, naming, combine).map_err(|error| locate(error, at))?;
+            block.with_values(&mut |values| V::share(values.clone()))
+        };
+        return groups.iter().enumerate().map(join).collect();
+    }
+    let samples = groups.iter().flatten().map(|(_, block)| block.samples.len()).sum();
+    let blocks = assemble(groups, samples, None, |at, inputs| {
+        plan_join(inputs, is_samples, naming, Assembly::of).map_err(|error| locate(error, at))
+    })?;
+    blocks.iter().map(|block| block.with_values(&mut |values| V::share(values.into()))).collect()
 }
 
-impl TensorBlock {
+impl<V: BlockValues> TensorBlock<V> {
     /// The blocks one after the other along the samples or the properties. Their other labels must be equal.
     ///
     /// Along the properties, the rows of gradients are united, with 0 where a block has none, and properties whose
-    /// names differ become `joined_index` and `property`.
+    /// names differ become `joined_index` and `property`. Lazy values are not read.
     ///
     /// # Errors
     ///
@@ -149,12 +187,11 @@ impl TensorBlock {
         }
         let (naming, groups) =
             (Naming::of(blocks, is_samples, options)?, [(0..).zip(blocks.iter().copied()).collect()]);
-        let plan = |_, inputs: &Vec<Input<'_>>| plan_join(inputs, is_samples, &naming);
-        Ok(assemble(&groups, samples_in(&groups), None, plan)?.remove(0))
+        Ok(join_groups(&groups, is_samples, &naming, |error, _| error)?.remove(0))
     }
 }
 
-impl TensorMap {
+impl<V: BlockValues> TensorMap<V> {
     /// Does [`TensorBlock::join`] for the blocks of each key. The info is that of all maps; the first one's counts
     /// where they differ. A single map comes back as it is.
     ///
@@ -172,7 +209,9 @@ impl TensorMap {
             DifferentKeys::Intersection => keys.intersection(&map.keys),
             DifferentKeys::Union => keys.union(&map.keys),
             DifferentKeys::Error if keys.len() == map.len() && keys.difference(&map.keys)?.is_empty() => Ok(keys),
-            DifferentKeys::Error => bail!(InvalidArgument, "the maps have different keys; set different_keys to go on"),
+            DifferentKeys::Error => {
+                bail!(InvalidArgument, "the maps have different keys; set different_keys (--different-keys) to go on")
+            }
         })?;
         let mut groups = vec![Vec::new(); keys.len()];
         for (number, map) in (0..).zip(maps) {
@@ -181,9 +220,7 @@ impl TensorMap {
         }
         let naming =
             Naming::of(&Vec::from_iter(maps.iter().filter_map(|map| map.blocks.first())), is_samples, options)?;
-        let blocks = assemble(&groups, samples_in(&groups), None, |at, inputs| {
-            plan_join(inputs, is_samples, &naming).map_err(|error| in_block(error, &keys, at))
-        })?;
+        let blocks = join_groups(&groups, is_samples, &naming, |error, at| in_block(error, &keys, at))?;
         let info = maps.iter().rev().flat_map(|map| map.info.clone()).collect();
         Ok(Self { info, ..Self::new(keys, blocks)? })
     }

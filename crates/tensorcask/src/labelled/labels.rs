@@ -121,7 +121,7 @@ impl Labels {
         }
     }
 
-    fn of_matrix(names: Vec<String>, matrix: Tensor) -> Result<Self> {
+    pub(super) fn of_matrix(names: Vec<String>, matrix: Tensor) -> Result<Self> {
         check_names(&names)?;
         Ok(Self(Arc::new(Inner { names, matrix, index: OnceBox::new() })))
     }

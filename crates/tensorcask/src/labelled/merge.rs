@@ -2,7 +2,7 @@
 
 use super::{
     Closeness, LabelAxis, Labels, TensorBlock, TensorMap,
-    assemble::{Part, Planned, Run, assemble, plan, runs_of},
+    assemble::{Assembly, Part, Planned, Run, assemble, plan, runs_of},
     rows::RowSet,
 };
 use crate::{
@@ -120,7 +120,7 @@ fn plan_group(group: &[Member<'_>], moved: &Labels, to_samples: bool, options: &
     let (all, mut rows) = unite(inputs, names.len());
     let values = if options.keeps_order { all.values } else { all.into_sorted(rows.iter_mut().flatten()) };
     let parts = group.iter().zip(rows).zip(columns).map(|((&(block, _), rows), columns)| Part { block, rows, columns });
-    plan(parts.collect(), Labels::of_distinct(names, values)?, &properties, true)
+    plan(parts.collect(), Labels::of_distinct(names, values)?, &properties, true, Assembly::of)
 }
 
 /// A NaN that became 0, or a -1 that became 255, would pass for data.

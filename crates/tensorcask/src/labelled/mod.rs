@@ -3,10 +3,13 @@
 mod assemble;
 mod block;
 mod compare;
+mod dimensions;
+mod in_trees;
 mod join;
 mod labels;
 mod map;
 mod merge;
+mod metadata;
 mod rearrange;
 mod rows;
 mod serde;
@@ -18,11 +21,14 @@ use std::{fmt, str::FromStr};
 
 pub use block::TensorBlock;
 pub use compare::Closeness;
+pub(crate) use in_trees::{append_to_stored, are_joinable, join_in_trees};
 pub use join::{DifferentKeys, JoinOptions};
 pub use labels::Labels;
 pub use map::TensorMap;
 pub use merge::MergeOptions;
-pub(crate) use stored::{block_value, check_tree, is_labelled, labels_value, map_value, select_in_tree, untag_broken};
+pub(crate) use stored::{
+    block_value, check_tree, is_labelled, label_columns, labels_of_records, map_value, select_in_tree, untag_broken,
+};
 pub use values::BlockValues;
 
 use crate::error::{Error, Result, bail, err};

@@ -10,14 +10,31 @@ use super::{
     values::Lazy,
 };
 use crate::{
+    dtype::{DType, Field},
     engine::{Identity, LazyTensor},
     error::{Error, ErrorKind, Result, bail, err},
+    layout::Layout,
     tree::{BLOCK, Key, LABELS, Map, TAG, TENSOR_MAP, Value},
 };
 
-pub(crate) fn labels_value<'a>(names: impl Iterator<Item = &'a str>, rows: LazyTensor) -> Value {
+fn labels_value<'a>(names: impl Iterator<Item = &'a str>, rows: LazyTensor) -> Value {
     let names = Value::List(names.map(Value::from).collect());
     Map::from_iter([(TAG, LABELS.into()), ("columns", names), ("values", rows.into())]).into()
+}
+
+/// The columns, if an array is what Labels are stored as: a row of records with only int32 fields.
+pub(crate) fn label_columns<'a>(dtype: &'a DType, shape: &[usize]) -> Option<&'a [Field]> {
+    let DType::Record(record) = dtype else { return None };
+    let fields = record.fields();
+    let is_plain = fields.iter().all(|field| *field.dtype() == DType::Int32 && field.shape().is_empty());
+    (shape.len() == 1 && is_plain && !fields.is_empty() && record.size() == 4 * fields.len()).then_some(fields)
+}
+
+/// The Labels that an array of records stands for, if it can.
+pub(crate) fn labels_of_records(records: &LazyTensor) -> Option<Result<Value>> {
+    let fields = label_columns(records.dtype(), records.shape())?;
+    let rows = Layout::row_major(&[records.len(), fields.len()]).and_then(|layout| records.recut(DType::Int32, layout));
+    Some(rows.map(|rows| labels_value(fields.iter().map(Field::name), rows)))
 }
 
 /// A block, or without `properties` a gradient. That has no tag, since it is no block by itself.
@@ -258,13 +275,15 @@ impl<'a> Outline<'a> {
 }
 
 impl Labels {
-    /// Reads and checks the Labels that `value` stands for.
+    /// Reads and checks the Labels that `value` stands for. That may also be a row of records with int32 fields, as
+    /// which a file of Labels alone opens unless its name says .mts.
     ///
     /// # Errors
     ///
     /// Fails if the value is of another kind or breaks a rule, or if a [read](crate#errors) fails.
     pub fn from_value(value: &Value) -> Result<Self> {
-        Reader::default().labels(value)
+        let of_records = value.as_tensor().and_then(labels_of_records).transpose()?;
+        Reader::default().labels(of_records.as_ref().unwrap_or(value))
     }
 }
 

@@ -12,12 +12,15 @@ mod sealed {
     use super::{DType, LazyTensor, Result};
 
     #[allow(unreachable_pub, reason = "a sealed trait must be public, and out of reach")]
-    pub trait Sealed: Clone {
+    pub trait Sealed: Clone + Sync {
+        const IS_LAZY: bool;
         fn dtype(&self) -> &DType;
         fn shape(&self) -> &[usize];
         fn lazy(&self) -> LazyTensor;
         /// Operations are worked out on lazy tensors, which are then read if they must be.
         fn realize(lazy: Vec<&LazyTensor>) -> Result<Vec<Self>>;
+        /// As `realize`, but without a copy of what lies in memory.
+        fn share(lazy: LazyTensor) -> Result<Self>;
     }
 }
 
@@ -42,9 +45,11 @@ mod sealed {
 pub trait BlockValues: sealed::Sealed {}
 
 macro_rules! values {
-    ($type:ty, $realize:expr) => {
+    ($type:ty, $is_lazy:expr, $realize:expr, $share:expr) => {
         impl BlockValues for $type {}
         impl sealed::Sealed for $type {
+            const IS_LAZY: bool = $is_lazy;
+
             fn dtype(&self) -> &DType {
                 self.dtype()
             }
@@ -60,12 +65,16 @@ macro_rules! values {
             fn realize(lazy: Vec<&LazyTensor>) -> Result<Vec<Self>> {
                 $realize(lazy)
             }
+
+            fn share(lazy: LazyTensor) -> Result<Self> {
+                $share(lazy)
+            }
         }
     };
 }
 
-values!(Tensor, LazyTensor::load_all);
-values!(LazyTensor, |lazy: Vec<&LazyTensor>| Ok(lazy.into_iter().cloned().collect()));
+values!(Tensor, false, LazyTensor::load_all, |lazy: LazyTensor| lazy.view().or_else(|_| lazy.load()));
+values!(LazyTensor, true, |lazy: Vec<&LazyTensor>| Ok(lazy.into_iter().cloned().collect()), Ok);
 
 pub(super) type Lazy = TensorBlock<LazyTensor>;
 

@@ -1,18 +1,22 @@
 //! The dense form of a sparse tensor, as a payload: any range of it is made without the rest.
 
-use std::sync::Arc;
+use std::{ops::Range, sync::Arc};
 
 use super::SparseTensor;
 use crate::{
     engine::LazyTensor,
     error::Result,
-    layout::{Index, Layout},
+    layout::{Index, Layout, Selection},
     parallel::Job,
     storage::{Access, Pass, Payload, Reader, Region},
     tensor::Tensor,
 };
 
-struct Dense(SparseTensor);
+struct Dense {
+    sparse: SparseTensor,
+    /// The compressed axis, if there is one, and the only lines of it that are ever read.
+    lines: Option<(usize, Range<usize>)>,
+}
 
 struct Scattering {
     /// The byte offset in the dense form of each cell of `values`, rising; and where that cell came from.
@@ -27,10 +31,14 @@ impl Payload for Dense {
     }
 
     fn reader(self: Arc<Self>, _: Pass<'_>) -> Result<Arc<dyn Reader>> {
-        let (sparse, cell_bytes) = (&self.0, self.0.cell_bytes() as u64);
+        let (shape, cell_bytes) = (&self.sparse.shape, self.sparse.cell_bytes() as u64);
+        let (sparse, skipped) = match self.lines.clone() {
+            Some((axis, lines)) => (self.sparse.lines(axis, lines.clone())?, lines.start * [shape[1], 1][axis]),
+            None => (self.sparse.clone(), 0),
+        };
         let mut entries = sparse.room(sparse.cell_count())?;
         sparse.walk(|position, cell| {
-            let flat = position.iter().zip(&sparse.shape).fold(0, |flat, (&at, &len)| flat * len + at);
+            let flat = skipped + position.iter().zip(shape).fold(0, |flat, (&at, &len)| flat * len + at);
             entries.push((flat as u64 * cell_bytes, cell));
         })?;
         entries.sort_unstable();
@@ -68,7 +76,8 @@ impl SparseTensor {
         self.dense_slice(&[])
     }
 
-    /// A part of the [dense form](Self::to_dense). Only the part needs to be within the limit.
+    /// A part of the [dense form](Self::to_dense). Only the part needs to be within the limit. Of CSR only its rows
+    /// are read, and of CSC only its columns.
     ///
     /// # Errors
     ///
@@ -76,7 +85,9 @@ impl SparseTensor {
     pub fn dense_slice(&self, indices: &[Index]) -> Result<LazyTensor> {
         let slice = || {
             let layout = Layout::row_major(&self.shape)?;
-            let storage = Region::new(Dense(self.clone()), self.dtype().size_of(layout.count() as u64)?);
+            let lines = self.lines_of(&Selection::of_slice(&self.shape, indices)?);
+            let storage =
+                Region::new(Dense { sparse: self.clone(), lines }, self.dtype().size_of(layout.count() as u64)?);
             let mut dense = LazyTensor::dense(&storage, 0, self.dtype().clone(), layout)?.labelled_as(&self.values);
             if let Some(names) = self.dim_names() {
                 dense = dense.with_dim_names(names)?;

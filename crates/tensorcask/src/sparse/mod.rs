@@ -4,6 +4,7 @@ mod convert;
 mod dense;
 mod entries;
 mod layout;
+mod slice;
 mod value;
 mod walk;
 

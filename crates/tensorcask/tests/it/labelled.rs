@@ -361,3 +361,29 @@ fn a_conversion_selects_casts_and_untags() {
     assert!(!parts.root().is_tensor_map() && parts.get("blocks/2").unwrap().is_tensor_block());
     assert!(!convert(Conversion::new().slice(s![..1])).unwrap().root().is_tensor_map());
 }
+
+#[test]
+fn labels_alone_load_from_a_buffer() {
+    let labels = Labels::from_rows(["system", "atom"], [[0, 3], [1, -2]]).unwrap();
+    let bytes = bytes_of(Format::Mts, &labels);
+    assert_eq!(Labels::load_buffer(&bytes).unwrap(), labels);
+    assert_eq!(open(bytes.clone()).load::<Labels>().unwrap(), labels);
+    assert_fails(TensorMap::load_buffer(&bytes), "not a TensorMap");
+    assert_fails(Labels::load_buffer(&bytes_of(Format::Npy, &counting(&[2]))), "not Labels");
+    let map = sample_map(2, 3, 2);
+    assert_same(&TensorMap::load_buffer(&bytes_of(Format::Mts, &map)).unwrap(), &map);
+}
+
+#[test]
+fn a_join_of_lazy_maps_reads_no_values() {
+    let map = sample_map(3, 5, 2000);
+    let source = Counted::new(bytes_of(Format::Cask, &map));
+    let lazy = TensorMap::from_value(OpenOptions::new().open_source(source.clone()).unwrap().root()).unwrap();
+    let options = JoinOptions::new().add_dimension("run");
+    for axis in [Samples, Properties] {
+        source.take_count();
+        let joined = TensorMap::join(&[&lazy, &lazy], axis, &options).unwrap();
+        assert_eq!(source.take_count(), 0);
+        assert_same(&joined.load().unwrap(), &TensorMap::join(&[&map, &map], axis, &options).unwrap());
+    }
+}

@@ -46,6 +46,7 @@ fn conversions_and_slices_keep_the_elements() {
             assert_eq!(dense(&sparse), expected);
             let slice = random_slice(&mut rng, &shape);
             assert_eq!(sparse.dense_slice(&slice).unwrap().load().unwrap(), expected.slice(&slice).unwrap());
+            assert_eq!(dense(&sparse.slice(&slice).unwrap()), expected.slice(&slice).unwrap());
             let layout = layouts[rng.usize(..[1, 2, 4, 2, 2][axes])];
             sparse = SparseTensor::from_value(&sparse.to_layout(layout).unwrap().into()).unwrap();
             assert_eq!(sparse.layout(), layout);
@@ -152,17 +153,37 @@ fn naming_the_format_gives_the_members_of_scipys_file() {
 }
 
 #[test]
-fn conversions_cast_and_slice_or_refuse() {
+fn conversions_cast_and_slice() {
     let sparse = SparseTensor::from_dense(&counting(&[3, 4])).unwrap();
     let bytes = WriteOptions::new().format(Format::Npz).to_bytes(&sparse).unwrap();
     let input = [OpenOptions::new().open_bytes(bytes.clone()).unwrap()];
     let cast = Conversion::new().dtype(DType::Float64).apply(&input).unwrap();
     assert_eq!(*SparseTensor::from_value(cast.root()).unwrap().dtype(), DType::Float64);
     let slicing = Conversion::new().slice(s![1..]).dtype(DType::Float64);
-    assert!(slicing.apply(&input).unwrap_err().reason().contains("--dense"));
+    let sparse_rows = SparseTensor::from_value(slicing.apply(&input).unwrap().root()).unwrap();
     let rows = slicing.dense(true).apply(&input).unwrap().root().as_tensor().unwrap().load().unwrap();
     assert_eq!(rows, counting(&[3, 4]).slice(s![1..]).unwrap().cast(DType::Float64).unwrap());
+    assert_eq!(dense(&sparse_rows), rows);
     let tight = OpenOptions::new().limits(Limits::new().expanded_bytes(47)).open_bytes(bytes).unwrap();
     tight.verify().unwrap();
     assert_eq!(tight.root().to_dense().unwrap().unwrap_err().kind(), ErrorKind::LimitExceeded);
+}
+
+#[test]
+fn rows_of_csr_read_only_their_bytes() {
+    let all = counting(&[2000, 1000]);
+    let (indptr, indices) = (Vec::from_iter((0..=2000).map(|row| row * 1000)), Vec::from_iter(0..1000).repeat(2000));
+    let values = all.reshape(&[all.len()]).unwrap();
+    let matrix = SparseTensor::compressed(Csr, all.shape(), list(&indptr), list(&indices), values).unwrap();
+    for format in [Format::Cask, Format::Npz] {
+        let source = Counted::new(WriteOptions::new().format(format).to_bytes(&matrix).unwrap());
+        let file = OpenOptions::new().open_source(source.clone()).unwrap();
+        let stored = SparseTensor::from_value(file.root()).unwrap();
+        source.take_count();
+        let expected = all.slice(s![1000..1003]).unwrap();
+        assert_eq!(dense(&stored.slice(s![1000..1003]).unwrap()), expected);
+        assert_eq!(dense(&stored.take_along(0, &[1000, 1001, -998]).unwrap()), expected);
+        assert_eq!(stored.dense_slice(s![1000..1003]).unwrap().load().unwrap(), expected);
+        assert!(source.take_count() < matrix.byte_len() / 20, "{format}");
+    }
 }

@@ -14,7 +14,7 @@ use crate::{
     },
     error::{Result, bail, err},
     formats::{Document, Format, shards},
-    labelled::{select_in_tree, untag_broken},
+    labelled::{are_joinable, join_in_trees, select_in_tree, untag_broken},
     sparse::SparseTensor,
     tree::{
         Map, PythonTypes, TAG, Value,
@@ -120,9 +120,13 @@ impl Conversion {
         }
         let mapper = self.map.as_ref().map(|function| Mapper::new(&*function.0, target.path));
         let mut steps = Steps { conversion: self, filter, mapper, casts, renames: Renames::new(&self.renames) };
+        let mut converted: Vec<_> = subtrees.into_iter().map(|subtree| steps.run(subtree)).collect::<Result<_>>()?;
+        if let Some((axis, options)) = &self.join {
+            join_in_trees(converted.iter_mut().map(|input| &mut input.document.root).collect(), *axis, options)?;
+        }
         let mut merged: Option<Archive> = None;
-        for subtree in subtrees {
-            let (name, next) = (subtree.input.name.clone(), steps.run(subtree)?);
+        for next in converted {
+            let name = next.name.clone();
             merged = Some(match merged {
                 Some(so_far) => merge(so_far, next).map_err(|error| error.in_file(name))?,
                 None => next,
@@ -238,7 +242,7 @@ impl Conversion {
         *value = match (SparseTensor::if_sparse(value).transpose()?, value.as_tensor()) {
             (Some(sparse), _) if self.dense => sparse.dense_slice(&self.slice)?.into(),
             _ if self.slice.is_empty() => return Ok(()),
-            (Some(_), _) => bail!(Unsupported, "it is sparse, so it is sliced only as dense (--dense)"),
+            (Some(sparse), _) => sparse.slice(&self.slice)?.into(),
             (None, Some(tensor)) => tensor.slice(&self.slice)?.into(),
             (None, None) => return Ok(()),
         };
@@ -359,6 +363,12 @@ fn forget_pandas_layout(metadata: &mut Map) -> Option<String> {
 }
 
 fn merge(mut all: Archive, next: Archive) -> Result<Archive> {
+    if are_joinable(all.root(), next.root()) {
+        bail!(
+            InvalidArgument,
+            "the inputs hold labelled tensors; say how to join them (--join samples, or properties)"
+        );
+    }
     let mut types = PythonTypes::new();
     for part in [&next, &all] {
         let place = if part.root().is_container() { String::new() } else { format!("/{}", part.document.stem) };
@@ -374,9 +384,12 @@ fn merge(mut all: Archive, next: Archive) -> Result<Archive> {
         all.document.add_attributes(&name.to_string(), attributes.clone().into_map(""));
     }
     let mut root = std::mem::take(&mut all.document.root).into_map(&all.document.stem);
-    root.merge(next.document.root.into_map(&next.document.stem))?;
-    // With the entries of another file in it, a block or a map is only a group of names.
-    root.remove(TAG);
+    let entries = next.document.root.into_map(&next.document.stem);
+    if !entries.is_empty() {
+        root.merge(entries)?;
+        // With the entries of another file in it, a block or a map is only a group of names.
+        root.remove(TAG);
+    }
     all.document.root = root.into();
     all.document.warnings.extend(next.document.warnings);
     all.warnings.extend(next.warnings);

@@ -23,7 +23,7 @@ use crate::{
     dtype::DType,
     engine::LazyTensor,
     error::Result,
-    labelled::{LabelAxis, Labels},
+    labelled::{JoinOptions, LabelAxis, Labels},
     layout::Index,
 };
 
@@ -49,7 +49,7 @@ impl<F: ?Sized> fmt::Debug for Function<F> {
 /// What to do to the contents of files on their way into another. The steps run in the order
 /// [`root`](Self::root), [`select`](Self::select), [`only`](Self::only), [`exclude`](Self::exclude),
 /// [`dense`](Self::dense), [`slice`](Self::slice), [`map`](Self::map), [`dtype`](Self::dtype),
-/// [`rename`](Self::rename), and then the files are merged.
+/// [`rename`](Self::rename), [`join`](Self::join), and then the files are merged.
 ///
 /// ```
 /// use tensorcask::{Conversion, DType, Format, Map, Tensor, Value, WriteOptions, s};
@@ -86,6 +86,7 @@ pub struct Conversion {
     pub(super) lossy: bool,
     renames: Vec<Rename>,
     rename_with: Option<Function<RenameFn>>,
+    join: Option<(LabelAxis, JoinOptions)>,
     removed_metadata: Vec<String>,
     pub(super) strict: bool,
     pub(super) dry_run: Option<Function<ReportFn>>,
@@ -156,7 +157,7 @@ impl Conversion {
         self
     }
 
-    /// Slices every tensor. A sparse one must be made [`dense`](Self::dense).
+    /// Slices every tensor. A sparse one [stays sparse](crate::SparseTensor::slice), unless it is made [`dense`](Self::dense).
     pub fn slice(mut self, indices: &[Index]) -> Self {
         self.slice = indices.to_vec();
         self
@@ -258,6 +259,23 @@ impl Conversion {
     /// ```
     pub fn rename_with(mut self, function: impl Fn(&str) -> Result<Option<String>> + Send + Sync + 'static) -> Self {
         self.rename_with = Some(Function(Arc::new(function)));
+        self
+    }
+
+    /// [Joins](crate::TensorMap::join) the maps, or the blocks, that have the same name in several inputs. Only their
+    /// labels are held in memory. It is an error if there are none.
+    ///
+    /// ```
+    /// use tensorcask::{Archive, Conversion, DType, JoinOptions, LabelAxis, Tensor, TensorBlock};
+    ///
+    /// let block = TensorBlock::from_array(Tensor::zeros(DType::Int8, &[9, 1])?, &["atom"], &[], &["n"])?;
+    /// let inputs = [Archive::from_value(&block), Archive::from_value(&block)];
+    /// let by_run = Conversion::new().join(LabelAxis::Samples, JoinOptions::new().add_dimension("run"));
+    /// assert_eq!(by_run.apply(&inputs)?.tensor("values")?.shape(), [18, 1]);
+    /// # Ok::<(), tensorcask::Error>(())
+    /// ```
+    pub fn join(mut self, axis: LabelAxis, options: JoinOptions) -> Self {
+        self.join = Some((axis, options));
         self
     }
 

@@ -13,9 +13,11 @@
 //! | `row_major` | the view as a payload, for all that streams it |
 //! | `write` | cuts tensors into the chunks of another grid, for a format to store |
 //! | `encoded` | a chunk that went through a codec pipeline |
+//! | `computed` | chunks that a function of the user's supplies |
 //! | `expansion` | bounds the fill values that a read may make up |
 
 mod blocks;
+mod computed;
 mod encoded;
 mod expansion;
 mod gather;

@@ -9,7 +9,7 @@ use hashbrown::HashMap;
 
 use crate::{
     buffer::Buffer,
-    dtype::{DType, Field},
+    dtype::DType,
     engine::LazyTensor,
     error::{Result, bail, err},
     formats::{
@@ -17,31 +17,16 @@ use crate::{
         detect::is_macos_metadata,
         npy::header::{Header, MAGIC},
     },
-    labelled::labels_value,
+    labelled::{label_columns, labels_of_records},
     layout::Layout,
     storage::Region,
     tree::Value,
     zip::{Entry, Gathered, Member},
 };
 
-/// The columns, if an array is what Labels are stored as: a row of records with only int32 fields.
-fn columns<'a>(dtype: &'a DType, shape: &[usize]) -> Option<&'a [Field]> {
-    let DType::Record(record) = dtype else { return None };
-    let fields = record.fields();
-    let is_plain = fields.iter().all(|field| *field.dtype() == DType::Int32 && field.shape().is_empty());
-    (shape.len() == 1 && is_plain && !fields.is_empty() && record.size() == 4 * fields.len()).then_some(fields)
-}
-
 /// The number of rows, if the header is that of Labels.
 pub(super) fn count_labels(header: &Header) -> Option<usize> {
-    columns(&header.stored.as_ref().ok()?.0, &header.shape).map(|_| header.shape[0])
-}
-
-/// The Labels that an array of records stands for, if it can.
-pub(super) fn as_labels(records: &LazyTensor) -> Option<Result<Value>> {
-    let fields = columns(records.dtype(), records.shape())?;
-    let rows = Layout::row_major(&[records.len(), fields.len()]).and_then(|layout| records.recut(DType::Int32, layout));
-    Some(rows.map(|rows| labels_value(fields.iter().map(Field::name), rows)))
+    label_columns(&header.stored.as_ref().ok()?.0, &header.shape).map(|_| header.shape[0])
 }
 
 /// The array that fills all of `file`.
@@ -54,7 +39,7 @@ fn array(header: &Header, file: &Region, input: &Input<'_>) -> Result<LazyTensor
 }
 
 pub(super) fn labels(header: &Header, file: &Region, input: &Input<'_>) -> Result<Value> {
-    as_labels(&array(header, file, input)?)
+    labels_of_records(&array(header, file, input)?)
         .unwrap_or_else(|| bail!(Corrupt, "labels must be a one-dimensional array of records with only int32 fields"))
 }
 

@@ -2,14 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use super::{INFO, members::as_labels};
+use super::INFO;
 use crate::{
     codec::Compression,
     dtype::{DType, Field, Record},
     engine::{Item, LazyTensor, write_items},
     error::{Result, bail},
     formats::{Document, Plan, info::loss, npy::header, zipped},
-    labelled::{check_tree, is_labelled},
+    labelled::{check_tree, is_labelled, labels_of_records},
     tensor::Tensor,
     tree::{TAG, Value},
 };
@@ -74,7 +74,7 @@ fn info_of(document: &Document) -> (BTreeMap<String, &str>, Vec<String>) {
 }
 
 pub(in crate::formats) fn plan(document: &Document) -> Result<Plan<'_>> {
-    let records = document.root.as_tensor().and_then(as_labels).transpose()?;
+    let records = document.root.as_tensor().and_then(labels_of_records).transpose()?;
     let root = records.as_ref().unwrap_or(&document.root);
     if !is_labelled(root) {
         bail!(
