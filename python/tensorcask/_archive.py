@@ -10,6 +10,7 @@ from typing import Any, Self
 from . import _errors, _native, _python_types, _streams
 from ._frameworks import Delivery, delivery
 from ._lazy import LazyTensor, with_scalars
+from ._lazy_sparse import LazySparseTensor
 from ._objects import TAG
 
 _MAX_ROWS_AS_TEXT = 20
@@ -44,6 +45,12 @@ class Origin:
         self._own_id = self._own_id or os.urandom(16)
         return (self._own_id,)
 
+    def showing(self, archive: _native.Archive, mmap: bool) -> Origin:
+        """The same options for a tree that has been made from this file's. It has no path."""
+        origin = object.__new__(Origin)
+        vars(origin).update(vars(self), archive=archive, mmap=mmap, path=None)
+        return origin
+
     def __reduce__(self) -> tuple[Any, ...]:
         if self.path is None:
             raise _errors.TypeError("what was opened from a file object cannot be pickled; open it by its path")
@@ -54,8 +61,8 @@ class Archive(Mapping[str, Any]):
     """An open file, from `tensorcask.open`: a mapping from names to lazy tensors and scalars, in the file's order.
 
     A name is the keys on the way to a value, joined with "/". The name of a container gives a dict or a list of lazy
-    tensors. So does a prefix that ends at a dot, such as "layers.0". The file can be shared by threads,
-    inherited over a fork, and pickled as a reference.
+    tensors. So does a prefix that ends at a dot, such as "layers.0", though `in` and `get` know only names. The file
+    can be shared by threads, inherited over a fork, and pickled as a reference.
 
     A save that replaces the file does not disturb it. If the file is written to in place, so that its size or its time
     changes (`touch` is enough), later reads raise an `Error` that is an `OSError`. They do not with `verify=False`, nor
@@ -144,7 +151,7 @@ class Archive(Mapping[str, Any]):
             start = len(name.rstrip("/.")) + 1
             return {full[start:]: self[full] for full in below}
         value = self._lazily(outline, name)
-        if isinstance(value, LazyTensor):
+        if isinstance(value, LazyTensor | LazySparseTensor):
             return value
         return _python_types.restore(value, archive.python_types(name), self._origin.delivery.wrap is not None)
 
@@ -158,6 +165,8 @@ class Archive(Mapping[str, Any]):
                 from .labelled import LazyTensorMap
 
                 return LazyTensorMap(self._origin, name)
+            if outline.get(TAG) == "sparse":
+                return LazySparseTensor(self._origin, name)
             if isinstance(outline.get(TAG), str):
                 return self.load(name)
             return {key: self._lazily(item, f"{name}/{key}") for key, item in outline.items()}
@@ -167,16 +176,7 @@ class Archive(Mapping[str, Any]):
         return _native.ArrowData(self._origin.archive, self._origin.mmap).stream()
 
     def __contains__(self, name: object) -> bool:
-        if not isinstance(name, str | int):
-            return False
-        archive = self._origin.archive
-        try:
-            return archive.contains(str(name)) or bool(archive.names_under(str(name)))
-        except _errors.Error as error:
-            if error.kind != "unsupported":
-                raise
-            # A folder that cannot be listed has only the names that can be asked for.
-            return False
+        return isinstance(name, str | int) and self._origin.archive.contains(str(name))
 
     def _all_names(self) -> list[str]:
         archive = self._origin.archive

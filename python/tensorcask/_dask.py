@@ -15,6 +15,7 @@ import numpy as np
 from dask.base import tokenize
 
 from . import _convert, _errors, _native, _read, _steps, _write
+from ._dim_names import DimNames
 from ._frameworks import Delivery
 from ._indexing import select
 from ._lazy import LazyTensor, concatenate
@@ -204,6 +205,7 @@ def save(
     *,
     attributes: _write.Attributes = None,
     chunks: _write.Chunks = None,
+    dim_names: DimNames = None,
     format: str | None = None,
     max_shard_size: int | str | None = None,
 ) -> None:
@@ -223,7 +225,7 @@ def save(
     path = _native.absolute_path(os.fsdecode(path))
     options: dict[str, Any] = {"compression": compression, "metadata": metadata, "sync": sync}
     layout: dict[str, Any] = {"attributes": attributes, "chunks": chunks, "format": format}
-    layout["max_shard_size"] = max_shard_size
+    layout |= {"dim_names": dim_names, "max_shard_size": max_shard_size}
     native = _write.prepare(path, compression, metadata, sync, **layout)[1]
     if native.writes_folder(path):
         if max_shard_size is not None:

@@ -275,7 +275,6 @@ def test_a_dotted_prefix_means_the_same_everywhere(path, prefix, cli):
     tc.save(path, MODEL)
     file, inner = tc.open(path), ["attn.weight", "norm.weight"]
     assert list(tc.load(path, root=prefix)) == list(file[prefix]) == list(file.load(prefix)) == inner
-    assert prefix in file and list(file.get(prefix)) == inner and file.get("layers.2") is None and "layer" not in file
     assert_same(file[prefix]["norm.weight"].read(), X + 1)
     assert list(tc.load(path, only=prefix)) == list(tc.stats(path, prefix)) == NAMES[:2]
     assert list(tc.load(path, exclude=prefix)) == NAMES[2:]
@@ -293,7 +292,7 @@ def test_a_name_wins_over_a_prefix():
     tc.save("x.npz", {"w": X, "w.absmax": X, "v.absmax": X})
     assert list(tc.load("x.npz", only="w")) == ["w"] and list(tc.load("x.npz", exclude=["w", "v"])) == ["w.absmax"]
     file = tc.open("x.npz")
-    assert file["w"].shape == X.shape and file.get("w").shape == X.shape and list(file.get("v")) == ["absmax"]
+    assert file["w"].shape == X.shape and file.get("v") is None and "v" not in file
 
 
 @pytest.mark.parametrize(

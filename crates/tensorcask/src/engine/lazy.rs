@@ -236,6 +236,15 @@ impl LazyTensor {
     }
 
     /// A key that is equal for tied tensors, which are the same view of the same bytes.
+    ///
+    /// ```
+    /// use tensorcask::{LazyTensor, Tensor, s};
+    ///
+    /// let weight = LazyTensor::from(Tensor::from_vec(vec![1u8, 2], &[2])?);
+    /// assert!(weight.identity_key() == weight.slice(s![..])?.identity_key());
+    /// assert!(weight.identity_key() != weight.slice(s![1..])?.identity_key());
+    /// # Ok::<(), tensorcask::Error>(())
+    /// ```
     pub fn identity_key(&self) -> impl Hash + Eq {
         self.identity()
     }

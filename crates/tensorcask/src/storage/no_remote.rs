@@ -2,7 +2,7 @@
 
 use super::{FolderLayout, FolderTransaction, Location, Transaction};
 use crate::{
-    error::{Result, bail},
+    error::{Error, Result, bail},
     parallel::Job,
 };
 
@@ -42,10 +42,6 @@ pub(crate) fn can_download(_: &super::Region) -> bool {
     false
 }
 
-pub(crate) fn download(
-    _: Vec<(super::Region, &mut [u8])>,
-    _: &Job,
-    _: impl Fn(usize, crate::Error) -> crate::Error,
-) -> Result<()> {
+pub(crate) fn download(_: Vec<(super::Region, &mut [u8])>, _: &Job, _: impl Fn(usize, Error) -> Error) -> Result<()> {
     absent()
 }
