@@ -19,7 +19,8 @@ from tensorcask import _native
 
 pytestmark = pytest.mark.usefixtures("in_tmp_path")
 ROOT = Path(__file__).parents[2]
-PAGES = [page for page in sorted([ROOT / "README.md", *ROOT.glob("docs/**/*.md")]) if page.exists()]
+# test_guides.py runs the guides, whose examples in Python and in the shell build on each other.
+PAGES = [page for page in sorted([ROOT / "README.md", *ROOT.glob("docs/**/*.md")]) if page.parent.name != "guides"]
 GUIDE = (ROOT / "docs/python.md").read_text()
 MODULES = [tc, tc.labelled, tc.dask, tc.torch]
 PUBLIC = {module.__name__: module for module in MODULES}
