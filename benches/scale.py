@@ -87,6 +87,69 @@ def rechunking(folder: Path) -> None:
         )
 
 
+def append_rows(path: Path, count: int, **options: Any) -> None:
+    rows = {"x": np.ones((1, 16), np.float32), "y": np.ones(1)}
+    for _ in range(count):
+        tc.append(path, rows, sync=False, **options)
+
+
+def append_uneven_rows(path: Path, count: int) -> None:
+    for number in range(count):
+        tc.append(path, {"x": np.ones((1 + number % 7, 16), np.float32)}, sync=False)
+
+
+def append_steps(path: Path, count: int, **options: Any) -> None:
+    field = np.random.default_rng(0).standard_normal((32, 32), np.float32)
+    for number in range(count):
+        tc.append(path, {"u": field, "step": number}, stack=True, sync=False, **options)
+
+
+def append_names(path: Path, count: int) -> None:
+    for number in range(count):
+        tc.append(path, {f"x{number}": np.full(16, number, np.float32)}, sync=False)
+
+
+def append_to_writer(path: Path, count: int, commits: bool = False) -> None:
+    rows = {"x": np.ones((1, 16), np.float32), "y": np.ones(1)}
+    with tc.Writer(path, sync=False) as writer:
+        for _ in range(count):
+            writer.append(rows)
+            if commits:
+                writer.commit()
+
+
+APPENDS: dict[str, tuple[str, Callable[[Path, int], None]]] = {
+    "rows to .cask": ("cask", append_rows),
+    "uneven rows to .cask": ("cask", append_uneven_rows),
+    "steps to .cask": ("cask", append_steps),
+    "steps to a compressed .cask": ("cask", partial(append_steps, compression="auto")),
+    "steps to .cask in a grid": ("cask", partial(append_steps, chunks=(1, 16, 16))),
+    "steps to Zarr": ("zarr", append_steps),
+    "a Writer to .cask, with a commit each": ("cask", partial(append_to_writer, commits=True)),
+    "a Writer to .npz": ("npz", append_to_writer),
+    "new names to .cask": ("cask", append_names),
+    "new names to .npz": ("npz", append_names),
+    "rows to .npz": ("npz", append_rows),
+}
+
+
+def appending(words: str, count: int) -> None:
+    """Prints the CPU time of so many small appends, and of ten times as many."""
+    print(f"| appends | {count:,}, CPU s | {10 * count:,} | ratio | MB |\n|---|--:|--:|--:|--:|")
+    for title, (suffix, append) in APPENDS.items():
+        if words not in title:
+            continue
+        with tempfile.TemporaryDirectory() as folder:
+            seconds = []
+            for appends in (10, count, 10 * count):
+                path, start = Path(folder, f"{appends}.{suffix}"), time.process_time()
+                append(path, appends)
+                seconds.append(time.process_time() - start)
+            size = sum(file.stat().st_size for file in [path, *path.rglob("*")] if file.is_file())
+        _warm_up, few, many = seconds
+        print(f"| {title} | {few:.2f} | {many:.2f} | {many / few:.1f} | {size / 1e6:.2f} |", flush=True)
+
+
 def megabytes(field: str) -> float:
     found = re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())
     return int(found[1]) * 1024 / 1e6 if found else float("nan")
@@ -110,7 +173,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("words", nargs="?", default="", help="run only the steps whose title has these words")
     parser.add_argument("--rechunk", action="store_true", help="measure only the rechunking of 0.5 to 4 GB")
+    parser.add_argument("--append", type=int, nargs="?", const=1000, metavar="N", help="time only N and 10 N appends")
     arguments = parser.parse_args()
+    if arguments.append:
+        return appending(arguments.words, arguments.append)
     if arguments.rechunk:
         with tempfile.TemporaryDirectory() as folder:
             return rechunking(Path(folder))

@@ -21,7 +21,7 @@ from ._load_into import IncompatibleKeys, load_into
 from ._native import __version__
 from ._read import load, loads, open, verify
 from ._save_async import save_async
-from ._write import Writer, append, dumps, save
+from ._write import Writer, append, dumps, save, truncate
 from .labelled import Labels, TensorBlock, TensorMap
 from .labelled._operands import from_metatensor
 
@@ -78,5 +78,6 @@ __all__ = [
     "save_async",
     "stats",
     "to_arrow",
+    "truncate",
     "verify",
 ]

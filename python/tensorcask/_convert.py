@@ -39,6 +39,7 @@ def convert(
     metadata: Metadata = None,
     remove_metadata: Globs = None,
     append: bool = False,
+    stack: bool = False,
     lossy: bool = False,
     replace: Globs = None,
     strict: bool = False,
@@ -82,11 +83,14 @@ def convert(
         slice: Slices every tensor: text such as "0:10,::2", or `np.s_[0:10, ::2]`.
         remove_metadata: Keys or globs of the metadata to leave out.
         append: Adds to `dst`, as `tensorcask.append` does.
+        stack: Has that append add the input as one step of a time series.
         replace: Names or globs of what an append may overwrite.
         strict: Raises instead of warning when anything would be left out or a pattern matches nothing.
         dry_run: Prints what would be renamed, cast and dropped, and writes nothing.
         input_format: What `load` calls `format`. `verify`, `void_as` and `limits` are as there.
     """
+    if stack and not append:
+        raise _errors.ValueError("stack=True needs append=True")
     target, native = prepare(dst, compression, metadata, sync, **options)
     steps = _steps.conversion(
         only=only,
@@ -122,7 +126,7 @@ def convert(
         losses = native.convert_model(steps, path, target, reading)
     else:
         inputs = [it._origin.archive if isinstance(it, Archive) else open_archive(it, reading) for it in sources]
-        native = native.appending(globs(replace), dict(limits or {}))
+        native = native.appending(globs(replace), dict(limits or {}), stack)
         updates = append and not dry_run
         with updating(target) if updates else contextlib.nullcontext(target) as place:
             losses = native.convert(steps, inputs, place, append)

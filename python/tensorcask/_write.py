@@ -250,6 +250,7 @@ def append(
     metadata: Metadata = None,
     sync: bool | None = None,
     *,
+    stack: bool = False,
     dtype: Any = None,
     lossy: bool = False,
     replace: Globs = None,
@@ -262,6 +263,9 @@ def append(
     of scalars grows likewise, and other names are added. A scalar that differs from the file's is refused, unless
     `replace` has its name or a glob for it; whatever `replace` names is overwritten. `limits` are those of `load`.
 
+    With `stack=True`, `obj` is one step of a time series (docs/time-series.md): each array gets a new first axis,
+    "time", and each scalar becomes a series. A step must have all series of the file, with their dtypes and shapes.
+
     Appenders to one path wait for each other. A file object must be readable and seekable too, and is written anew; if
     that fails, its old contents are written back.
 
@@ -273,13 +277,34 @@ def append(
     obj, metadata = _with_own_metadata(obj, metadata)
     target, native = prepare(path, compression, metadata, sync, **options)
     with updating(target) as place:
-        _put(
-            native.appending(globs(replace), dict(limits or {})),
-            place,
-            obj,
-            appends=True,
-            casts=_casts(obj, dtype, lossy),
-        )
+        if stack and is_xarray(obj):
+            from ._xarray_save import to_step
+
+            obj, stack = to_step(obj, native.format_for(place))
+        native = native.appending(globs(replace), dict(limits or {}), stack)
+        _put(native, place, obj, appends=True, casts=_casts(obj, dtype, lossy))
+
+
+def truncate(
+    path: Target, steps: int, sync: bool | None = None, *, format: str | None = None, limits: Limits = None
+) -> None:
+    """Keeps the first `steps` of each series that `append(stack=True)` has written, to go on from a restart point.
+
+    Coordinates and all else that is no series stay. Whatever happens, the file has either all of its old steps or just
+    these. It is an error if a series has fewer. The other arguments are those of `append`.
+
+    >>> tc.save("run.cask", {"x": np.arange(3)})
+    >>> for step in range(3):
+    ...     tc.append("run.cask", {"u": np.ones(3), "step": step}, stack=True)
+    >>> tc.truncate("run.cask", 2)
+    >>> {name: lazy.shape for name, lazy in tc.open("run.cask").items()}
+    {'x': (3,), 'u': (2, 3), 'step': (2,)}
+    """
+    if not 0 <= operator.index(steps) < 2**63:
+        raise _errors.ValueError(f"steps is the number of steps to keep, so it cannot be {steps}")
+    target, native = prepare(path, None, None, sync, format=format)
+    with updating(target) as place:
+        native.appending([], dict(limits or {}), False).truncate(place, steps)
 
 
 @contextlib.contextmanager

@@ -181,3 +181,20 @@ def to_appended(obj: Any, path: str, format: str, has_attributes: bool) -> objec
             raise _errors.ValueError(f"{name!r} does not grow, and differs from the file's")
     is_new = {name for name in tree if name not in stored.variables and has_attributes}
     return Plain(tree, attributes={name: it for name, it in (plain.attributes or {}).items() if name in is_new})
+
+
+def to_step(obj: Any, format: tuple[str, bool] | None) -> tuple[object, bool]:
+    """What to append for one step of a time series, and whether that is still to be stacked."""
+    if isinstance(obj, xr.DataTree):
+        raise _errors.TypeError("a DataTree cannot be appended; save it whole")
+    if "time" in obj.dims:
+        raise _errors.ValueError("it has the dimension 'time' already, so append it without stack=True")
+    if format is not None and not format[1]:
+        # Nothing in such a file could tell a coordinate, which must not be stacked.
+        coordinates = [name for name, coordinate in obj.coords.items() if coordinate.ndim]
+        if coordinates:
+            _errors._warn([f"left out: {format[0]} has no place for the coordinates {coordinates} of a step"])
+        return to_saved(obj.drop_vars(coordinates), *format), True
+    scalars = [name for name, coordinate in obj.coords.items() if not coordinate.ndim and name != "time"]
+    step = obj.expand_dims("time")
+    return step.assign_coords({name: step[name].variable.set_dims("time") for name in scalars}), False

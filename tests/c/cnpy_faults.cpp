@@ -97,7 +97,7 @@ static void writing() {
     npz_save("cnpy.data", "x", std::vector<float>{2, 3}, "a");
     npz_save("cnpy_new.npz", "x", rows, {2}, "a");
     npz_save("numpy_log.npz", "more", rows, {2}, "a");
-    THROWS(LOSSY, npz_save("mixed.npz", "ids", rows, {2}, "a"));
+    THROWS(UNSUPPORTED, npz_save("mixed.npz", "ids", rows, {2}, "a"));
 }
 
 // Helpers such as LBANN's take a const array, and go through its public fields to bytes that they may write.

@@ -1,8 +1,11 @@
 """An append loses nothing that the file has."""
 
+import os
+
 import numpy as np
 import pytest
 import safetensors.numpy
+import scipy.sparse
 
 import tensorcask as tc
 
@@ -111,3 +114,34 @@ def test_safetensors_holds_scalars_that_json_lacks():
     values = {"best": float("inf"), "seed": 2**127 + 1, "low": -(2**70), "blob": b"\x00\xff", "text": "inf"}
     assert tc.loads(tc.dumps(values, "safetensors")) == values
     assert np.isnan(tc.loads(tc.dumps({"loss": float("nan")}, "safetensors"))["loss"])
+
+
+@pytest.mark.parametrize("path", ["m.cask", "m.zarr", "m.h5", "m.npz", "m.pt"])
+@pytest.mark.parametrize("kind", [scipy.sparse.csr_matrix, scipy.sparse.csr_array])
+@pytest.mark.parametrize("name", ["X", None])
+def test_rows_are_appended_to_a_csr_matrix(path, kind, name):
+    rng = np.random.default_rng(0)
+    blocks = [scipy.sparse.random(rows, 7, 0.3, "csr", rng=rng) for rows in (3, 0, 1, 5)]
+    blocks = [kind(blocks[0]), kind((2, 7)), *blocks[1:3], blocks[3].tocoo()]
+    for block in blocks:
+        tc.append(path, {name: block} if name else block)
+    (found,) = [tc.open(path).load(key) for key in tc.open(path)]
+    assert np.array_equal(found.toarray(), scipy.sparse.vstack(blocks).toarray())
+    for misfit in (kind((1, 8)), kind((1, 7), dtype=np.float32)):
+        with pytest.raises(TypeError, match="cannot follow"):
+            tc.append(path, {name: misfit} if name else misfit)
+
+
+def test_the_indices_of_a_csr_matrix_widen_when_they_must():
+    parts = {"indptr": np.int8([0, 100]), "indices": np.arange(100, dtype=np.int8), "values": np.ones(100)}
+    row = {"__tensorcask__": "sparse", "layout": "csr", "shape": [1, 100], **parts}
+    for _ in range(2):
+        tc.append("m.cask", {"X": row})
+    assert tc.load("m.cask")["X"].indptr.tolist() == [0, 100, 200]
+
+
+def test_a_csr_matrix_grows_in_place():
+    tc.save("m.cask", {"X": scipy.sparse.eye_array(1000, format="csr")})
+    size = os.path.getsize("m.cask")
+    tc.append("m.cask", {"X": scipy.sparse.eye_array(2, 1000, format="csr")})
+    assert size < os.path.getsize("m.cask") < size + 1000

@@ -87,6 +87,21 @@ def test_a_failure_at_any_step_leaves_the_old_contents_or_the_new(binary, interf
             assert read(kind.path) == new
 
 
+@pytest.mark.parametrize("failure", ["kill", "full"])
+@pytest.mark.parametrize("path", ["run.cask", "run.npy", "run.npz"])
+@pytest.mark.parametrize("truncates", [False, True])
+def test_a_failure_leaves_the_old_steps_or_the_new(binary, interfere, path, truncates, failure):
+    # Enough for a .cask file to have a table that grows in its room.
+    steps = np.random.default_rng(0).integers(0, 9, (13, 100), np.int32)
+    for step in steps[:-1]:
+        tc.append(path, {"u": step}, "lz4" if path == "run.cask" else None, sync=False, stack=True)
+    tc.save("../step.cask", {"u": steps[-1]})
+    words = ["truncate", path, 10] if truncates else ["convert", "../step.cask", path, "--append", "--stack"]
+    old, new = steps[:-1].tolist(), steps[: 10 if truncates else 13].tolist()
+    for done in at_every_step(interfere, failure, [binary, *words], files_in()):
+        assert next(iter(tc.open(path).values()))[...].tolist() in allowed(done, old, new)
+
+
 @every_write
 def test_a_disk_that_fills_on_the_last_bytes(binary, kind, flags):
     command, before, old, _ = prepare(binary, kind, flags)

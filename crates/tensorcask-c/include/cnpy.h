@@ -190,11 +190,12 @@ Owned<tcask_tensor> borrow(const T* data, const std::vector<size_t>& shape) {
                               product(sizeof(T), shape), nullptr, nullptr);
 }
 
-inline void write(const tcask_contents* contents, const std::string& path, const std::string& format, bool append) {
+inline void write(const tcask_contents* contents, const std::string& path, const std::string& format, bool append,
+                  const std::string& more_options = "") {
 #ifdef TENSORCASK_CNPY_NO_SYNC
-    const std::string options = "sync=false format=" + format;
+    const std::string options = "sync=false format=" + format + more_options;
 #else
-    const std::string options = "format=" + format;
+    const std::string options = "format=" + format + more_options;
 #endif
     check((append ? tcask_contents_append : tcask_contents_save)(contents, text(path), options.c_str()));
 }
@@ -203,6 +204,13 @@ inline Owned<tcask_contents> holding(const char* name, const tcask_tensor* tenso
     auto contents = make<tcask_contents>(tcask_contents_new);
     check(tcask_contents_add_tensor(contents.get(), name, tensor));
     return contents;
+}
+
+/// Whether an append can be told to replace the member `name` of `path`, which saves opening all the others.
+inline bool can_replace_by_option(const std::string& path, const std::string& name) {
+    const char* plain = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-";
+    const bool is_named_npz = path.size() >= 4 && path.compare(path.size() - 4, 4, ".npz") == 0;
+    return is_named_npz && !name.empty() && name.find_first_not_of(plain) == std::string::npos;
 }
 
 /// Writes the archive anew with `tensor` for the member `name`, if it has one: appending would add rows to that.
@@ -274,8 +282,10 @@ void npz_save(const std::string& zipname, const std::string& fname, const T* dat
               const std::string& mode = "w") {
     const auto tensor = detail::borrow(data, shape);
     const bool append = detail::appends(mode);
-    if (append && detail::replace(zipname, fname, tensor.get())) return;
-    detail::write(detail::holding(detail::text(fname), tensor.get()).get(), zipname, "npz", append);
+    const bool by_option = append && detail::can_replace_by_option(zipname, fname);
+    if (append && !by_option && detail::replace(zipname, fname, tensor.get())) return;
+    const auto contents = detail::holding(detail::text(fname), tensor.get());
+    detail::write(contents.get(), zipname, "npz", append, by_option ? " replace=" + fname : "");
 }
 
 /// The same, for a vector as an array of one axis.

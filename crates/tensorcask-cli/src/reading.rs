@@ -17,7 +17,7 @@ use crate::{progress::Bar, terminal};
 pub(crate) struct Reading {
     /// The format to prefer where the contents of an input fit several
     #[arg(long, value_name = "FORMAT")]
-    input_format: Option<Format>,
+    pub(crate) input_format: Option<Format>,
 
     /// Read NumPy's void data as this dtype of the same size; NumPy saves bfloat16 as <V2
     #[arg(long, value_name = "DTYPE")]

@@ -176,8 +176,13 @@ impl WriteOptions {
     }
 
     /// A copy with the options that only an append has.
-    fn appending(&self, replace: Vec<String>, limits: HashMap<String, Bound<'_, PyAny>>) -> PyResult<Self> {
-        let options = self.options.clone().limits(to_limits(limits)?);
+    fn appending(
+        &self,
+        replace: Vec<String>,
+        limits: HashMap<String, Bound<'_, PyAny>>,
+        stack: bool,
+    ) -> PyResult<Self> {
+        let options = self.options.clone().limits(to_limits(limits)?).stack(stack);
         Ok(Self { options: replace.into_iter().fold(options, tensorcask::WriteOptions::replace), format: self.format })
     }
 
@@ -198,6 +203,10 @@ impl WriteOptions {
     fn append(&self, path: PathBuf, object: &Bound<'_, PyAny>) -> PyResult<()> {
         let (value, options) = self.for_object(object, Some(&path))?;
         detached(object.py(), || options.append(path, &value))
+    }
+
+    fn truncate(&self, py: Python<'_>, path: PathBuf, steps: usize) -> PyResult<()> {
+        detached(py, || self.options.truncate(path, steps))
     }
 
     /// Returns a sentence for each thing that was left out.

@@ -59,7 +59,7 @@ mod zip;
 
 pub use archive::{
     Archive, Change, Chunks, Conversion, DimNames, FolderSave, OpenOptions, SetSave, ShardTicket, TensorTicket,
-    WriteOptions, Writer, load, open, save,
+    WriteOptions, Writer, append, load, open, save, truncate,
 };
 #[doc(hidden)]
 pub use buffer::dlpack;

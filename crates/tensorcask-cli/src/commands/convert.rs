@@ -38,6 +38,7 @@ Examples:
   tensorcask convert soap.mts carbon.mts --key center_type=6
   tensorcask convert run-1.mts run-2.mts all.mts --join samples --add-dimension run
   tensorcask convert new-rows.npy all-rows.npy --append
+  tensorcask convert step-0042.npz run.zarr --append --stack
   tensorcask convert model.npz - --only wte.weight --slice :100 --format npy > rows.npy")]
 pub(crate) struct Convert {
     /// The files to read, which are merged; - is standard input
@@ -136,6 +137,10 @@ struct Writing {
     #[arg(long)]
     append: bool,
 
+    /// Let --append add one step of a time series: each tensor gets a new first axis, and each scalar becomes a series
+    #[arg(long, requires = "append")]
+    stack: bool,
+
     /// Let --append overwrite what OUT has under a name that matches; may be repeated
     #[arg(long, value_name = "GLOB", requires = "append")]
     replace: Vec<String>,
@@ -199,7 +204,7 @@ impl Convert {
     fn options(&self, bar: &Bar) -> WriteOptions {
         let flags = &self.writing;
         let options = WriteOptions::new().threads(self.reading.threads).direct(flags.direct).progress(bar.callback());
-        let options = with(options, flags.replace.clone(), WriteOptions::replace);
+        let options = with(options.stack(flags.stack), flags.replace.clone(), WriteOptions::replace);
         let options = with(options, flags.format, WriteOptions::format);
         let options = with(options, flags.compress, WriteOptions::compression);
         let options = with(options, flags.chunks.clone(), WriteOptions::chunks);

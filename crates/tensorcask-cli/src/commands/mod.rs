@@ -8,6 +8,7 @@ mod plot;
 mod shard;
 mod show;
 mod stats;
+mod truncate;
 mod verify;
 
 use clap::Subcommand;
@@ -22,6 +23,7 @@ pub(crate) enum Command {
     Ls(ls::Ls),
     Show(show::Show),
     Convert(convert::Convert),
+    Truncate(truncate::Truncate),
     Verify(verify::Verify),
     Stats(stats::StatsCommand),
     Diff(diff::DiffCommand),
@@ -36,6 +38,7 @@ impl Command {
             Self::Ls(command) => command.run(out),
             Self::Show(command) => command.run(out),
             Self::Convert(command) => command.run(out),
+            Self::Truncate(command) => command.run(),
             Self::Verify(command) => command.run(out),
             Self::Stats(command) => command.run(out),
             Self::Plot(command) => command.run(out),

@@ -1,6 +1,8 @@
-//! Adding rows and tensors to a file.
+//! Adding rows and tensors to a file, and taking steps off its series.
 
 use std::{cell::Cell, path::Path};
+
+use serde::Serialize;
 
 use super::{
     Archive, WriteOptions,
@@ -9,21 +11,91 @@ use super::{
     merge::{Merged, Merger, regroup_lists},
     patterns::Globs,
     save::save_folder,
+    series::{self, Step},
 };
 use crate::{
     engine::{ByIdentity, LazyTensor},
-    error::{Result, bail, err},
-    formats::{Document, FileAppend, FolderAppend, Format, Input, Names, Rows, Settings, gguf::split, shards},
+    error::{Error, Result, bail, err},
+    formats::{
+        Addition, Document, FileAppend, FolderAppend, Format, Input, Names, Plan, Rows, Settings, gguf::split, shards,
+    },
     labelled::check_tree,
     layout::tuple_text,
     storage::{AppendLock, FolderLayout, FolderUpdate},
     tree::{Map, PythonTypes, Value, check_distinct},
 };
 
+/// Adds to the file at `path`, or creates it. See [`WriteOptions::append`].
+///
+/// # Errors
+///
+/// As for [`WriteOptions::append`].
+///
+/// # Examples
+///
+/// ```
+/// use tensorcask::Tensor;
+///
+/// # let folder = tempfile::tempdir()?; std::env::set_current_dir(&folder)?;
+/// for batch in 0..3 {
+///     tensorcask::append("rows.npy", &Tensor::from_vec(vec![batch; 8], &[2, 4])?)?;
+/// }
+/// assert_eq!(tensorcask::load::<Tensor>("rows.npy")?.shape(), [6, 4]);
+/// # Ok::<(), tensorcask::Error>(())
+/// ```
+pub fn append<T: Serialize + ?Sized>(path: impl AsRef<Path>, value: &T) -> Result<()> {
+    WriteOptions::new().append(path, value)
+}
+
+/// Keeps the first `steps` of each series that [`WriteOptions::stack`] has written, and all of whatever else the file
+/// holds. Whatever happens, the file has either all of its old steps or just these.
+///
+/// A series is a tensor whose first axis is called `time`, or the one tensor of a file that has no names.
+///
+/// # Errors
+///
+/// `OutOfBounds` if a series has fewer steps, `InvalidArgument` if there is none, `Unsupported` if the format does not
+/// record which tensors are series, or if a [read or a write](crate#errors) fails.
+///
+/// # Examples
+///
+/// ```
+/// use tensorcask::{Map, Tensor, Value, WriteOptions};
+///
+/// # let folder = tempfile::tempdir()?; std::env::set_current_dir(&folder)?;
+/// tensorcask::save("run.cask", &Value::from(Map::from_iter([("x", Tensor::from_vec(vec![0.0, 0.5, 1.0], &[3])?)])))?;
+/// for step in 0..3 {
+///     let state = Map::from_iter([("u", Value::from(Tensor::from_vec(vec![step; 3], &[3])?)), ("t", step.into())]);
+///     WriteOptions::new().stack(true).append("run.cask", &Value::from(state))?;
+/// }
+/// tensorcask::truncate("run.cask", 2)?;
+/// WriteOptions::new().sync(false).truncate("run.cask", 1)?;
+///
+/// let run = tensorcask::open("run.cask")?;
+/// assert_eq!((run.tensor("u")?.shape(), run.tensor("t")?.len(), run.tensor("x")?.len()), (&[1, 3][..], 1, 3));
+/// # Ok::<(), tensorcask::Error>(())
+/// ```
+pub fn truncate(path: impl AsRef<Path>, steps: usize) -> Result<()> {
+    WriteOptions::new().truncate(path, steps)
+}
+
 /// What keeps other writers away during an append.
 enum Lock {
     File(AppendLock),
     Folder(FolderUpdate),
+}
+
+/// What a file is to hold, and how that differs from what it does.
+struct Change {
+    whole: Document,
+    rows: Vec<Rows>,
+    /// Whether those are all that differs.
+    is_only_rows: bool,
+    losses: Vec<String>,
+}
+
+fn sharded() -> Error {
+    err!(Unsupported, "a sharded set cannot be appended to; convert it together with the new tensors")
 }
 
 /// Gives new tensors that have no name of their own the name of the tensor that they extend.
@@ -32,6 +104,13 @@ fn named(old: &Archive, new: Document, is_unnamed: bool) -> Result<Map> {
     // Where saving one tensor drops its name, the same call can add to that file.
     let loses_name =
         old.format.info().names == Names::None && matches!(new.root.leaves("")[..], [(_, only)] if is_lone(only));
+    // A sparse matrix that is a whole file has no name there either.
+    if old.root().is_sparse()
+        && let [(_, rows)] = new.root.leaves("")[..]
+        && (rows.is_sparse() && (!new.root.is_container() || old.format.info().holds_some_only_alone))
+    {
+        return Ok(Map::from_iter([(&*old.document.stem, rows.clone())]));
+    }
     if is_lone(old.root()) && (is_unnamed || is_lone(&new.root) || loses_name) {
         let leaves = new.root.leaves("");
         let parts: Vec<_> =
@@ -60,10 +139,17 @@ fn flattened(tree: Map, separator: char) -> Result<Map> {
 
 impl WriteOptions {
     #[allow(clippy::mutable_key_type, reason = "only a tensor's label can change, and that is no part of its identity")]
-    fn merge(&self, old: &Archive, format: Format, mut new: Document, is_unnamed: bool) -> Result<Merged> {
+    fn merge(
+        &self,
+        old: &Archive,
+        format: Format,
+        mut new: Document,
+        is_unnamed: bool,
+        metadata: &mut Map,
+    ) -> Result<Merged> {
         let separator = new.separator();
         format.info().adapt(&mut new);
-        let is_lone = old.root().tensor().is_some();
+        let is_lone = old.root().tensor().is_some() || old.root().is_sparse();
         // The paths of types start at the root, which is no map in either of these cases.
         let has_names = !is_lone && new.root.is_container();
         let new_types = if has_names { std::mem::take(&mut new.types) } else { PythonTypes::new() };
@@ -75,7 +161,12 @@ impl WriteOptions {
             (known, new) = (regroup_lists(known, separator), flattened(new, separator)?);
         }
         let is_list = old.root().as_list().is_some();
-        let mut merged = Merger::new(known, old.python_types().clone(), &self.replace).merge(new, &new_types)?;
+        let mut new = Value::Map(new);
+        let step = self.stack.then(|| Step::fit(&old.document, &known.clone().into(), &mut new, &self.replace));
+        let step = step.transpose()?;
+        let merger = Merger::new(known, old.python_types().clone(), &self.replace);
+        let mut merged = merger.merge(new.into_map(""), &new_types)?;
+        step.map_or(Ok(()), |step| step.mark(&mut merged, metadata, format))?;
         for Rows { old, added, .. } in &merged.rows {
             if added.chunks() != old.chunks() && with_chunks.contains(&ByIdentity(added.clone())) {
                 let chunks =
@@ -147,6 +238,11 @@ impl WriteOptions {
         self.append_locked(path, new, is_unnamed).map_err(|error| error.in_file(path.display()))
     }
 
+    /// As [`prepare`](Self::prepare), for the append that creates the file.
+    fn prepare_first(&self, path: &Path, new: Document) -> Result<(Format, Document)> {
+        self.prepare(path, self.stacked(new, self.format_for(path)?)?)
+    }
+
     /// `None` if another appender has been quicker.
     fn create_unless_another_does(&self, path: &Path, new: &Document) -> Result<Option<Vec<String>>> {
         let is_late = Cell::new(false);
@@ -154,7 +250,7 @@ impl WriteOptions {
             is_late.set(!self.durability.direct && path.exists());
             if is_late.get() { Err(err!(Io, "another writer has created it")) } else { Ok(()) }
         };
-        let (format, new) = self.prepare(path, new.clone())?;
+        let (format, new) = self.prepare_first(path, new.clone())?;
         match self.save_file(path, &new, format.plan(&new)?, Some(&check)) {
             Err(_) if is_late.get() => Ok(None),
             saved => saved.map(Some),
@@ -168,50 +264,138 @@ impl WriteOptions {
         named.or_else(|| path.is_dir().then(found)?)
     }
 
-    fn append_locked(&self, path: &Path, mut new: Document, is_unnamed: bool) -> Result<Vec<String>> {
-        let path = &shards::single_path(path);
-        let sharded =
-            || err!(Unsupported, "a sharded set cannot be appended to; convert it together with the new tensors");
+    /// Waits for other writers. `None` if there is no file; a folder is locked even before it exists.
+    fn lock(&self, path: &Path) -> Result<Option<Lock>> {
+        let job = &self.workers.job(0);
         if self.max_shard_size.is_some() {
-            return Err(sharded());
+            Err(sharded())
+        } else if let Some(layout) = self.folder_layout(path) {
+            Ok(Some(Lock::Folder(FolderUpdate::lock(path, layout, self.durability, job)?)))
+        } else if let Some(lock) = AppendLock::acquire(path, job)? {
+            Ok(Some(Lock::File(lock)))
+        } else if shards::index_paths(path).iter().any(|index| index.exists()) || !split::parts_of(path, job).is_empty()
+        {
+            Err(sharded())
+        } else {
+            Ok(None)
         }
-        let lock = loop {
-            if let Some(layout) = self.folder_layout(path) {
-                let update = FolderUpdate::lock(path, layout, self.durability, &self.workers.job(0))?;
-                if update.exists() {
-                    break Lock::Folder(update);
-                }
-                let (format, new) = self.prepare(path, new)?;
-                let mut plan = format.plan(&new)?;
-                let losses = self.accept(std::mem::take(&mut plan.losses))?;
-                return save_folder(update.into_transaction()?, plan, &self.job(&new.root)).map(|()| losses);
-            } else if let Some(lock) = AppendLock::acquire(path, &self.workers.job(0))? {
-                break Lock::File(lock);
-            } else if shards::index_paths(path).iter().any(|index| index.exists())
-                || !split::parts_of(path, &self.workers.job(0)).is_empty()
-            {
-                return Err(sharded());
-            } else if let Some(losses) = self.create_unless_another_does(path, &new)? {
-                return Ok(losses);
-            }
-        };
-        let settings = Settings { format: self.format, limits: self.limits, ..Settings::default() };
-        let input = Input::of_path(path, &settings)?;
-        let old = Archive::read(&input)?;
+    }
+
+    fn settings(&self) -> Settings {
+        Settings { format: self.format, limits: self.limits, ..Settings::default() }
+    }
+
+    /// The file that is to be changed, and the format that it is to keep.
+    fn read_old(&self, path: &Path, input: &Input<'_>) -> Result<(Archive, Format)> {
+        let old = Archive::read(input)?;
         if old.document.provenance.is_set {
             return Err(sharded());
         }
         // Of two formats that open alike, only the name or the option tells which is to be kept.
         let named_format = self.format_for(path).ok().filter(|format| format.info().opens_as == Some(old.format));
         let format = named_format.unwrap_or(old.format);
+        Ok((old, format))
+    }
+
+    fn append_locked(&self, path: &Path, new: Document, is_unnamed: bool) -> Result<Vec<String>> {
+        let path = &shards::single_path(path);
+        let lock = loop {
+            match self.lock(path)? {
+                Some(Lock::Folder(update)) if !update.exists() => {
+                    let (format, new) = self.prepare_first(path, new)?;
+                    let mut plan = format.plan(&new)?;
+                    let losses = self.accept(std::mem::take(&mut plan.losses))?;
+                    return save_folder(update.into_transaction()?, plan, &self.job(&new.root)).map(|()| losses);
+                }
+                Some(lock) => break lock,
+                None => {
+                    if let Some(losses) = self.create_unless_another_does(path, &new)? {
+                        return Ok(losses);
+                    }
+                }
+            }
+        };
+        let settings = self.settings();
+        let input = Input::of_path(path, &settings)?;
+        if let Lock::File(lock) = &lock
+            && self.add_unread(path, lock, &input, &new)?
+        {
+            return Ok(Vec::new());
+        }
+        let (old, format) = self.read_old(path, &input)?;
+        let mut new = self.stacked(new, format)?;
         self.check_same_meaning(&old.document, &new)?;
         let mut whole = Document { is_dotted: new.is_dotted, ..old.document.with_root(Value::Null) };
-        let mut losses = self.merge_attributes(&mut whole, &mut new);
-        let merged = self.merge(&old, format, new, is_unnamed)?;
-        if !merged.rows.is_empty() {
-            check_tree(&merged.root).map_err(|error| error.context("rows cannot be appended to labelled values"))?;
+        let losses = self.merge_attributes(&mut whole, &mut new);
+        let Merged { root, types, rows, is_only_rows } =
+            self.merge(&old, format, new, is_unnamed, &mut whole.metadata)?;
+        if !rows.is_empty() {
+            check_tree(&root).map_err(|error| error.context("rows cannot be appended to labelled values"))?;
         }
-        (whole.root, whole.types) = (merged.root, merged.types);
+        (whole.root, whole.types) = (root, types);
+        self.apply(path, lock, &input, (&old, format), Change { whole, rows, is_only_rows, losses })
+    }
+
+    pub(super) fn truncate_locked(&self, path: &Path, steps: usize) -> Result<()> {
+        let path = &shards::single_path(path);
+        let lock = self.lock(path)?.ok_or_else(|| err!(NotFound, "there is no such file"))?;
+        let settings = self.settings();
+        let input = Input::of_path(path, &settings)?;
+        let (old, format) = self.read_old(path, &input)?;
+        let mut whole = old.document.with_root(old.root().clone());
+        let rows = series::cut(&mut whole, format, steps)?;
+        if rows.is_empty() {
+            return Ok(());
+        }
+        rows.iter().try_for_each(|rows| rows.old.check_expansion())?;
+        if !format.handler().grows_in_place() {
+            // No slice covers a checksum over all of a tensor, and the new file would vouch for damaged steps.
+            LazyTensor::verify_all(rows.iter().map(|rows| rows.old.clone()), &self.job(old.root()))?;
+        }
+        let change = Change { whole, rows, is_only_rows: true, losses: Vec::new() };
+        self.apply(path, lock, &input, (&old, format), change).map(drop)
+    }
+
+    /// Writes the file anew, unless another writer has done so since `input` was opened.
+    fn replace_file(&self, path: &Path, input: &Input<'_>, document: &Document, plan: Plan<'_>) -> Result<()> {
+        let check = || match input.is_replaced() {
+            true => Err(err!(Io, "another writer has replaced the file meanwhile, so nothing was appended")),
+            false => Ok(()),
+        };
+        self.save_file(path, document, plan, Some(&check)).map(drop)
+    }
+
+    /// Adds new names without reading what the file has, where its format can. Returns `false`, having changed
+    /// nothing, if there is more to the append.
+    fn add_unread(&self, path: &Path, lock: &AppendLock, input: &Input<'_>, new: &Document) -> Result<bool> {
+        let format = input.sure_format().filter(|format| format.handler().adds_without_reading(input));
+        let Some(format) = format.filter(|_| !self.stack && new.root.is_container()) else { return Ok(false) };
+        let options = Self { format: Some(format), ..self.clone() };
+        // Options may be for names that only the file has.
+        let Ok((_, new)) = options.prepare(path, new.clone()) else { return Ok(false) };
+        if !format.info().losses(&new)?.is_empty() {
+            return Ok(false);
+        }
+        let (file, sync) = (lock.file_to_change(), self.durability.sync.unwrap_or(true));
+        let addition = Addition { file, input, new: &new, compression: self.compression, sync };
+        if format.handler().add_in_place(&addition, &self.job(&new.root))? {
+            return Ok(true);
+        }
+        match format.handler().plan_addition(&addition)?.filter(|_| !self.durability.direct) {
+            Some(plan) => options.replace_file(path, input, &new, plan).map(|()| true),
+            None => Ok(false),
+        }
+    }
+
+    /// Changes the file in place if its format can, and else writes it anew.
+    fn apply(
+        &self,
+        path: &Path,
+        lock: Lock,
+        input: &Input<'_>,
+        (old, format): (&Archive, Format),
+        Change { whole, rows, is_only_rows, mut losses }: Change,
+    ) -> Result<Vec<String>> {
         let compression = self.compression.or(Some(old.document.compression));
         let options = Self { format: Some(format), compression, chunks: ChunkRules::default(), ..self.clone() };
         let options = Self { dim_names: Default::default(), ..options };
@@ -225,17 +409,17 @@ impl WriteOptions {
             Lock::File(lock) => {
                 let append = lock.file_to_change().map(|file| FileAppend {
                     file,
-                    input: &input,
+                    input,
                     old: &old.document,
                     compression: self.compression,
-                    rows: &merged.rows,
-                    is_only_rows: merged.is_only_rows,
+                    rows: &rows,
+                    is_only_rows,
                     sync: self.durability.sync.unwrap_or(true),
                 });
                 append.map_or(Ok(false), |append| format.handler().append_in_place(&append, &whole, &job))?
             }
             Lock::Folder(update) => {
-                let append = FolderAppend { path, update, input: &input, old: &old.document, rows: &merged.rows };
+                let append = FolderAppend { path, update, input, old: &old.document, rows: &rows };
                 format.handler().append_to_folder(&append, &whole, &job)?
             }
         };
@@ -254,11 +438,6 @@ impl WriteOptions {
         if let Lock::Folder(update) = lock {
             return save_folder(update.into_transaction()?, plan, &self.job(&whole.root)).map(|()| losses);
         }
-        let check = || match input.is_replaced() {
-            true => Err(err!(Io, "another writer has replaced the file meanwhile, so nothing was appended")),
-            false => Ok(()),
-        };
-        options.save_file(path, &whole, plan, Some(&check))?;
-        Ok(losses)
+        options.replace_file(path, input, &whole, plan).map(|()| losses)
     }
 }

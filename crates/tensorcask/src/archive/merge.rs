@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use indexmap::IndexMap;
 
-use super::patterns::Globs;
+use super::{patterns::Globs, sparse_rows};
 use crate::{
     dtype::DType,
     engine::LazyTensor,
@@ -163,6 +163,10 @@ impl Merger {
                     self.merged.types.insert(path, Map::new());
                 }
             }
+            (old, new) if old.is_sparse() && new.is_sparse() => {
+                self.merged.rows.extend(sparse_rows::append(old, &new)?.into_iter().flatten());
+                self.merged.is_only_rows = false;
+            }
             (Value::Tensor(old), Value::Tensor(new)) if old.load()? == new.load()? => {}
             (old, new) if *old == new && old.tensor().is_none() && !old.is_sparse() => {}
             (old, _) if old.labels_parts().is_some() => {
@@ -247,7 +251,7 @@ fn is_scalar(value: &Value) -> bool {
 }
 
 /// Adds rows to `tensor`, and returns what has happened, unless its old rows have changed too.
-fn grow(tensor: &mut LazyTensor, mut added: LazyTensor) -> Result<Option<Rows>> {
+pub(super) fn grow(tensor: &mut LazyTensor, mut added: LazyTensor) -> Result<Option<Rows>> {
     let old = tensor.clone();
     // An empty list becomes an array of float64, which says nothing about what is to come.
     let is_empty_list = |tensor: &LazyTensor| tensor.shape() == [0] && *tensor.dtype() == DType::Float64;

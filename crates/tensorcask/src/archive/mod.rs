@@ -19,8 +19,10 @@ mod open;
 mod patterns;
 mod rename;
 mod save;
+mod series;
 mod shard;
 mod snapshot;
+mod sparse_rows;
 mod writer;
 
 use std::{borrow::Cow, collections::HashSet, path::PathBuf, sync::Arc};
@@ -28,6 +30,7 @@ use std::{borrow::Cow, collections::HashSet, path::PathBuf, sync::Arc};
 use once_cell::race::OnceBox;
 use serde::de::DeserializeOwned;
 
+pub use append::{append, truncate};
 pub use chunks::Chunks;
 pub use convert::{Change, Conversion};
 pub use dim_names::DimNames;

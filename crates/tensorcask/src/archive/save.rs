@@ -85,6 +85,7 @@ pub struct WriteOptions {
     /// Whether the parts of a split set stay beside a single file of the set's name.
     pub(super) spares_split_set: bool,
     pub(super) replace: Vec<String>,
+    pub(super) stack: bool,
     pub(super) limits: Limits,
     pub(crate) durability: Durability,
     pub(crate) workers: Workers,
@@ -145,6 +146,16 @@ impl WriteOptions {
     /// Lets an append overwrite what the file has under a name that matches this glob or an earlier one.
     pub fn replace(mut self, glob: impl Into<String>) -> Self {
         self.replace.push(glob.into());
+        self
+    }
+
+    /// Has an [`append`](Self::append) add one step to a time series. Each tensor gets a new first axis, called
+    /// `time`, and each scalar or list of scalars becomes a tensor with that axis. What [`replace`](Self::replace)
+    /// names stays as it is, and so does a coordinate: a tensor of one axis that has the name of that axis.
+    ///
+    /// A step must have all series of the file, each with its dtype and its shape. See [`truncate`](crate::truncate).
+    pub fn stack(mut self, stack: bool) -> Self {
+        self.stack = stack;
         self
     }
 
@@ -227,13 +238,23 @@ impl WriteOptions {
     /// lone tensor to a file's only one; a list of scalars grows likewise, and other names are added. A scalar
     /// that differs from the file's is refused, unless [`replace`](Self::replace) names it. Appenders wait for each other.
     ///
-    /// A .cask file and a row-major .npy file grow in place; files that cannot are written anew.
+    /// A .cask file, a Zarr store and a row-major .npy file grow in place; files that cannot are written anew.
     ///
     /// # Errors
     ///
     /// As for [`save`](Self::save). It also fails if the old file does not open, or if rows do not fit its tensors.
     pub fn append<T: Serialize + ?Sized>(&self, path: impl AsRef<Path>, value: &T) -> Result<()> {
         self.append_document(&local_path(path.as_ref()), self.serialized(value)?, false).map(drop)
+    }
+
+    /// As [`truncate`](crate::truncate), with these options.
+    ///
+    /// # Errors
+    ///
+    /// As for [`truncate`](crate::truncate).
+    pub fn truncate(&self, path: impl AsRef<Path>, steps: usize) -> Result<()> {
+        let path = path.as_ref();
+        self.truncate_locked(path, steps).map_err(|error| error.in_file(path.display()))
     }
 
     /// Starts a file that is given its tensors a piece at a time.

@@ -160,6 +160,9 @@ impl Writer {
     pub(super) fn new(options: WriteOptions, path: &Path) -> Result<Self> {
         let create = || {
             options.format_for(path)?;
+            if options.stack {
+                bail!(InvalidArgument, "a writer takes rows and does not stack; append each step to the path instead");
+            }
             spool_beside(path, options.durability)
         };
         let spool = create().map_err(|error| error.in_file(path.display()))?;

@@ -11,6 +11,11 @@ pub(super) fn sure_format(input: &Input<'_>) -> Option<Format> {
 }
 
 impl Input<'_> {
+    /// The format that this is beyond doubt, and not within a wrapper.
+    pub(crate) fn sure_format(&self) -> Option<Format> {
+        sure_format(self)
+    }
+
     /// Whether this is something other than a WebDataset shard or an index of them. The name decides for a compressed
     /// file, and for one that is damaged or unknown.
     pub(crate) fn is_other_than_tar(&self) -> bool {

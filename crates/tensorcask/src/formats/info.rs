@@ -2,6 +2,7 @@
 
 use super::{ByteOrder, Document, Format, scalars, ties};
 use crate::{
+    engine::LazyTensor,
     error::{Result, bail},
     sparse::SparseTensor,
     storage::FolderLayout,
@@ -9,6 +10,8 @@ use crate::{
 };
 
 const MAX_NAMED: usize = 8;
+/// The name of the first axis of a series.
+pub(crate) const TIME: &str = "time";
 
 /// A format's row in the table. [`Info::PLAIN`] is that of a format which holds named tensors and nothing else.
 pub(crate) struct Info {
@@ -21,6 +24,8 @@ pub(crate) struct Info {
     pub(crate) metadata: Metadata,
     pub(crate) attributes: bool,
     pub(crate) dim_names: bool,
+    /// Whether, of all dimension names, it holds only [`TIME`] for the first axis.
+    pub(crate) time_axis: bool,
     /// Whether it writes a tensor in the [`chunks`](crate::LazyTensor::chunks) that the tensor has.
     pub(crate) chunks: bool,
     /// Whether scalars, and lists of them, are stored as arrays.
@@ -95,6 +100,11 @@ fn has_dim_names(value: &Value) -> bool {
     }
 }
 
+/// Whether the first axis is [`TIME`], and no other has a name.
+fn names_only_time(tensor: &LazyTensor) -> bool {
+    matches!(tensor.dim_names(), Some([first, rest @ ..]) if first == TIME && rest.iter().all(String::is_empty))
+}
+
 impl Info {
     pub(super) const PLAIN: Self = Self {
         name: "",
@@ -104,6 +114,7 @@ impl Info {
         metadata: Metadata::None,
         attributes: false,
         dim_names: false,
+        time_axis: false,
         chunks: false,
         scalars_as_arrays: false,
         holds_everything: false,
@@ -118,6 +129,11 @@ impl Info {
 
     pub(crate) fn is_flat(&self) -> bool {
         matches!(self.names, Names::Flat { .. })
+    }
+
+    /// Whether it records which tensors are series.
+    pub(crate) fn names_time(&self) -> bool {
+        self.dim_names || self.time_axis
     }
 
     /// The name that `name` also stands for in a look-up.
@@ -161,7 +177,8 @@ impl Info {
         if !self.dim_names {
             let mut named = Vec::new();
             document.root.for_each_leaf(&document.stem, '/', &mut |name, value| {
-                named.extend(has_dim_names(value).then(|| name.to_owned()));
+                let is_held = self.time_axis && value.as_tensor().is_some_and(names_only_time);
+                named.extend((has_dim_names(value) && !is_held).then(|| name.to_owned()));
             });
             losses.extend(loss(self.title, "the dimension names of", named.iter()));
         }

@@ -1,6 +1,7 @@
 //! A file that is being opened, and the way to the files beside and within it.
 
 use std::{
+    any::Any,
     cell::OnceCell,
     collections::HashSet,
     io::Read,
@@ -76,6 +77,8 @@ pub(crate) struct Input<'a> {
     place: Place,
     bounds: Bounds,
     zip: OnceCell<Result<Zip>>,
+    /// What its format has read beside the document, and needs again for an append.
+    pub(super) index: OnceCell<Box<dyn Any + Send>>,
     /// For a folder, what has come of fetching each format's markers.
     pub(super) markers: Vec<(&'static str, Result<Option<Object>>)>,
     entries: OnceCell<Result<Option<Vec<Entry>>>>,
@@ -120,6 +123,7 @@ impl<'a> Input<'a> {
             place,
             bounds,
             zip: OnceCell::new(),
+            index: OnceCell::new(),
             markers: Vec::new(),
             entries: OnceCell::new(),
             opening,

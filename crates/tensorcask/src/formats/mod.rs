@@ -31,7 +31,7 @@ mod onnx;
 mod parquet;
 mod remote_npz;
 mod safetensors;
-mod scalars;
+pub(crate) mod scalars;
 mod scipy;
 pub(crate) mod shards;
 mod strings;
@@ -49,7 +49,7 @@ pub use byte_order::ByteOrder;
 pub(crate) use dcp::is_rank_file;
 pub(crate) use document::{Document, Provenance};
 pub(crate) use flat::Flat;
-pub(crate) use info::{Info, Metadata, Names, Sets};
+pub(crate) use info::{Info, Metadata, Names, Sets, TIME};
 pub(crate) use input::{Input, Settings, stem_of};
 pub(crate) use metadata_dtypes::{MetadataDTypes, fits_dtype};
 
@@ -205,12 +205,19 @@ impl<'a> Plan<'a> {
     }
 }
 
-/// Rows for a tensor that a file has. Their dtype and shape have been checked.
+/// Rows for a tensor that a file has. Their dtype and shape have been checked. A truncation adds none, and its
+/// `grown` is the first rows of `old`.
 pub(crate) struct Rows {
     pub(crate) old: LazyTensor,
     pub(crate) added: LazyTensor,
     /// Both joined, as it stands in the new tree.
     pub(crate) grown: LazyTensor,
+}
+
+impl Rows {
+    pub(crate) fn is_truncation(&self) -> bool {
+        self.grown.shape()[0] < self.old.shape()[0]
+    }
 }
 
 /// What an append adds to a file that is locked for it.
@@ -223,6 +230,17 @@ pub(crate) struct FileAppend<'a> {
     pub(crate) rows: &'a [Rows],
     /// Whether these rows are all that changes.
     pub(crate) is_only_rows: bool,
+    /// What the user asked for, if not to follow the file.
+    pub(crate) compression: Option<Compression>,
+    pub(crate) sync: bool,
+}
+
+/// What an append adds to a file that is locked for it, and has not been read.
+pub(crate) struct Addition<'a> {
+    /// Open for reading and writing, unless it must not be changed in place.
+    pub(crate) file: Option<&'a File>,
+    pub(crate) input: &'a Input<'a>,
+    pub(crate) new: &'a Document,
     /// What the user asked for, if not to follow the file.
     pub(crate) compression: Option<Compression>,
     pub(crate) sync: bool,
@@ -268,6 +286,22 @@ pub(crate) trait Handler: Sync {
     /// As [`read`](Self::read) with the root apart, for a file where that saves much. `None` leaves it to `read`.
     fn read_on_demand(&self, _input: &Input<'_>) -> Option<(Document, Arc<dyn OnDemand>)> {
         None
+    }
+
+    /// Whether one of the next two may add new names to `input` in less time than it takes to [`read`](Self::read) it.
+    fn adds_without_reading(&self, _input: &Input<'_>) -> bool {
+        false
+    }
+
+    /// As [`append_in_place`](Self::append_in_place). Returns `false` if the file has one of the names, or if there is
+    /// more to do than to add them.
+    fn add_in_place(&self, _addition: &Addition<'_>, _job: &Job) -> Result<bool> {
+        Ok(false)
+    }
+
+    /// As [`add_in_place`](Self::add_in_place), by the write of a new file that leaves nothing out.
+    fn plan_addition<'a>(&self, _addition: &Addition<'a>) -> Result<Option<Plan<'a>>> {
+        Ok(None)
     }
 
     /// Whether one of the next two can add rows to a file.

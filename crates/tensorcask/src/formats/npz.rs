@@ -1,7 +1,9 @@
 //! NumPy's .npz: a zip file of .npy members.
 
+use std::collections::HashSet;
+
 use super::{
-    Document, Flat, Format, Handler, Info, Input, Match, Metadata, Names, Plan, Provenance,
+    Addition, Document, Flat, Format, Handler, Info, Input, Match, Metadata, Names, Plan, Provenance, TIME,
     detect::is_macos_metadata,
     info::loss,
     npy::{self, header::Header},
@@ -9,13 +11,17 @@ use super::{
 };
 use crate::{
     codec::Compression,
-    engine::LazyTensor,
+    engine::{Item, LazyTensor},
     error::{ErrorKind, Result, bail},
     tree::{Map, Value},
     zip::{Entry, Zip, is_zip},
 };
 
 const SUFFIX: &str = ".npy";
+/// The comment of a member that is a series. NumPy does not look at it.
+const SERIES: &str = "first axis: time";
+/// SciPy's files of a sparse matrix have no more members.
+const MAX_SCIPY_MEMBERS: usize = 7;
 
 pub(super) struct Npz;
 
@@ -23,7 +29,21 @@ pub(super) struct Npz;
 pub(super) fn read_member(input: &Input<'_>, zip: &Zip, entry: &Entry) -> Result<Option<LazyTensor>> {
     let member = zip.member(entry)?;
     let header = Header::read(&member.start, 0, input.limits())?;
-    header.map(|header| header.tensor(&member.checked(), 0, input.settings)).transpose()
+    match header.map(|header| header.tensor(&member.checked(), 0, input.settings)).transpose()? {
+        Some(series) if entry.comment == SERIES.as_bytes() => {
+            let names = (0..series.rank()).map(|axis| if axis == 0 { TIME } else { "" });
+            series.with_dim_names(names).map(Some)
+        }
+        other => Ok(other),
+    }
+}
+
+fn comment_of(item: &Item) -> &'static str {
+    if item.tensor.dim_names().is_some_and(|names| names[0] == TIME) { SERIES } else { "" }
+}
+
+fn compression_of(zip: &Zip) -> Compression {
+    if zip.entries.iter().any(Entry::is_compressed) { Compression::Auto } else { Compression::None }
 }
 
 impl Handler for Npz {
@@ -34,6 +54,7 @@ impl Handler for Npz {
             title: ".npz",
             names: Names::Flat { suffix: Some(SUFFIX) },
             metadata: Metadata::Some,
+            time_axis: true,
             scalars_as_arrays: true,
             // A sparse matrix is a whole file.
             holds_some_only_alone: true,
@@ -53,7 +74,7 @@ impl Handler for Npz {
         let zip = input.zip()?;
         let (mut arrays, mut warnings) = (Map::with_capacity(zip.entries.len()), Vec::new());
         // Arrays in `x` and `x.npy` would get one name. As in NumPy, each then goes by its member's whole name.
-        let bare: std::collections::HashSet<&str> = (zip.entries.iter())
+        let bare: HashSet<&str> = (zip.entries.iter())
             .filter(|entry| !entry.name.ends_with(SUFFIX) && !entry.is_folder())
             .filter(|entry| !matches!(read_member(input, zip, entry), Ok(None)))
             .map(|entry| &*entry.name)
@@ -82,8 +103,7 @@ impl Handler for Npz {
         if arrays.is_empty() && zip.entries.iter().any(|entry| !entry.is_folder()) {
             bail!(UnknownFormat, "unknown format: this is a zip file, but none of its members is an array");
         }
-        let compression =
-            if zip.entries.iter().any(Entry::is_compressed) { Compression::Auto } else { Compression::None };
+        let compression = compression_of(zip);
         // Who names the format gets the members, as with metatensor's files.
         let wants_members = input.settings.format == Some(Format::Npz);
         let root = if wants_members { arrays.into() } else { scipy::root(arrays, input.limits())? };
@@ -100,18 +120,43 @@ impl Handler for Npz {
             return super::mts::plan(document);
         }
         let mut plan = match Flat::of(document) {
-            Ok(flat) => plan_members(&flat, document.compression, flat.losses(".npz"))?,
+            Ok(flat) => plan_members(None, &flat, document.compression, flat.losses(".npz"))?,
             Err(refusal) => {
                 let (root, losses) = scipy::members(document)?.ok_or(refusal)?;
-                plan_members(&Flat::of(&document.with_root(root))?, document.compression, losses)?
+                plan_members(None, &Flat::of(&document.with_root(root))?, document.compression, losses)?
             }
         };
         plan.losses.extend(loss(".npz", "the metadata", document.metadata.iter().map(|(key, _)| key)));
         Ok(plan)
     }
+
+    fn adds_without_reading(&self, _: &Input<'_>) -> bool {
+        true
+    }
+
+    fn plan_addition<'a>(&self, addition: &Addition<'a>) -> Result<Option<Plan<'a>>> {
+        let Addition { input, new, compression, .. } = *addition;
+        let (zip, Ok(flat)) = (input.zip()?, Flat::of(new)) else { return Ok(None) };
+        let names: HashSet<&str> = flat.tensors.iter().map(|(name, _)| &**name).collect();
+        let may_be_sparse = |name: &str| name == "format" && zip.entries.len() <= MAX_SCIPY_MEMBERS;
+        let is_another_array = |entry: &Entry| {
+            entry.name.strip_suffix(SUFFIX).is_some_and(|name| !names.contains(name) && !may_be_sparse(name))
+        };
+        let has_only_tensors =
+            flat.values.is_empty() && flat.metadata.is_empty() && new.labelled_loss(Format::Npz).is_none();
+        if !has_only_tensors || !zip.entries.iter().all(is_another_array) {
+            return Ok(None);
+        }
+        plan_members(Some(zip), &flat, compression.unwrap_or_else(|| compression_of(zip)), Vec::new()).map(Some)
+    }
 }
 
-fn plan_members<'a>(flat: &Flat<'_>, of_file: Compression, losses: Vec<String>) -> Result<Plan<'a>> {
+fn plan_members<'a>(
+    old: Option<&'a Zip>,
+    flat: &Flat<'_>,
+    of_file: Compression,
+    losses: Vec<String>,
+) -> Result<Plan<'a>> {
     of_file.as_deflate(".npz")?;
     let member = |(name, tensor): &(String, &LazyTensor)| {
         let compression = tensor.compression().unwrap_or(of_file);
@@ -119,5 +164,5 @@ fn plan_members<'a>(flat: &Flat<'_>, of_file: Compression, losses: Vec<String>) 
         Ok((format!("{name}{SUFFIX}"), npy::item(name, tensor)?, deflate.map_err(|error| error.in_tensor(name))?))
     };
     let members = flat.tensors.iter().map(member).collect::<Result<_>>()?;
-    zipped::plan_mixed(members, losses)
+    zipped::plan_after(old, members, comment_of, losses)
 }

@@ -52,7 +52,7 @@ fn padded(strings: Vec<Vec<u8>>, unit: usize, dtype: fn(u32) -> DType, shape: &[
 }
 
 /// The array that holds `value` exactly, if there is one.
-pub(super) fn to_array(value: &Value) -> Option<LazyTensor> {
+pub(crate) fn to_array(value: &Value) -> Option<LazyTensor> {
     let (mut shape, mut first) = (Vec::new(), Some(value));
     while let Some(Value::List(items)) = first.filter(|_| shape.len() < MAX_RANK) {
         shape.push(items.len());

@@ -4,7 +4,7 @@ use super::Plan;
 use crate::{
     engine::{Item, Piece, stream},
     error::Result,
-    zip::{CHUNK, Encoded, ZipWriter},
+    zip::{CHUNK, Encoded, Zip, ZipWriter},
 };
 
 pub(super) const DEFLATE_EFFORT: u64 = 8;
@@ -34,9 +34,20 @@ pub(super) fn plan_mixed<'a>(
     members: Vec<(String, Item, Option<Option<u32>>)>,
     losses: Vec<String>,
 ) -> Result<Plan<'a>> {
+    plan_after(None, members, |_| "", losses)
+}
+
+/// As [`plan_mixed`], after the members of `old`, and with a comment for each new one.
+pub(super) fn plan_after<'a>(
+    old: Option<&'a Zip>,
+    members: Vec<(String, Item, Option<Option<u32>>)>,
+    comment_of: fn(&Item) -> &'static str,
+    losses: Vec<String>,
+) -> Result<Plan<'a>> {
     let (names, mut items, compressions): (Vec<_>, Vec<_>, Vec<_>) = members.into_iter().collect();
     names.iter().try_for_each(|name| ZipWriter::check_name(name).map_err(|error| error.in_tensor(name)))?;
     Ok(Plan::new(losses, move |output, job| {
+        let mut zip = old.map_or_else(|| Ok(ZipWriter::default()), |old| ZipWriter::after(old, output, job))?;
         let deflates = compressions.iter().any(Option::is_some);
         if !deflates {
             output.reserve(items.iter().fold(0, |len, item| len.saturating_add(item.len())));
@@ -52,10 +63,10 @@ pub(super) fn plan_mixed<'a>(
                 Ok(encoded)
             }
         };
-        let mut zip = ZipWriter::default();
         stream(&items, job, if deflates { DEFLATE_EFFORT } else { 1 }, encode, |piece, encoded| {
             if piece.is_first {
                 zip.begin(&names[piece.item], items[piece.item].len(), compressions[piece.item].is_some());
+                zip.comment(comment_of(&items[piece.item]));
             }
             zip.write([piece.prefix, piece.bytes], encoded, piece.is_last, output)
         })?;

@@ -106,6 +106,11 @@ impl FolderUpdate {
         self.editor.into_transaction()
     }
 
+    /// Removes files that nothing describes any longer.
+    pub(crate) fn remove(&self, keys: &[String]) -> Result<()> {
+        self.editor.remove(keys)
+    }
+
     fn roll_back(&self, store: &dyn Store, log: &UndoLog) -> Result<()> {
         let job = &Job::detached();
         for (key, old) in log.0.iter().rev().filter(|(key, _)| (self.layout.is_member)(key)) {

@@ -1,6 +1,6 @@
 //! The directory of a zip file, and its members as payloads.
 
-use std::io;
+use std::{io, ops::Range};
 
 use rawzip::{ErrorKind, MAX_CENTRAL_DIRECTORY_RECORD_SIZE, ReaderAt, ZipLocator};
 
@@ -15,6 +15,8 @@ use crate::{
 
 /// No deflate stream grows by more than this.
 const MAX_INFLATION: u64 = 1032;
+/// The bytes of an entry of the directory before its name.
+const CENTRAL_HEADER_LEN: usize = 46;
 /// The end record, with the longest comment.
 const END_RECORD_REACH: u64 = 22 + 0xFFFF;
 
@@ -23,6 +25,8 @@ pub(crate) struct Zip {
     pub(super) file: Region,
     /// In the order of the directory, with folders and repeated names.
     pub(crate) entries: Vec<Entry>,
+    /// From its first entry to the end record.
+    directory: Range<u64>,
 }
 
 #[derive(Clone)]
@@ -31,6 +35,7 @@ pub(crate) struct Entry {
     pub(crate) crc: u32,
     /// The size of the contents.
     pub(crate) len: u64,
+    pub(crate) comment: Vec<u8>,
     raw_name: Vec<u8>,
     method: u16,
     flags: u16,
@@ -119,6 +124,7 @@ impl Zip {
                 name: String::from_utf8(raw_name.clone())
                     .unwrap_or_else(|_| raw_name.iter().map(|&byte| byte as char).collect()),
                 raw_name,
+                comment: record.comment().as_bytes().to_vec(),
                 crc: record.crc32(),
                 len: record.uncompressed_size_hint(),
                 method: record.compression_method().as_u16(),
@@ -142,12 +148,25 @@ impl Zip {
             bail!(Corrupt, "the zip members claim {claimed} bytes, more than the file has");
         }
         bound_expansion(&mut entries, limits);
-        Ok(Self { file: file.clone(), entries })
+        Ok(Self { file: file.clone(), entries, directory: archive.directory_offset()..archive.eocd_offset() })
+    }
+
+    /// All that comes before the directory, and the directory's entries as they are stored.
+    pub(super) fn members_and_directory(&self) -> Result<(Region, Vec<u8>)> {
+        let Range { start, end } = self.directory;
+        let (mut bytes, mut len) = (self.file.read(start, end.saturating_sub(start) as usize)?, 0);
+        for _ in &self.entries {
+            // Those of the name, the extra field and the comment.
+            let lengths = bytes.get(len + 28..len + 34).ok_or_else(|| err!(Corrupt, "the zip directory is damaged"))?;
+            len += CENTRAL_HEADER_LEN + lengths.chunks(2).map(number).sum::<u64>() as usize;
+        }
+        bytes.truncate(len);
+        Ok((self.file.part(0, start)?, bytes))
     }
 
     /// The same file, as if it had just this entry.
     pub(crate) fn only(&self, number: usize) -> Self {
-        Self { file: self.file.clone(), entries: vec![self.entries[number].clone()] }
+        Self { file: self.file.clone(), entries: vec![self.entries[number].clone()], directory: 0..0 }
     }
 
     /// The same directory for another view of the file.

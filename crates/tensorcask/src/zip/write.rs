@@ -3,12 +3,13 @@
 use crc32fast::Hasher;
 
 use super::{
-    DATA_DESCRIPTOR, DEFLATED, END_OF_DIRECTORY, HAS_DESCRIPTOR, LOCAL_HEADER, LOCAL_HEADER_LEN, STORED, sozip,
+    DATA_DESCRIPTOR, DEFLATED, END_OF_DIRECTORY, HAS_DESCRIPTOR, LOCAL_HEADER, LOCAL_HEADER_LEN, STORED, Zip, sozip,
 };
 use crate::{
     codec::deflate::compress_chunk,
     error::{Result, bail},
-    storage::Output,
+    parallel::Job,
+    storage::{Output, Pass},
 };
 
 /// The raw size of the independent chunks of a deflated member.
@@ -44,6 +45,7 @@ impl Encoded {
 #[derive(Default)]
 struct Member {
     name: Vec<u8>,
+    comment: &'static str,
     method: u16,
     flags: u16,
     len: u64,
@@ -104,8 +106,9 @@ impl Member {
         let extra = if wide.is_empty() { wide } else { [fields![ZIP64_FIELD, wide.len() as u16], wide].concat() };
         let common = self.common(!extra.is_empty(), self.crc.clone().finalize(), sizes);
         let (made_on_unix, plain_file) = (0x032Du16, 0o100644u32 << 16);
-        let rest = fields![extra.len() as u16, 0u16, 0u16, 0u16, plain_file, self.offset.min(FULL) as u32];
-        [b"PK\x01\x02", &fields![made_on_unix][..], &common, &rest, &self.name, &extra].concat()
+        let (comment, offset) = (self.comment.as_bytes(), self.offset.min(FULL) as u32);
+        let rest = fields![extra.len() as u16, comment.len() as u16, 0u16, 0u16, plain_file, offset];
+        [b"PK\x01\x02", &fields![made_on_unix][..], &common, &rest, &self.name, &extra, comment].concat()
     }
 }
 
@@ -126,6 +129,14 @@ impl ZipWriter {
         Self { start, ..Self::default() }
     }
 
+    /// Copies the members of `old` to the start of `output` as they are, checksums and all, and goes on after them.
+    pub(crate) fn after(old: &Zip, output: &mut Output<'_>, job: &Job) -> Result<Self> {
+        let (members, directory) = old.members_and_directory()?;
+        output.reserve(members.len());
+        members.for_each_piece(Pass { whole: true, verify: true, job }, |piece| output.write(piece))?;
+        Ok(Self { directory, count: old.entries.len() as u64, ..Self::default() })
+    }
+
     pub(crate) fn check_name(name: &str) -> Result<()> {
         // The name of the index is a little longer.
         if name.len() > u16::MAX as usize - 16 || name.contains('\0') {
@@ -140,6 +151,11 @@ impl ZipWriter {
         self.member = Member { name: name.into(), method, flags, len, ..Member::default() };
         self.has_header = false;
         self.chunk_ends.clear();
+    }
+
+    /// Sets what the directory says about the member that has just begun.
+    pub(crate) fn comment(&mut self, comment: &'static str) {
+        self.member.comment = comment;
     }
 
     /// Writes the next piece of the member: its `raw` parts, or their deflated form.
@@ -210,7 +226,6 @@ mod tests {
     use crate::{
         limits::Limits,
         storage::{Region, Source},
-        zip::Zip,
     };
 
     /// Bytes that follow this many zeros.

@@ -12,6 +12,7 @@ mod inspect;
 mod labelled;
 mod ndarrays;
 mod saving;
+mod series;
 mod sparse;
 mod structs;
 mod support;

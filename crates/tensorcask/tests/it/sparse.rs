@@ -138,7 +138,7 @@ fn a_field_of_a_struct_stays_sparse_in_cask() {
         assert_eq!((back.edges.layout(), back.edges.dim_names(), back.nodes), (layout, edges.dim_names(), 4));
         assert_eq!(dense(&back.edges.load().unwrap()), expected);
         let rows = WriteOptions::new().append(&path, &map_of([("edges", edges)]));
-        assert_eq!(rows.unwrap_err().kind(), ErrorKind::TypeMismatch);
+        assert_eq!(rows.err().map(|error| error.kind()), (layout != Csr).then_some(ErrorKind::TypeMismatch));
     }
     tensorcask::save(&path, &map_of([("edges", Value::from(counting(&[2]))), ("nodes", 4.into())])).unwrap();
     assert_eq!(tensorcask::load::<Graph>(&path).err().unwrap().kind(), ErrorKind::TypeMismatch);

@@ -57,7 +57,7 @@ pub(super) struct StoredGrid {
 }
 
 impl Segment {
-    fn shape(&self) -> &[usize] {
+    pub(super) fn shape(&self) -> &[usize] {
         self.grid.chunks().shape()
     }
 

@@ -5,13 +5,14 @@ mod append;
 mod grid;
 mod index;
 mod payload;
+mod room;
 mod run;
 #[cfg(test)]
 mod tests;
 mod wire;
 mod write;
 
-use super::{Document, FileAppend, Handler, Info, Input, Match, Metadata, Plan};
+use super::{Addition, Document, FileAppend, Handler, Info, Input, Match, Metadata, Plan};
 use crate::{error::Result, parallel::Job};
 
 pub(super) struct Cask;
@@ -37,11 +38,21 @@ impl Handler for Cask {
     }
 
     fn read(&self, input: &Input<'_>) -> Result<Document> {
-        Ok(index::Index::read(input)?.document)
+        let (document, index) = index::Index::read(input)?;
+        input.index.get_or_init(|| Box::new(index));
+        Ok(document)
     }
 
     fn plan<'a>(&self, document: &'a Document) -> Result<Plan<'a>> {
         write::plan(document)
+    }
+
+    fn adds_without_reading(&self, input: &Input<'_>) -> bool {
+        append::has_large_index(input)
+    }
+
+    fn add_in_place(&self, addition: &Addition<'_>, job: &Job) -> Result<bool> {
+        addition.file.map_or(Ok(false), |file| append::add_entries(file, addition, job))
     }
 
     fn grows_in_place(&self) -> bool {
@@ -49,6 +60,6 @@ impl Handler for Cask {
     }
 
     fn append_in_place(&self, growth: &FileAppend<'_>, whole: &Document, job: &Job) -> Result<bool> {
-        append::append(growth.file, growth, whole, job).map(|()| true)
+        append::append(growth.file, growth, whole, job)
     }
 }

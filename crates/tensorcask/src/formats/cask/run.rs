@@ -43,6 +43,12 @@ impl Run {
         Self { is_coded, offset, raw_len: 0, stored_len: 0, chunk_len, table_offset: 0, checksum: 0 }
     }
 
+    /// A run of one chunk, which is yet to get its offset.
+    pub(super) fn of_chunk(is_coded: bool, raw_len: usize, stored: &[u8]) -> Self {
+        let (raw_len, stored_len) = (raw_len as u64, stored.len() as u64);
+        Self { raw_len, stored_len, checksum: checksum(stored), ..Self::empty(is_coded, 0, raw_len) }
+    }
+
     pub(super) fn chunks(&self) -> u64 {
         self.raw_len.div_ceil(self.chunk_len)
     }
@@ -51,8 +57,38 @@ impl Run {
         self.raw_len > self.chunk_len
     }
 
+    pub(super) fn entry_len(&self) -> u64 {
+        if self.is_coded { 12 } else { 8 }
+    }
+
     fn table_len(&self) -> u64 {
-        self.chunks() * if self.is_coded { 12 } else { 8 }
+        self.chunks() * self.entry_len()
+    }
+
+    /// How many of `chunks`, runs of one chunk that lie side by side, can join this run with entries at `table_end`.
+    pub(super) fn continued_by(&self, chunks: &[Self], table_end: u64) -> usize {
+        let follows = |next: &Self| next.is_coded == self.is_coded && next.offset == self.offset + self.stored_len;
+        let table_goes_on = !self.has_table() || self.table_offset + self.table_len() == table_end;
+        if !(chunks.first().is_some_and(follows) && table_goes_on && self.raw_len.is_multiple_of(self.chunk_len)) {
+            return 0;
+        }
+        let fitting = chunks.iter().take((MAX_CHUNKS - self.chunks()) as usize);
+        fitting.take_while(|chunk| chunk.raw_len == self.chunk_len).count()
+    }
+
+    /// The table, checked; or the one entry that it would have. `read` gets an offset and a length.
+    pub(super) fn table_bytes(&self, read: impl FnOnce(u64, usize) -> Result<Vec<u8>>) -> Result<Vec<u8>> {
+        if !self.has_table() {
+            let mut table = IndexWriter::default();
+            self.clone().push(self.raw_len as usize, self.stored_len as usize, self.checksum, &mut table);
+            return Ok(table.0);
+        }
+        let table = read(self.table_offset, self.table_len() as usize)?;
+        if !sums_agree(checksum(&table), self.checksum) {
+            let at = self.table_offset;
+            bail!(Checksum, "the checksum of the chunk table at byte {at} does not match; the file is damaged");
+        }
+        Ok(table)
     }
 
     /// The bytes of the file that the run takes.
@@ -123,12 +159,10 @@ impl Run {
         if !self.has_table() {
             return Ok(vec![Chunk { stored: self.offset..end, checksum: self.checksum }]);
         }
-        let mut table = vec![0; self.table_len() as usize];
-        file.read(self.table_offset, &mut table)?;
-        if !sums_agree(checksum(&table), self.checksum) {
-            let at = self.table_offset;
-            bail!(Checksum, "the checksum of the chunk table at byte {at} does not match; the file is damaged");
-        }
+        let table = self.table_bytes(|offset, len| {
+            let mut table = vec![0; len];
+            file.read(offset, &mut table).map(|()| table)
+        })?;
         let (mut cursor, mut start) = (Cursor(&table), self.offset);
         let mut chunks = Vec::with_capacity(self.chunks() as usize);
         for number in 0..self.chunks() {

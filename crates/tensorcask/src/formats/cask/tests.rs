@@ -109,7 +109,7 @@ fn add_five(file: &[u8], recorder: &Recorder) -> Result<()> {
         let (root, file, rows) = (state(grown.clone()), &tempfile::tempfile()?, &[Rows { old, added, grown }]);
         let growth =
             FileAppend { file, input, old: &contents, rows, is_only_rows: false, compression: None, sync: true };
-        append(recorder, &growth, &Document::of(root), &Workers::default().job(0))
+        append(recorder, &growth, &Document::of(root), &Workers::default().job(0)).map(drop)
     })
 }
 
@@ -119,10 +119,10 @@ fn steps_of_append(file: &[u8]) -> Vec<Step> {
     recorder.steps.into_inner()
 }
 
-/// Calls `check` with the file and the steps of each of several appends, some of which reuse a slot.
+/// Calls `check` with the file and the steps of each of several appends, some of which reuse a slot or fill room.
 fn for_each_append(mut check: impl FnMut(&[u8], &[Step])) {
     let (mut file, mut has_reused_a_slot) = (new_file(), false);
-    for round in 1..=5 {
+    for round in 1..=11 {
         let steps = steps_of_append(&file);
         has_reused_a_slot |=
             steps.iter().any(|step| matches!(step, Step::Write(at, _) if (56..file.len()).contains(at)));

@@ -26,7 +26,7 @@ use crate::{
 /// Uncompressed tensors start at a multiple of this.
 const ALIGNMENT: u64 = 64;
 /// The least that a slice of an uncompressed tensor reads and checks.
-const PLAIN_CHUNK: usize = 64 << 10;
+pub(super) const PLAIN_CHUNK: usize = 64 << 10;
 /// Tables wait for the end, where one read gets many, unless they grow larger than this.
 const MAX_PENDING_TABLE_BYTES: usize = 1 << 20;
 /// A chunk of a grid is held in memory while it is written.
@@ -55,7 +55,7 @@ pub(super) fn plan(document: &Document) -> Result<Plan<'_>> {
 
 /// A tensor, or rows of one, and how to store it.
 pub(super) struct Part {
-    tensor: LazyTensor,
+    pub(super) tensor: LazyTensor,
     compression: Compression,
     method: Option<Method>,
     /// The raw size of the chunks of a run, and the most for the blocks of a grid.
@@ -128,6 +128,27 @@ impl Part {
         };
         let chunks = raw.chunks(self.chunk_len).map(encode).collect::<Result<_>>()?;
         Ok(Encoded { bytes, chunks })
+    }
+
+    /// The size of chunks that `len` bytes fill exactly, so that more of the kind can follow in their run. It is near
+    /// the usual size, and is that where no other fits.
+    fn even_chunk_len(&self, len: usize) -> usize {
+        let (elements, usual) = (len / self.coded_dtype().block().1, len.div_ceil(self.chunk_len));
+        let mut counts = (usual..=2 * usual).chain((len.div_ceil(MAX_CHUNK_LEN as usize)..usual).rev());
+        counts.find(|&count| elements.is_multiple_of(count)).map_or(self.chunk_len, |count| len / count)
+    }
+
+    /// The stored bytes of all of the part, which has the bytes `raw`, and a run for each of their chunks. `None` if it
+    /// is not compressed.
+    pub(super) fn encode_evenly(&self, raw: &[u8], job: &Job) -> Result<Option<(Vec<u8>, Vec<Run>)>> {
+        let Some(method) = self.method else { return Ok(None) };
+        let raw_chunks = raw.chunks(self.even_chunk_len(raw.len()));
+        let mut coded = vec![Vec::new(); raw_chunks.len()];
+        job.for_each(raw_chunks.clone().zip(&mut coded).collect(), raw.len() as u64 * EFFORT, |(raw, coded)| {
+            chunk::encode(method, self.coded_dtype(), raw, coded)
+        })?;
+        let runs = raw_chunks.zip(&coded).map(|(raw, coded)| Run::of_chunk(true, raw.len(), coded)).collect();
+        Ok(Some((coded.concat(), runs)))
     }
 
     /// The blocks of a chunk of `grid`.
@@ -219,7 +240,7 @@ pub(super) fn write_parts(
     let stored = |part: &Part| {
         let (runs, grid) = if part.grid.is_some() { (None, grids.next()) } else { (runs.next(), None) };
         let compression = Some(part.compression).filter(|&own| own != of_file);
-        Stored { runs: runs.unwrap_or_default().into(), grid: grid.map(Arc::new), compression }
+        Stored { runs: runs.unwrap_or_default().into(), grid: grid.map(Arc::new), compression, room: None }
     };
     Ok(parts.iter().map(stored).collect())
 }

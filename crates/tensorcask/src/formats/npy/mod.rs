@@ -8,7 +8,7 @@ use std::io::{Seek, SeekFrom};
 
 use header::{Header, MAGIC};
 
-use super::{Document, FileAppend, Flat, Handler, Info, Input, Match, Names, Plan, gzip};
+use super::{Document, FileAppend, Flat, Handler, Info, Input, Match, Names, Plan, Rows, gzip};
 use crate::{
     engine::{Item, LazyTensor, write_items},
     error::{Result, bail},
@@ -102,6 +102,7 @@ impl Handler for Npy {
     }
 
     /// The rows go first and the header last, so a kill leaves the old array, with some bytes after it.
+    /// A truncation goes the other way round.
     fn append_in_place(&self, growth: &FileAppend<'_>, whole: &Document, job: &Job) -> Result<bool> {
         let (true, Value::Tensor(grown)) = (growth.is_only_rows, &whole.root) else { return Ok(false) };
         let Some(old) = Header::read(&growth.input.file, 0, growth.input.limits())? else { return Ok(false) };
@@ -119,6 +120,13 @@ impl Handler for Npy {
         let items: Vec<_> = growth.rows.iter().map(|rows| Item::new(rows.added.clone())).collect();
         let mut file = growth.file;
         let sync = move || if growth.sync { sync_data(growth.file) } else { Ok(()) };
+        let switch = || switch_header(|header| write_at(growth.file, 0, header), sync, &old_header, &new_header);
+        if growth.rows.iter().any(Rows::is_truncation) {
+            switch()?;
+            // Only tidying: the new header is in force.
+            let _ = file.set_len(old.len + grown.byte_len());
+            return Ok(true);
+        }
         let mut write_rows = || {
             // The size changes first: by that, readers tell an append from a file that is written anew.
             file.set_len(old.len.saturating_add(grown.byte_len()))?;
@@ -134,7 +142,6 @@ impl Handler for Npy {
             let _ = growth.file.set_len(end);
             return Err(error);
         }
-        switch_header(|header| write_at(growth.file, 0, header), sync, &old_header, &new_header)?;
-        Ok(true)
+        switch().map(|()| true)
     }
 }

@@ -1,4 +1,5 @@
 //! Appending in place: new chunks are written, the last old ones written again, and then the metadata changes.
+//! A truncation changes the metadata first, and then removes the chunks past the end.
 
 use std::{collections::HashMap, path::Path};
 
@@ -71,6 +72,13 @@ impl Change {
     }
 }
 
+/// The keys of the chunks, or shards, that have none of the first `rows`.
+fn keys_after(array: &StoredArray, rows: usize) -> impl Iterator<Item = String> {
+    let ArrayMetadata { grid, keys, .. } = &array.metadata;
+    let past = (0..grid.chunk_count()).rev().take_while(move |&index| grid.bounds(index)[0].start >= rows);
+    past.map(|index| keys.key(&array.path, &grid.coordinates(index)))
+}
+
 /// See `Handler::append_to_folder`.
 pub(super) fn append(growth: &FolderAppend<'_>, whole: &Document, version: Version, job: &Job) -> Result<bool> {
     let Some(store) = growth.input.folder() else { return Ok(false) };
@@ -91,16 +99,17 @@ pub(super) fn append(growth: &FolderAppend<'_>, whole: &Document, version: Versi
         let metadata = ArrayMetadata::parse(&node.metadata, version, &opener.limits)?;
         Ok::<_, Error>(StoredArray { store: store.clone(), path: node.path.clone(), metadata, opener })
     };
-    let (mut nodes, mut changes) = (Vec::new(), Vec::new());
+    let (mut nodes, mut changes, mut dropped) = (Vec::new(), Vec::new(), Vec::new());
     for (new, tensor) in &after.nodes {
-        let (Some(old), Some(&(known, old_tensor))) = (stored.remove(&*new.path), before.get(&*new.path)) else {
+        let (Some(stored_node), Some(&(known, old_tensor))) = (stored.remove(&*new.path), before.get(&*new.path))
+        else {
             if let Some(tensor) = tensor {
                 changes.push(Change { array: array_of(new)?, first_row: 0, tensor: tensor.clone() });
             }
             nodes.push(new.clone());
             continue;
         };
-        let mut node = old.clone();
+        let mut node = stored_node.clone();
         update(&mut node.attributes, &known.attributes, &new.attributes);
         let is_described_alike =
             ["fill_value", "dimension_names"].map(|key| known.metadata.get(key) == new.metadata.get(key));
@@ -113,7 +122,10 @@ pub(super) fn append(growth: &FolderAppend<'_>, whole: &Document, version: Versi
                     return Ok(false);
                 };
                 node.metadata.insert("shape".into(), tensor.shape().into());
-                changes.push(Change::of_rows(array_of(&node)?, rows)?);
+                match rows.is_truncation() {
+                    true => dropped.extend(keys_after(&array_of(stored_node)?, tensor.shape()[0])),
+                    false => changes.push(Change::of_rows(array_of(&node)?, rows)?),
+                }
             }
             _ => return Ok(false),
         }
@@ -131,6 +143,8 @@ pub(super) fn append(growth: &FolderAppend<'_>, whole: &Document, version: Versi
         files.retain(has_changed);
         files.extend(root_copy);
         growth.update.apply(files, &|folder| write(changes.iter().map(Change::part).collect(), folder, job), job)?;
+        // Only tidying: an append writes over what is left.
+        let _ = growth.update.remove(&dropped);
     }
     Ok(true)
 }

@@ -13,6 +13,7 @@ use crate::{
             anchor::{Anchor, HEADER_LEN},
             grid::StoredGrid,
             payload,
+            room::Room,
             run::Run,
             wire::{Cursor, newer},
         },
@@ -39,7 +40,7 @@ struct Decoder<'a> {
 }
 
 impl Index {
-    pub(in crate::formats::cask) fn read(input: &Input<'_>) -> Result<Self> {
+    pub(in crate::formats::cask) fn read(input: &Input<'_>) -> Result<(Document, Self)> {
         let (anchor, bytes) = Anchor::find(input)?;
         let mut decoder = Decoder {
             file: &input.file,
@@ -54,25 +55,21 @@ impl Index {
         let (root, metadata) = (decoder.value(&mut cursor, 0)?, decoder.map(&mut cursor, 1)?);
         let mut document =
             Document { root, metadata, provenance: Provenance::checksummed(true), ..Document::default() };
-        let mut slots = Slots { current: anchor.index.clone(), spare: 0..0 };
+        let mut slots = Slots::of_new_file(&anchor);
         while let Some((id, mut body)) = cursor.field()? {
             match id {
                 field::COMPRESSION => document.compression = decoder.compression(body)?.unwrap_or_default(),
                 field::PYTHON_TYPES => document.types = decoder.plain_map(body)?.into(),
                 field::METADATA_DTYPES => document.metadata_dtypes = MetadataDTypes::from_map(decoder.plain_map(body)?),
                 field::ATTRIBUTES => document.attributes = decoder.map(&mut body, 0)?,
-                field::SLOTS => {
-                    slots.current.end = slots.current.end.max(slots.current.start.saturating_add(body.u64()?));
-                    let start = body.u64()?;
-                    slots.spare = start..start.saturating_add(body.u64()?);
-                }
+                field::SLOTS => slots = Slots::read(body, &anchor)?,
                 _ => decoder.skip_field(id)?,
             }
         }
         let Decoder { tensors, has_unknown_fields, .. } = decoder;
-        let index = Self { anchor, document, slots, tensors, has_unknown_fields };
+        let index = Self { anchor, slots, tensors, has_unknown_fields };
         index.check_places()?;
-        Ok(index)
+        Ok((document, index))
     }
 
     /// No byte may serve twice. That ties what a file can claim to its size, and keeps appends off live data.
@@ -189,13 +186,14 @@ impl<'a> Decoder<'a> {
             1 => [Run::read(&mut cursor)?].into(),
             count => (0..count).map(|_| Run::read(&mut cursor)).collect::<Result<_>>()?,
         };
-        let (mut compression, mut grid, mut dim_names, mut fill_value) = (None, None, None, None);
+        let (mut compression, mut grid, mut dim_names, mut fill_value, mut room) = (None, None, None, None, None);
         while let Some((id, mut body)) = cursor.field()? {
             match id {
                 field::COMPRESSION => compression = self.compression(body)?,
                 field::GRID => {
                     grid = Some(Arc::new(StoredGrid::read(body, &dtype, &shape).map_err(Error::into_corrupt)?))
                 }
+                field::ROOM => room = Some(Room::read(body)?),
                 field::FILL_VALUE => fill_value = Some(body.0),
                 field::DIM_NAMES => dim_names = Some(shape.iter().map(|_| body.text()).collect::<Result<Vec<_>>>()?),
                 _ => self.skip_field(id)?,
@@ -222,7 +220,7 @@ impl<'a> Decoder<'a> {
         if let Some(names) = dim_names {
             tensor = tensor.with_dim_names(names)?;
         }
-        self.tensors.push((tensor.clone(), Stored { runs, grid, compression }));
+        self.tensors.push((tensor.clone(), Stored { runs, grid, compression, room }));
         Ok(tensor)
     }
 }

@@ -39,6 +39,10 @@ impl<'a> Tensors<'a> {
         Ok(found)
     }
 
+    pub(in crate::formats::cask) fn has_ties(&self) -> bool {
+        self.distinct.len() < self.numbers.len()
+    }
+
     /// Finds the ties among what [`all`](Self::all) gave.
     pub(in crate::formats::cask) fn tie(all: Vec<&'a LazyTensor>) -> Self {
         let (mut distinct, mut known) = (Vec::new(), HashMap::with_capacity(all.len()));
@@ -85,6 +89,13 @@ pub(in crate::formats::cask) fn encode(
     }
     write_compression(&mut encoder.writer, Some(compression).filter(|&compression| compression != Compression::None));
     encoder.writer
+}
+
+/// The keys and the values of a map without ties, whose tensors are `stored` so.
+pub(in crate::formats::cask) fn encode_entries(map: &Map, (tensors, stored): (&Tensors<'_>, &[Stored])) -> Vec<u8> {
+    let mut encoder = Encoder { writer: IndexWriter::default(), numbers: tensors.numbers.iter(), stored, written: 0 };
+    encoder.entries(map);
+    encoder.writer.0
 }
 
 /// The last field of an index that an append writes. Its size does not depend on the slots.
@@ -158,6 +169,10 @@ impl Encoder<'_> {
 
     fn map(&mut self, map: &Map) {
         self.writer.size(map.len());
+        self.entries(map);
+    }
+
+    fn entries(&mut self, map: &Map) {
         for (key, value) in map.iter() {
             match key {
                 Key::Str(text) => self.blob(tag::TEXT, text.as_bytes()),
@@ -168,7 +183,7 @@ impl Encoder<'_> {
     }
 
     fn tensor(&mut self, tensor: &LazyTensor) {
-        let Stored { runs, grid, compression } = &self.stored[self.written];
+        let Stored { runs, grid, compression, room } = &self.stored[self.written];
         self.written += 1;
         self.writer.byte(tag::TENSOR);
         self.writer.nested(|writer| {
@@ -185,6 +200,9 @@ impl Encoder<'_> {
             }
             if let Some(names) = tensor.dim_names() {
                 writer.field(field::DIM_NAMES, |writer| names.iter().for_each(|name| writer.blob(name)));
+            }
+            if let Some(room) = room {
+                writer.field(field::ROOM, |writer| room.write(writer));
             }
         });
     }

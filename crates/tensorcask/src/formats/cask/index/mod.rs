@@ -3,17 +3,21 @@
 mod decode;
 mod dtype;
 mod encode;
+mod splice;
 
 use std::{ops::Range, sync::Arc};
 
-pub(super) use encode::{Tensors, encode, encode_slots};
+pub(super) use encode::{Tensors, encode, encode_entries, encode_slots};
+pub(super) use splice::Splice;
 
 use super::{
     anchor::Anchor,
     grid::{Segment, StoredGrid},
+    room::Room,
     run::Run,
+    wire::Cursor,
 };
-use crate::{codec::Compression, engine::LazyTensor, formats::Document};
+use crate::{codec::Compression, engine::LazyTensor, error::Result};
 
 /// The first byte of a value.
 mod tag {
@@ -49,6 +53,8 @@ mod field {
     pub(super) const FILL_VALUE: u64 = 11;
     /// Of the file.
     pub(super) const METADATA_DTYPES: u64 = 13;
+    /// Of a tensor.
+    pub(super) const ROOM: u64 = 15;
 }
 
 /// How a tensor is stored.
@@ -59,13 +65,35 @@ pub(super) struct Stored {
     pub(super) grid: Option<Arc<StoredGrid>>,
     /// How to compress rows that are added, if not as the file says.
     pub(super) compression: Option<Compression>,
+    pub(super) room: Option<Room>,
 }
 
 impl Stored {
     /// The bytes of the file that the tensor takes.
     fn places(&self) -> impl Iterator<Item = Range<u64>> {
         let segments = self.grid.iter().flat_map(|grid| &grid.segments);
-        self.runs.iter().flat_map(Run::places).chain(segments.map(Segment::place))
+        let room = self.room.iter().flat_map(Room::places);
+        self.runs.iter().flat_map(Run::places).chain(segments.map(Segment::place)).chain(room)
+    }
+
+    /// The runs or the segments that lie wholly within `kept`, which is the first rows of the tensor, and what of
+    /// `kept` they lack. Its elements must not share bytes.
+    pub(super) fn cut_to(&self, kept: &LazyTensor) -> Result<(Self, LazyTensor)> {
+        let mut cut = self.clone();
+        if let Some(grid) = cut.grid.as_mut().map(Arc::make_mut) {
+            let mut rows: usize = grid.segments.iter().map(|segment| segment.shape()[0]).sum();
+            while let Some(last) = grid.segments.pop_if(|_| rows > kept.shape()[0]) {
+                rows -= last.shape()[0];
+            }
+            return Ok((cut, kept.slice(&[(rows..).into()])?));
+        }
+        let (mut runs, item) = (self.runs.to_vec(), kept.dtype().block().1.max(1) as u64);
+        let mut len: u64 = runs.iter().map(|run| run.raw_len).sum();
+        while let Some(last) = runs.pop_if(|_| len > kept.byte_len() || !len.is_multiple_of(item)) {
+            len -= last.raw_len;
+        }
+        cut.runs = runs.into();
+        Ok((cut, kept.reshape(&[kept.len()])?.slice(&[((len / item) as usize..).into()])?))
     }
 
     /// The tensor with more `rows`, which have the same chunks.
@@ -74,7 +102,7 @@ impl Stored {
         if let Some((grid, added)) = grid.as_mut().zip(rows.grid.as_ref()) {
             Arc::make_mut(grid).segments.extend_from_slice(&added.segments);
         }
-        Self { runs: [&self.runs[..], &rows.runs].concat().into(), grid, compression: self.compression }
+        Self { runs: [&self.runs[..], &rows.runs].concat().into(), grid, ..self.clone() }
     }
 }
 
@@ -86,10 +114,21 @@ pub(super) struct Slots {
     pub(super) spare: Range<u64>,
 }
 
-/// An index that has been read and checked.
+impl Slots {
+    /// The index fills its slot, and has no spare.
+    fn of_new_file(anchor: &Anchor) -> Self {
+        Self { current: anchor.index.clone(), spare: 0..0 }
+    }
+
+    fn read(mut body: Cursor<'_>, anchor: &Anchor) -> Result<Self> {
+        let (Range { start, end }, len, spare) = (anchor.index.clone(), body.u64()?, body.u64()?);
+        Ok(Self { current: start..end.max(start.saturating_add(len)), spare: spare..spare.saturating_add(body.u64()?) })
+    }
+}
+
+/// What an index that has been read and checked says beside its document.
 pub(super) struct Index {
     pub(super) anchor: Anchor,
-    pub(super) document: Document,
     pub(super) slots: Slots,
     /// The readable tensors, tied ones once.
     pub(super) tensors: Vec<(LazyTensor, Stored)>,
