@@ -1,5 +1,6 @@
 """The simulations in examples/simulation are killed and restarted, and xarray reads what they have written."""
 
+import json
 import os
 import signal
 import subprocess
@@ -41,4 +42,22 @@ def assert_is_one_whole_run(path):
 
 def test_python(tmp_path):
     kill_and_restart([sys.executable, EXAMPLES / "heat.py"], tmp_path / "heat.cask")
+    assert_is_one_whole_run(tmp_path / "heat.cask")
+
+
+def test_rust(tmp_path):
+    # These are the flags of `cargo test`, which has built it already.
+    build = [
+        "cargo",
+        "build",
+        "--locked",
+        "--workspace",
+        "--all-features",
+        "--example",
+        "heat",
+        "--message-format=json",
+    ]
+    messages = subprocess.run(build, cwd=EXAMPLES, stdout=subprocess.PIPE, check=True).stdout.splitlines()
+    (program,) = filter(None, (json.loads(message).get("executable") for message in messages))
+    kill_and_restart([program], tmp_path / "heat.cask")
     assert_is_one_whole_run(tmp_path / "heat.cask")

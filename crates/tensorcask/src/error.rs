@@ -199,6 +199,13 @@ impl From<io::Error> for Error {
     }
 }
 
+/// Lets `?` follow a `try_from` that cannot fail.
+impl From<std::convert::Infallible> for Error {
+    fn from(never: std::convert::Infallible) -> Self {
+        match never {}
+    }
+}
+
 impl From<Error> for io::Error {
     fn from(error: Error) -> Self {
         let kind = match (error.io_error(), error.kind()) {

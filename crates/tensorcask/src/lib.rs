@@ -61,11 +61,12 @@ pub use archive::{
     Archive, Change, Chunks, Conversion, DimNames, FolderSave, OpenOptions, SetSave, ShardTicket, TensorTicket,
     WriteOptions, Writer, append, load, open, save, truncate,
 };
+pub use archive::{MapView, Savable, TensorView};
 #[doc(hidden)]
 pub use buffer::dlpack;
 pub use codec::Compression;
 pub use dtype::{DType, DTypeKind, Field, Quantization, Record, TimeUnit};
-pub use engine::LazyTensor;
+pub use engine::{Destination, LazyTensor};
 pub use error::{Error, ErrorKind, Result};
 #[cfg(feature = "arrow-60")]
 pub use formats::arrow::arrays as arrow_60;
@@ -81,7 +82,7 @@ pub use limits::{Limits, parse_size};
 pub use parallel::Progress;
 pub use sparse::{SparseLayout, SparseTensor};
 pub use storage::{Source, absolute_path, display_name};
-pub use tensor::{Element, Tensor};
+pub use tensor::{Element, Row, Tensor};
 pub use tree::serde::{from_value, to_value, with};
 pub use tree::{Key, Map, Number, PythonTypes, Value};
 
@@ -89,3 +90,8 @@ pub use tree::{Key, Map, Number, PythonTypes, Value};
 #[cfg(all(doctest, feature = "arrow-60", feature = "ndarray-0_17", feature = "plot"))]
 #[doc = include_str!("../../../tests/released/rust.md")]
 struct ReleasedExamples;
+
+/// The program in the manual.
+#[cfg(all(doctest, feature = "ndarray-0_17"))]
+#[doc = include_str!("../../../docs/rust.md")]
+struct Manual;

@@ -57,11 +57,11 @@ fn allocator(create: &Py<PyAny>) -> impl FnMut(&DType, &[usize]) -> Result<LentM
 }
 
 fn view_or_load(tensor: &LazyTensor) -> Result<tensorcask::Tensor> {
-    tensor.view().or_else(|_| tensor.load())
+    tensor.view().or_else(|_| tensor.load_aligned())
 }
 
 fn view_privately_or_load(tensor: &LazyTensor) -> Result<tensorcask::Tensor> {
-    private_view(tensor).map_or_else(|| tensor.load(), Ok)
+    private_view(tensor).map_or_else(|| tensor.load_aligned(), Ok)
 }
 
 /// Slices and reads a lazy block or map, whose methods have the same names.

@@ -2,10 +2,8 @@
 
 use std::{cell::Cell, path::Path};
 
-use serde::Serialize;
-
 use super::{
-    Archive, WriteOptions,
+    Archive, Savable, WriteOptions,
     cf::{self, is_same},
     chunks::ChunkRules,
     merge::{Merged, Merger, regroup_lists},
@@ -43,7 +41,7 @@ use crate::{
 /// assert_eq!(tensorcask::load::<Tensor>("rows.npy")?.shape(), [6, 4]);
 /// # Ok::<(), tensorcask::Error>(())
 /// ```
-pub fn append<T: Serialize + ?Sized>(path: impl AsRef<Path>, value: &T) -> Result<()> {
+pub fn append<T: Savable + ?Sized>(path: impl AsRef<Path>, value: &T) -> Result<()> {
     WriteOptions::new().append(path, value)
 }
 

@@ -60,6 +60,12 @@ impl From<&[usize]> for Chunks {
 }
 
 /// For the tensors of that rank.
+impl From<Vec<usize>> for Chunks {
+    fn from(shape: Vec<usize>) -> Self {
+        shape[..].into()
+    }
+}
+
 impl<const RANK: usize> From<[usize; RANK]> for Chunks {
     fn from(shape: [usize; RANK]) -> Self {
         Self::from(&shape[..])

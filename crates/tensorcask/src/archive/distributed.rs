@@ -118,7 +118,7 @@ impl WriteOptions {
     ) -> Result<FolderSave> {
         let path = absolute_path(path);
         let begin = || {
-            let (format, document) = self.prepare(&path, self.serialized(outline)?)?;
+            let (format, document) = self.prepare(&path, self.document_of(crate::tree::serde::to_tree(outline)?))?;
             let mut shapes = HashMap::new();
             for (name, block) in blocks {
                 let value = if name.is_empty() { Some(&document.root) } else { document.root.get(name) };

@@ -23,6 +23,7 @@ mod series;
 mod shard;
 mod snapshot;
 mod sparse_rows;
+mod views;
 mod writer;
 
 use std::{borrow::Cow, collections::HashSet, path::PathBuf, sync::Arc};
@@ -38,6 +39,7 @@ pub use distributed::{FolderSave, SetSave, ShardTicket, TensorTicket};
 pub use open::{OpenOptions, load, open};
 pub(crate) use patterns::{Globs, Unmatched};
 pub use save::{WriteOptions, save};
+pub use views::{MapView, Savable, TensorView};
 pub use writer::Writer;
 
 use crate::{

@@ -2,25 +2,24 @@
 
 use std::{io::Write, ops::ControlFlow, path::Path, sync::Arc};
 
-use serde::Serialize;
-
 use super::{
-    Chunks, Writer,
+    Chunks, Savable, Writer,
     chunks::{ChunkRules, check_expansion},
     dim_names::DimNameRules,
 };
 use crate::{
+    buffer::Loan,
     codec::Compression,
     error::{Result, bail, err},
     formats::{ByteOrder, Document, Format, MetadataDTypes, Plan, Sets, gguf::split, shards, stem_of},
     limits::Limits,
     parallel::{Job, Progress, Workers},
     storage::{self, Commit, Durability, FolderTransaction, Output, local_path},
-    tree::{Key, Map, PythonTypes, Value, serde::to_tree},
+    tree::{Key, Map, PythonTypes, Value},
 };
 
-/// Saves a tensor, a [`Value`] or a type of your own to the format that the extension of `path` names.
-/// See [`WriteOptions::save`].
+/// Saves a tensor, a [`Value`], a [view](Savable) or a type of your own to the format that the extension of `path`
+/// names. See [`WriteOptions::save`].
 ///
 /// # Errors
 ///
@@ -38,7 +37,7 @@ use crate::{
 /// assert_eq!(tensorcask::load::<Tensor>("ids.npy")?, ids);
 /// # Ok::<(), tensorcask::Error>(())
 /// ```
-pub fn save<T: Serialize + ?Sized>(path: impl AsRef<Path>, value: &T) -> Result<()> {
+pub fn save<T: Savable + ?Sized>(path: impl AsRef<Path>, value: &T) -> Result<()> {
     WriteOptions::new().save(path, value)
 }
 
@@ -208,8 +207,8 @@ impl WriteOptions {
     ///
     /// `Lossy` if the format cannot hold the value, `InvalidArgument` if the path names no format, or if a
     /// [write](crate#errors) fails.
-    pub fn save<T: Serialize + ?Sized>(&self, path: impl AsRef<Path>, value: &T) -> Result<()> {
-        self.save_document(&local_path(path.as_ref()), self.serialized(value)?).map(drop)
+    pub fn save<T: Savable + ?Sized>(&self, path: impl AsRef<Path>, value: &T) -> Result<()> {
+        self.with_document(value, |document| self.save_document(&local_path(path.as_ref()), document))
     }
 
     /// Writes `value` to a stream. The [`format`](Self::format) must be set.
@@ -218,8 +217,8 @@ impl WriteOptions {
     ///
     /// `Lossy` if the format cannot hold the value, `InvalidArgument` if none is set, or if a [write](crate#errors)
     /// fails.
-    pub fn write<T: Serialize + ?Sized>(&self, mut writer: impl Write, value: &T) -> Result<()> {
-        self.write_document(&mut Output::stream(&mut writer), self.serialized(value)?).map(drop)
+    pub fn write<T: Savable + ?Sized>(&self, mut writer: impl Write, value: &T) -> Result<()> {
+        self.with_document(value, |document| self.write_document(&mut Output::stream(&mut writer), document))
     }
 
     /// The bytes of the file. The [`format`](Self::format) must be set.
@@ -228,9 +227,9 @@ impl WriteOptions {
     ///
     /// `Lossy` if the format cannot hold the value, `InvalidArgument` if none is set, or if a [read](crate#errors)
     /// fails.
-    pub fn to_bytes<T: Serialize + ?Sized>(&self, value: &T) -> Result<Vec<u8>> {
+    pub fn to_bytes<T: Savable + ?Sized>(&self, value: &T) -> Result<Vec<u8>> {
         let mut bytes = Vec::new();
-        self.write_document(&mut Output::memory(&mut bytes), self.serialized(value)?)?;
+        self.with_document(value, |document| self.write_document(&mut Output::memory(&mut bytes), document))?;
         Ok(bytes)
     }
 
@@ -243,8 +242,8 @@ impl WriteOptions {
     /// # Errors
     ///
     /// As for [`save`](Self::save). It also fails if the old file does not open, or if rows do not fit its tensors.
-    pub fn append<T: Serialize + ?Sized>(&self, path: impl AsRef<Path>, value: &T) -> Result<()> {
-        self.append_document(&local_path(path.as_ref()), self.serialized(value)?, false).map(drop)
+    pub fn append<T: Savable + ?Sized>(&self, path: impl AsRef<Path>, value: &T) -> Result<()> {
+        self.with_document(value, |document| self.append_document(&local_path(path.as_ref()), document, false))
     }
 
     /// As [`truncate`](crate::truncate), with these options.
@@ -266,9 +265,17 @@ impl WriteOptions {
         Writer::new(self.clone(), &local_path(path.as_ref()))
     }
 
-    pub(super) fn serialized<T: Serialize + ?Sized>(&self, value: &T) -> Result<Document> {
-        let (root, was_a_value) = to_tree(value)?;
-        Ok(Document { is_dotted: !was_a_value, types: self.types.clone(), ..Document::of(root) })
+    /// The document may borrow from `value`, so `write` must keep no part of it.
+    fn with_document<T: Savable + ?Sized>(
+        &self,
+        value: &T,
+        write: impl FnOnce(Document) -> Result<Vec<String>>,
+    ) -> Result<()> {
+        Loan::during(|loan| write(self.document_of(value.to_tree(loan)?)).map(drop))
+    }
+
+    pub(super) fn document_of(&self, (root, was_a_value): (Value, bool)) -> Document {
+        Document { is_dotted: !was_a_value, types: self.types.clone(), ..Document::of(root) }
     }
 
     pub(super) fn format_for(&self, path: &Path) -> Result<Format> {

@@ -1,23 +1,28 @@
 //! Shared, aligned memory.
 #![allow(unsafe_code)]
 
+mod borrowed;
 pub mod dlpack;
 mod mapping;
 mod pages;
 mod scratch;
 #[cfg(test)]
 mod tests;
+mod vectors;
 
 use std::{alloc, any::Any, ops::Range, ptr::NonNull, sync::Arc};
 
-use bytemuck::NoUninit;
+#[cfg(feature = "ndarray-0_17")]
+pub(crate) use borrowed::AnyRef;
+pub(crate) use borrowed::{Borrowed, Gathered, Loan};
 pub(crate) use mapping::{MayMap, map_file};
 pub(crate) use pages::{HUGE_PAGE, prefault};
 pub(crate) use scratch::{Scratch, with_scratch};
+pub(crate) use vectors::into_arrays;
 
 use crate::error::{Error, Result, err};
 
-/// What every buffer that we allocate is aligned to: a cache line, and enough for any vector.
+/// What [`Buffer::zeroed`] aligns to: a cache line, and enough for any vector.
 const ALIGNMENT: usize = 64;
 
 /// Bytes that stay where they are while any clone lives. They can be written only through the sole clone.
@@ -34,6 +39,7 @@ unsafe impl Send for Buffer {}
 // SAFETY: a shared `Buffer` only reads; writing takes `&mut self` and sole ownership.
 unsafe impl Sync for Buffer {}
 
+/// Memory of the global allocator; none if the layout's size is 0.
 struct Heap(NonNull<u8>, alloc::Layout);
 
 // SAFETY: a `Heap` only frees its allocation, which any thread may do.
@@ -43,8 +49,10 @@ unsafe impl Sync for Heap {}
 
 impl Drop for Heap {
     fn drop(&mut self) {
-        // SAFETY: `Buffer::zeroed` allocated this pointer with this layout.
-        unsafe { alloc::dealloc(self.0.as_ptr(), self.1) }
+        if self.1.size() > 0 {
+            // SAFETY: this pointer was allocated with this layout.
+            unsafe { alloc::dealloc(self.0.as_ptr(), self.1) }
+        }
     }
 }
 
@@ -94,12 +102,6 @@ impl Buffer {
         let mut buffer = Self::zeroed(bytes.len())?;
         buffer.fresh_mut().copy_from_slice(bytes);
         Ok(buffer)
-    }
-
-    pub(crate) fn from_vec<T: NoUninit + Send + Sync>(mut items: Vec<T>) -> Self {
-        let len = size_of_val(items.as_slice());
-        let start = NonNull::new(items.as_mut_ptr().cast()).unwrap_or(NonNull::dangling());
-        Self { owner: Arc::new(items), start, len, writable: true }
     }
 
     /// Shares the bytes of `owner`, which are never written.

@@ -71,6 +71,20 @@ pub(super) fn carve(lens: &[usize]) -> Option<Vec<Buffer>> {
     lens.iter().map(share).collect()
 }
 
+/// Asks for huge pages under the part of `bytes` that whole ones can cover.
+pub(super) fn advise_huge(bytes: &mut [u8]) {
+    #[cfg(target_os = "linux")]
+    if let Some(rest) = bytes.get_mut(bytes.as_ptr().addr().wrapping_neg() % HUGE_PAGE..)
+        && rest.len() >= HUGE_PAGE
+    {
+        let len = rest.len() / HUGE_PAGE * HUGE_PAGE;
+        // SAFETY: the pages are ours, and this advice changes no byte.
+        let _ = unsafe { rustix::mm::madvise(rest.as_mut_ptr().cast(), len, rustix::mm::Advice::LinuxHugepage) };
+    }
+    #[cfg(not(target_os = "linux"))]
+    let _ = bytes;
+}
+
 /// Has the small pages under `bytes` made ready for writing in one call, which costs a quarter less than their faults.
 pub(crate) fn prefault(bytes: &mut [u8]) {
     #[cfg(target_os = "linux")]

@@ -53,7 +53,7 @@ impl Decoder {
                 let tensor = arrays.read(&in_memory(bytes), &self.settings)?;
                 // The member's memory is its own, so a plain array stays where it is.
                 let is_ready = tensor.view().is_ok_and(|view| view.is_row_major());
-                Ok(if is_ready { tensor.into() } else { tensor.load()?.into() })
+                Ok(if is_ready { tensor.into() } else { tensor.load_aligned()?.into() })
             }
             // No arrays at all make an empty .ten file.
             Coding::Arrays("ten") if bytes.is_empty() => Ok(Value::List(Vec::new())),

@@ -87,7 +87,7 @@ pub(super) fn names(fields: &Fields) -> Vec<&str> {
 
 pub(super) fn tensor(fields: &Fields, path: &str) -> Result<Tensor> {
     match get(fields, path) {
-        Some(Value::Tensor(tensor)) => tensor.view().or_else(|_| tensor.load()),
+        Some(Value::Tensor(tensor)) => tensor.view().or_else(|_| tensor.load_aligned()),
         Some(other) => bail!(TypeMismatch, "{path:?} is {}, not a tensor", other.describe()),
         None => bail!(NoSuchTensor, "nothing is called {path:?}; the fields are {:?}", names(fields)),
     }

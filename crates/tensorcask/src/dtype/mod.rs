@@ -1,5 +1,6 @@
 //! Element types.
 
+mod kinds;
 mod names;
 mod quantization;
 mod record;

@@ -109,7 +109,8 @@ impl Transform for Cast {
 }
 
 impl LazyTensor {
-    fn over(storage: Region, spec: Spec) -> Self {
+    /// The layout of `spec` must stay within `storage`.
+    pub(crate) fn over(storage: Region, spec: Spec) -> Self {
         Self(Arc::new(Inner {
             spec,
             storage,

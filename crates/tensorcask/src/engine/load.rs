@@ -194,6 +194,7 @@ fn in_storage_order(tensors: &mut Vec<&LazyTensor>, numbers: Vec<usize>) -> Vec<
 ///
 /// let lazy = LazyTensor::from(Tensor::from_vec(vec![1u8, 2, 3], &[3])?);
 /// assert_eq!(LazyTensor::load_all([&lazy, &lazy])?[1], lazy.load()?);
+/// assert_eq!(lazy.load_aligned()?.as_ptr().addr() % 64, 0);
 ///
 /// let (mut first, mut second, mut written) = ([0; 3], [0; 3], Vec::new());
 /// lazy.read_into(&mut first)?;
@@ -205,23 +206,38 @@ fn in_storage_order(tensors: &mut Vec<&LazyTensor>, numbers: Vec<usize>) -> Vec<
 /// ```
 impl LazyTensor {
     /// Reads the tensor into row-major memory of its own. If it is not a slice, checksums are checked.
+    /// [`Tensor::into_vec`] can take that memory over.
     ///
     /// # Errors
     ///
     /// Fails if there is not enough memory, or if a [read](crate#errors) fails.
     pub fn load(&self) -> Result<Tensor> {
-        let mut buffer = Buffer::zeroed(memory_size(self.byte_len())?).map_err(|error| self.annotate(error))?;
+        self.load_to(Buffer::zeroed_as_vec(memory_size(self.byte_len())?, self.dtype().alignment()))
+    }
+
+    /// As [`load`](Self::load), but aligned to 64 bytes, as some libraries want it. No `Vec` can own that memory.
+    ///
+    /// # Errors
+    ///
+    /// As for [`load`](Self::load).
+    pub fn load_aligned(&self) -> Result<Tensor> {
+        self.load_to(Buffer::zeroed(memory_size(self.byte_len())?))
+    }
+
+    fn load_to(&self, buffer: Result<Buffer>) -> Result<Tensor> {
+        let mut buffer = buffer.map_err(|error| self.annotate(error))?;
         fill(vec![(self, buffer.fresh_mut())], None)?;
         Tensor::from_parts(self.spec().packed()?, buffer)
     }
 
     /// Row-major, and without a copy if it is so in the user's own memory.
     pub(crate) fn share_or_load(&self) -> Result<Tensor> {
-        self.in_memory().map_or_else(|| self.load(), |tensor| tensor.to_contiguous())
+        self.in_memory().map_or_else(|| self.load_aligned(), |tensor| tensor.to_contiguous())
     }
 
     /// Loads many tensors at once, which is faster than one by one: small ones share threads and huge pages.
-    /// Each still frees its own memory when dropped. Tied tensors are read once, and share their memory.
+    /// Each still frees its own memory when dropped. Tied tensors are read once, and share their memory. They
+    /// are [aligned](Self::load_aligned).
     ///
     /// # Errors
     ///
@@ -254,16 +270,7 @@ impl LazyTensor {
         numbers.into_iter().map(|at| Tensor::from_parts(distinct[at].spec().packed()?, buffers[at].clone())).collect()
     }
 
-    /// Reads the elements, in row-major order, into memory of yours of exactly [`byte_len`](Self::byte_len) bytes.
-    ///
-    /// # Errors
-    ///
-    /// `InvalidArgument` if the memory has another size, or if a [read](crate#errors) fails.
-    pub fn read_into(&self, destination: &mut [u8]) -> Result<()> {
-        Self::read_all_into([(self, destination)])
-    }
-
-    /// Does [`read_into`](Self::read_into) for many tensors at once, sharing the threads among them.
+    /// Does [`read_into`](Self::read_into) of bytes for many tensors at once, sharing the threads among them.
     ///
     /// # Errors
     ///

@@ -3,6 +3,7 @@
 mod checked_cast;
 mod chunked;
 mod chunking;
+mod destination;
 mod download;
 mod fetch;
 mod lazy;
@@ -18,6 +19,7 @@ mod sub_byte;
 mod view;
 
 pub(crate) use chunked::{ChunkBatch, ChunkSource, ChunkedItem, Grid, Missing, RawChunk, StoredSize, stream_chunks};
+pub use destination::Destination;
 pub(crate) use fetch::READ_COST;
 pub use lazy::LazyTensor;
 pub(crate) use lazy::{ByIdentity, Identity, Origin};

@@ -3,6 +3,7 @@
 use crate::{
     dtype::DType,
     engine::LazyTensor,
+    error::{Result, err},
     tensor::Tensor,
     tree::{TAG, Value},
 };
@@ -96,5 +97,27 @@ pub(super) fn to_arrays(value: &mut Value) {
         *value = array.into();
     } else if value.as_map().is_none_or(|map| map.get(TAG).is_none()) {
         value.children_mut().for_each(to_arrays);
+    }
+}
+
+impl Value {
+    /// The tensor that this is, in its [dense form](Self::to_dense), or the one that NumPy would make of a scalar or of
+    /// nested lists of them.
+    ///
+    /// # Errors
+    ///
+    /// `TypeMismatch` if no tensor holds the value exactly, or the reason why it is unreadable.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// use tensorcask::{Tensor, Value};
+    ///
+    /// assert_eq!(Value::from_iter([1, 2]).to_tensor()?.load()?, Tensor::from([1i64, 2]));
+    /// # Ok::<(), tensorcask::Error>(())
+    /// ```
+    pub fn to_tensor(&self) -> Result<LazyTensor> {
+        let refusal = || err!(TypeMismatch, "this is {}, which no tensor can hold", self.describe());
+        self.to_dense().unwrap_or_else(|| to_array(self).ok_or_else(refusal))
     }
 }

@@ -4,7 +4,6 @@ use std::ops::Range;
 
 use super::{Element, Spec, Tensor, cast_between, element};
 use crate::{
-    buffer::try_vec,
     dtype::DType,
     error::{Result, bail, err},
     layout::Layout,
@@ -96,19 +95,6 @@ impl Tensor {
     /// Fails if the dtype is not real, or if the index is out of range.
     pub fn get_f32(&self, index: &[usize]) -> Result<f32> {
         self.widened_at(self.position(index)?)
-    }
-
-    /// A copy of the elements in row-major order. `T` must match the dtype.
-    ///
-    /// # Errors
-    ///
-    /// `TypeMismatch` if `T` is not the dtype.
-    pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
-        self.expect::<T>()?;
-        let packed = self.to_contiguous()?;
-        let mut elements = try_vec(self.len())?;
-        elements.extend(packed.as_bytes()?.chunks_exact(size_of::<T>()).map(element::read::<T>));
-        Ok(elements)
     }
 
     /// The elements of a tensor of any real type in row-major order, as `f64`.

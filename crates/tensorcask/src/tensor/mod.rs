@@ -7,14 +7,19 @@ mod element;
 #[cfg(feature = "ndarray-0_17")]
 mod ndarray;
 mod remap;
+mod row;
 mod scalar_text;
 mod spec;
+mod vectors;
 
 use std::fmt;
 
 pub(crate) use display::preview;
 pub use element::Element;
+pub(crate) use element::read as read_element;
+pub use row::Row;
 pub(crate) use spec::{Spec, cast_between};
+pub(crate) use vectors::{count_rows, shape_of_rows};
 
 use crate::{
     buffer::{Buffer, memory_size},
@@ -82,8 +87,8 @@ impl Tensor {
     /// # Errors
     ///
     /// Fails if the number of elements does not fit the shape.
-    pub fn from_vec<T: Element>(elements: Vec<T>, shape: &[usize]) -> Result<Self> {
-        Self::filling(T::DTYPE, Layout::row_major(shape)?, Buffer::from_vec(elements))
+    pub fn from_vec<T: Row>(elements: Vec<T>, shape: &[usize]) -> Result<Self> {
+        Self::filling(T::Element::DTYPE, Layout::row_major(shape)?, Buffer::from_vec(T::into_elements(elements)))
     }
 
     /// Takes `elements`, in column-major order, without a copy.

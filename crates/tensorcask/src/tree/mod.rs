@@ -1,10 +1,12 @@
 //! The tree that every file is: maps and lists of values, with lazy tensors among the leaves.
 
+mod arrays;
 mod json;
 mod map;
 mod number;
 mod paths;
 pub(crate) mod python_types;
+mod scalar;
 pub(crate) mod serde;
 mod tag;
 
@@ -26,6 +28,7 @@ use crate::{engine::LazyTensor, error::Error, tensor::Tensor};
 /// let checkpoint = Value::from(Map::from_iter([("model", Value::from(weights)), ("step", 7.into())]));
 /// assert_eq!(checkpoint.get("model/bias").unwrap().as_tensor().unwrap().shape(), [4]);
 /// assert_eq!(checkpoint.as_map().unwrap().get("step").unwrap().as_number(), Some(Number::from(7)));
+/// assert_eq!((Value::from(7).as_int::<u8>(), Value::from(7).as_f64()), (Some(7), Some(7.0)));
 ///
 /// let notes = Value::List(vec![true.into(), "text".into()]);
 /// let [flag, text] = notes.as_list().unwrap() else { unreachable!() };
@@ -80,6 +83,16 @@ impl Value {
     /// The number, if this is one.
     pub fn as_number(&self) -> Option<Number> {
         if let Self::Number(number) = self { Some(*number) } else { None }
+    }
+
+    /// The nearest `f64`, if this is a number.
+    pub fn as_f64(&self) -> Option<f64> {
+        self.as_number().map(|number| number.as_f64())
+    }
+
+    /// The integer, if this is one that fits `T`.
+    pub fn as_int<T: TryFrom<i128> + TryFrom<u128>>(&self) -> Option<T> {
+        self.as_number()?.as_int()
     }
 
     /// The map, if this is one.
@@ -161,7 +174,7 @@ macro_rules! value_from {
 }
 
 value_from!(Bool: bool);
-value_from!(Number: Number, i32, i64, i128, u32, u64, u128, usize, f32, f64);
+value_from!(Number: Number, i8, i16, i32, i64, i128, isize, u8, u16, u32, u64, u128, usize, f32, f64);
 value_from!(Str: String, &str);
 value_from!(List: Vec<Value>);
 value_from!(Map: Map);

@@ -74,7 +74,7 @@ macro_rules! number_from {
     )*};
 }
 
-number_from!(i128: i32, i64, u32, u64, usize);
+number_from!(i128: i8, i16, i32, i64, isize, u8, u16, u32, u64, usize);
 number_from!(f64: f32);
 
 /// As C's `%g`.

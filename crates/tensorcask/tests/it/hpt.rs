@@ -138,8 +138,7 @@ fn checksums_are_checked_in_small_chunks_and_in_streamed_ones() {
 fn trees_ties_and_names_are_kept_and_the_rest_is_refused() {
     let tensor = counting(&[500, 2]).with_dim_names(["row", "column"]).unwrap();
     let alike = map_of([("shape", Value::List(vec![])), ("dtype", "f32".into()), ("indices", Value::List(vec![]))]);
-    let root =
-        map_of([("a \"(b)\"", Value::from(&tensor)), ("tied", vec![tensor.into()].into()), ("own", alike.clone())]);
+    let root = map_of([("a \"(b)\"", Value::from(&tensor)), ("tied", vec![tensor].into()), ("own", alike.clone())]);
     let file = hpt(Compression::None).to_bytes(&root).unwrap();
     assert!(file.len() < 5000);
     let archive = open(file).unwrap();

@@ -221,7 +221,7 @@ fn ndarray_sees_any_layout_without_a_copy() {
         assert!(tensor.is_empty() || view.as_ptr().cast() == tensor.as_ptr());
         let array = view.to_owned().reversed_axes();
         let address = array.as_ptr().cast();
-        let back = Tensor::try_from(array).unwrap();
+        let back = Tensor::from(array);
         assert!(back.is_empty() || back.as_ptr() == address);
         assert_eq!(back, tensor.permute(&(0..tensor.rank()).rev().collect::<Vec<_>>()).unwrap());
     }

@@ -105,7 +105,7 @@ pub fn to_array(name: &str, tensor: &Tensor) -> Result<(Field, ArrayRef)> {
 /// Fails if the column has nulls, ragged lists or no numbers.
 pub fn from_array(field: &Field, array: &dyn arrow_array::Array) -> Result<Tensor> {
     match column::value(field, &[import_checked(field, array)?], &Limits::new(), &mut 0)? {
-        Value::Tensor(tensor) => tensor.view().or_else(|_| tensor.load()),
+        Value::Tensor(tensor) => tensor.view().or_else(|_| tensor.load_aligned()),
         _ => bail!(TypeMismatch, "the rows of {:?} vary in shape, so they are no single tensor", field.name()),
     }
 }

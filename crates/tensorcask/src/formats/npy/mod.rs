@@ -78,6 +78,12 @@ impl Handler for Npy {
         let flat = Flat::of(document)?;
         let is_chain = document.root.as_list().is_some_and(|items| items.iter().all(Value::is_leaf));
         match flat.tensors.len() {
+            0 if document.is_dotted && document.root.as_list().is_some() => {
+                bail!(
+                    Lossy,
+                    "an .npy file holds an array, but serde gives a Vec or a slice as a list; wrap it in a TensorView"
+                )
+            }
             0 => {
                 bail!(Lossy, "an .npy file holds an array, and there is none to write")
             }

@@ -56,8 +56,17 @@ impl<'a> Node<'a> {
         Self { value, depth: Depth(0, limits) }
     }
 
-    /// For an ask that neither a tensor nor a container meets.
-    fn scalar<'de, V: Visitor<'de>>(self, visitor: V) -> Read<V::Value> {
+    /// NetCDF and .npz keep a scalar as a tensor without axes.
+    fn unwrap_scalar(&mut self) -> Read<()> {
+        if self.value.as_tensor().is_some_and(|tensor| tensor.rank() == 0) {
+            *self.value = self.value.to_scalar()?;
+        }
+        Ok(())
+    }
+
+    /// For an ask that neither a tensor with axes nor a container meets.
+    fn scalar<'de, V: Visitor<'de>>(mut self, visitor: V) -> Read<V::Value> {
+        self.unwrap_scalar()?;
         match self.value {
             Value::Tensor(_) | Value::Unreadable(_) | Value::Map(_) => Err(refusal(self.value, &visitor)),
             _ => self.deserialize_any(visitor),
@@ -111,7 +120,8 @@ impl<'de> Deserializer<'de> for Node<'_> {
     deserialize_scalars!(deserialize_str deserialize_string deserialize_bytes deserialize_byte_buf deserialize_identifier);
 
     /// serde would round a number that is too large to infinity.
-    fn deserialize_f32<V: Visitor<'de>>(self, visitor: V) -> Read<V::Value> {
+    fn deserialize_f32<V: Visitor<'de>>(mut self, visitor: V) -> Read<V::Value> {
+        self.unwrap_scalar()?;
         match self.value.as_number().map(|number| number.as_f64()) {
             Some(wide) if wide.is_finite() && (wide as f32).is_infinite() => {
                 Err(mismatch(format_args!("the number {wide:e}"), &visitor as &dyn Expected).into())

@@ -117,6 +117,16 @@ pub(super) fn shows_ndarrays() -> bool {
     with_table(|table| Some(table.shows_ndarrays)) == Some(true)
 }
 
+/// Whether a save or a load is going on on this thread.
+pub(super) fn is_in_scope() -> bool {
+    with_table(|_| Some(())).is_some()
+}
+
+/// Whether a value that is [`deliver`]ed now will be taken.
+pub(super) fn is_awaited() -> bool {
+    with_table(|table| Some(table.is_awaited)) == Some(true)
+}
+
 /// `None` outside a save or load.
 pub(super) fn issue(value: Value) -> Option<Handle> {
     with_table(|table| {
@@ -157,7 +167,11 @@ pub(super) fn deliver(value: &Value) -> bool {
 /// Reads in one batch the tensors that [`load`] will be asked for.
 pub(super) fn load_ahead(tensors: &[LazyTensor]) -> Result<()> {
     let unread: Vec<_> = tensors.iter().filter(|tensor| known(tensor).is_none()).collect();
-    let loaded = LazyTensor::load_all(unread.iter().copied())?;
+    let loaded = match unread[..] {
+        // It has nothing to share pages with, and this way a `Vec` can take its memory over.
+        [only] => vec![only.load()?],
+        _ => LazyTensor::load_all(unread.iter().copied())?,
+    };
     unread.into_iter().zip(loaded).for_each(|(lazy, tensor)| remember(lazy, tensor));
     Ok(())
 }

@@ -12,6 +12,7 @@ mod key;
 mod ndarray;
 mod probe;
 mod ser;
+mod typed;
 pub mod with;
 
 use serde::{Serialize, de::DeserializeOwned};

@@ -50,15 +50,13 @@ pub(super) fn element_dtype(type_name: &str, wrapper: &str) -> Option<DType> {
 }
 
 /// The tensor for an array whose `v` and `dim` are in `head`, and whose elements are `bytes`.
-pub(super) fn to_tensor(head: &Map, dtype: DType, bytes: &[u8]) -> Result<Value> {
+pub(super) fn to_tensor(head: &Map, dtype: DType, bytes: Vec<u8>) -> Result<Value> {
     let lens = head.get("dim").and_then(Value::as_list).filter(|_| head.get("v") == Some(&u32::from(VERSION).into()));
     let shape: Option<Vec<usize>> = lens.and_then(|lens| lens.iter().map(|len| len.as_number()?.as_int()).collect());
-    let mut tensor = shape.map(|shape| Tensor::zeros(dtype, &shape)).transpose()?;
-    match tensor.as_mut().map(Tensor::as_bytes_mut).transpose()? {
-        Some(room) if room.len() == bytes.len() => room.copy_from_slice(bytes),
+    match shape.map(|shape| Tensor::from_bytes(bytes, dtype, &shape)) {
+        Some(Ok(tensor)) => Ok(tensor.into()),
         _ => bail!(Unsupported, "this version of ndarray has an unknown form; give the field with::AsTensor"),
     }
-    Ok(tensor.map_or(Value::Null, Value::from))
 }
 
 /// Shows `tensor` to the visitor of an array. If that says what its elements are, they must be of the tensor's dtype.
@@ -85,7 +83,7 @@ fn sequence<'de, S: DeserializeSeed<'de>, T: IntoDeserializer<'de, Fault>>(
 
 impl Fields<'_> {
     fn elements<T: Element>(&self) -> Result<impl Iterator<Item = T>> {
-        Ok(self.tensor.cast(T::DTYPE)?.load()?.to_vec::<T>()?.into_iter())
+        Ok(self.tensor.cast(T::DTYPE)?.load()?.into_vec::<T>()?.into_iter())
     }
 
     fn complex<'de, T, S>(&self, seed: S) -> Result<S::Value, Fault>

@@ -60,7 +60,7 @@ pub(super) fn ask<T: DeserializeOwned>(route: &[Step]) -> Asked {
 }
 
 #[derive(Debug)]
-struct Stop;
+pub(super) struct Stop;
 
 impl fmt::Display for Stop {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -105,7 +105,7 @@ impl Filling<'_, Map> {
         };
         let bytes = RefCell::default();
         value.serialize(Builder { elements: Some(&bytes), ..self.inner })?;
-        self.tensor = Some(handles::compressed(ndarray::to_tensor(&self.contents, dtype, &bytes.take())?));
+        self.tensor = Some(handles::compressed(ndarray::to_tensor(&self.contents, dtype, bytes.take())?));
         Ok(())
     }
 

@@ -20,17 +20,11 @@
 use serde::{Deserialize, Deserializer, Serialize, Serializer, ser};
 
 use super::{
-    fault::{describe, mismatch, raise},
-    handles::{Compressing, LAZY},
-    impls::{deserialize_as, tensor_of},
+    fault::raise,
+    handles::Compressing,
+    typed::{Load, Store},
 };
-use crate::{
-    buffer::try_vec,
-    codec::Compression,
-    error::Result,
-    tensor::{Element, Tensor},
-    tree::Value,
-};
+use crate::{codec::Compression, error::Result};
 
 /// Serializes `value` with a compression for all tensors in it, for a `serialize_with` function of your own.
 ///
@@ -110,114 +104,39 @@ codecs! {
     Zstd<LEVEL> => Compression::Zstd(Some(LEVEL)),
 }
 
-/// Stores a [`Typed`] field as a tensor, and checks its dtype and rank on loading.
+/// Stores the arrays in a [`Typed`] field as tensors, and checks their dtype and rank on loading. Other serde formats,
+/// such as JSON, get the field as they would without the attribute.
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct AsTensor;
 
 impl AsTensor {
-    /// Serializes a copy of the field's elements as a tensor.
+    /// Serializes a copy of each array as a tensor; an `ArcArray` is shared.
     ///
     /// # Errors
     ///
     /// Fails if the serializer does.
-    pub fn serialize<T: Typed, S: Serializer>(field: &T, serializer: S) -> Result<S::Ok, S::Error> {
-        field.to_tree().map_err(|error| raise(error, ser::Error::custom))?.serialize(serializer)
+    pub fn serialize<T: Storable + ?Sized, S: Serializer>(field: &T, serializer: S) -> Result<S::Ok, S::Error> {
+        field.store(serializer)
     }
 
-    /// Reads a tensor into the field's own memory.
+    /// Reads each tensor into the field's own memory.
     ///
     /// # Errors
     ///
     /// Fails if what is stored does not fit the field.
     pub fn deserialize<'de, T: Typed, D: Deserializer<'de>>(deserializer: D) -> Result<T, D::Error> {
-        deserialize_as(LAZY, deserializer, |value| T::from_tree(&value))
+        T::load(deserializer)
     }
 }
 
-mod sealed {
-    use super::{Result, Value};
+/// What [`AsTensor`] can store and load: a `Vec`, a boxed slice or an array of a [`Row`](crate::Row); an `Array` or an
+/// `ArcArray` with the feature `ndarray-0_17`; and an `Option`, a `Vec`, a `HashMap` or a `BTreeMap` of these.
+pub trait Typed: Storable + Load {}
 
-    #[allow(unreachable_pub, reason = "a sealed trait must be public, and out of reach")]
-    pub trait Sealed: Sized {
-        fn to_tree(&self) -> Result<Value>;
-        fn from_tree(value: &Value) -> Result<Self>;
-    }
-}
+impl<T: Store + Load> Typed for T {}
 
-/// What [`AsTensor`] can store: a `Vec` or an array of an [`Element`], an owned ndarray with the feature
-/// `ndarray-0_17`, or an `Option` of one of these.
-pub trait Typed: sealed::Sealed {}
+/// What [`AsTensor`] can store: all that is [`Typed`], references to that, slices and ndarray views.
+pub trait Storable: Store {}
 
-impl<T: sealed::Sealed> Typed for T {}
-
-fn tensor_from<T: Element>(elements: &[T], shape: &[usize]) -> Result<Value> {
-    let mut copy = try_vec(elements.len())?;
-    copy.extend_from_slice(elements);
-    Ok(Tensor::from_vec(copy, shape)?.into())
-}
-
-/// The elements and the shape of a tensor of `T` whose shape `fits`, which `shapes` puts into words.
-fn elements_of<'a, T: Element>(
-    value: &'a Value,
-    shapes: &str,
-    fits: impl FnOnce(&[usize]) -> bool,
-) -> Result<(Vec<T>, &'a [usize])> {
-    let asked = format!("a tensor of {} with {shapes}", T::DTYPE);
-    let tensor = tensor_of(value, &asked)?;
-    if *tensor.dtype() != T::DTYPE || !fits(tensor.shape()) {
-        return Err(tensor.annotate(mismatch(describe(value), asked)));
-    }
-    let mut elements = try_vec(tensor.len())?;
-    elements.resize(tensor.len(), T::default());
-    match T::as_bytes_mut(&mut elements) {
-        Some(bytes) => tensor.read_into(bytes)?,
-        None => elements = tensor.load()?.to_vec()?,
-    }
-    Ok((elements, tensor.shape()))
-}
-
-impl<T: Element> sealed::Sealed for Vec<T> {
-    fn to_tree(&self) -> Result<Value> {
-        tensor_from(self, &[self.len()])
-    }
-
-    fn from_tree(value: &Value) -> Result<Self> {
-        Ok(elements_of(value, "rank 1", |shape| shape.len() == 1)?.0)
-    }
-}
-
-impl<T: Element, const N: usize> sealed::Sealed for [T; N] {
-    fn to_tree(&self) -> Result<Value> {
-        tensor_from(self, &[N])
-    }
-
-    fn from_tree(value: &Value) -> Result<Self> {
-        let (elements, _) = elements_of::<T>(value, &format!("shape [{N}]"), |shape| shape == [N])?;
-        Ok(std::array::from_fn(|position| elements[position]))
-    }
-}
-
-impl<T: sealed::Sealed> sealed::Sealed for Option<T> {
-    fn to_tree(&self) -> Result<Value> {
-        self.as_ref().map_or(Ok(Value::Null), T::to_tree)
-    }
-
-    fn from_tree(value: &Value) -> Result<Self> {
-        (*value != Value::Null).then(|| T::from_tree(value)).transpose()
-    }
-}
-
-#[cfg(feature = "ndarray-0_17")]
-impl<T: Element, D: ndarray::Dimension> sealed::Sealed for ndarray::Array<T, D> {
-    fn to_tree(&self) -> Result<Value> {
-        Ok(Tensor::try_from(self.to_owned())?.into())
-    }
-
-    fn from_tree(value: &Value) -> Result<Self> {
-        let ranks = D::NDIM.map_or("any rank".into(), |rank| format!("rank {rank}"));
-        let (elements, shape) = elements_of(value, &ranks, |shape| D::NDIM.is_none_or(|rank| rank == shape.len()))?;
-        let array = ndarray::ArrayD::from_shape_vec(shape, elements).and_then(|array| array.into_dimensionality());
-        array.map_err(|error| mismatch(describe(value), format_args!("an ndarray ({error})")))
-    }
-}
+impl<T: Store + ?Sized> Storable for T {}

@@ -80,7 +80,7 @@ fn checkpoint() -> Value {
         ("tied", Value::from(vec![Value::from(&tied), Value::from(&tied)])),
         ("records", random_tensor(&mut Rng::with_seed(1), record(), &[2]).into()),
         ("empty", vec![counting(&[0, 3]).into(), Value::List(vec![]), Map::new().into(), "".into()].into()),
-        ("numbers", numbers.to_vec().into()),
+        ("numbers", Value::List(numbers.to_vec())),
         ("nan", f64::from_bits(0xfff0_0000_0000_1234).into()),
         ("keys", Map::from_iter(keys).into()),
         ("a/b\0", vec![Value::Null, true.into(), false.into(), Value::Bytes(vec![0, 255])].into()),
