@@ -79,6 +79,132 @@ static void appending_and_reading_a_part(void) {
     tcask_tensor_free(rows);
 }
 
+static void a_time_series(void) {
+    tcask_tensor *field = grid(), *series;
+    tcask_contents* step;
+    check(tcask_contents_new(&step));
+    check(tcask_contents_add_tensor(step, "u", field));
+    remove("tour.cask");
+    for (int number = 0; number < 5; ++number) check(tcask_contents_append(step, "tour.cask", "stack=true"));
+    check(tcask_truncate("tour.cask", 4, NULL));
+
+    tcask_archive* file;
+    const uint64_t* shape;
+    uint64_t rank;
+    check(tcask_open("tour.cask", NULL, &file));
+    check(tcask_archive_tensor(file, "u", &series));
+    check(tcask_tensor_shape(series, &shape, &rank));
+    assert(rank == 3 && shape[0] == 4);
+    tcask_tensor_free(series);
+    tcask_archive_free(file);
+    tcask_contents_free(step);
+    tcask_tensor_free(field);
+}
+
+// Gives the contents the value, and frees it. A key makes it an attribute.
+static void put(tcask_contents* contents, const char* name, const char* key, tcask_value* value) {
+    check(key ? tcask_contents_set_attribute(contents, name, key, value)
+              : tcask_contents_add_value(contents, name, value));
+    tcask_value_free(value);
+}
+
+static void writing_a_field_with_scalars_and_attributes(void) {
+    // GRID as a Fortran array of 2 by 3, and every other element of it.
+    const char* axes[] = {"y", "x"};
+    const uint64_t count = 3;
+    const int64_t stride = 2;
+    tcask_tensor *field, *levels;
+    check(tcask_tensor_from_column_major("float32", SHAPE, 2, GRID, sizeof GRID, NULL, NULL, &field));
+    check(tcask_tensor_set_dim_names(field, axes, 2));
+    check(tcask_tensor_from_strided("float32", &count, &stride, 1, GRID, NULL, NULL, &levels));
+
+    tcask_contents* contents;
+    tcask_value *value, *list;
+    check(tcask_contents_new(&contents));
+    check(tcask_contents_add_tensor(contents, "t", field));
+    check(tcask_value_from_int(7, &value));
+    put(contents, "step", NULL, value);
+    check(tcask_value_from_float(0.5, &value));
+    put(contents, "time", NULL, value);
+    check(tcask_value_from_bool(true, &value));
+    put(contents, "converged", NULL, value);
+    check(tcask_value_from_uint(UINT64_MAX, &value));
+    put(contents, "seed", NULL, value);
+    check(tcask_value_from_tensor(levels, &value));
+    put(contents, "t", "levels", value);
+    check(tcask_value_from_text("buoy", &value));
+    const tcask_value* sources[] = {value};
+    check(tcask_value_from_list(sources, 1, &list));
+    put(contents, "t", "sources", list);
+    check(tcask_contents_save(contents, "tour.cask", "chunks=1,3 compression=zstd"));
+    tcask_value_free(value);
+    tcask_contents_free(contents);
+    tcask_tensor_free(levels);
+    tcask_tensor_free(field);
+}
+
+static void reading_scalars(const tcask_archive* file) {
+    const char* names[] = {"step", "time", "converged", "seed"};
+    tcask_value* values[4];
+    int64_t step;
+    double time;
+    bool converged;
+    uint64_t seed;
+    const char* kind;
+    for (int at = 0; at < 4; ++at) check(tcask_archive_value(file, names[at], &values[at]));
+    check(tcask_value_to_int(values[0], &step));
+    check(tcask_value_to_float(values[1], &time));
+    check(tcask_value_to_bool(values[2], &converged));
+    check(tcask_value_to_uint(values[3], &seed));
+    check(tcask_value_kind(values[1], &kind));
+    assert(step == 7 && time == 0.5 && converged && seed == UINT64_MAX && !strcmp(kind, "float"));
+    for (int at = 0; at < 4; ++at) tcask_value_free(values[at]);
+}
+
+static void reading_attributes(const tcask_archive* file) {
+    tcask_value *attributes, *levels, *sources, *first;
+    tcask_tensor* numbers;
+    const char *const *keys, *source;
+    uint64_t count, length;
+    float three[3];
+    check(tcask_archive_attributes(file, "t", &attributes));
+    check(tcask_value_keys(attributes, &keys, &count));
+    check(tcask_value_get(attributes, keys[0], &levels));
+    check(tcask_value_to_tensor(levels, &numbers));
+    check(tcask_tensor_read_into(numbers, three, sizeof three));
+    check(tcask_value_get(attributes, "sources", &sources));
+    check(tcask_value_length(sources, &length));
+    check(tcask_value_item(sources, 0, &first));
+    check(tcask_value_to_text(first, &source));
+    assert(count == 2 && three[2] == 4 && length == 1 && !strcmp(source, "buoy"));
+    tcask_value_free(first);
+    tcask_value_free(sources);
+    tcask_tensor_free(numbers);
+    tcask_value_free(levels);
+    tcask_value_free(attributes);
+}
+
+static void reading_in_column_major_order(const tcask_archive* file) {
+    tcask_tensor *field, *transposed, *last_column;
+    const uint64_t* chunks;
+    const int64_t last = -1;
+    const char* const* axes;
+    uint64_t rank;
+    float columns[6];
+    check(tcask_archive_tensor(file, "t", &field));
+    check(tcask_tensor_dim_names(field, &axes, &rank));
+    check(tcask_tensor_transpose(field, NULL, 0, &transposed));
+    check(tcask_tensor_read_into(transposed, columns, sizeof columns));
+    assert(rank == 2 && !strcmp(axes[1], "x") && !memcmp(columns, GRID, sizeof GRID));
+    check(tcask_tensor_chunks(field, &chunks, &rank));
+    check(tcask_tensor_take(field, 1, &last, 1, &last_column));
+    check(tcask_tensor_read_into(last_column, columns, 2 * sizeof(float)));
+    assert(chunks[1] == 3 && columns[0] == 4);
+    tcask_tensor_free(last_column);
+    tcask_tensor_free(transposed);
+    tcask_tensor_free(field);
+}
+
 // One column that counts from 0.
 static tcask_labels* counting(const char* name, uint64_t rows) {
     const int32_t values[] = {0, 1, 2};
@@ -187,7 +313,17 @@ static void reading_a_map(const tcask_archive* file) {
 int main(void) {
     tensors_in_memory();
     appending_and_reading_a_part();
-    tcask_archive* file = writing_labelled_tensors();
+    a_time_series();
+
+    tcask_archive* file;
+    writing_a_field_with_scalars_and_attributes();
+    check(tcask_open("tour.cask", NULL, &file));
+    reading_scalars(file);
+    reading_attributes(file);
+    reading_in_column_major_order(file);
+    tcask_archive_free(file);
+
+    file = writing_labelled_tensors();
     reading_labels(file);
     reading_a_block(file);
     reading_a_map(file);

@@ -52,6 +52,32 @@ static void files() {
     }
 }
 
+// Stands in for an Eigen::MatrixXf.
+struct Matrix {
+    const float* data() const { return GRID; }
+    long rows() const { return 2; }
+    long cols() const { return 3; }
+    long rowStride() const { return 1; }
+    long colStride() const { return 2; }
+};
+
+static void scalars_attributes_and_strides() {
+    tc::Contents contents;
+    contents.add("t", tc::Tensor::borrow_column_major(GRID, {2, 3}).set_dim_names({"y", "x"}));
+    contents.add("same", tc::Tensor::borrow_matrix(Matrix()))
+        .add("odd", tc::Tensor::borrow_strided(GRID + 1, {3}, {2}));
+    contents.add("time", 0.5).set_attribute("t", "units", "K").set_attribute("t", "range", std::vector<int>{0, 5});
+    contents.save("tour.cask", "chunks=1,3");
+
+    const tc::Archive file("tour.cask");
+    assert(file.value("time").as<double>() == 0.5 && file.value("time").kind() == "float");
+    const tc::Value attributes = file.attributes("t");
+    assert(attributes.keys()[0] == "units" && attributes.contains("range"));
+    assert(attributes.at("range").size() == 2 && attributes.at("range").item(1).as<int>() == 5);
+    assert(file.tensor("t").dim_names()[1] == "x" && file.tensor("same").transpose().to_vector<float>()[1] == GRID[1]);
+    assert(file.tensor("t").chunks()[1] == 3 && file.tensor("t").take(1, {-1}).to_vector<float>()[0] == 4);
+}
+
 static void labelled_tensors() {
     const tc::Labels atoms({"system", "atom"}, {0, 0, 0, 7}), n({"n"}, {0, 1, 2});
     assert(atoms.names()[1] == "atom" && atoms.size() == 2 && atoms.values()[3] == 7 && atoms.position({0, 7}) == 1u);
@@ -88,6 +114,7 @@ static void cnpy_calls() {
 int main() {
     tensors_in_memory();
     files();
+    scalars_attributes_and_strides();
     labelled_tensors();
     cnpy_calls();
     std::cout << "tensorcask " << tcask_version() << '\n';

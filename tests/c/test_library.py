@@ -43,6 +43,7 @@ def test_every_function_refuses_null(library, functions):
 
     # These need nothing but a place for their result.
     optional = {"tcask_open_bytes", "tcask_contents_new", "tcask_labels_new"}
+    optional |= {f"tcask_value_from_{kind}" for kind in ["bool", "int", "uint", "float", "list"]}
     for name, parameters in functions.items():
         if name.endswith("_free"):
             call(name, parameters, has_results=False)

@@ -11,8 +11,9 @@
  * Threads    Any number of threads may use a handle through const pointers at once. A call that takes a non-const
  *            handle must be its only user. Handles can move between threads. A callback runs on the calling thread,
  *            except that a tcask_release runs where the last user is freed. Callbacks must not throw or longjmp.
- * Data       Elements are row-major and native-endian. Text is UTF-8; a path is what fopen takes, and UTF-8 on
- *            Windows. A dtype is named as in NumPy: "float32", "bfloat16", "<U5". An array of length 0 may be NULL.
+ * Data       Elements are native-endian, and row-major unless a function says otherwise. Text is UTF-8; a path is
+ *            what fopen takes, and UTF-8 on Windows. A dtype is named as in NumPy: "float32", "bfloat16", "<U5".
+ *            An array of length 0 may be NULL.
  *            A bool that is read from a file is 0 or 1, whatever byte the file holds.
  * Options    Words of the form key=value with spaces between them, or NULL for the defaults.
  * Examples   Each function is called by first_rows.c or tour.c, in examples/c.
@@ -21,6 +22,7 @@
 #ifndef TENSORCASK_H
 #define TENSORCASK_H
 
+#include <stdbool.h>
 #include <stdint.h>
 
 /**
@@ -58,6 +60,12 @@ typedef struct tcask_tensor tcask_tensor;
  * A TensorMap: a block for each row of its keys, and some text about it.
  */
 typedef struct tcask_tensormap tcask_tensormap;
+
+/**
+ * A scalar, an attribute, or any other part of a file. Formats differ in how they keep these, so the calls that read
+ * a scalar also take a tensor or a list of one element, and `tcask_value_to_tensor` takes scalars and lists.
+ */
+typedef struct tcask_value tcask_value;
 
 /**
  * `TCASK_OK`, or what went wrong. Later versions may add codes.
@@ -223,6 +231,16 @@ tcask_status tcask_archive_warnings(const struct tcask_archive *archive, const c
 tcask_status tcask_archive_tensor(const struct tcask_archive *archive, const char *name, struct tcask_tensor **out);
 
 /**
+ * What is called `name`, such as a scalar, a series or a group; for NULL, all that the file holds.
+ */
+tcask_status tcask_archive_value(const struct tcask_archive *archive, const char *name, struct tcask_value **out);
+
+/**
+ * The attributes of the tensor or group called `name`, as a map that may be empty; for NULL, the file's metadata.
+ */
+tcask_status tcask_archive_attributes(const struct tcask_archive *archive, const char *name, struct tcask_value **out);
+
+/**
  * Loads the Labels called `name`, or for NULL those that the whole file is.
  */
 tcask_status tcask_archive_labels(const struct tcask_archive *archive, const char *name, struct tcask_labels **out);
@@ -310,6 +328,13 @@ tcask_status tcask_contents_add_tensor(struct tcask_contents *contents,
                                        const struct tcask_tensor *tensor);
 
 /**
+ * Adds a scalar or another value under a new name, or for NULL as all that the file holds.
+ */
+tcask_status tcask_contents_add_value(struct tcask_contents *contents,
+                                      const char *name,
+                                      const struct tcask_value *value);
+
+/**
  * Adds Labels under a new name, or for NULL as all that the file holds.
  */
 tcask_status tcask_contents_add_labels(struct tcask_contents *contents,
@@ -336,6 +361,15 @@ tcask_status tcask_contents_add_tensormap(struct tcask_contents *contents,
 tcask_status tcask_contents_set_metadata(struct tcask_contents *contents, const char *key, const char *value);
 
 /**
+ * Adds or replaces an attribute of the tensor or group called `name`, or for NULL an entry of the file's metadata.
+ * Saving fails if nothing has that name, or if the format has no place for attributes.
+ */
+tcask_status tcask_contents_set_attribute(struct tcask_contents *contents,
+                                          const char *name,
+                                          const char *key,
+                                          const struct tcask_value *value);
+
+/**
  * Writes the file, in the format of its extension. Whatever happens, `path` holds the old contents or the new ones.
  * Options: format, compression, chunks, byte_order, threads, sync, direct and max_shard_size.
  */
@@ -343,9 +377,17 @@ tcask_status tcask_contents_save(const struct tcask_contents *contents, const ch
 
 /**
  * Adds to a file, or creates it. A tensor whose name the file has adds its rows to that tensor, and so does one
- * without a name to the file's only tensor; other names are added. The options are those of saving.
+ * without a name to the file's only tensor; other names are added. The options are those of saving, and replace.
+ * With "stack=true" the contents are one step of a time series: each tensor gets a new first axis, called time, and
+ * each scalar becomes a tensor with that axis.
  */
 tcask_status tcask_contents_append(const struct tcask_contents *contents, const char *path, const char *options);
+
+/**
+ * Keeps the first `steps` of each time series in a file, and all else that it holds. Whatever happens, it has all of
+ * its old steps or just these. The options are those of saving.
+ */
+tcask_status tcask_truncate(const char *path, uint64_t steps, const char *options);
 
 /**
  * Writes the file to the start of `*buffer`, which has `*capacity` bytes and may be NULL if that is 0, and sets
@@ -415,6 +457,34 @@ const char *tcask_last_error(void);
 const char *tcask_version(void);
 
 /**
+ * As `tcask_tensor_from_bytes`, for elements whose first axis varies fastest, as in Fortran and Eigen. The tensor
+ * has the same shape and the same element at each index as your array. It is lazy, unless it is also row-major.
+ */
+tcask_status tcask_tensor_from_column_major(const char *dtype,
+                                            const uint64_t *shape,
+                                            uint64_t rank,
+                                            const void *data,
+                                            uint64_t size,
+                                            tcask_release release,
+                                            void *owner,
+                                            struct tcask_tensor **out);
+
+/**
+ * A tensor over elements of yours that lie `strides[i]` elements apart on axis i, such as a block of a matrix or a
+ * grid without its ghost cells. Strides may be negative or 0, and `data` is the element at index 0 of each axis.
+ * Nothing from the lowest element to the highest may be written during a call that uses them. They are copied only
+ * if they are misaligned. The tensor is lazy, unless the strides are row-major.
+ */
+tcask_status tcask_tensor_from_strided(const char *dtype,
+                                       const uint64_t *shape,
+                                       const int64_t *strides,
+                                       uint64_t rank,
+                                       const void *data,
+                                       tcask_release release,
+                                       void *owner,
+                                       struct tcask_tensor **out);
+
+/**
  * A loaded tensor whose bytes are all 0.
  */
 tcask_status tcask_tensor_zeros(const char *dtype, const uint64_t *shape, uint64_t rank, struct tcask_tensor **out);
@@ -453,6 +523,17 @@ tcask_status tcask_tensor_shape(const struct tcask_tensor *tensor, const uint64_
 tcask_status tcask_tensor_chunks(const struct tcask_tensor *tensor, const uint64_t **out, uint64_t *rank);
 
 /**
+ * The name of each axis; "" for one that has none. `rank` is 0 if no axis has a name.
+ */
+tcask_status tcask_tensor_dim_names(const struct tcask_tensor *tensor, const char *const **out, uint64_t *rank);
+
+/**
+ * Names the axes, with "" for one that has no name. Parts and casts keep the names, and so do the formats that have a
+ * place for them; the others refuse the tensor.
+ */
+tcask_status tcask_tensor_set_dim_names(struct tcask_tensor *tensor, const char *const *names, uint64_t rank);
+
+/**
  * The bytes that all elements take in memory.
  */
 tcask_status tcask_tensor_byte_len(const struct tcask_tensor *tensor, uint64_t *out);
@@ -486,6 +567,15 @@ tcask_status tcask_tensor_take(const struct tcask_tensor *tensor,
                                const int64_t *indices,
                                uint64_t count,
                                struct tcask_tensor **out);
+
+/**
+ * The lazy tensor with axis `order[i]` as axis i, or for a `rank` of 0 with its axes reversed. Reading that one fills
+ * a column-major array.
+ */
+tcask_status tcask_tensor_transpose(const struct tcask_tensor *tensor,
+                                    const uint64_t *order,
+                                    uint64_t rank,
+                                    struct tcask_tensor **out);
 
 /**
  * The lazy tensor of the elements as another dtype. Floats round to nearest even.
@@ -549,6 +639,101 @@ tcask_status tcask_tensormap_info(const struct tcask_tensormap *map,
  * Adds or replaces an entry of the info.
  */
 tcask_status tcask_tensormap_set_info(struct tcask_tensormap *map, const char *key, const char *value);
+
+/**
+ * A value that is true or false.
+ */
+tcask_status tcask_value_from_bool(bool truth, struct tcask_value **out);
+
+/**
+ * A value that is an integer.
+ */
+tcask_status tcask_value_from_int(int64_t number, struct tcask_value **out);
+
+/**
+ * The same, for an integer that may need all 64 bits, such as a seed.
+ */
+tcask_status tcask_value_from_uint(uint64_t number, struct tcask_value **out);
+
+/**
+ * A value that is a float.
+ */
+tcask_status tcask_value_from_float(double number, struct tcask_value **out);
+
+/**
+ * A value that is text.
+ */
+tcask_status tcask_value_from_text(const char *string, struct tcask_value **out);
+
+/**
+ * A value that is a tensor, for an attribute of several numbers or of a given dtype. It shares the tensor's memory.
+ */
+tcask_status tcask_value_from_tensor(const struct tcask_tensor *tensor, struct tcask_value **out);
+
+/**
+ * A value that is a list of `count` others.
+ */
+tcask_status tcask_value_from_list(const struct tcask_value *const *items, uint64_t count, struct tcask_value **out);
+
+/**
+ * Frees a value.
+ */
+void tcask_value_free(struct tcask_value *value);
+
+/**
+ * How the value is kept: "null", "bool", "int", "float", "text", "bytes", "list", "map" or "tensor".
+ */
+tcask_status tcask_value_kind(const struct tcask_value *value, const char **out);
+
+/**
+ * The bool. The integers 0 and 1 count too, since NetCDF has no other.
+ */
+tcask_status tcask_value_to_bool(const struct tcask_value *value, bool *out);
+
+/**
+ * The integer, which must fit. A float is refused.
+ */
+tcask_status tcask_value_to_int(const struct tcask_value *value, int64_t *out);
+
+/**
+ * The same, without a sign.
+ */
+tcask_status tcask_value_to_uint(const struct tcask_value *value, uint64_t *out);
+
+/**
+ * The float, or the one that is nearest to an integer.
+ */
+tcask_status tcask_value_to_float(const struct tcask_value *value, double *out);
+
+/**
+ * The text. Bytes count too, if they are UTF-8.
+ */
+tcask_status tcask_value_to_text(const struct tcask_value *value, const char **out);
+
+/**
+ * The lazy tensor. A scalar or a list of scalars gives the one that NumPy would make, such as int64 or float64.
+ */
+tcask_status tcask_value_to_tensor(const struct tcask_value *value, struct tcask_tensor **out);
+
+/**
+ * The number of items in a list, or of entries on a tensor's first axis.
+ */
+tcask_status tcask_value_length(const struct tcask_value *value, uint64_t *out);
+
+/**
+ * One of those that `tcask_value_length` counts.
+ */
+tcask_status tcask_value_item(const struct tcask_value *value, uint64_t index, struct tcask_value **out);
+
+/**
+ * The keys of a map, in the order of the file.
+ */
+tcask_status tcask_value_keys(const struct tcask_value *value, const char *const **out, uint64_t *count);
+
+/**
+ * What a map has under `key`.
+ */
+tcask_status tcask_value_get(const struct tcask_value *value, const char *key, struct tcask_value **out);
 
 #ifdef __cplusplus
 }  // extern "C"

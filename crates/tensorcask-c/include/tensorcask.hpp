@@ -16,6 +16,7 @@
 
 #include "tensorcask/labelled.hpp"
 #include "tensorcask/tensor.hpp"
+#include "tensorcask/value.hpp"
 
 namespace tensorcask {
 
@@ -110,6 +111,16 @@ public:
         return Tensor(detail::make<tcask_tensor>(tcask_archive_tensor, c_handle(), detail::optional_text(name)));
     }
 
+    /// What is called `name`, such as a scalar, a series or a group; by default, all that the file holds.
+    Value value(const Name& name = {}) const {
+        return Value::made(tcask_archive_value, c_handle(), detail::optional_text(name));
+    }
+
+    /// The attributes of a tensor or a group, as a map that may be empty; by default, the file's metadata.
+    Value attributes(const Name& name = {}) const {
+        return Value::made(tcask_archive_attributes, c_handle(), detail::optional_text(name));
+    }
+
     /// Loads Labels.
     Labels labels(const Name& name = {}) const {
         return Labels(detail::make<tcask_labels>(tcask_archive_labels, c_handle(), detail::optional_text(name)));
@@ -150,6 +161,9 @@ public:
     /// Adds a tensor under a new name, or for `{}` as all that the file holds. A lazy one is read when it is saved.
     Contents& add(const Name& name, const Tensor& tensor) { return add(tcask_contents_add_tensor, name, tensor); }
 
+    /// The same, for a scalar or a vector, which is copied.
+    Contents& add(const Name& name, const Value& value) { return add(tcask_contents_add_value, name, value); }
+
     /// The same, for Labels.
     Contents& add(const Name& name, const Labels& labels) { return add(tcask_contents_add_labels, name, labels); }
 
@@ -160,8 +174,12 @@ public:
     Contents& add(const Name& name, const TensorMap& map) { return add(tcask_contents_add_tensormap, name, map); }
 
     /// Adds or replaces an entry of the file's metadata.
-    Contents& set_metadata(const std::string& key, const std::string& value) {
-        check(tcask_contents_set_metadata(c_handle(), detail::text(key), detail::text(value)));
+    Contents& set_metadata(const std::string& key, const Value& value) { return set_attribute({}, key, value); }
+
+    /// Adds or replaces an attribute of the tensor or group called `name`, or for `{}` an entry of the metadata.
+    Contents& set_attribute(const Name& name, const std::string& key, const Value& value) {
+        check(
+            tcask_contents_set_attribute(c_handle(), detail::optional_text(name), detail::text(key), value.c_handle()));
         return *this;
     }
 
@@ -171,6 +189,7 @@ public:
     }
 
     /// Adds rows to the tensors whose names the file has, and adds the other names. It creates a missing file.
+    /// With "stack=true" the contents are one step of a time series.
     void append(const std::filesystem::path& path, const std::string& options = "") const {
         check(tcask_contents_append(c_handle(), detail::text(detail::spelled(path)), detail::text(options)));
     }
@@ -187,8 +206,8 @@ public:
     }
 
 private:
-    template <class Function, class Value>
-    Contents& add(Function function, const Name& name, const Value& value) {
+    template <class Function, class T>
+    Contents& add(Function function, const Name& name, const T& value) {
         check(function(c_handle(), detail::optional_text(name), value.c_handle()));
         return *this;
     }
@@ -199,15 +218,20 @@ inline Tensor load(const std::filesystem::path& path, const Name& name = {}, con
     return Archive(path, options).tensor(name).load();
 }
 
-/// Saves one Tensor, Labels, TensorBlock or TensorMap.
-template <class Value>
-void save(const std::filesystem::path& path, const Value& value, const std::string& options = "") {
+/// Saves one Tensor, vector, Labels, TensorBlock or TensorMap.
+template <class T>
+void save(const std::filesystem::path& path, const T& value, const std::string& options = "") {
     Contents().add({}, value).save(path, options);
 }
 
 /// Adds rows to the only tensor of a file, or creates the file.
 inline void append(const std::filesystem::path& path, const Tensor& rows, const std::string& options = "") {
     Contents().add({}, rows).append(path, options);
+}
+
+/// Keeps the first `steps` of each time series in a file, and all else that it holds.
+inline void truncate(const std::filesystem::path& path, uint64_t steps, const std::string& options = "") {
+    check(tcask_truncate(detail::text(detail::spelled(path)), steps, detail::text(options)));
 }
 
 }  // namespace tensorcask

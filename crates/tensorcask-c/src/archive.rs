@@ -3,7 +3,7 @@
 use std::ffi::{CString, c_char, c_void};
 
 use once_cell::race::OnceBox;
-use tensorcask::{Archive, Error, ErrorKind, Labels, Result, TensorBlock, TensorMap, Value};
+use tensorcask::{Archive, Error, ErrorKind, Labels, Map, Result, TensorBlock, TensorMap, Value};
 
 use crate::{
     block::tcask_block,
@@ -14,6 +14,7 @@ use crate::{
     status::{c_text, guard, tcask_status},
     tensor::{tcask_tensor, with_valid_bools},
     tensormap::tcask_tensormap,
+    value::tcask_value,
 };
 
 /// An open file. Its tensors are read only when asked.
@@ -39,6 +40,14 @@ impl tcask_archive {
     fn value(&self, name: Option<&str>) -> Result<&Value> {
         let Some(name) = name else { return Ok(self.archive.root()) };
         self.archive.get(name).ok_or_else(|| Error::new(ErrorKind::NoSuchTensor, format!("nothing is called {name:?}")))
+    }
+
+    fn attributes(&self, name: Option<&str>) -> Result<Map> {
+        match name.map(|name| self.archive.attributes_of(name)) {
+            None => Ok(self.archive.metadata().clone()),
+            Some(Some(attributes)) => Ok(attributes.clone()),
+            Some(None) => self.value(name).map(|_| Map::new()),
+        }
     }
 }
 
@@ -161,6 +170,32 @@ pub unsafe extern "C" fn tcask_archive_tensor(
             };
             Ok(tensor.into())
         })
+    })
+}
+
+/// What is called `name`, such as a scalar, a series or a group; for NULL, all that the file holds.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tcask_archive_value(
+    archive: *const tcask_archive,
+    name: *const c_char,
+    out: *mut *mut tcask_value,
+) -> tcask_status {
+    // SAFETY: the header's rules.
+    guard(|| unsafe {
+        create(out, || handle(archive, "archive")?.value(optional_text(name, "name")?).cloned().map(tcask_value::new))
+    })
+}
+
+/// The attributes of the tensor or group called `name`, as a map that may be empty; for NULL, the file's metadata.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tcask_archive_attributes(
+    archive: *const tcask_archive,
+    name: *const c_char,
+    out: *mut *mut tcask_value,
+) -> tcask_status {
+    // SAFETY: the header's rules.
+    guard(|| unsafe {
+        create(out, || handle(archive, "archive")?.attributes(optional_text(name, "name")?).map(tcask_value::new))
     })
 }
 

@@ -13,6 +13,7 @@ use crate::{
     status::{guard, invalid, tcask_status},
     tensor::tcask_tensor,
     tensormap::tcask_tensormap,
+    value::tcask_value,
 };
 
 /// What a file is to hold: things with names, or one thing without. It shares their memory, and a lazy tensor is read
@@ -22,6 +23,8 @@ pub struct tcask_contents {
     named: Map,
     lone: Option<Value>,
     metadata: Map,
+    /// The name, the key and the value of each; a later one replaces an earlier.
+    attributes: Vec<(String, String, Value)>,
 }
 
 impl tcask_contents {
@@ -40,6 +43,10 @@ impl tcask_contents {
     fn request(&self, options: Option<&str>) -> Result<(WriteOptions, Value)> {
         let add = |options: WriteOptions, (key, value): (_, &Value)| options.metadata(Clone::clone(key), value.clone());
         let options = self.metadata.iter().fold(options::for_writing(options)?, add);
+        let add = |options: WriteOptions, (name, key, value): &(String, String, Value)| {
+            options.attribute(name, key, value.clone())
+        };
+        let options = self.attributes.iter().fold(options, add);
         Ok((options, self.lone.clone().unwrap_or_else(|| self.named.clone().into())))
     }
 }
@@ -68,6 +75,19 @@ pub unsafe extern "C" fn tcask_contents_add_tensor(
     // SAFETY: the header's rules.
     guard(|| unsafe {
         handle_mut(contents, "contents")?.add(optional_text(name, "name")?, handle(tensor, "tensor")?.lazy().into())
+    })
+}
+
+/// Adds a scalar or another value under a new name, or for NULL as all that the file holds.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tcask_contents_add_value(
+    contents: *mut tcask_contents,
+    name: *const c_char,
+    value: *const tcask_value,
+) -> tcask_status {
+    // SAFETY: the header's rules.
+    guard(|| unsafe {
+        handle_mut(contents, "contents")?.add(optional_text(name, "name")?, handle(value, "value")?.value.clone())
     })
 }
 
@@ -124,6 +144,27 @@ pub unsafe extern "C" fn tcask_contents_set_metadata(
     })
 }
 
+/// Adds or replaces an attribute of the tensor or group called `name`, or for NULL an entry of the file's metadata.
+/// Saving fails if nothing has that name, or if the format has no place for attributes.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tcask_contents_set_attribute(
+    contents: *mut tcask_contents,
+    name: *const c_char,
+    key: *const c_char,
+    value: *const tcask_value,
+) -> tcask_status {
+    // SAFETY: the header's rules.
+    guard(|| unsafe {
+        let contents = handle_mut(contents, "contents")?;
+        let (key, value) = (text(key, "key")?, handle(value, "value")?.value.clone());
+        match optional_text(name, "name")? {
+            Some(name) => contents.attributes.push((name.into(), key.into(), value)),
+            None => _ = contents.metadata.insert(key, value),
+        }
+        Ok(())
+    })
+}
+
 /// Writes the file, in the format of its extension. Whatever happens, `path` holds the old contents or the new ones.
 /// Options: format, compression, chunks, byte_order, threads, sync, direct and max_shard_size.
 #[unsafe(no_mangle)]
@@ -140,7 +181,9 @@ pub unsafe extern "C" fn tcask_contents_save(
 }
 
 /// Adds to a file, or creates it. A tensor whose name the file has adds its rows to that tensor, and so does one
-/// without a name to the file's only tensor; other names are added. The options are those of saving.
+/// without a name to the file's only tensor; other names are added. The options are those of saving, and replace.
+/// With "stack=true" the contents are one step of a time series: each tensor gets a new first axis, called time, and
+/// each scalar becomes a tensor with that axis.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tcask_contents_append(
     contents: *const tcask_contents,
@@ -151,6 +194,17 @@ pub unsafe extern "C" fn tcask_contents_append(
     guard(|| unsafe {
         let (options, root) = handle(contents, "contents")?.request(optional_text(options, "options")?)?;
         options.append(foreign::path(path)?, &root)
+    })
+}
+
+/// Keeps the first `steps` of each time series in a file, and all else that it holds. Whatever happens, it has all of
+/// its old steps or just these. The options are those of saving.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tcask_truncate(path: *const c_char, steps: u64, options: *const c_char) -> tcask_status {
+    // SAFETY: the header's rules.
+    guard(|| unsafe {
+        options::for_writing(optional_text(options, "options")?)?
+            .truncate(foreign::path(path)?, foreign::size(steps, "steps")?)
     })
 }
 

@@ -9,8 +9,9 @@ use tensorcask::{
 
 use crate::{
     foreign::{axes, check, create, handle, put},
-    memory::{Lent, Loan},
-    status::{guard, invalid, tcask_status},
+    memory::Loan,
+    status::{guard, tcask_status},
+    strided::{borrow, narrow, overflow},
     tensor::{Elements, tcask_tensor},
 };
 
@@ -49,24 +50,12 @@ fn unsupported(cause: String) -> Error {
     Error::new(ErrorKind::Unsupported, cause)
 }
 
-fn overflow() -> Error {
-    invalid("the shape or the strides of the DLPack tensor are negative or too large")
-}
-
 fn row_major_strides(shape: &[usize]) -> Option<Vec<isize>> {
     let mut strides = vec![1isize; shape.len()];
     for axis in (1..shape.len()).rev() {
         strides[axis - 1] = strides[axis].checked_mul(shape[axis].max(1).try_into().ok()?)?;
     }
     Some(strides)
-}
-
-/// How many elements of the memory lie before the first of the tensor, and how many it spans in all.
-fn extent(shape: &[usize], strides: &[isize]) -> Option<(usize, usize)> {
-    shape.iter().zip(strides).try_fold((0usize, 1usize), |(before, all), (&length, &stride)| {
-        let reach = (length - 1).checked_mul(stride.unsigned_abs())?;
-        Some((before.checked_add(if stride < 0 { reach } else { 0 })?, all.checked_add(reach)?))
-    })
 }
 
 /// `tensor` must be a valid DLPack tensor for as long as the loan lasts.
@@ -88,15 +77,11 @@ unsafe fn import(tensor: DlTensor, loan: Loan) -> Result<Tensor> {
     if shape.contains(&0) {
         return Tensor::zeros(dtype.clone(), &shape);
     }
-    let given = |strides: &[i64]| strides.iter().map(|&stride| stride.try_into().ok()).collect();
-    let strides = strides.map_or_else(|| row_major_strides(&shape), given).ok_or_else(overflow)?;
-    let (before, all) = extent(&shape, &strides).ok_or_else(overflow)?;
-    let size = dtype.size_of(all as u64)?;
+    let strides = strides.map_or_else(|| row_major_strides(&shape).ok_or_else(overflow), narrow)?;
     check(tensor.data.cast::<u8>(), "data")?;
     let first = tensor.data.wrapping_byte_add(tensor.byte_offset.try_into().map_err(|_| overflow())?);
-    // SAFETY: these are the bytes from the lowest element of the tensor to its highest.
-    let bytes = unsafe { Lent::new(first.wrapping_byte_sub(dtype.size_of(before as u64)? as usize), size, loan) }?;
-    Tensor::from_bytes(bytes, dtype.clone(), &[all])?.as_strided(&shape, &strides, before)
+    // SAFETY: our caller's promise.
+    unsafe { borrow(dtype.clone(), &shape, &strides, first, loan) }
 }
 
 /// What we hand out: the struct, and all that it points to.

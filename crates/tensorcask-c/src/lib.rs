@@ -18,5 +18,7 @@ pub mod labels;
 pub mod memory;
 mod options;
 pub mod status;
+pub mod strided;
 pub mod tensor;
 pub mod tensormap;
+pub mod value;

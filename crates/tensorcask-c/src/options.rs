@@ -40,7 +40,7 @@ pub(crate) fn for_opening(text: Option<&str>) -> Result<OpenOptions> {
 
 pub(crate) fn for_writing(text: Option<&str>) -> Result<WriteOptions> {
     const KNOWN: &str =
-        "format, compression, chunks, byte_order, threads, sync, direct, max_shard_size, replace and the limits";
+        "format, compression, chunks, byte_order, threads, sync, direct, max_shard_size, replace, stack and the limits";
     let (mut options, mut limits) = (WriteOptions::new(), Limits::new());
     for (key, value) in words(text) {
         match key {
@@ -52,6 +52,7 @@ pub(crate) fn for_writing(text: Option<&str>) -> Result<WriteOptions> {
             "sync" => options = options.sync(switch(key, value)?),
             "direct" => options = options.direct(switch(key, value)?),
             "max_shard_size" => options = options.max_shard_size(parse_size(value)?),
+            "stack" => options = options.stack(switch(key, value)?),
             "replace" => options = options.replace(value),
             _ if limits.named(key, 0).is_ok() => limits = limits.named(key, parse_size(value)?)?,
             _ => return Err(unknown(key, KNOWN)),

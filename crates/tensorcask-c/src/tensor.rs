@@ -8,7 +8,7 @@ use std::{
 use tensorcask::{DType, Error, ErrorKind, Index, LazyTensor, Result, Tensor};
 
 use crate::{
-    foreign::{self, axes, create, free, handle, handle_mut, parsed, put, text, wide},
+    foreign::{self, Texts, array, axes, create, free, handle, handle_mut, parsed, put, text, wide},
     memory::{Lent, Loan, tcask_release},
     status::{c_text, guard, invalid, tcask_status},
 };
@@ -26,12 +26,21 @@ pub struct tcask_tensor {
     shape: Vec<u64>,
     /// Empty if it has none.
     chunks: Vec<u64>,
+    /// Likewise.
+    dim_names: Texts,
 }
 
 impl From<LazyTensor> for tcask_tensor {
     fn from(tensor: LazyTensor) -> Self {
         let chunks = wide(tensor.chunks().unwrap_or_default());
-        Self { dtype: c_text(tensor.dtype()), shape: wide(tensor.shape()), chunks, elements: Elements::Lazy(tensor) }
+        let dim_names = tensor.dim_names().unwrap_or_default().iter().collect();
+        Self {
+            dtype: c_text(tensor.dtype()),
+            shape: wide(tensor.shape()),
+            chunks,
+            dim_names,
+            elements: Elements::Lazy(tensor),
+        }
     }
 }
 
@@ -41,7 +50,8 @@ impl From<Tensor> for tcask_tensor {
             return LazyTensor::from(tensor).into();
         }
         let (dtype, shape) = (c_text(tensor.dtype()), wide(tensor.shape()));
-        Self { dtype, shape, chunks: Vec::new(), elements: Elements::Loaded(tensor) }
+        let dim_names = tensor.dim_names().unwrap_or_default().iter().collect();
+        Self { dtype, shape, chunks: Vec::new(), dim_names, elements: Elements::Loaded(tensor) }
     }
 }
 
@@ -55,7 +65,7 @@ impl tcask_tensor {
 
     pub(crate) fn loaded(&self) -> Result<Tensor> {
         match &self.elements {
-            Elements::Lazy(tensor) => with_valid_bools(tensor)?.load(),
+            Elements::Lazy(tensor) => with_valid_bools(tensor)?.load_aligned(),
             Elements::Loaded(tensor) => Ok(tensor.clone()),
         }
     }
@@ -163,6 +173,38 @@ pub unsafe extern "C" fn tcask_tensor_chunks(
     guard(|| unsafe { foreign::show(&handle(tensor, "tensor")?.chunks, out, rank) })
 }
 
+/// The name of each axis; "" for one that has none. `rank` is 0 if no axis has a name.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tcask_tensor_dim_names(
+    tensor: *const tcask_tensor,
+    out: *mut *const *const c_char,
+    rank: *mut u64,
+) -> tcask_status {
+    // SAFETY: the header's rules.
+    guard(|| unsafe { foreign::show(&handle(tensor, "tensor")?.dim_names.pointers, out, rank) })
+}
+
+/// Names the axes, with "" for one that has no name. Parts and casts keep the names, and so do the formats that have a
+/// place for them; the others refuse the tensor.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tcask_tensor_set_dim_names(
+    tensor: *mut tcask_tensor,
+    names: *const *const c_char,
+    rank: u64,
+) -> tcask_status {
+    // SAFETY: the header's rules.
+    guard(|| unsafe {
+        // They are copied first, since they may be those that the handle shows.
+        let names = axes(names, rank, "names")?.iter().map(|&name| text(name, "names").map(str::to_owned));
+        let (names, tensor) = (names.collect::<Result<Vec<_>>>()?, handle_mut(tensor, "tensor")?);
+        *tensor = match &tensor.elements {
+            Elements::Lazy(lazy) => lazy.clone().with_dim_names(names)?.into(),
+            Elements::Loaded(loaded) => loaded.clone().with_dim_names(names)?.into(),
+        };
+        Ok(())
+    })
+}
+
 /// The bytes that all elements take in memory.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tcask_tensor_byte_len(tensor: *const tcask_tensor, out: *mut u64) -> tcask_status {
@@ -231,7 +273,29 @@ pub unsafe extern "C" fn tcask_tensor_take(
     guard(|| unsafe {
         create(out, || {
             let (tensor, axis) = (handle(tensor, "tensor")?.lazy(), usize::try_from(axis).unwrap_or(usize::MAX));
-            Ok(tensor.take_along(axis, foreign::array(indices, count, "indices")?)?.into())
+            Ok(tensor.take_along(axis, array(indices, count, "indices")?)?.into())
+        })
+    })
+}
+
+/// The lazy tensor with axis `order[i]` as axis i, or for a `rank` of 0 with its axes reversed. Reading that one fills
+/// a column-major array.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tcask_tensor_transpose(
+    tensor: *const tcask_tensor,
+    order: *const u64,
+    rank: u64,
+    out: *mut *mut tcask_tensor,
+) -> tcask_status {
+    // SAFETY: the header's rules.
+    guard(|| unsafe {
+        create(out, || {
+            let tensor = handle(tensor, "tensor")?.lazy();
+            let order: Vec<usize> = match axes(order, rank, "order")? {
+                [] => (0..tensor.rank()).rev().collect(),
+                given => given.iter().map(|&axis| usize::try_from(axis).unwrap_or(usize::MAX)).collect(),
+            };
+            Ok(tensor.permute(&order)?.into())
         })
     })
 }

@@ -82,6 +82,7 @@ namespace detail {
 struct Free {
     void operator()(tcask_archive* handle) const noexcept { tcask_archive_free(handle); }
     void operator()(tcask_tensor* handle) const noexcept { tcask_tensor_free(handle); }
+    void operator()(tcask_value* handle) const noexcept { tcask_value_free(handle); }
     void operator()(tcask_labels* handle) const noexcept { tcask_labels_free(handle); }
     void operator()(tcask_block* handle) const noexcept { tcask_block_free(handle); }
     void operator()(tcask_tensormap* handle) const noexcept { tcask_tensormap_free(handle); }

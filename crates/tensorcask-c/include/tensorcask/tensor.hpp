@@ -13,6 +13,9 @@ namespace tensorcask {
 /// The length of each axis.
 using Shape = std::vector<uint64_t>;
 
+/// For each axis, the distance between neighbours, in elements.
+using Strides = std::vector<int64_t>;
+
 /// Positions on the first axes, such as `{2, 0}` or a vector. The missing ones count as 0.
 /// It does not copy them, so it serves only as an argument.
 class Index {
@@ -111,6 +114,29 @@ public:
         return borrow(detail::dtype_of<T>(), data, detail::product(sizeof(T), shape), shape);
     }
 
+    /// Borrows elements whose first axis varies fastest, as in Fortran. The tensor is lazy, unless it is also
+    /// row-major.
+    template <class T>
+    static Tensor borrow_column_major(const T* data, const Shape& shape) {
+        return made(tcask_tensor_from_column_major, detail::dtype_of<T>(), shape.data(), shape.size(), data,
+                    detail::product(sizeof(T), shape), nullptr, nullptr);
+    }
+
+    /// Borrows elements with any strides, from the one at index 0. See `tcask_tensor_from_strided`.
+    template <class T>
+    static Tensor borrow_strided(const T* data, const Shape& shape, const Strides& strides) {
+        if (strides.size() != shape.size()) throw Error(TCASK_INVALID_ARGUMENT, "each axis needs one stride");
+        return made(tcask_tensor_from_strided, detail::dtype_of<T>(), shape.data(), strides.data(), shape.size(), data,
+                    nullptr, nullptr);
+    }
+
+    /// Borrows a matrix of Eigen in either order, or a block, a map or a transpose of one. It has two axes.
+    template <class Matrix>
+    static Tensor borrow_matrix(const Matrix& matrix) {
+        const Shape shape{static_cast<uint64_t>(matrix.rows()), static_cast<uint64_t>(matrix.cols())};
+        return borrow_strided(matrix.data(), shape, {matrix.rowStride(), matrix.colStride()});
+    }
+
     /// Takes over a DLPack tensor, also if this throws.
     static Tensor from_dlpack(DLManagedTensorVersioned* dlpack) { return made(tcask_tensor_from_dlpack, dlpack); }
 
@@ -131,6 +157,22 @@ public:
         uint64_t count = 0;
         check(tcask_tensor_chunks(c_handle(), &lengths, &count));
         return Shape(lengths, lengths + count);
+    }
+
+    /// The name of each axis, with "" for one that has none; empty if no axis has a name.
+    std::vector<std::string> dim_names() const { return detail::list<std::string>(tcask_tensor_dim_names, c_handle()); }
+
+    /// Names the axes. Parts and casts keep the names, and formats that have no place for them refuse the tensor.
+    Tensor& set_dim_names(const std::vector<std::string>& names) & {
+        std::vector<const char*> texts;
+        for (const std::string& name : names) texts.push_back(detail::text(name));
+        check(tcask_tensor_set_dim_names(c_handle(), texts.data(), texts.size()));
+        return *this;
+    }
+
+    /// The same, for a tensor that has just been made.
+    [[nodiscard]] Tensor set_dim_names(const std::vector<std::string>& names) && {
+        return std::move(set_dim_names(names));
     }
 
     /// The number of axes.
@@ -166,6 +208,12 @@ public:
     /// A lazy part: the entries at these indices on one axis, in that order. Negative ones count from the end.
     [[nodiscard]] Tensor take(std::size_t axis, const std::vector<int64_t>& indices) const {
         return made(tcask_tensor_take, c_handle(), axis, indices.data(), indices.size());
+    }
+
+    /// The lazy tensor with axis `order[i]` as axis i; by default with its axes reversed. Reading that one fills a
+    /// column-major array.
+    [[nodiscard]] Tensor transpose(const Shape& order = {}) const {
+        return made(tcask_tensor_transpose, c_handle(), order.data(), order.size());
     }
 
     /// The lazy tensor of the elements as another dtype.
@@ -263,6 +311,7 @@ public:
 private:
     friend class Archive;
     friend class TensorBlock;
+    friend class Value;
 
     explicit Tensor(detail::Owned<tcask_tensor> handle)
         : Handle(std::move(handle)),
