@@ -19,8 +19,11 @@ mod open;
 mod patterns;
 mod rename;
 mod save;
+mod series;
 mod shard;
 mod snapshot;
+mod sparse_rows;
+mod views;
 mod writer;
 
 use std::{borrow::Cow, collections::HashSet, path::PathBuf, sync::Arc};
@@ -28,6 +31,7 @@ use std::{borrow::Cow, collections::HashSet, path::PathBuf, sync::Arc};
 use once_cell::race::OnceBox;
 use serde::de::DeserializeOwned;
 
+pub use append::{append, truncate};
 pub use chunks::Chunks;
 pub use convert::{Change, Conversion};
 pub use dim_names::DimNames;
@@ -35,6 +39,7 @@ pub use distributed::{FolderSave, SetSave, ShardTicket, TensorTicket};
 pub use open::{OpenOptions, load, open};
 pub(crate) use patterns::{Globs, Unmatched};
 pub use save::{WriteOptions, save};
+pub use views::{MapView, Savable, TensorView};
 pub use writer::Writer;
 
 use crate::{

@@ -3,6 +3,7 @@
 use crate::{
     dtype::DType,
     engine::LazyTensor,
+    error::{Result, err},
     tensor::Tensor,
     tree::{TAG, Value},
 };
@@ -52,7 +53,7 @@ fn padded(strings: Vec<Vec<u8>>, unit: usize, dtype: fn(u32) -> DType, shape: &[
 }
 
 /// The array that holds `value` exactly, if there is one.
-pub(super) fn to_array(value: &Value) -> Option<LazyTensor> {
+pub(crate) fn to_array(value: &Value) -> Option<LazyTensor> {
     let (mut shape, mut first) = (Vec::new(), Some(value));
     while let Some(Value::List(items)) = first.filter(|_| shape.len() < MAX_RANK) {
         shape.push(items.len());
@@ -96,5 +97,27 @@ pub(super) fn to_arrays(value: &mut Value) {
         *value = array.into();
     } else if value.as_map().is_none_or(|map| map.get(TAG).is_none()) {
         value.children_mut().for_each(to_arrays);
+    }
+}
+
+impl Value {
+    /// The tensor that this is, in its [dense form](Self::to_dense), or the one that NumPy would make of a scalar or of
+    /// nested lists of them.
+    ///
+    /// # Errors
+    ///
+    /// `TypeMismatch` if no tensor holds the value exactly, or the reason why it is unreadable.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// use tensorcask::{Tensor, Value};
+    ///
+    /// assert_eq!(Value::from_iter([1, 2]).to_tensor()?.load()?, Tensor::from([1i64, 2]));
+    /// # Ok::<(), tensorcask::Error>(())
+    /// ```
+    pub fn to_tensor(&self) -> Result<LazyTensor> {
+        let refusal = || err!(TypeMismatch, "this is {}, which no tensor can hold", self.describe());
+        self.to_dense().unwrap_or_else(|| to_array(self).ok_or_else(refusal))
     }
 }
