@@ -35,6 +35,8 @@ plugins:
             extensions: [scripts/docstring_markdown.py]
             docstring_section_style: list
             docstring_options:
+              # The options that a call takes by **options have no place in its signature.
+              warn_missing_types: false
               warn_unknown_params: false
             filters: ["!^_"]
             inherited_members: true
