@@ -1,7 +1,7 @@
 //! `tensorcask._native`, the native half of the Python package in `python/tensorcask`.
 //!
 //! Trees are walked and arrays made here; arguments and other libraries' types are handled in Python. A topic is one
-//! file on each side, with one line in [`native`].
+//! file on each side, with one line in `native`.
 
 mod archive;
 mod arrays;
