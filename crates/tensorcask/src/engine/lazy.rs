@@ -242,8 +242,8 @@ impl LazyTensor {
     /// use tensorcask::{LazyTensor, Tensor, s};
     ///
     /// let weight = LazyTensor::from(Tensor::from_vec(vec![1u8, 2], &[2])?);
-    /// assert!(weight.identity_key() == weight.slice(s![..])?.identity_key());
-    /// assert!(weight.identity_key() != weight.slice(s![1..])?.identity_key());
+    /// let (all, part) = (weight.slice(s![..])?, weight.slice(s![1..])?);
+    /// assert!(weight.identity_key() == all.identity_key() && weight.identity_key() != part.identity_key());
     /// # Ok::<(), tensorcask::Error>(())
     /// ```
     pub fn identity_key(&self) -> impl Hash + Eq {

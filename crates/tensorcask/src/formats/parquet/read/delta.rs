@@ -1,4 +1,5 @@
-//! The delta encodings, which the parquet crate decodes. It trusts the sizes in them, so those are checked first.
+//! The delta encodings. The parquet crate decodes their integers. It trusts the sizes in them, so those are checked first,
+//! and strings are cut here.
 
 use std::sync::Arc;
 
@@ -8,7 +9,7 @@ use parquet::{
         page::{Page, PageMetadata, PageReader},
         reader::ColumnReaderImpl,
     },
-    data_type::{AsBytes, ByteArrayType, DataType, Int32Type, Int64Type},
+    data_type::{AsBytes, DataType, Int32Type, Int64Type},
     errors::{ParquetError, Result as ParquetResult},
     schema::types::{ColumnDescriptor, Type},
 };
@@ -20,8 +21,7 @@ use crate::{
     limits::{Limits, check_expansion},
 };
 
-/// Few, since each string may repeat all of the one before it.
-const BATCH: usize = 256;
+const BATCH: usize = 1024;
 /// Writers take 128 or 256.
 const MAX_BLOCK: u64 = 1 << 20;
 
@@ -68,8 +68,22 @@ fn skip_integers(stream: &mut Decoder<'_>, count: u64) -> Result<()> {
     Ok(())
 }
 
-/// Calls `visit` with the bytes of each value.
-fn run<T: DataType>(page: Page, mut visit: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
+/// Calls `visit` with the bytes of each of the `count` integers that `stream` starts with, and passes over them.
+fn integers<T: DataType>(
+    stream: &mut Decoder<'_>,
+    count: usize,
+    mut visit: impl FnMut(&[u8]) -> Result<()>,
+) -> Result<()> {
+    let bytes = stream.0;
+    skip_integers(stream, count as u64).map_err(|error| err!(Corrupt, "bad deltas: {}", error.reason()))?;
+    let page = Page::DataPage {
+        buf: bytes[..bytes.len() - stream.0.len()].to_vec().into(),
+        num_values: count as u32,
+        encoding: Encoding::DELTA_BINARY_PACKED,
+        def_level_encoding: Encoding::RLE,
+        rep_level_encoding: Encoding::RLE,
+        statistics: None,
+    };
     let bad = |error: ParquetError| err!(Corrupt, "bad values in a page: {:.200}", error.to_string());
     let column = Type::primitive_type_builder("", T::get_physical_type()).with_repetition(Repetition::REQUIRED);
     let column = ColumnDescriptor::new(Arc::new(column.build().map_err(bad)?), 0, 0, "".into());
@@ -86,28 +100,40 @@ fn run<T: DataType>(page: Page, mut visit: impl FnMut(&[u8]) -> Result<()>) -> R
     Ok(())
 }
 
+fn lengths(stream: &mut Decoder<'_>, count: usize) -> Result<Vec<u32>> {
+    let mut lengths = Vec::with_capacity(count);
+    integers::<Int32Type>(stream, count, |bytes| {
+        lengths.push(bytemuck::pod_read_unaligned(bytes));
+        Ok(())
+    })?;
+    Ok(lengths)
+}
+
+/// Calls `visit` with each string. With `has_prefixes`, each starts with some of the one before it.
+fn strings(
+    stream: &mut Decoder<'_>,
+    count: usize,
+    has_prefixes: bool,
+    mut visit: impl FnMut(&[u8]) -> Result<()>,
+) -> Result<()> {
+    let prefixes = if has_prefixes { lengths(stream, count)? } else { vec![0; count] };
+    let mut string = Vec::new();
+    for (prefix, len) in prefixes.into_iter().zip(lengths(stream, count)?) {
+        if prefix as usize > string.len() || len as usize > stream.0.len() {
+            bail!(Corrupt, "bad deltas: the lengths of the strings do not fit the page");
+        }
+        string.truncate(prefix as usize);
+        string.extend(stream.bytes(len.into())?);
+        visit(&string)?;
+    }
+    Ok(())
+}
+
 /// The `count` values in `bytes`, in the plain encoding.
 pub(super) fn decode(id: u32, bytes: &[u8], count: usize, leaf: &Leaf, limits: &Limits) -> Result<Vec<u8>> {
-    let (encoding, streams) = match (id, leaf.physical) {
-        (DELTA_BINARY_PACKED, Physical::INT32 | Physical::INT64) => (Encoding::DELTA_BINARY_PACKED, 1),
-        (DELTA_LENGTH_BYTE_ARRAY, Physical::BYTE_ARRAY) => (Encoding::DELTA_LENGTH_BYTE_ARRAY, 1),
-        (DELTA_BYTE_ARRAY, Physical::BYTE_ARRAY | Physical::FIXED_LEN_BYTE_ARRAY) => (Encoding::DELTA_BYTE_ARRAY, 2),
-        (_, physical) => bail!(Corrupt, "a page of {physical} cannot have the encoding {id}"),
-    };
     let max_bytes = limits.for_file(bytes.len() as u64).max_expanded_bytes().min(i32::MAX as u64);
     check_expansion(8 * count as u64, max_bytes)?;
-    let mut stream = Decoder(bytes);
-    for _ in 0..streams {
-        skip_integers(&mut stream, count as u64).map_err(|error| err!(Corrupt, "bad deltas: {}", error.reason()))?;
-    }
-    let page = Page::DataPage {
-        buf: bytes.to_vec().into(),
-        num_values: count as u32,
-        encoding,
-        def_level_encoding: Encoding::RLE,
-        rep_level_encoding: Encoding::RLE,
-        statistics: None,
-    };
+    let stream = &mut Decoder(bytes);
     let mut plain = Vec::new();
     let add = |value: &[u8]| {
         match leaf.stored_size {
@@ -118,10 +144,36 @@ pub(super) fn decode(id: u32, bytes: &[u8], count: usize, leaf: &Leaf, limits: &
         plain.extend(value);
         check_expansion(plain.len() as u64, max_bytes)
     };
-    match leaf.physical {
-        Physical::INT32 => run::<Int32Type>(page, add)?,
-        Physical::INT64 => run::<Int64Type>(page, add)?,
-        _ => run::<ByteArrayType>(page, add)?,
+    match (id, leaf.physical) {
+        (DELTA_BINARY_PACKED, Physical::INT32) => integers::<Int32Type>(stream, count, add)?,
+        (DELTA_BINARY_PACKED, Physical::INT64) => integers::<Int64Type>(stream, count, add)?,
+        (DELTA_LENGTH_BYTE_ARRAY, Physical::BYTE_ARRAY) => strings(stream, count, false, add)?,
+        (DELTA_BYTE_ARRAY, Physical::BYTE_ARRAY | Physical::FIXED_LEN_BYTE_ARRAY) => strings(stream, count, true, add)?,
+        (_, physical) => bail!(Corrupt, "a page of {physical} cannot have the encoding {id}"),
     }
     Ok(plain)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn strings_are_cut_within_their_page() {
+        // Two integers in blocks of 128: the first, and the step to the second, in zigzag form.
+        let two = |first: u8, step: u8, width: u8| [0x80, 1, 4, 2, first, step, width, 0, 0, 0];
+        let read = |page: &[&[u8]], has_prefixes| {
+            let mut found = Vec::new();
+            let keep = |string: &[u8]| {
+                found.push(string.to_vec());
+                Ok(())
+            };
+            strings(&mut Decoder(&page.concat()), 2, has_prefixes, keep).map(|()| found).ok()
+        };
+        assert_eq!(read(&[&two(0, 2, 0), &two(4, 0, 0), b"abcd"], true).unwrap(), [&b"ab"[..], b"acd"]);
+        assert_eq!(read(&[&two(0, 6, 0), &two(4, 0, 0), b"abcd"], true), None);
+        assert_eq!(read(&[&two(4, 0, 0), b"abc"], false), None);
+        assert_eq!(read(&[&two(1, 0, 0), b"abcd"], false), None);
+        assert_eq!(read(&[&two(4, 0, 8), b"\0abcd"], false), None);
+    }
 }
