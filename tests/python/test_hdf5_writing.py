@@ -195,9 +195,37 @@ def test_an_append_keeps_what_the_file_has_or_is_refused():
     with h5py.File("x.h5", "a") as file:
         assert_same_elements(file["g/x"][:], [1, 2, 3])
         assert (file["g/x"].compression, file["g/x"].attrs["unit"].dtype) == ("gzip", "f4")
-        file.create_dataset("log", data=[1], maxshape=(None,))
-    with pytest.raises(tc.Error, match="lose the room that its datasets have to grow"):
+        file["link"] = h5py.SoftLink("/g/x")
+    with pytest.raises(tc.Error, match="lose soft and external links"):
         tc.append("x.h5", {"log": np.array([2])})
+
+
+@pytest.mark.parametrize("compression", [None, "gzip"])
+@pytest.mark.parametrize(
+    ("rows", "chunks", "maxshape"),
+    [(0, (4, 3), (None, 3)), (63, (1, 3), (None, 3)), (2100, (1, 2), (None, None)), (5, (2, 2), (100, 9))],
+)
+def test_a_resizable_dataset_stays_so(rows, chunks, maxshape, compression):
+    whole = np.arange((rows + 80) * 3, dtype="f4").reshape(-1, 3)
+    with h5py.File("x.h5", "w") as file:
+        file.create_dataset("g/x", data=whole[:rows], chunks=chunks, maxshape=maxshape, compression=compression)
+        file.create_dataset("words", (0,), h5py.string_dtype(), maxshape=(None,))
+    tc.append("x.h5", {"g/x": whole[rows : rows + 1], "words": np.array(["a", "bc"])})
+    with h5py.File("x.h5", "a") as file:
+        x, words = file["g/x"], file["words"]
+        assert (x.maxshape, x.chunks, x.compression, words.maxshape) == (maxshape, chunks, compression, (None,))
+        assert words.asstr()[:].tolist() == ["a", "bc"]
+        x.resize(len(whole), axis=0)
+        x[rows + 1 :] = whole[rows + 1 :]
+        if maxshape[1] != 3:
+            x.resize(7, axis=1)
+            x[:, 3:] = 1
+            whole = np.hstack([whole, np.ones((len(whole), 4), "f4")])
+    with h5py.File("x.h5") as file:
+        assert_same_elements(file["g/x"][:], whole)
+    assert_same_elements(tc.open("x.h5")["g/x"][:], whole)
+    with pytest.raises(tc.Error, match="lose the room that its datasets have to grow"):
+        tc.convert("x.h5", "x.h5")
 
 
 def test_a_file_is_not_replaced_by_a_copy_that_lacks_the_names_of_its_enum():

@@ -194,11 +194,16 @@ def test_what_it_cannot_hold_is_refused(tree, options, cause):
         tc.save("x.nc", tree, **options)
 
 
-@pytest.mark.parametrize(("format", "cause"), [("NETCDF4", "to grow"), ("NETCDF3_CLASSIC", "classic NetCDF")])
-def test_an_append_does_not_change_the_kind_of_file(format, cause):
-    write_weather(format)
-    with pytest.raises(tc.Error, match=cause):
+def test_an_append_does_not_change_the_kind_of_file():
+    write_weather("NETCDF3_CLASSIC")
+    with pytest.raises(tc.Error, match="classic NetCDF"):
         tc.append("x.nc", {"new": np.zeros(2)})
+    write_weather("NETCDF4")
+    before = xr.load_dataset("x.nc", engine="netcdf4")
+    tc.append("x.nc", {"new": np.zeros(2)})
+    after = xr.load_dataset("x.nc", engine="netcdf4")
+    xr.testing.assert_identical(after.drop_vars("new"), before)
+    assert after.encoding["unlimited_dims"] == before.encoding["unlimited_dims"] != set()
 
 
 def assert_same_in_both_engines(path="x.nc", **options):

@@ -397,7 +397,8 @@ impl WriteOptions {
         let compression = self.compression.or(Some(old.document.compression));
         let options = Self { format: Some(format), compression, chunks: ChunkRules::default(), ..self.clone() };
         let options = Self { dim_names: Default::default(), ..options };
-        let (_, whole) = options.prepare(path, whole)?;
+        let (_, mut whole) = options.prepare(path, whole)?;
+        whole.max_shapes = old.document.provenance.max_shapes.clone();
         let mut plan = format.plan(&whole)?;
         losses.append(&mut plan.losses);
         let losses = self.accept(losses)?;

@@ -1,10 +1,15 @@
 //! What a format reads, and what it is asked to write.
 
+use std::{collections::HashMap, sync::Arc};
+
 use super::{ByteOrder, Format, MetadataDTypes};
 use crate::{
     codec::Compression,
     tree::{Map, PythonTypes, Value},
 };
+
+/// By the name of a resizable dataset of HDF5, how long each axis may get. `None` stands for unlimited.
+pub(crate) type MaxShapes = Arc<HashMap<String, Vec<Option<u64>>>>;
 
 /// A tree with all that belongs to it.
 #[derive(Clone, Debug, Default)]
@@ -23,6 +28,8 @@ pub(crate) struct Document {
     /// How the file is, or is to be, compressed.
     pub(crate) compression: Compression,
     pub(crate) byte_order: ByteOrder,
+    /// The datasets that are to be written as resizable.
+    pub(crate) max_shapes: MaxShapes,
     /// What was skipped in reading, each as a sentence.
     pub(crate) warnings: Vec<String>,
     pub(crate) provenance: Provenance,
@@ -48,9 +55,16 @@ pub(crate) struct Provenance {
     pub(crate) incomplete_as: &'static [Format],
     /// Something that the files have and the tree has no form for, though no value depends on it.
     pub(crate) simplified: Option<&'static str>,
+    /// The datasets that are resizable, which an append keeps so and a conversion does not.
+    pub(crate) max_shapes: MaxShapes,
 }
 
 impl Provenance {
+    /// Something that a conversion to the same format leaves out, though no value depends on it.
+    pub(crate) fn lost_in_conversion(&self) -> Option<&'static str> {
+        self.simplified.or((!self.max_shapes.is_empty()).then_some("the room that its datasets have to grow"))
+    }
+
     pub(super) fn checksummed(has_checksums: bool) -> Self {
         Self { has_checksums, ..Self::default() }
     }
@@ -70,6 +84,7 @@ impl Document {
             attributes: self.attributes.clone(),
             types: self.types.clone(),
             stem: self.stem.clone(),
+            max_shapes: self.max_shapes.clone(),
             warnings: self.warnings.clone(),
             provenance: self.provenance.clone(),
             ..*self

@@ -138,7 +138,7 @@ impl Conversion {
             bail!(InvalidArgument, "{} is an input, so it cannot be written directly", path.display());
         }
         let replaced = inputs.iter().filter(|input| !self.lossy && input.path.as_deref().is_some_and(is_target));
-        if let Some(what) = replaced.filter_map(|input| input.whole_document().provenance.simplified).next() {
+        if let Some(what) = replaced.filter_map(|input| input.whole_document().provenance.lost_in_conversion()).next() {
             let error = err!(Lossy, "replacing it would lose {what}; choose another name, or allow it (--lossy)");
             return Err(error.in_file(path.display()));
         }

@@ -69,6 +69,14 @@ impl Dataset {
         self.space.as_ref().is_some_and(|space| space.max_shape.get(axis) == Some(&None))
     }
 
+    /// The largest shape that it may get, if it can outgrow its shape and its first chunk.
+    pub(super) fn room_to_grow(&self) -> Option<&[Option<u64>]> {
+        let (Some(space), Storage::Chunked(chunking)) = (&self.space, &self.storage) else { return None };
+        let mut axes = space.shape.iter().zip(&space.max_shape).zip(&chunking.lens);
+        let can_grow = axes.any(|((&len, max), &chunk)| max.is_none_or(|max| max > len.max(chunk) as u64));
+        can_grow.then_some(&space.max_shape)
+    }
+
     fn fill_value(&self, item: &Datatype, dtype: &DType) -> Result<Option<Tensor>> {
         if self.fill.is_empty() {
             return Ok(None);

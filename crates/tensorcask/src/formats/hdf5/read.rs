@@ -1,6 +1,6 @@
 //! Turns the tree of a file's objects into a document.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, sync::Arc};
 
 use super::{
     Dialect,
@@ -9,7 +9,6 @@ use super::{
     dimensions::{self, Dimensions},
     extras::{self, Extras, Form},
     filters::Filter,
-    layout::Storage,
     netcdf,
     object::{Id, Kind, Object},
     walk::{Node, Walker, joined},
@@ -85,7 +84,12 @@ impl<'a, 'b> Builder<'a, 'b> {
         let form = extras.as_ref().and_then(|extras| extras.form);
         let mut attributes = self.attributes_of(object, path, extras.as_ref())?;
         let value = match object.dataset() {
-            Some(dataset) => self.dataset(object, dataset, form)?,
+            Some(dataset) => {
+                if let Some(max_shape) = dataset.room_to_grow() {
+                    Arc::make_mut(&mut self.document.provenance.max_shapes).insert(path.into(), max_shape.into());
+                }
+                self.dataset(object, dataset, form)?
+            }
             None => {
                 let members = self.members(node, path)?;
                 match anndata::sparse_matrix(&members, &mut attributes).transpose()? {
@@ -221,11 +225,6 @@ impl<'a, 'b> Builder<'a, 'b> {
             is_empty || (!has_text && dataset.filters.iter().any(Filter::has_checksum));
         if self.document.compression == Compression::None {
             self.document.compression = dataset.filters.iter().find_map(Filter::compression).unwrap_or_default();
-        }
-        if let (Some(space), Storage::Chunked(chunking)) = (&dataset.space, &dataset.storage) {
-            let mut axes = space.shape.iter().zip(&space.max_shape).zip(&chunking.lens);
-            let can_grow = axes.any(|((&len, max), &chunk)| max.is_none_or(|max| max > len.max(chunk) as u64));
-            self.simplify(can_grow, "the room that its datasets have to grow");
         }
         self.simplify(dataset.datatype.any(&|class| matches!(class, Class::Enum(_))), "the names of enum values");
         let has_only_scales =

@@ -68,9 +68,9 @@ impl AsRef<[u8]> for Bytes {
 }
 
 /// A dataspace message. Without a shape it is the null dataspace.
-pub(super) fn dataspace(shape: Option<&[usize]>, max_shape: Option<&[usize]>) -> Bytes {
+pub(super) fn dataspace(shape: Option<&[usize]>, max_shape: Option<&[u64]>) -> Bytes {
     let kind = shape.map_or(2, |shape| u8::from(!shape.is_empty()));
     let (shape, max_shape) = (shape.unwrap_or_default(), max_shape.unwrap_or_default());
-    let lens = shape.iter().chain(max_shape).map(|&len| len as u64);
+    let lens = shape.iter().map(|&len| len as u64).chain(max_shape.iter().copied());
     Bytes::of([2, shape.len() as u8, u8::from(!max_shape.is_empty()), kind]).u64s(lens)
 }

@@ -49,6 +49,8 @@ pub(super) struct Chunking {
     /// Each with its parameters.
     pub(super) filters: Vec<(u16, Vec<u32>)>,
     pub(super) pipeline: Pipeline,
+    /// How long the first axes may get, with `None` for unlimited. It is empty unless the dataset is resizable.
+    pub(super) room: Vec<Option<u64>>,
 }
 
 fn byte_len(shape: &[usize], item: usize) -> u64 {
@@ -57,6 +59,7 @@ fn byte_len(shape: &[usize], item: usize) -> u64 {
 
 /// Chunks of whole rows, as far as those fit.
 fn usual_chunks(shape: &[usize], item: usize) -> Vec<usize> {
+    let shape = Vec::from_iter(shape.iter().map(|&len| len.max(1)));
     let side = |(axis, &len): (usize, &usize)| {
         let max = (USUAL_CHUNK_LEN / byte_len(&shape[axis + 1..], item)).max(1) as usize;
         len.div_ceil(len.div_ceil(max))
@@ -65,10 +68,11 @@ fn usual_chunks(shape: &[usize], item: usize) -> Vec<usize> {
 }
 
 impl Chunking {
-    fn new(tensor: &LazyTensor, item: usize, compression: Compression) -> Result<Option<Self>> {
+    fn new(tensor: &LazyTensor, item: usize, compression: Compression, room: Vec<Option<u64>>) -> Result<Option<Self>> {
+        let is_plain = compression == Compression::None || tensor.is_empty();
         let mut chunk_shape = match tensor.chunks() {
             Some(chunks) => chunks.to_vec(),
-            None if compression == Compression::None || tensor.is_empty() || tensor.rank() == 0 => return Ok(None),
+            None if (is_plain && room.is_empty()) || tensor.rank() == 0 => return Ok(None),
             None => usual_chunks(tensor.shape(), item),
         };
         if byte_len(&chunk_shape, item) > MAX_ROOMY_CHUNK_LEN {
@@ -83,7 +87,7 @@ impl Chunking {
             );
         }
         let grid = RegularGrid::new(tensor.shape(), &chunk_shape)?;
-        let mut chunking = Self { grid, chunk_len, filters: Vec::new(), pipeline: Pipeline::default() };
+        let mut chunking = Self { grid, chunk_len, filters: Vec::new(), pipeline: Pipeline::default(), room };
         let is_shuffled = compression != Compression::None && item > 1 && !matches!(tensor.dtype(), DType::Bytes(_));
         if is_shuffled {
             chunking = chunking.then(filters::SHUFFLE, &[item as u32], Shuffle { item });
@@ -109,6 +113,14 @@ impl Chunking {
         }))
     }
 
+    /// `None` stands for unlimited. No chunk may be longer than its dataset can be.
+    pub(super) fn max_shape(&self) -> impl Iterator<Item = Option<u64>> {
+        let least = self.grid.shape().iter().zip(self.grid.chunk_shape()).map(|(&len, &side)| len.max(side) as u64);
+        least
+            .enumerate()
+            .map(|(axis, least)| self.room.get(axis).map_or(Some(least), |max| max.map(|max| max.max(least))))
+    }
+
     fn then(mut self, id: u16, parameters: &[u32], codec: impl Codec + 'static) -> Self {
         self.filters.push((id, parameters.into()));
         Self { pipeline: self.pipeline.then(codec), ..self }
@@ -116,7 +128,12 @@ impl Chunking {
 }
 
 impl Dataset {
-    pub(super) fn of(tensor: &LazyTensor, of_file: Compression, dialect: Dialect) -> Result<Self> {
+    pub(super) fn of(
+        tensor: &LazyTensor,
+        of_file: Compression,
+        dialect: Dialect,
+        room: Vec<Option<u64>>,
+    ) -> Result<Self> {
         if tensor.rank() > MAX_RANK {
             bail!(Lossy, "HDF5 cannot hold more than {MAX_RANK} axes; write .cask");
         }
@@ -138,7 +155,7 @@ impl Dataset {
             datatype,
             item,
             fill: fill.map(|fill| fill.as_bytes().map(Vec::from)).transpose()?,
-            chunking: Chunking::new(tensor, item, compression)?,
+            chunking: Chunking::new(tensor, item, compression, room)?,
         })
     }
 
@@ -146,6 +163,17 @@ impl Dataset {
     pub(super) fn unwritten(shape: Option<Vec<usize>>) -> Result<Self> {
         let datatype = datatype::of(&DType::Float32, Dialect::Hdf5)?;
         Ok(Self { shape, tensor: None, datatype, item: 4, fill: None, chunking: None })
+    }
+
+    /// The scale of an unlimited dimension without coordinates. It is empty, since NetCDF asks its users for the length.
+    pub(super) fn unlimited_scale() -> Result<Self> {
+        let (grid, pipeline) = (RegularGrid::new(&[0], &[1])?, Pipeline::default());
+        let chunking = Chunking { grid, chunk_len: 4, filters: Vec::new(), pipeline, room: vec![None] };
+        Ok(Self { chunking: Some(chunking), ..Self::unwritten(Some(vec![0]))? })
+    }
+
+    pub(super) fn is_unlimited(&self, axis: usize) -> bool {
+        self.chunking.as_ref().is_some_and(|chunking| chunking.room.get(axis) == Some(&None))
     }
 
     /// The bytes of its elements, if they are stored in one piece.

@@ -4,11 +4,12 @@
 //! |---|---|
 //! | `tree`, `attribute`, `dataset`, `datatype` | the objects that stand for a document, or why none can |
 //! | `scales` | adds the dimension scales that NetCDF needs |
-//! | `structures`, `dense`, `heap`, `bytes` | the superblock, the headers and the indexes, as bytes |
+//! | `structures`, `chunk_tree`, `dense`, `heap`, `bytes` | the superblock, the headers and the indexes, as bytes |
 //! | `data` | the elements |
 
 mod attribute;
 mod bytes;
+mod chunk_tree;
 mod data;
 mod dataset;
 mod datatype;

@@ -142,7 +142,12 @@ impl Scales<'_> {
 /// Adds an empty dataset to a group, to be the scale of a dimension without coordinates.
 fn add_empty_scale(tree: &mut Tree, dimension: &Dimension) -> Result<usize> {
     let (name, path) = (&dimension.name, joined(&tree.objects[dimension.group].path, &dimension.name));
-    let scale = tree.push(&path, Kind::Dataset(Dataset::unwritten(Some(vec![dimension.len]))?.into()));
+    let grows = |&(user, axis): &(usize, usize)| tree.objects[user].dataset().is_some_and(|it| it.is_unlimited(axis));
+    let dataset = match dimension.users.iter().all(grows) {
+        true => Dataset::unlimited_scale()?,
+        false => Dataset::unwritten(Some(vec![dimension.len]))?,
+    };
+    let scale = tree.push(&path, Kind::Dataset(dataset.into()));
     if let Some(members) = tree.members_mut(dimension.group) {
         if let Some(position) = members.get_index_of(name) {
             let _ = members.replace_index(position, format!("{NOT_A_COORDINATE}{name}"));

@@ -1,6 +1,7 @@
 //! All of a file but its data: the superblock, the global heap of the attributes, the headers, and the chunk indexes.
 //!
 //! These are the structures of HDF5 1.8, but for the fixed arrays of 1.10, since older indexes have no checksums.
+//! A resizable dataset has the B-tree that the library gives it by default.
 
 use std::ops::Range;
 
@@ -8,6 +9,7 @@ use indexmap::IndexMap;
 
 use super::{
     bytes::{Bytes, UNDEFINED, dataspace},
+    chunk_tree,
     data::{ALIGNMENT, Places},
     dataset::{Chunking, Dataset},
     dense::{self, Entries},
@@ -84,7 +86,8 @@ pub(super) fn encode(tree: &Tree, known: &Addresses, places: &Places) -> Result<
     found.heap = file.place(Bytes(heap.finished));
     for (number, dataset) in tree.datasets() {
         if let Some(chunking) = dataset.chunking.as_ref().filter(|chunking| chunking.grid.chunk_count() > 0) {
-            found.indexes[number] = add_index(&mut file, chunking, &places.parts[number]);
+            let add = if chunking.room.is_empty() { add_index } else { chunk_tree::add };
+            found.indexes[number] = add(&mut file, chunking, &places.parts[number]);
         }
     }
     let superblock = Bytes::of(SIGNATURE).bytes([2, 8, 8, 0]).u64s([0, UNDEFINED, places.end, found.headers[ROOT]]);
@@ -145,10 +148,8 @@ impl Encoder<'_> {
     }
 
     fn add_dataset(&self, header: &mut Messages, number: usize, dataset: &Dataset) {
-        // No chunk may be longer than its dataset can be.
-        let max_shape = dataset.chunking.as_ref().map(|Chunking { grid, .. }| {
-            Vec::from_iter(grid.shape().iter().zip(grid.chunk_shape()).map(|(&len, &side)| len.max(side)))
-        });
+        let max_shape =
+            dataset.chunking.as_ref().map(|it| Vec::from_iter(it.max_shape().map(|max| max.unwrap_or(UNDEFINED))));
         header.add(kind::DATASPACE, dataspace(dataset.shape.as_deref(), max_shape.as_deref()));
         header.add(kind::DATATYPE, dataset.datatype.clone());
         // Room is taken late, or chunk by chunk, and is filled if there is a value.
@@ -166,10 +167,15 @@ impl Encoder<'_> {
             header.add(kind::FILTERS, filter_list(&chunking.filters));
         }
         let lens = [chunking.grid.chunk_shape(), &[dataset.item]].concat();
+        let index = address_in(&self.known.indexes, number);
+        if !chunking.room.is_empty() {
+            let start = Bytes::of([3, 2, lens.len() as u8]).uint(index, 8);
+            return header.add(kind::LAYOUT, lens.iter().fold(start, |all, &len| all.size(len, 4)));
+        }
         let size = size_for(lens.iter().fold(0, |max, &len| max.max(len as u64)));
         let layout =
             lens.iter().fold(Bytes::of([4, 2, 0, lens.len() as u8, size as u8]), |all, &len| all.size(len, size));
-        header.add(kind::LAYOUT, layout.bytes([3, PAGE_BITS]).uint(address_in(&self.known.indexes, number), 8));
+        header.add(kind::LAYOUT, layout.bytes([3, PAGE_BITS]).uint(index, 8));
     }
 }
 

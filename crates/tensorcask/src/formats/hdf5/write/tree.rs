@@ -2,7 +2,7 @@
 
 #![allow(clippy::mutable_key_type, reason = "only a tensor's label can change, and that is no part of its identity")]
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use indexmap::IndexMap;
 
@@ -87,6 +87,12 @@ fn as_characters(tensor: &LazyTensor) -> Result<Option<LazyTensor>> {
     Ok(Some(characters))
 }
 
+fn unlimited_dimensions(document: &Document) -> HashSet<&String> {
+    let names_of = |path: &str| document.root.get(path)?.as_tensor()?.dim_names();
+    let axes = document.max_shapes.iter().flat_map(|(path, max)| names_of(path).unwrap_or_default().iter().zip(max));
+    axes.filter(|(name, max)| max.is_none() && !name.is_empty()).map(|(name, _)| name).collect()
+}
+
 impl Tree {
     /// Also returns a sentence for each kind of thing that is left out.
     pub(super) fn of(document: &Document, dialect: Dialect) -> Result<(Self, Vec<String>)> {
@@ -95,6 +101,7 @@ impl Tree {
             dialect,
             tree: Self { objects: Vec::new() },
             ties: HashMap::new(),
+            unlimited: if dialect == Dialect::Netcdf { unlimited_dimensions(document) } else { HashSet::new() },
             lost_values: Vec::new(),
             lost_attributes: Vec::new(),
         };
@@ -132,6 +139,8 @@ struct Builder<'a> {
     dialect: Dialect,
     tree: Tree,
     ties: HashMap<ByIdentity, usize>,
+    /// In NetCDF, the dimensions along which every variable is resizable, also a new one.
+    unlimited: HashSet<&'a String>,
     lost_values: Vec<String>,
     lost_attributes: Vec<String>,
 }
@@ -239,6 +248,15 @@ impl Builder<'_> {
         }
     }
 
+    /// How long the axes of a tensor may get, or nothing if it is not resizable.
+    fn room_of(&self, path: &str, tensor: &LazyTensor) -> Vec<Option<u64>> {
+        let names = tensor.dim_names().unwrap_or_default();
+        if names.iter().any(|name| self.unlimited.contains(name)) {
+            return names.iter().map(|name| (!self.unlimited.contains(name)).then_some(0)).collect();
+        }
+        self.document.max_shapes.get(path).cloned().unwrap_or_default()
+    }
+
     /// Tied tensors become one dataset with several links, unless their attributes or their axes need their own.
     fn add_tensor(&mut self, path: &str, tensor: &LazyTensor, form: Option<Form>) -> Result<usize> {
         let mut attributes = self.attributes_at(path);
@@ -252,7 +270,7 @@ impl Builder<'_> {
         }
         let characters = if self.dialect == Dialect::Netcdf { as_characters(tensor)? } else { None };
         let tensor = characters.as_ref().unwrap_or(tensor);
-        let mut dataset = Dataset::of(tensor, self.document.compression, self.dialect)?;
+        let mut dataset = Dataset::of(tensor, self.document.compression, self.dialect, self.room_of(path, tensor))?;
         if self.dialect == Dialect::Netcdf {
             self.adapt_to_netcdf(path, tensor.dtype(), &mut dataset, &mut attributes)?;
         } else if *tensor.dtype() == DType::BFloat16 && attributes.get(KERAS_DTYPE.0) == Some(&KERAS_DTYPE.1.into()) {
