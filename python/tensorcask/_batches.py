@@ -1,6 +1,9 @@
 """What `Writer.append` takes: arrays, lists of strings or numbers, and dicts of those."""
 
+import bisect
 import contextlib
+import itertools
+import posixpath
 import sys
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -9,6 +12,7 @@ import numpy as np
 
 from . import _errors
 from ._foreign import is_instance
+from ._lazy import LazyTensor
 
 
 def as_batch(name: Any, rows: Any) -> Mapping[Any, Any]:
@@ -81,8 +85,30 @@ def _arrays(batch: Mapping[Any, Any], prefix: str, lengths: dict[str, int | None
 class Tables:
     """The names that have come together in a dict. Their rows belong together, so a batch must not part them."""
 
-    def __init__(self) -> None:
+    def __init__(self, stored: Mapping[str, Any]) -> None:
+        """`stored` is what the file has that a writer goes on with."""
         self._together: dict[str, frozenset[str]] = {}
+        # The length and the name of each first axis.
+        self._stored = {
+            name: (it.shape[0], (it.dim_names or [""])[0])
+            for name, it in stored.items()
+            if isinstance(it, LazyTensor) and it.shape
+        }
+        self._sorted = sorted(self._stored)
+        self._grown: set[str] = set()
+
+    def _check_stored(self, names: frozenset[str]) -> None:
+        """No file says which tensors came together, so those of one group with the same first axis are taken to."""
+        if names <= self._grown or not names <= self._stored.keys():
+            return
+        axes = {self._stored[name] for name in names - self._grown}
+        shared = posixpath.commonprefix(list(names))
+        group = shared[: shared.rfind("/") + 1]
+        following = (self._sorted[at] for at in range(bisect.bisect_left(self._sorted, group), len(self._sorted)))
+        for name in itertools.takewhile(lambda name: name.startswith(group), following):
+            if name not in names and name not in self._grown and self._stored[name] in axes:
+                cause = f"the batch lacks {name!r}, of which the file has as many rows as of {sorted(names)}"
+                raise _errors.ValueError(f"{cause}; if that is meant, append each by its name")
 
     @contextlib.contextmanager
     def adding(self, batch: Mapping[Any, Any], is_dict: bool) -> Iterator[dict[Any, Any]]:
@@ -97,8 +123,11 @@ class Tables:
         for earlier in {self._together.get(name, names) for name in names if is_dict} - {names}:
             cause = f"the batch has {sorted(names)}, but earlier ones had {sorted(earlier)}"
             raise _errors.ValueError(f"{cause}; names that come in one dict must always come together")
+        if is_dict:
+            self._check_stored(names)
         # An empty list has no dtype to start a tensor with, and all beside it are empty too.
         yield {} if _has_empty_list(batch) else arrays
+        self._grown |= names
         if len(names) > 1:
             self._together |= dict.fromkeys(names, names)
 

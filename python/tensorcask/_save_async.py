@@ -49,5 +49,5 @@ def save_async(
         # An open file does not change, but it may be closed.
         copied = native.snapshot(name, None).options
         return _background.submit(name, functools.partial(_put, copied, name, Archive(obj._origin), False, casts), 0)
-    snapshot = native.snapshot(name, _from_xarray(native, name, obj, appends=False))
+    snapshot = native.snapshot(name, _from_xarray(native, name, obj))
     return _background.submit(name, lambda: _errors._warn(snapshot.save(casts)), snapshot.nbytes)

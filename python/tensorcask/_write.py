@@ -10,12 +10,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal, Self, TypedDict, Unpack
 
 from . import _background, _batches, _dim_names, _errors, _foreign, _native
-from ._archive import Archive
+from ._archive import Archive, Origin
 from ._dim_names import DimNames
 from ._foreign import is_instance
 from ._frames import columns_of
 from ._objects import is_arrow, is_xarray
-from ._read import Limits
+from ._read import Limits, read_options
 from ._steps import Globs, conversion, globs
 from ._streams import Target, as_path, name_of
 
@@ -120,7 +120,7 @@ def _with_own_metadata(obj: object, metadata: Metadata) -> tuple[object, Metadat
     return arrays, {**own, **(metadata or {})}
 
 
-def _from_xarray(options: _native.WriteOptions, target: Any, obj: object, appends: bool) -> object:
+def _from_xarray(options: _native.WriteOptions, target: Any, obj: object) -> object:
     """What to write for `obj`. For xarray's objects and pandas' frames, that depends on the format."""
     is_frame = is_instance(obj, "pandas", "DataFrame")
     format = options.format_for(target if isinstance(target, str) else "") if is_frame or is_xarray(obj) else None
@@ -128,9 +128,9 @@ def _from_xarray(options: _native.WriteOptions, target: Any, obj: object, append
         return obj
     if is_frame:
         return columns_of(obj) if format[0] == "parquet" else obj
-    from ._xarray_save import to_appended, to_saved
+    from ._xarray_save import to_saved
 
-    return to_appended(obj, target, *format) if appends else to_saved(obj, *format)
+    return to_saved(obj, *format)
 
 
 def _casts(obj: object, dtype: Any, lossy: bool) -> _native.Conversion | None:
@@ -141,7 +141,7 @@ def _put(
     options: _native.WriteOptions, target: Any, obj: object, appends: bool, casts: _native.Conversion | None = None
 ) -> None:
     """An open file is converted, which keeps its tree and its metadata, and may leave nothing out."""
-    obj = _from_xarray(options, target, obj, appends)
+    obj = _from_xarray(options, target, obj)
     if casts is not None and isinstance(obj, Archive):
         _errors._warn(options.convert(casts, [obj._origin.archive], target, appends))
     elif casts is not None:
@@ -238,7 +238,7 @@ def dumps(
         threads=threads,
     )
     if dtype is None and not isinstance(obj, Archive):
-        return native.dumps(_from_xarray(native, "", obj, appends=False))
+        return native.dumps(_from_xarray(native, "", obj))
     _put(native, written := io.BytesIO(), obj, appends=False, casts=_casts(obj, dtype, lossy))
     return written.getvalue()
 
@@ -265,6 +265,7 @@ def append(
 
     With `stack=True`, `obj` is one step of a time series (docs/time-series.md): each array gets a new first axis,
     "time", and each scalar becomes a series. A step must have all series of the file, with their dtypes and shapes.
+    `dim_names` may leave out the new axis, or give it another name.
 
     Appenders to one path wait for each other. A file object must be readable and seekable too, and is written anew; if
     that fails, its old contents are written back.
@@ -277,10 +278,15 @@ def append(
     obj, metadata = _with_own_metadata(obj, metadata)
     target, native = prepare(path, compression, metadata, sync, **options)
     with updating(target) as place:
-        if stack and is_xarray(obj):
-            from ._xarray_save import to_step
+        if is_xarray(obj) and (format := native.format_for(place)):
+            from ._xarray_append import to_appended, to_step
 
-            obj, stack = to_step(obj, native.format_for(place))
+            if not stack:
+                obj = to_appended(obj, place, format, globs(replace), casts=dtype is not None)
+            elif options.get("dim_names") is None:
+                obj, stack = to_step(obj, place, format, globs(replace))
+            else:
+                raise _errors.ValueError("a step from xarray has its dimension names, so leave out dim_names")
         native = native.appending(globs(replace), dict(limits or {}), stack)
         _put(native, place, obj, appends=True, casts=_casts(obj, dtype, lossy))
 
@@ -392,7 +398,9 @@ class Writer:
         self._path = _native.absolute_path(target)
         self._writer = native.create(self._path, append)
         self._owner = os.getpid()
-        self._tables = _batches.Tables()
+        goes_on = append and (os.path.isfile(self._path) or os.path.isdir(self._path))
+        stored = Archive(Origin(self._path, "numpy", None, read_options(None, False))) if goes_on else {}
+        self._tables = _batches.Tables(stored)
         self._has_committed = self._has_changed = False
 
     def add(self, name: str, obj: object) -> None:
@@ -404,7 +412,8 @@ class Writer:
         """Adds rows to the tensor called `name`, or starts it. The dtype and all other axes must stay the same.
 
         Rows are an array, or a list of strings or numbers. A dict of those adds to each of its names, or after an
-        error to none. They must have one length, and come together each time.
+        error to none. They must have one length, and come together each time. With `append=True`, so must the
+        tensors of their group that have as many rows in the file.
         """
         batch = _batches.as_batch(name, rows)
         with self._tables.adding(batch, batch is name) as arrays:

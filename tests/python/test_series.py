@@ -5,10 +5,12 @@ import zipfile
 from pathlib import Path
 
 import h5py
+import netCDF4
 import numpy as np
 import pytest
 import xarray as xr
 import zarr
+from scipy.sparse import csr_array
 
 import tensorcask as tc
 from arrays import assert_same
@@ -261,3 +263,105 @@ def test_dimension_names_include_the_new_axis(path):
     stack(path, 0, 1, 2, dim_names={"u": ("time", "y", "x")})
     tc.truncate(path, 2)
     assert xr.open_dataset(path, engine="tensorcask").u.sizes == {"time": 2, "y": 4, "x": 3}
+
+
+@pytest.mark.parametrize("path", ["run.cask", "run.zarr", "run.h5", "run.nc", "run.safetensors"])
+@pytest.mark.parametrize(
+    ("names", "first"),
+    [({"u": ("y", "x")}, "time"), (("y", "x"), "time"), ({"u": ("step", "y", "x")}, "step"), (("t", "y", "x"), "t")],
+)
+def test_dimension_names_may_leave_out_or_name_the_new_axis(path, names, first):
+    stack(path, 0, 1, dim_names=names)
+    stack(path, 2, 3)
+    tc.truncate(path, 3)
+    file = tc.open(path)
+    assert_steps(file, [0, 1, 2])
+    assert (file["u"].dim_names, file["t"].dim_names) == ((first, "y", "x"), (first,))
+
+
+def test_dimension_names_of_a_step_make_coordinates_and_spare_what_is_replaced():
+    for number in range(3):
+        state = {"x": X, "u": X + number, "state": np.eye(4)}
+        tc.append("run.cask", state, stack=True, replace="state", dim_names={"x": "x", "*": ("time", "x")})
+    tc.truncate("run.cask", 2)
+    assert {name: (it.shape, it.dim_names) for name, it in tc.open("run.cask").items()} == {
+        "x": ((4,), ("x",)),
+        "u": ((2, 4), ("time", "x")),
+        "state": ((4, 4), None),
+    }
+
+
+def test_names_that_no_series_can_have_are_refused_at_once():
+    stack("run.cask", 0)
+    before = files_in()
+    for path, names, cause in [
+        ("run.cask", {"u": ("step", "y", "x")}, 'along "time", not "step"'),
+        ("new.cask", {"u": ("step", "y", "x"), "t": ("n",)}, "two names for one axis"),
+        ("new.cask", {"u": ("time", "x")}, '"u": it has the dimension "time" already'),
+        ("new.npz", {"t": ("step",)}, 'cannot record that steps are along "step"'),
+    ]:
+        with pytest.raises(tc.Error, match=cause):
+            stack(path, 1, dim_names=names)
+    assert files_in() == before
+
+
+@pytest.mark.parametrize("path", ["a.cask", "a.zarr", "a.npz", "a.safetensors"])
+@pytest.mark.parametrize("stacks", [False, True])
+def test_replace_takes_a_dotted_prefix(path, stacks):
+    for number in range(2):
+        tree = dict.fromkeys(["l.1.w", "l.10.w", "s", "s.x"], X + number)
+        tc.append(path, tree, stack=stacks, replace=["l.1", "s"])
+    assert {name: it.size for name, it in tc.load(path).items()} == {"l.1.w": 4, "l.10.w": 8, "s": 4, "s.x": 8}
+    assert_same(tc.load(path)["l.1.w"], X + 1)
+
+
+@pytest.mark.parametrize("path", ["a.cask", "a.zarr", "a.h5"])
+def test_a_sparse_series_is_truncated_with_the_others(path):
+    tc.save(path, {"m": csr_array(np.eye(4)), "t": X}, dim_names={"m": ("time", "x"), "t": "time"})
+    tc.truncate(path, 2)
+    tc.append(path, {"m": csr_array(np.ones((1, 4))), "t": X[:1]})
+    assert_same(tc.load(path)["m"].toarray(), np.vstack([np.eye(2, 4), np.ones(4)]))
+    assert (tc.open(path)["m"].dim_names, tc.open(path)["t"].shape) == (("time", "x"), (3,))
+
+
+@pytest.mark.parametrize("path", ["a.cask", "a.h5", "a.nc"])
+@pytest.mark.parametrize("unit", ["s", "ns"])
+def test_datasets_are_stacked_with_dates_casts_and_replacements(path, unit):
+    gaps = np.array([0, 86_400, 86_401], "m8[s]").astype(f"m8[{unit}]")
+    dates = np.datetime64("2024-01-01", unit) + gaps
+    for number, date in enumerate(dates):
+        fields = {"u": ("x", X + number), "state": ("x", X * number), "since": gaps[number], "stamp": date}
+        tc.append(path, xr.Dataset(fields, {"time": date}), stack=True, dtype="float32", replace="sta*")
+    run = xr.open_dataset(path, engine="netcdf4" if path == "a.nc" else "tensorcask", decode_timedelta=True)
+    assert ((run.time == dates).all(), (run.since == gaps).all(), run.stamp == dates[-1]) == (True, True, True)
+    assert_same(run.u.values, np.array([X, X + 1, X + 2], np.float32))
+    assert_same(run.state.values, np.float32(X * 2))
+
+
+def test_a_dataset_that_does_not_fit_is_refused_like_any_step():
+    tc.append("a.cask", {"u": X}, stack=True, dim_names=("step", "x"))
+    tc.append("a.cask", xr.Dataset({"u": ("x", X)}), stack=True)
+    before = files_in()
+    for fields, cause in [({"u": ("x", np.float32(X))}, '"u": .*float32'), ({"v": ("x", X)}, "must grow together")]:
+        with pytest.raises(tc.Error, match=cause):
+            tc.append("a.cask", xr.Dataset(fields), stack=True)
+    assert (files_in(), tc.open("a.cask")["u"].shape) == (before, (2, 4))
+
+
+@pytest.mark.parametrize("has_coordinate", [False, True])
+def test_an_unlimited_dimension_stays_so(has_coordinate):
+    start = xr.Dataset({"u": (("time", "x"), [X])}, {"x": X} | ({"time": [0.0]} if has_coordinate else {}))
+    start.to_netcdf("a.nc", engine="netcdf4", unlimited_dims=["time"])
+    for number in (1.0, 2.0, 3.0):
+        tc.append("a.nc", {"u": X + number} | ({"time": number} if has_coordinate else {}), stack=True)
+    tc.truncate("a.nc", 3)
+    tc.append("a.nc", {"new": np.arange(3)}, dim_names=("time",))
+    with netCDF4.Dataset("a.nc", "a") as file:
+        assert [(len(it), it.isunlimited()) for it in map(file.dimensions.get, ("time", "x"))] == [
+            (3, True),
+            (4, False),
+        ]
+        file["u"][3], file["new"][3] = X + 9, 3
+    for engine in ("netcdf4", "tensorcask"):
+        with xr.open_dataset("a.nc", engine=engine) as run:
+            assert (run.u[:, 0].values.tolist(), run.new.values.tolist()) == ([0, 1, 2, 9], [0, 1, 2, 3])

@@ -163,6 +163,20 @@ def test_a_writer_that_goes_on_refuses_a_batch_with_a_new_name():
     assert (steps_in("x.cask"), list(tc.open("x.cask"))) == (2, ["x", "y"])
 
 
+@pytest.mark.parametrize("path", ["x.cask", "x.npz", "x.zarr"])
+def test_a_writer_that_goes_on_refuses_a_batch_that_lacks_a_column(path):
+    two = np.zeros(2)
+    tc.save(path, {"train": {"x": two, "y": two, "mean": np.zeros(5)}, "test": {"x": two}})
+    with tc.Writer(path, append=True) as writer:
+        with pytest.raises(tc.Error, match="the batch lacks 'train/y'"):
+            writer.append({"train": {"x": two}})
+        writer.append({"train": {"x": two, "y": two}})
+    with tc.Writer(path, append=True) as writer:
+        writer.append("train/x", two)
+    lengths = {name: len(it) for name, it in tc.open(path).items()}
+    assert lengths == {"train/x": 6, "train/y": 4, "train/mean": 5, "test/x": 2}
+
+
 def test_rows_may_be_a_list_of_torch_tensors_or_a_range():
     loss = torch.ones((), dtype=torch.bfloat16, requires_grad=True)
     with tc.Writer("x.cask") as writer:

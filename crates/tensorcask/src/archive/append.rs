@@ -9,7 +9,7 @@ use super::{
     merge::{Merged, Merger, regroup_lists},
     patterns::Globs,
     save::save_folder,
-    series::{self, Step},
+    series::{self, Cuts, Step},
 };
 use crate::{
     engine::{ByIdentity, LazyTensor},
@@ -136,13 +136,35 @@ fn flattened(tree: Map, separator: char) -> Result<Map> {
 }
 
 impl WriteOptions {
+    /// The globs of what is replaced, which read the names in these documents as `format` spells them.
+    fn replaced(&self, old: Option<&Document>, new: &Document, format: Format) -> Globs {
+        let mut globs = Globs::new(&self.replace);
+        if globs.is_empty() {
+            return globs;
+        }
+        let (mut names, separator) = (Vec::new(), if format.info().is_flat() { new.separator() } else { '/' });
+        for document in old.into_iter().chain([new]) {
+            document.root.for_each_leaf(&document.stem, separator, &mut |name, _| names.push(name.to_owned()));
+            names.extend(document.metadata.iter().map(|(key, _)| key.to_string()));
+            for (name, attributes) in document.attributes.iter() {
+                names.extend(
+                    attributes.as_map().into_iter().flat_map(Map::iter).map(|(key, _)| format!("{name}/{key}")),
+                );
+            }
+        }
+        globs.resolve(&names);
+        globs
+    }
+
+    /// `dimension` is the user's name for the axis of steps.
     #[allow(clippy::mutable_key_type, reason = "only a tensor's label can change, and that is no part of its identity")]
     fn merge(
         &self,
-        old: &Archive,
-        format: Format,
+        (old, format): (&Archive, Format),
         mut new: Document,
         is_unnamed: bool,
+        replace: &Globs,
+        dimension: Option<&str>,
         metadata: &mut Map,
     ) -> Result<Merged> {
         let separator = new.separator();
@@ -154,15 +176,15 @@ impl WriteOptions {
         let mut new = Value::Map(named(old, new, is_unnamed)?);
         let with_chunks = self.chunks.apply(format, &mut new, "")?;
         let (mut known, mut new) = (old.root().clone().into_map(&old.document.stem), new.into_map(""));
-        self.name_appended_axes(&mut known, &mut new)?;
+        self.name_appended_axes(&mut known, &mut new, replace)?;
         if format.info().is_flat() {
             (known, new) = (regroup_lists(known, separator), flattened(new, separator)?);
         }
         let is_list = old.root().as_list().is_some();
         let mut new = Value::Map(new);
-        let step = self.stack.then(|| Step::fit(&old.document, &known.clone().into(), &mut new, &self.replace));
+        let step = self.stack.then(|| Step::fit(&old.document, &known.clone().into(), &mut new, replace, dimension));
         let step = step.transpose()?;
-        let merger = Merger::new(known, old.python_types().clone(), &self.replace);
+        let merger = Merger::new(known, old.python_types().clone(), replace);
         let mut merged = merger.merge(new.into_map(""), &new_types)?;
         step.map_or(Ok(()), |step| step.mark(&mut merged, metadata, format))?;
         for Rows { old, added, .. } in &merged.rows {
@@ -185,8 +207,7 @@ impl WriteOptions {
         Ok(merged)
     }
 
-    fn check_same_meaning(&self, old: &Document, new: &Document) -> Result<()> {
-        let replaced = Globs::new(&self.replace);
+    fn check_same_meaning(old: &Document, new: &Document, replaced: &Globs) -> Result<()> {
         for (name, attributes) in new.attributes.iter() {
             let name = name.to_string();
             let is_replaced = |key: &str| replaced.matches(&format!("{name}/{key}"));
@@ -202,8 +223,8 @@ impl WriteOptions {
 
     /// Moves the metadata and the attributes of `new` to `whole`, and returns a sentence for each that it has another
     /// value for.
-    fn merge_attributes(&self, whole: &mut Document, new: &mut Document) -> Vec<String> {
-        let (mut conflicts, replace) = (Vec::new(), Globs::new(&self.replace));
+    fn merge_attributes(&self, whole: &mut Document, new: &mut Document, replace: &Globs) -> Vec<String> {
+        let mut conflicts = Vec::new();
         let mut whole_dtypes = std::mem::take(&mut whole.metadata_dtypes);
         let all =
             std::mem::take(&mut new.attributes).into_entries().map(|(name, map)| (name.to_string(), map.into_map("")));
@@ -237,8 +258,14 @@ impl WriteOptions {
     }
 
     /// As [`prepare`](Self::prepare), for the append that creates the file.
-    fn prepare_first(&self, path: &Path, new: Document) -> Result<(Format, Document)> {
-        self.prepare(path, self.stacked(new, self.format_for(path)?)?)
+    fn prepare_first(&self, path: &Path, mut new: Document) -> Result<(Format, Document)> {
+        if !self.stack {
+            return self.prepare(path, new);
+        }
+        let format = self.format_for(path)?;
+        let replace = self.replaced(None, &new, format);
+        self.stack_step(&mut new, None, format, &replace)?;
+        Self { dim_names: Default::default(), ..self.clone() }.prepare(path, new)
     }
 
     /// `None` if another appender has been quicker.
@@ -295,7 +322,7 @@ impl WriteOptions {
         Ok((old, format))
     }
 
-    fn append_locked(&self, path: &Path, new: Document, is_unnamed: bool) -> Result<Vec<String>> {
+    fn append_locked(&self, path: &Path, mut new: Document, is_unnamed: bool) -> Result<Vec<String>> {
         let path = &shards::single_path(path);
         let lock = loop {
             match self.lock(path)? {
@@ -321,12 +348,14 @@ impl WriteOptions {
             return Ok(Vec::new());
         }
         let (old, format) = self.read_old(path, &input)?;
-        let mut new = self.stacked(new, format)?;
-        self.check_same_meaning(&old.document, &new)?;
+        let replace = self.replaced(Some(&old.document), &new, format);
+        let dimension =
+            if self.stack { self.stack_step(&mut new, Some(&old.document), format, &replace)? } else { None };
+        Self::check_same_meaning(&old.document, &new, &replace)?;
         let mut whole = Document { is_dotted: new.is_dotted, ..old.document.with_root(Value::Null) };
-        let losses = self.merge_attributes(&mut whole, &mut new);
+        let losses = self.merge_attributes(&mut whole, &mut new, &replace);
         let Merged { root, types, rows, is_only_rows } =
-            self.merge(&old, format, new, is_unnamed, &mut whole.metadata)?;
+            self.merge((&old, format), new, is_unnamed, &replace, dimension.as_deref(), &mut whole.metadata)?;
         if !rows.is_empty() {
             check_tree(&root).map_err(|error| error.context("rows cannot be appended to labelled values"))?;
         }
@@ -341,8 +370,8 @@ impl WriteOptions {
         let input = Input::of_path(path, &settings)?;
         let (old, format) = self.read_old(path, &input)?;
         let mut whole = old.document.with_root(old.root().clone());
-        let rows = series::cut(&mut whole, format, steps)?;
-        if rows.is_empty() {
+        let Cuts { dense: rows, has_sparse } = series::cut(&mut whole, format, steps)?;
+        if rows.is_empty() && !has_sparse {
             return Ok(());
         }
         rows.iter().try_for_each(|rows| rows.old.check_expansion())?;
@@ -350,7 +379,7 @@ impl WriteOptions {
             // No slice covers a checksum over all of a tensor, and the new file would vouch for damaged steps.
             LazyTensor::verify_all(rows.iter().map(|rows| rows.old.clone()), &self.job(old.root()))?;
         }
-        let change = Change { whole, rows, is_only_rows: true, losses: Vec::new() };
+        let change = Change { whole, rows, is_only_rows: !has_sparse, losses: Vec::new() };
         self.apply(path, lock, &input, (&old, format), change).map(drop)
     }
 

@@ -1,10 +1,11 @@
 //! The dimension names that a user gives for a write.
 
-use std::str::FromStr;
+use std::{collections::HashMap, str::FromStr};
 
 use super::{WriteOptions, patterns::Globs};
 use crate::{
     error::{Error, Result, bail, err},
+    formats::TIME,
     sparse::SparseTensor,
     tree::{Map, Value},
 };
@@ -97,7 +98,79 @@ pub(super) struct DimNameRules {
     is_for_part: bool,
 }
 
+/// The rules as they apply to one step of a time series.
+#[derive(Default)]
+pub(super) struct StepNames {
+    /// Those that leave out the new axis.
+    pub(super) of_step: DimNameRules,
+    /// By the name of a series, what one of the others calls its axes after the first.
+    pub(super) of_series: HashMap<String, Vec<String>>,
+    /// What those call the first.
+    pub(super) dimension: Option<String>,
+}
+
 impl DimNameRules {
+    pub(super) fn is_empty(&self) -> bool {
+        self.rules.is_empty()
+    }
+
+    fn globs(&self, root: &Value, stem: &str) -> Globs {
+        let mut globs = Globs::new(self.rules.iter().map(|rule| rule.glob.as_deref().unwrap_or("*")));
+        globs.resolve(&Vec::from_iter(root.leaves(stem).into_iter().map(|(name, _)| name)));
+        globs
+    }
+
+    fn first_of(&self, numbers: impl IntoIterator<Item = usize>) -> Option<usize> {
+        numbers.into_iter().min_by_key(|&number| (self.rules[number].glob.is_none(), number))
+    }
+
+    /// `stacked` has the rank of each tensor of `step` that gets a new axis, which is so far called `dimension`.
+    /// A rule that fits both with and without that axis includes it only if it starts with a known name for it.
+    pub(super) fn for_step(&self, step: &Value, stacked: &[(String, usize)], dimension: &str) -> Result<StepNames> {
+        let mut all = self.clone();
+        if !step.is_container() {
+            // A lone tensor has yet to get its name.
+            all.rules.iter_mut().for_each(|rule| rule.glob = None);
+        }
+        let (rules, globs) = (&all.rules, all.globs(step, ""));
+        let (mut fits_step, mut fits_series) = (vec![false; rules.len()], vec![false; rules.len()]);
+        for (name, value) in step.leaves("") {
+            let Some(own) = names_of(value) else { continue };
+            globs.matching(&name).for_each(|number| fits_step[number] |= rules[number].fits(own.len()));
+        }
+        for (name, rank) in stacked {
+            globs.matching(name).for_each(|number| fits_series[number] |= rules[number].fits(rank + 1));
+        }
+        let first_name = |number: usize| Some(rules[number].names.as_ref()?.first()?.as_str());
+        let mut known = vec![TIME, dimension];
+        known.extend(
+            (0..rules.len()).filter(|&number| fits_series[number] && !fits_step[number]).filter_map(first_name),
+        );
+        let has_new_axis =
+            |number: usize| fits_series[number] && first_name(number).is_some_and(|it| known.contains(&it));
+
+        let mut names = StepNames::default();
+        for (number, rule) in rules.iter().enumerate() {
+            match first_name(number).filter(|_| has_new_axis(number)) {
+                None => names.of_step.rules.push(rule.clone()),
+                Some("") => {}
+                Some(given) => {
+                    let earlier = names.dimension.get_or_insert_with(|| given.into());
+                    if earlier != given {
+                        bail!(InvalidArgument, "the steps are given two names for one axis, {earlier:?} and {given:?}");
+                    }
+                }
+            }
+        }
+        for (name, rank) in stacked {
+            let fitting = globs.matching(name).filter(|&it| rules[it].fits(rank + usize::from(has_new_axis(it))));
+            if let Some(number) = all.first_of(fitting).filter(|&number| has_new_axis(number)) {
+                names.of_series.insert(name.clone(), rules[number].for_rank(rank + 1).split_off(1));
+            }
+        }
+        Ok(names)
+    }
+
     pub(super) fn for_part(&self) -> Self {
         Self { is_for_part: true, ..self.clone() }
     }
@@ -109,7 +182,7 @@ impl DimNameRules {
         if self.rules.is_empty() {
             return Ok(changed);
         }
-        let globs = Globs::new(self.rules.iter().map(|rule| rule.glob.as_deref().unwrap_or("*")));
+        let globs = self.globs(root, stem);
         let mut is_used = vec![self.is_for_part; self.rules.len()];
         root.retain_leaves(stem, &mut |name, value| {
             let Some(rank) = names_of(value).map(|names| names.len()) else { return Ok(true) };
@@ -126,7 +199,7 @@ impl DimNameRules {
                     );
                 }
             }
-            if let Some(first) = fitting.into_iter().min_by_key(|&number| (self.rules[number].glob.is_none(), number)) {
+            if let Some(first) = self.first_of(fitting) {
                 let names = self.rules[first].for_rank(rank);
                 set_names(value, names.clone())?;
                 changed.push((name.to_owned(), names));
@@ -151,7 +224,8 @@ impl WriteOptions {
     /// those without.
     ///
     /// The write fails if a rule fits no tensor, or if the format has no place for the names. An append names only the
-    /// tensors that it adds or adds to, and fails if the file has other names for them.
+    /// tensors that it adds or adds to, and fails if the file has other names for them. For a
+    /// [step](Self::stack), names may leave out the new axis; if they have it, they choose what it is called.
     ///
     /// ```
     /// use tensorcask::{DType, DimNames, Map, Tensor, Value, WriteOptions};
@@ -171,12 +245,12 @@ impl WriteOptions {
     }
 
     /// Names the axes of what is appended, and of the tensors in `old` that it extends.
-    pub(super) fn name_appended_axes(&self, old: &mut Map, new: &mut Map) -> Result<()> {
-        if self.dim_names.rules.is_empty() {
+    pub(super) fn name_appended_axes(&self, old: &mut Map, new: &mut Map, replaced: &Globs) -> Result<()> {
+        // A step has got its names as it was stacked.
+        if self.dim_names.is_empty() || self.stack {
             return Ok(());
         }
         let mut trees = [std::mem::take(old), std::mem::take(new)].map(Value::Map);
-        let replaced = Globs::new(&self.replace);
         for (name, names) in self.dim_names.apply(&mut trees[1], "")? {
             let Some(known) = trees[0].get_mut(&name).filter(|_| !replaced.matches(&name)) else { continue };
             let Some(own) = names_of(known).filter(|own| own.len() == names.len() && *own != names) else { continue };

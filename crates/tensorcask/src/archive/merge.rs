@@ -24,9 +24,9 @@ pub(super) struct Merged {
     pub(super) is_only_rows: bool,
 }
 
-pub(super) struct Merger {
+pub(super) struct Merger<'a> {
     merged: Merged,
-    replace: Globs,
+    replace: &'a Globs,
     /// By its path, the length that each list had before it grew.
     old_lengths: HashMap<String, usize>,
 }
@@ -91,11 +91,11 @@ fn common_string_dtype(first: &DType, second: &DType) -> Option<DType> {
     }
 }
 
-impl Merger {
+impl<'a> Merger<'a> {
     /// `replace` are globs for the names whose old values go.
-    pub(super) fn new(old: Map, types: PythonTypes, replace: &[String]) -> Self {
+    pub(super) fn new(old: Map, types: PythonTypes, replace: &'a Globs) -> Self {
         let merged = Merged { root: old.into(), types, rows: Vec::new(), is_only_rows: true };
-        Self { merged, replace: Globs::new(replace), old_lengths: HashMap::new() }
+        Self { merged, replace, old_lengths: HashMap::new() }
     }
 
     pub(super) fn merge(mut self, new: Map, new_types: &PythonTypes) -> Result<Merged> {

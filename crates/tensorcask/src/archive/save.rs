@@ -142,14 +142,15 @@ impl WriteOptions {
         self
     }
 
-    /// Lets an append overwrite what the file has under a name that matches this glob or an earlier one.
+    /// Lets an append overwrite what the file has under a name that matches this glob or an earlier one. One that
+    /// matches no name stands for a prefix that ends at a dot.
     pub fn replace(mut self, glob: impl Into<String>) -> Self {
         self.replace.push(glob.into());
         self
     }
 
     /// Has an [`append`](Self::append) add one step to a time series. Each tensor gets a new first axis, called
-    /// `time`, and each scalar or list of scalars becomes a tensor with that axis. What [`replace`](Self::replace)
+    /// `time` by default, and each scalar or list of scalars becomes a tensor with that axis. What [`replace`](Self::replace)
     /// names stays as it is, and so does a coordinate: a tensor of one axis that has the name of that axis.
     ///
     /// A step must have all series of the file, each with its dtype and its shape. See [`truncate`](crate::truncate).

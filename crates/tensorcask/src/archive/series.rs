@@ -5,12 +5,13 @@
 
 use std::collections::HashSet;
 
-use super::{WriteOptions, merge::Merged, patterns::Globs};
+use super::{WriteOptions, dim_names::StepNames, merge::Merged, patterns::Globs};
 use crate::{
     engine::LazyTensor,
     error::{Result, bail, err},
     formats::{Document, Format, Metadata, Rows, TIME, scalars},
     layout::{Index, tuple_text},
+    sparse::SparseTensor,
     tree::{Map, Value, python_types::type_of},
 };
 
@@ -41,12 +42,14 @@ fn series_in(root: &Value, dimension: &str) -> Vec<String> {
     names
 }
 
-/// `step` as a series of one step.
-fn one_step(step: &LazyTensor, format: Format) -> Result<LazyTensor> {
-    let shape = [&[1], step.shape()].concat();
-    let first = if format.info().names_time() { TIME } else { "" };
-    let names = [first].into_iter().chain((0..step.rank()).map(|axis| axis_name(step, axis)));
-    let series = step.reshape(&shape)?.with_dim_names(names)?;
+/// `step` as a series of one step along `dimension`. `inner` are names for its own axes.
+fn one_step(step: &LazyTensor, format: Format, dimension: &str, inner: Option<Vec<String>>) -> Result<LazyTensor> {
+    let mut names = inner.unwrap_or_else(|| (0..step.rank()).map(|axis| axis_name(step, axis).into()).collect());
+    if names.iter().any(|name| name == dimension) {
+        bail!(InvalidArgument, "it has the dimension {dimension:?} already, so append it without stacking");
+    }
+    names.insert(0, if format.info().names_time() { dimension.into() } else { String::new() });
+    let series = step.reshape(&[&[1], step.shape()].concat())?.with_dim_names(names)?;
     match SHARED_CHUNK_BYTES.checked_div(step.byte_len()) {
         Some(steps @ 2..) if format.is_folder() && !step.dtype().is_packed() => {
             series.with_chunks(&[&[steps as usize], step.shape()].concat())
@@ -55,31 +58,31 @@ fn one_step(step: &LazyTensor, format: Format) -> Result<LazyTensor> {
     }
 }
 
-/// Makes a series of each tensor, scalar and list of scalars in a tree.
-struct Stacker {
-    format: Format,
+/// Finds what is to be stacked in a tree, and makes a tensor of each scalar and list of scalars.
+struct Walker<'a> {
     separator: char,
-    replace: Globs,
-    /// The paths of the series, as those of Python types are spelled.
-    paths: HashSet<String>,
+    replace: &'a Globs,
 }
 
-impl Stacker {
-    fn stack(&mut self, value: &mut Value, keys: &mut Vec<String>) -> Result<()> {
-        let name = keys.join(self.separator.encode_utf8(&mut [0; 4]));
+/// Gets the keys that lead to a tensor, and the tensor.
+type Visit<'a> = dyn FnMut(&[String], &mut LazyTensor) -> Result<()> + 'a;
+
+impl Walker<'_> {
+    fn name(&self, keys: &[String]) -> String {
+        keys.join(self.separator.encode_utf8(&mut [0; 4]))
+    }
+
+    fn walk(&self, value: &mut Value, keys: &mut Vec<String>, visit: &mut Visit<'_>) -> Result<()> {
+        let name = self.name(keys);
         if !keys.is_empty() && self.replace.matches(&name) {
             return Ok(());
         }
         if let Some(array) = scalars::to_array(value) {
             *value = array.into();
         }
-        let keys_within: Vec<String> = match &*value {
+        let keys_within: Vec<String> = match &mut *value {
             Value::Tensor(tensor) if is_coordinate(&name, tensor) => return Ok(()),
-            Value::Tensor(step) => {
-                *value = one_step(step, self.format).map_err(|error| error.in_tensor(&name))?.into();
-                self.paths.insert(keys.iter().flat_map(|key| ["/", key]).collect());
-                return Ok(());
-            }
+            Value::Tensor(step) => return visit(keys, step).map_err(|error| error.in_tensor(&name)),
             Value::Map(map) if map.tag().is_none() => map.iter().map(|(key, _)| key.to_string()).collect(),
             Value::List(items) => (0..items.len()).map(|at| at.to_string()).collect(),
             Value::Unreadable(error) => return Err(error.clone()),
@@ -90,7 +93,7 @@ impl Stacker {
         };
         for (key, child) in keys_within.into_iter().zip(value.children_mut()) {
             keys.push(key);
-            self.stack(child, keys)?;
+            self.walk(child, keys, visit)?;
             keys.pop();
         }
         Ok(())
@@ -98,17 +101,49 @@ impl Stacker {
 }
 
 impl WriteOptions {
-    /// Gives what is appended its new first axis, if these options [`stack`](Self::stack).
-    pub(super) fn stacked(&self, mut step: Document, format: Format) -> Result<Document> {
-        if !self.stack {
-            return Ok(step);
+    /// Gives each tensor of `step` its new first axis and its dimension names. `old` is what the file holds, if there
+    /// is one. Returns the name of that axis, if these options give one.
+    pub(super) fn stack_step(
+        &self,
+        step: &mut Document,
+        old: Option<&Document>,
+        format: Format,
+        replace: &Globs,
+    ) -> Result<Option<String>> {
+        let walker = Walker { separator: if format.info().is_flat() { step.separator() } else { '/' }, replace };
+        let usual = old.map_or(TIME, dimension_of);
+        let mut names = StepNames::default();
+        if !self.dim_names.is_empty() {
+            let mut ranks = Vec::new();
+            walker.walk(&mut step.root, &mut Vec::new(), &mut |keys, tensor| {
+                ranks.push((keys.join("/"), tensor.rank()));
+                Ok(())
+            })?;
+            names = self.dim_names.for_step(&step.root, &ranks, usual)?;
+            names.of_step.apply(&mut step.root, "")?;
         }
-        let separator = if format.info().is_flat() { step.separator() } else { '/' };
-        let mut stacker = Stacker { format, separator, replace: Globs::new(&self.replace), paths: HashSet::new() };
-        stacker.stack(&mut step.root, &mut Vec::new())?;
+        let dimension = names.dimension.as_deref().unwrap_or(usual);
+        if dimension != usual && old.is_some_and(|old| !series_in(&old.root, usual).is_empty()) {
+            bail!(InvalidArgument, "the file's steps are along {usual:?}, not {dimension:?}");
+        } else if dimension != TIME && !(format.info().dim_names && format.info().metadata != Metadata::None) {
+            bail!(
+                Lossy,
+                "{format} cannot record that steps are along {dimension:?}; leave that name out, or write .cask"
+            );
+        }
+        // The paths of the series, as those of Python types are spelled.
+        let mut paths = HashSet::<String>::new();
+        walker.walk(&mut step.root, &mut Vec::new(), &mut |keys, tensor| {
+            *tensor = one_step(tensor, format, dimension, names.of_series.remove(&keys.join("/")))?;
+            paths.insert(keys.iter().flat_map(|key| ["/", key]).collect());
+            Ok(())
+        })?;
         // A tuple or a Parameter is that no longer, but an array of NumPy's stays one.
-        step.types.retain(|path, description| !stacker.paths.contains(path) || type_of(description) == "numpy");
-        Ok(step)
+        step.types.retain(|path, description| !paths.contains(path) || type_of(description) == "numpy");
+        if old.is_none() && dimension != dimension_of(step) {
+            step.metadata.insert(APPEND_DIM, dimension);
+        }
+        Ok(names.dimension)
     }
 }
 
@@ -151,18 +186,25 @@ fn check_step(stored: &LazyTensor, step: &LazyTensor) -> Result<()> {
 
 impl Step {
     /// Fails unless `new` has a step for all series in `known`, which is the tree of `old`, and for no other tensor
-    /// there. The coordinates that the file has already are taken out of `new`.
-    pub(super) fn fit(old: &Document, known: &Value, new: &mut Value, replace: &[String]) -> Result<Self> {
-        let replace = Globs::new(replace);
-        let mut step = Self { dimension: dimension_of(old).into(), series: Vec::new() };
+    /// there. The coordinates that the file has already are taken out of `new`. `given` is the user's name for the
+    /// first axis.
+    pub(super) fn fit(
+        old: &Document,
+        known: &Value,
+        new: &mut Value,
+        replace: &Globs,
+        given: Option<&str>,
+    ) -> Result<Self> {
+        let new_axis = given.unwrap_or(dimension_of(old));
+        let mut step = Self { dimension: new_axis.into(), series: Vec::new() };
         // The first step for tensors whose first axis has another name makes that the dimension.
-        let mut may_rename = series_in(known, &step.dimension).is_empty();
+        let mut may_rename = given.is_none() && series_in(known, new_axis).is_empty();
         let mut lengths: Vec<(String, usize)> = Vec::new();
         new.retain_leaves("", &mut |name, value| {
             let Some(tensor) = value.as_tensor().filter(|_| !replace.matches(name)) else { return Ok(true) };
             let stored = known.get(name).and_then(Value::as_tensor);
             let mut fit = || {
-                if is_coordinate(name, tensor) && axis_name(tensor, 0) != TIME {
+                if is_coordinate(name, tensor) && axis_name(tensor, 0) != new_axis {
                     return match stored {
                         Some(stored) if stored.shape() != tensor.shape() || !has_same_values(stored, tensor)? => {
                             bail!(TypeMismatch, "it is a coordinate, and differs from the file's")
@@ -224,28 +266,41 @@ fn has_same_values(first: &LazyTensor, second: &LazyTensor) -> Result<bool> {
     Ok(first.dtype() == second.dtype() && first.load()?.as_bytes()? == second.load()?.as_bytes()?)
 }
 
-/// Cuts each series in `document` to its first `steps`, and returns those that were longer.
-pub(super) fn cut(document: &mut Document, format: Format, steps: usize) -> Result<Vec<Rows>> {
+/// The series that were longer.
+#[derive(Default)]
+pub(super) struct Cuts {
+    pub(super) dense: Vec<Rows>,
+    pub(super) has_sparse: bool,
+}
+
+/// Cuts each series in `document` to its first `steps`.
+pub(super) fn cut(document: &mut Document, format: Format, steps: usize) -> Result<Cuts> {
     let (dimension, is_lone) = (dimension_of(document).to_owned(), !document.root.is_container());
-    let (mut cuts, mut has_series) = (Vec::new(), false);
-    document.root.retain_leaves(&document.stem, &mut |name, value| {
-        let Some(old) = value.tensor().transpose()?.filter(|tensor| tensor.rank() > 0).cloned() else {
-            return Ok(true);
-        };
-        if (1..old.rank()).any(|axis| axis_name(&old, axis) == dimension) {
+    let (mut cuts, mut has_series) = (Cuts::default(), false);
+    let mut is_longer = |name: &str, shape: &[usize], names: Option<&[String]>| {
+        let (first, others) = names.and_then(<[_]>::split_first).map_or(("", &[][..]), |(it, rest)| (&**it, rest));
+        if others.contains(&dimension) {
             bail!(Unsupported, "{name:?} has {dimension:?} as another axis than its first, so it cannot be cut");
         }
-        let first = axis_name(&old, 0);
-        if first != dimension && !(is_lone && first.is_empty()) {
-            return Ok(true);
-        }
+        let is_series = first == dimension || (is_lone && first.is_empty());
+        let Some(&len) = shape.first().filter(|_| is_series) else { return Ok(false) };
         has_series = true;
-        if old.shape()[0] < steps {
-            bail!(OutOfBounds, "{name:?} has only {} steps, so it cannot be cut to {steps}", old.shape()[0]);
-        } else if old.shape()[0] > steps {
+        if len < steps {
+            bail!(OutOfBounds, "{name:?} has only {len} steps, so it cannot be cut to {steps}");
+        }
+        Ok(len > steps)
+    };
+    document.root.retain_leaves(&document.stem, &mut |name, value| {
+        if let Some(old) = SparseTensor::if_sparse(value).transpose()? {
+            if is_longer(name, old.shape(), old.dim_names())? {
+                (*value, cuts.has_sparse) = (old.slice(&[Index::from(..steps)])?.into(), true);
+            }
+        } else if let Some(old) = value.tensor().transpose()?.cloned()
+            && is_longer(name, old.shape(), old.dim_names())?
+        {
             let (kept, added) = (old.slice(&[Index::from(..steps)])?, old.slice(&[Index::from(..0)])?);
             *value = kept.clone().into();
-            cuts.push(Rows { old, added, grown: kept });
+            cuts.dense.push(Rows { old, added, grown: kept });
         }
         Ok(true)
     })?;
