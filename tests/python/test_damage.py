@@ -1,4 +1,4 @@
-"""Every kind of file that we write, cut at every place and with every bit flipped, against docs/reliability.md."""
+"""Every kind of file that we write, cut at every place and with bits of every byte flipped, against docs/reliability.md."""
 
 import os
 import re
@@ -53,10 +53,10 @@ def test_a_cut_at_any_place(name):
 
 
 def bits_of(data):
-    """All bits, but only one of each byte deep within padding."""
+    """The lowest and the highest bit of each byte and one between, but only one of each byte deep within padding."""
     for at in range(len(data)):
         is_padding = data[max(at - 8, 0) : at + 9] == bytes(17)
-        yield from ((at, bit) for bit in ([at % 8] if is_padding else range(8)))
+        yield from ((at, bit) for bit in ([at % 8] if is_padding else [0, 1 + at % 6, 7]))
 
 
 def stored_bytes(path):

@@ -17,6 +17,8 @@ from hdf5_oracle import assert_as_h5py_reads
 
 pytestmark = [pytest.mark.usefixtures("in_tmp_path"), pytest.mark.filterwarnings("error::tensorcask.LossWarning")]
 FIXTURES = Path(__file__).parents[2] / "crates/tensorcask/tests/fixtures/hdf5"
+# If netCDF4 was imported first, h5py has found its plugins, which belong to another copy of the HDF5 library.
+hdf5plugin.register(force=True)
 VERSIONS = ["earliest", "v108", "v110", "latest"]
 TEXT = h5py.string_dtype()
 RECORDS = [

@@ -190,4 +190,4 @@ def test_a_users_own_lock_on_the_folder_does_not_block():
     for way in WAYS.values():
         way()
     os.close(folder)
-    assert tc.load("model.safetensors")["a"].shape == (4,)
+    assert tc.load("model.safetensors").keys() == WEIGHTS.keys()
