@@ -34,7 +34,9 @@ impl Source for File {
 fuzz_target!(|files: &[u8]| {
     let Some((len, files)) = files.split_first_chunk() else { return };
     let Some((index, rank_file)) = files.split_at_checked(u16::from_le_bytes(*len).into()) else { return };
-    if let Ok(archive) = tensorcask_fuzz::options().open_source(File { bytes: index.into(), rank_file: rank_file.into() }) {
+    if let Ok(archive) =
+        tensorcask_fuzz::options().open_source(File { bytes: index.into(), rank_file: rank_file.into() })
+    {
         tensorcask_fuzz::use_all(archive);
     }
 });
