@@ -1,4 +1,4 @@
-"""Every kind of file that we write, cut at every place and with bits of every byte flipped, against docs/reliability.md."""
+"""Every kind of file that we write, cut at every place and flipped in every byte, against docs/reliability.md."""
 
 import os
 import re
