@@ -19,9 +19,9 @@ SHAPE = (64, 64, 64)
 
 
 def fields() -> list[NDArray[np.float32]]:
-    """A travelling wave. A few arrays come again and again, since a simulation's own is still in the cache."""
+    """A travelling wave, whose rows all differ. Two arrays take turns, since a simulation's own is in the cache."""
     z, y, x = np.ix_(*[np.linspace(0, 6, side, dtype=np.float32) for side in SHAPE])
-    waves = [280 + 10 * np.sin(x + z + phase) * np.cos(y) for phase in range(2)]
+    waves = [280 + 10 * np.sin(x + 1.37 * z + phase) * np.cos(y + 0.3 * x) for phase in range(2)]
     return [waves[step % len(waves)] for step in range(STEPS)]
 
 
