@@ -73,16 +73,16 @@ def write_chart(results: Sequence[Result], path: Path) -> None:
 def write_page(results: Sequence[Result], repeats: int, folder: Path) -> None:
     write_chart(results, folder / "benchmarks.svg")
     method = [
-        f"`scripts/bench --write` wrote this page on {_machine()}, Python {platform.python_version()}, with "
-        f"{_versions()}.",
+        f"`scripts/bench --write` writes this page. These rows ran on {_machine()}, "
+        f"Python {platform.python_version()}, with {_versions()}.",
         f"All runs in one Python process with a warm page cache unless the row says otherwise, and with "
         f"{THREADS} threads for each library that takes any. Contenders take turns, each timed call follows an "
         f"untimed one, and the median of {repeats} counts."
         " Outputs go to new paths and are not synced. Results are checked against each peer's before timing.",
         "The **ratio** is the fastest peer's time over ours, and the **need** is the least that we aim for. The "
         "**floor** of a load is `pread` from those threads into huge pages; of a save, a plain `write`; of a map, the "
-        "page faults alone. Times drift "
-        "from run to run, so compare only within a row.",
+        "page faults alone. Times drift from run to run, so compare only within a row. On a virtual machine, a call "
+        "that is given memory which the host has taken back can take several times as long, and so can a floor.",
     ]
     parts = [
         "# Benchmarks",
