@@ -1,22 +1,23 @@
 //! The choice of vector instructions at run time.
 //!
 //! Most kernels are branch-free loops that the compiler vectorises. On x86-64 each is compiled twice: for the
-//! baseline and for AVX2. Other targets have their vectors in the baseline.
+//! baseline and for AVX2, and reductions for AVX-512 too. Other targets have their vectors in the baseline.
 #![allow(unsafe_code)]
 
 #[cfg(test)]
 thread_local! {
-    /// Lets a test reach the baseline code on a CPU that has better.
-    static BASELINE_ONLY: std::cell::Cell<bool> = const { std::cell::Cell::new(false) };
+    /// Lets a test reach the code for narrower vectors than its CPU has.
+    static MAX_BITS: std::cell::Cell<u32> = const { std::cell::Cell::new(512) };
 }
 
-/// Runs `test` with the best instructions of this CPU, then with the baseline.
+/// Runs `test` with the instructions for each width of vectors that this CPU has.
 #[cfg(test)]
 pub(super) fn at_each_level(mut test: impl FnMut()) {
-    test();
-    BASELINE_ONLY.set(true);
-    test();
-    BASELINE_ONLY.set(false);
+    let widths: &[u32] = if cfg!(target_arch = "x86_64") { &[128, 256, 512] } else { &[128] };
+    for &bits in widths {
+        MAX_BITS.set(bits);
+        test();
+    }
 }
 
 /// Whether the CPU has both AVX2 and F16C.
@@ -24,13 +25,23 @@ pub(super) fn at_each_level(mut test: impl FnMut()) {
 #[inline]
 pub(super) fn has_avx2() -> bool {
     #[cfg(test)]
-    if BASELINE_ONLY.get() {
+    if MAX_BITS.get() < 256 {
         return false;
     }
     is_x86_feature_detected!("avx2") && is_x86_feature_detected!("f16c")
 }
 
-/// Runs `kernel` with the widest vectors available. Only code that is inlined into it gains, so mark the closure
+#[cfg(target_arch = "x86_64")]
+#[inline]
+fn has_avx512() -> bool {
+    #[cfg(test)]
+    if MAX_BITS.get() < 512 {
+        return false;
+    }
+    is_x86_feature_detected!("avx512bw") && is_x86_feature_detected!("avx512dq") && is_x86_feature_detected!("avx512vl")
+}
+
+/// Runs `kernel` with AVX2 where there is that. Only code that is inlined into it gains, so mark the closure
 /// `#[inline(always)]`. The slices are arguments so that the compiler knows that they do not overlap.
 #[inline(always)]
 pub(super) fn vectorized(src: &[u8], dst: &mut [u8], kernel: impl FnOnce(&[u8], &mut [u8])) {
@@ -46,9 +57,19 @@ pub(super) fn vectorized(src: &[u8], dst: &mut [u8], kernel: impl FnOnce(&[u8], 
     kernel(src, dst)
 }
 
-/// As [`vectorized`], for a kernel that gives its result instead of writing it.
+/// As [`vectorized`], for a kernel that gives its result instead of writing it. Arithmetic bounds those, not
+/// memory, so they gain from AVX-512.
 #[inline(always)]
 pub(super) fn reduced<T>(kernel: impl FnOnce() -> T) -> T {
+    #[cfg(target_arch = "x86_64")]
+    if has_avx512() {
+        #[target_feature(enable = "avx512bw,avx512dq,avx512vl")]
+        fn with_avx512<T>(kernel: impl FnOnce() -> T) -> T {
+            kernel()
+        }
+        // SAFETY: the CPU has these features.
+        return unsafe { with_avx512(kernel) };
+    }
     #[cfg(target_arch = "x86_64")]
     if has_avx2() {
         #[target_feature(enable = "avx2")]
