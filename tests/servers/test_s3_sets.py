@@ -74,8 +74,20 @@ def test_shards_of_samples_are_never_a_mixture(s3, seaweed, is_killed):
         except FileNotFoundError:
             return None
 
+    def backups():
+        """The store keeps a prefix in its listing after the last object there has gone."""
+        return {
+            name for name in listed(seaweed, folder) if name.endswith(".tmp") and listed(seaweed, f"{folder}/{name}")
+        }
+
+    earlier = set()
     for has_succeeded in at_every_request(s3, is_killed, lambda: write(0, 3), lambda: write(1, 2)):
         assert labels("s.json") in ([[1, 1]] if has_succeeded else [[0, 0, 0], [1, 1], None])
         present = [name for name in listed(seaweed, folder) if name.endswith(".tar")]
         assert len({label for name in present for label in labels(name)}) == 1
-    assert listed(seaweed, folder) == ["s-0.tar", "s-1.tar", "s.json"]
+        if labels("s.json") is None:
+            # Only a writer that was killed leaves no whole set, and then the old one lies under a hidden prefix.
+            assert is_killed and [labels(f"{prefix}/s.json") for prefix in backups() - earlier] == [[0, 0, 0]]
+        earlier = backups()
+    assert [name for name in listed(seaweed, folder) if not name.endswith(".tmp")] == ["s-0.tar", "s-1.tar", "s.json"]
+    assert backups() == earlier

@@ -48,7 +48,10 @@ def test_a_model_goes_up_and_comes_down(s3, seaweed, tmp_path):
     tc.save("s3://bucket/pipeline/unet/mine.npz", weights(3))
     tc.convert(tmp_path / "in", "s3://bucket/pipeline/")
     tc.convert(tmp_path / "in", "s3://bucket/pipeline/", max_shard_size=80)
-    names = listed(seaweed, "pipeline/unet")
+    # The store still lists the empty prefix of the backup.
+    names = [
+        name for name in listed(seaweed, "pipeline/unet") if name[0] != "." or listed(seaweed, f"pipeline/unet/{name}")
+    ]
     assert len(names) == 5 and "mine.npz" in names and "diffusion_pytorch_model.safetensors" not in names
     assert stored(seaweed, "pipeline/model_index.json") == b"{}"
     tc.convert("s3://bucket/pipeline", f"{tmp_path}/out/")

@@ -4,6 +4,7 @@
 
 mod aws_credentials;
 mod aws_profile;
+mod backup;
 mod cache;
 mod connector;
 mod credentials;

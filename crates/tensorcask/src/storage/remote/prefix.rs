@@ -68,11 +68,16 @@ impl Prefix {
 
     /// Returns `true` if there is such an object.
     pub(super) fn has(&self, key: &str, job: &Job) -> Result<bool> {
+        Ok(self.size_of(key, job)?.is_some())
+    }
+
+    /// `None` if there is no such object.
+    pub(super) fn size_of(&self, key: &str, job: &Job) -> Result<Option<u64>> {
         let (store, path) = (self.store.clone(), self.path(key)?);
         let head = async move {
             match store.head(&path).await {
-                Err(object_store::Error::NotFound { .. }) => Ok(false),
-                found => found.map(|_| true).map_err(store_error),
+                Err(object_store::Error::NotFound { .. }) => Ok(None),
+                found => found.map(|object| Some(object.size)).map_err(store_error),
             }
         };
         Task::start(head)?.join(job)

@@ -7,7 +7,10 @@ use std::{
     sync::{Arc, Mutex},
 };
 
-use super::upload::{Upload, remove};
+use super::{
+    backup::Backup,
+    upload::{Upload, remove},
+};
 use crate::{
     error::Result,
     parallel::{Job, lock},
@@ -78,6 +81,33 @@ fn complete(uploads: Vec<(PathBuf, Upload)>, old: &[PathBuf]) -> Result<()> {
     Ok(())
 }
 
+/// Removes the old set, and then completes the new one. After a failure the old one comes back from a backup.
+fn replace_numbered(uploads: Vec<(PathBuf, Upload)>, old: &[PathBuf], job: &Job) -> Result<()> {
+    // The first is replaced when it is completed, so that a single file is never missing.
+    let first = uploads.first().map(|(path, _)| path.clone()).filter(|first| old.contains(first));
+    let is_other = |path: &&PathBuf| Some(*path) != first.as_ref();
+    let needs_backup = uploads.len() > 1 || old.iter().any(|path| is_other(&path));
+    let backup = Backup::of(if needs_backup { old } else { &[] }, job)?;
+    let mut begun = Vec::new();
+    let complete = |(path, upload): (PathBuf, Upload)| {
+        begun.push(path);
+        upload.complete()
+    };
+    let removed = old.iter().filter(is_other).try_for_each(|path| remove(path));
+    let replaced = removed.and_then(|()| uploads.into_iter().try_for_each(complete));
+    if let Err(error) = &replaced {
+        let removed = begun.iter().rev().filter(is_other).try_for_each(|path| remove(path));
+        if removed.and_then(|()| backup.restore(first.as_ref())).is_err() && !old.is_empty() {
+            let hidden = backup.hidden_name();
+            return Err(error
+                .clone()
+                .context(format_args!("old files are gone; each has a copy in {hidden}/ beside it")));
+        }
+    }
+    backup.remove();
+    replaced
+}
+
 impl Transaction for RemoteTransaction {
     fn create(&self, path: &Path) -> Result<Box<dyn NewFile>> {
         self.send_last()?;
@@ -105,11 +135,7 @@ impl Transaction for RemoteTransaction {
         let mut targets: HashSet<PathBuf> = uploads.iter().map(|(path, _)| path.clone()).collect();
         targets.extend(commit.index.as_ref().map(|index| index.path.into()));
         if commit.is_numbered {
-            // The first is replaced when it is completed, so that a single file is never missing.
-            let first = uploads.first().map(|(path, _)| path);
-            old.iter().filter(|path| Some(*path) != first).try_for_each(|path| remove(path))?;
-            // The old set is gone, so what can be completed stays.
-            return uploads.into_iter().try_for_each(|(_, upload)| upload.complete());
+            return replace_numbered(uploads, &old, &self.job);
         }
         complete(uploads, &old)?;
         if let Some(index) = &commit.index {
