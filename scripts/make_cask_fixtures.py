@@ -106,9 +106,17 @@ def write_chunked(path: Path) -> None:
     tc.append(path, rest, "auto", chunks={"blocks": (4, 91, 199), "empty": (8, 3)})
 
 
+def write_steps(path: Path) -> None:
+    """Segments that have grown in their room: a plain one of two pages, and a coded one. Both tensors count up."""
+    for step in np.arange(40 * 42, dtype=np.int16).reshape(40, 42):
+        tc.append(path, {"plain": step[None]}, chunks=(1, 1))
+        tc.append(path, {"coded": step[None]}, "deflate", chunks=(4, 30))
+
+
 def write_all(folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    for name in (*CODECS, "values", "appended", "named", "chunked"):
+    writers = {"appended": write_appended, "named": write_named, "chunked": write_chunked, "steps": write_steps}
+    for name in (*CODECS, "values", *writers):
         path = folder / f"{name}.cask"
         if path.exists():
             continue
@@ -117,7 +125,7 @@ def write_all(folder: Path) -> None:
         elif name == "values":
             tc.save(path, values(), metadata=METADATA)
         else:
-            {"appended": write_appended, "named": write_named, "chunked": write_chunked}[name](path)
+            writers[name](path)
 
 
 if __name__ == "__main__":

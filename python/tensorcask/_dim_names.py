@@ -21,9 +21,11 @@ def _names(given: Any) -> list[str] | None:
 
 def rules(dim_names: DimNames) -> list[tuple[str | None, list[str] | None]]:
     """The names of axes, each with the name or glob of the tensors that they are for."""
+    if dim_names is None:
+        return []
     if isinstance(dim_names, Mapping):
         return [(str(name), _names(names)) for name, names in dim_names.items()]
-    return [] if dim_names is None else [(None, _names(dim_names))]
+    return [(None, _names(dim_names))]
 
 
 class _Loaded(NamedTuple):

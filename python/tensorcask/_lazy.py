@@ -198,10 +198,13 @@ class LazyTensor:
         return token_of(self)
 
     def __getitem__(self, index: Any) -> Any:
+        how = self._origin.delivery
         if type(index) is np.ndarray and index.dtype is _INT64 and index.ndim == 1 and index.flags.aligned:
             # Batches of rows are asked for in loops, so they are spared the general rules.
-            rows, wrap = _native.take_rows(self._handle, index), self._origin.delivery.wrap
-            return rows if wrap is None else wrap(rows)
+            rows = _native.take_rows(self._handle, index)
+            return rows if how.wrap is None else how.wrap(rows)
+        if how.wrap is None and (part := self._handle.load_slice(index, how.views)) is not None:
+            return part if part.ndim else part[()]
         return _scalar_if_due(self.read(index), index)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:

@@ -27,10 +27,12 @@ def from_tagged(tag: str, parts: dict[Any, Any], wrap: Wrap | None) -> object:
 
 def is_arrow(obj: object) -> bool:
     """Whether `obj` is saved by way of Arrow. An array that offers Arrow's interface too shows itself flat there."""
+    if not speaks_arrow(obj):
+        return False
     is_array = isinstance(getattr(obj, "dtype", None), np.dtype)
     is_pandas = any(is_instance(obj, "pandas", name) for name in ("DataFrame", "Series"))
     is_ours = isinstance(obj, LazyTensor) or is_instance(obj, "tensorcask", "Archive")
-    return speaks_arrow(obj) and not (is_array or is_pandas or is_ours)
+    return not (is_array or is_pandas or is_ours)
 
 
 class Plain(NamedTuple):
@@ -54,7 +56,9 @@ class Plain(NamedTuple):
 
 
 def is_xarray(obj: object) -> bool:
-    return any(is_instance(obj, "xarray", name) for name in ("Dataset", "DataArray", "DataTree"))
+    return "xarray" in sys.modules and any(
+        is_instance(obj, "xarray", name) for name in ("Dataset", "DataArray", "DataTree")
+    )
 
 
 def to_plain(obj: Any) -> Plain:

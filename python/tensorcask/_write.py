@@ -9,6 +9,8 @@ import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal, Self, TypedDict, Unpack
 
+import numpy as np
+
 from . import _background, _batches, _dim_names, _errors, _foreign, _native
 from ._archive import Archive, Origin
 from ._dim_names import DimNames
@@ -17,7 +19,7 @@ from ._frames import columns_of
 from ._objects import is_arrow, is_xarray
 from ._read import Limits, read_options
 from ._steps import Globs, conversion, globs
-from ._streams import Target, as_path, name_of
+from ._streams import Target, as_path, is_path, name_of
 
 # For bytes and file objects, which have no extension to go by. It holds everything.
 _DEFAULT_FORMAT = "cask"
@@ -56,9 +58,11 @@ def _chunk_shape(shape: Any) -> list[int] | None:
 
 def _chunk_rules(chunks: Chunks) -> list[tuple[str | None, list[int] | None]]:
     """Each shape, with the name or glob that it is for."""
+    if chunks is None:
+        return []
     if isinstance(chunks, Mapping):
         return [(str(name), _chunk_shape(shape)) for name, shape in chunks.items()]
-    return [] if chunks is None else [(None, _chunk_shape(chunks))]
+    return [(None, _chunk_shape(chunks))]
 
 
 def prepare(
@@ -102,6 +106,9 @@ def prepare(
         direct=direct,
         threads=threads,
     )
+
+
+_DEFAULT_OPTIONS = prepare("", None, None, None)[1]
 
 
 def _entries(name: str, entries: object) -> dict[str, Any]:
@@ -200,6 +207,12 @@ def save(
             and nothing may have it open or mapped.
         threads: The most threads to use; by default one a core. The bytes written do not depend on it.
     """
+    has_options = options or not (compression is None and metadata is None and sync is None and dtype is None)
+    if type(obj) is np.ndarray and is_path(path) and not has_options:
+        # Small arrays are saved in loops, so they are spared the general rules.
+        name = os.fsdecode(path)
+        _background.wait_for(name)
+        return _DEFAULT_OPTIONS.save(name, obj)
     obj, metadata = _with_own_metadata(obj, metadata)
     target, native = prepare(path, compression, metadata, sync, **options)
     _put(native, target, obj, appends=False, casts=_casts(obj, dtype, lossy))

@@ -142,18 +142,25 @@ class Reader:
 
     def segment(self, body: Cursor, shape: tuple[int, ...], chunk_shape: tuple[int, ...], item: int) -> bytes:
         kind, rows = body.uint(1), body.varint()
-        check(kind < 2, "kind of segment")
+        check(kind < 4, "kind of segment")
+        is_coded, tables = kind & 1, None
+        if kind & 2:
+            chunk_shape, tables = (body.varint(), *chunk_shape[1:]), body.varint()
         block_shape, offset = [body.varint() for _ in shape], body.varint()
         elements = np.empty((rows, *shape[1:], item), np.uint8)
         blocks = [block for chunk in boxes(elements, chunk_shape) for block in boxes(chunk, block_shape)]
         for page in (blocks[first : first + 1024] for first in range(0, len(blocks), 1024)):
-            table = self.checked(offset + body.varint(), 12 * len(page), body.uint(8))
+            end = offset + body.varint()
+            table = self.checked(end if tables is None else tables, 12 * len(page), body.uint(8))
             for block in page:
                 length = table.uint(4)
-                data = self.chunks(kind, offset, [(block.size, length, table.uint(8))])
+                data = self.chunks(is_coded, offset, [(block.size, length, table.uint(8))])
                 block[...] = np.frombuffer(data, np.uint8).reshape(block.shape)
                 offset += length
-            offset += 12 * len(page)
+            if tables is None:
+                offset += 12 * len(page)
+            else:
+                tables += 12 * len(page)
         return elements.tobytes()
 
     def run(self, body: Cursor) -> bytes:

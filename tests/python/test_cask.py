@@ -74,6 +74,11 @@ def test_grids_are_as_specified(folder):
     assert [tensor.chunks for tensor in tc.open(folder / "chunked.cask").values()] == reader.chunk_shapes
 
 
+def test_segments_that_have_grown_are_as_specified(folder):
+    steps = np.arange(40 * 42, dtype=np.int16).reshape(40, 42)
+    read_both_ways(folder / "steps.cask", {"plain": steps, "coded": steps})
+
+
 def test_dimension_names_are_as_specified(folder):
     wanted = Tensor("float4_e2m1fn", (2, 4), b"\x10\x32\x54\x76", ["row", ""])
     assert Reader((folder / "named.cask").read_bytes()).root == {"packed": wanted}

@@ -88,18 +88,33 @@ def test_a_failure_at_any_step_leaves_the_old_contents_or_the_new(binary, interf
 
 
 @pytest.mark.parametrize("failure", ["kill", "full"])
-@pytest.mark.parametrize("path", ["run.cask", "run.npy", "run.npz"])
+@pytest.mark.parametrize("path", ["run.cask", "grid.cask", "run.npy", "run.npz"])
 @pytest.mark.parametrize("truncates", [False, True])
 def test_a_failure_leaves_the_old_steps_or_the_new(binary, interfere, path, truncates, failure):
     # Enough for a .cask file to have a table that grows in its room.
     steps = np.random.default_rng(0).integers(0, 9, (13, 100), np.int32)
+    options = {"run.cask": {"compression": "lz4"}, "grid.cask": {"chunks": (1, 40)}}.get(path, {})
     for step in steps[:-1]:
-        tc.append(path, {"u": step}, "lz4" if path == "run.cask" else None, sync=False, stack=True)
+        tc.append(path, {"u": step}, sync=False, stack=True, **options)
     tc.save("../step.cask", {"u": steps[-1]})
     words = ["truncate", path, 10] if truncates else ["convert", "../step.cask", path, "--append", "--stack"]
     old, new = steps[:-1].tolist(), steps[: 10 if truncates else 13].tolist()
     for done in at_every_step(interfere, failure, [binary, *words], files_in()):
         assert next(iter(tc.open(path).values()))[...].tolist() in allowed(done, old, new)
+
+
+@every_failure
+@pytest.mark.parametrize("count", [1, 10], ids=["over the end record", "with a new directory"])
+def test_numpy_finds_the_old_names_or_all_after_a_failure_in_the_room_of_an_npz(binary, interfere, count, failure):
+    tc.save("a.npz", {"large": np.arange(100_000)})
+    # This copies the file, and leaves room for as much again.
+    tc.append("a.npz", {f"old {number}": np.arange(number + 20) for number in range(count)})
+    tc.save("../more.npz", {f"new {number}": np.arange(number) for number in range(count)})
+    old = np.load("a.npz").files
+    for done in at_every_step(interfere, failure, [binary, "convert", "../more.npz", "a.npz", "--append"], files_in()):
+        with np.load("a.npz") as file:
+            assert file.files in allowed(done, old, old + np.load("../more.npz").files)
+            assert (file.zip.testzip(), list(tc.load("a.npz")), os.listdir()) == (None, file.files, ["a.npz"])
 
 
 @every_write

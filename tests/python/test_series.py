@@ -1,7 +1,6 @@
 """Time series: steps are stacked, refused and truncated alike in every format."""
 
 import os
-import zipfile
 from pathlib import Path
 
 import h5py
@@ -11,6 +10,7 @@ import pytest
 import xarray as xr
 import zarr
 from scipy.sparse import csr_array
+from xxhash import xxh3_64_intdigest
 
 import tensorcask as tc
 from arrays import assert_same
@@ -175,11 +175,21 @@ def index_length(path):
         return int.from_bytes(file.read(40)[32:], "little")
 
 
-@pytest.mark.parametrize(("compression", "width"), [(None, 3), (None, 5000), ("zstd", 3), ("zstd", 300)])
-def test_the_index_of_a_cask_stops_growing(compression, width):
+@pytest.mark.parametrize(
+    ("compression", "width", "chunks"),
+    [
+        (None, 3, None),
+        (None, 5000, None),
+        ("zstd", 3, None),
+        ("zstd", 300, None),
+        (None, 5000, (1, 400)),
+        ("zstd", 300, (8, 100)),
+    ],
+)
+def test_the_index_of_a_cask_stops_growing(compression, width, chunks):
     rows, lengths = np.random.default_rng(0).integers(0, 99, (300, width), np.int32), []
     for row in rows:
-        tc.append("run.cask", {"u": row, "first": row[0]}, compression, sync=False, stack=True)
+        tc.append("run.cask", {"u": row, "first": row[0]}, compression, sync=False, stack=True, chunks=chunks)
         lengths.append(index_length("run.cask"))
     # A run for each append would add over 4,000 bytes.
     assert lengths[-1] - lengths[149] < 400
@@ -188,10 +198,11 @@ def test_the_index_of_a_cask_stops_growing(compression, width):
         assert Reader(file.read()).root["u"].data == rows.tobytes()
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(10))
 def test_any_appends_and_truncations_of_a_cask_keep_its_rows_and_its_readers(seed):
     rng = np.random.default_rng(seed)
-    options = {"compression": [None, "lz4"][seed % 2], "chunks": (4, 512) if seed == 5 else None, "sync": False}
+    chunks = {5: (4, 512), 6: (1, 512), 7: (2, 1001), 8: (1, 17), 9: (1, 512)}.get(seed)
+    options = {"compression": [None, "lz4"][seed % 2], "chunks": chunks, "sync": False}
     rows, readers = np.zeros((0, 1001), "S3"), []
     for turn in range(150):
         if turn % 40 == 39:
@@ -208,8 +219,21 @@ def test_any_appends_and_truncations_of_a_cask_keep_its_rows_and_its_readers(see
         assert_same(reader[...], expected)
     picked = rng.integers(0, len(rows), 50)
     assert_same(tc.open("a.cask")["a"][picked, 5:9], rows[picked, 5:9])
+    assert not chunks or tc.open("a.cask")["a"].chunks == chunks
     with open("a.cask", "rb") as file:
         assert Reader(file.read()).root.data == rows.tobytes()
+
+
+def test_a_damaged_table_of_blocks_is_not_added_to():
+    row = np.full((1, 8), 7, np.uint8)
+    for _ in range(20):
+        tc.append("a.cask", row, chunks=(1, 8), sync=False)
+    entry = (8).to_bytes(4, "little") + xxh3_64_intdigest(row).to_bytes(8, "little")
+    with open("a.cask", "r+b") as file:
+        file.seek(file.read().index(entry * 12) + 4)
+        file.write(b"\0")
+    with pytest.raises(tc.Error, match="checksum of the chunk table"):
+        tc.append("a.cask", row)
 
 
 def test_a_damaged_chunk_is_not_filled_up():
@@ -220,42 +244,6 @@ def test_a_damaged_chunk_is_not_filled_up():
         file.write(b"\0")
     with pytest.raises(tc.Error, match="checksum"):
         tc.append("a.cask", np.full(8, 7, np.uint8))
-
-
-@pytest.mark.parametrize("compression", [None, "deflate"])
-def test_new_names_are_added_to_the_bytes_of_an_npz(compression):
-    arrays = {f"a.{number}": np.arange(number * 20_000) for number in range(3)}
-    for name, array in arrays.items():
-        tc.append("a.npz", {name: array}, compression if name == "a.0" else None)
-    with open("a.npz", "rb") as file:
-        assert file.read() == tc.dumps(arrays, "npz", compression)
-    np.savez_compressed("b.npz", objects=np.array([None]), x=X)
-    tc.append("b.npz", {"group": {"y": 1.5}})
-    assert zipfile.ZipFile("b.npz").testzip() is None
-    assert [it.tolist() for it in np.load("b.npz", allow_pickle=True).values()] == [[None], X.tolist(), 1.5]
-    with pytest.raises(tc.Error, match="metadata"):
-        tc.append("a.npz", {"z": X}, metadata={"by": "me"})
-
-
-def test_new_names_are_added_to_a_large_index_like_to_any_other():
-    tied, zeros = np.arange(3), np.zeros(50_000)
-    whole = {f"n{number}": np.array([number]) for number in range(200)} | {"a": tied, "b": tied, "g/x": X}
-    tc.save("a.cask", whole, "zstd", {"by": "me"}, attributes={"a": {"units": "K"}})
-    more = [{"first": 1}, {"zeros": zeros, "group": {"y": X, "z": [1]}}, {"c": X, "d": X}, {"pair": (1, 2)}, {"e": X}]
-    for entries in more:
-        tc.append("a.cask", entries)
-        whole |= entries
-    tc.append("a.cask", {"g": {"x": X}})
-    tc.append("a.cask", {"n7": np.array([8])})
-    whole |= {"g/x": np.tile(X, 2), "n7": np.array([7, 8])}
-    file = tc.open("a.cask")
-    assert (file.metadata, file["a"].attrs, repr(file.load())) == ({"by": "me"}, {"units": "K"}, repr(whole))
-    assert os.path.getsize("a.cask") < zeros.nbytes / 4
-    # A tie counts the tensors before it.
-    tc.append("a.cask", {}, metadata={"one": tied + 5, "two": (other := tied + 9), "again": other})
-    tc.append("a.cask", {"last": X})
-    assert tc.open("a.cask").metadata["again"].tolist() == [9, 10, 11]
-    assert list(Reader(Path("a.cask").read_bytes()).root) == [*whole, "last"]
 
 
 @pytest.mark.parametrize("path", ["run.cask", "run.zarr"])

@@ -443,6 +443,35 @@ def test_an_append_touches_only_the_last_chunks(version):
         tc.append("x.zarr/x", CUBE)
 
 
+@every_version
+@pytest.mark.parametrize("member", ["x", "new", "group/y"])
+def test_a_member_of_a_consolidated_store_is_not_written_alone(version, member):
+    tc.save("x.zarr", {"x": CUBE, "group": {"y": CUBE}}, format=VERSIONS[version])
+    before = files_in("x.zarr")
+    for write in (tc.save, tc.append):
+        with pytest.raises(ValueError, match=r"would go stale.*replace="):
+            write(f"x.zarr/{member}", CUBE[:2], format=VERSIONS[version])
+    assert files_in("x.zarr") == before
+    tc.append("x.zarr", {member: CUBE[:2]}, replace=member)
+    assert_same(zarr.open_consolidated("x.zarr")[member][...], CUBE[:2])
+    zarr.create_group("plain.zarr", zarr_format=version)
+    tc.save("plain.zarr/x", CUBE, format=VERSIONS[version])
+    assert_same(zarr.open_group("plain.zarr")["x"][...], CUBE)
+
+
+def test_a_reader_never_gets_the_steps_that_followed_a_truncation():
+    for number in range(5):
+        tc.append("x.zarr", {"u": np.full(3, number)}, stack=True, sync=False)
+    before = tc.open("x.zarr")["u"]
+    tc.truncate("x.zarr", 3)
+    after = tc.open("x.zarr")["u"]
+    for number in range(4):
+        tc.append("x.zarr", {"u": np.full(3, 10 + number)}, stack=True, sync=False)
+    with pytest.raises(OSError, match="open it again"):
+        before[...]
+    assert after[:, 0].tolist() == [0, 1, 2]
+
+
 def test_rows_that_a_shrunk_array_has_left_do_not_come_back():
     zarr.create_array("x.zarr", data=np.arange(1, 9), chunks=(2,))
     edit("x.zarr/zarr.json", shape=[3])

@@ -4,8 +4,9 @@ use numpy::{PyArrayDescrMethods, PyReadonlyArray1, PyUntypedArrayMethods};
 use pyo3::{
     IntoPyObjectExt,
     exceptions::PyOverflowError,
+    intern,
     prelude::*,
-    types::{PyBool, PyBytes, PySlice, PyString, PyTuple},
+    types::{PyBool, PyBytes, PyInt, PySlice, PyString, PyTuple},
 };
 use tensorcask::{ErrorKind, Index, LazyTensor};
 
@@ -14,7 +15,7 @@ use crate::{
     dtypes,
     errors::{OrRaise, raise},
     from_python::to_value,
-    to_python::{Delivery, load},
+    to_python::{Delivery, load, remember_dim_names},
     work::detached,
 };
 
@@ -39,11 +40,13 @@ fn to_index(item: &Bound<'_, PyAny>) -> PyResult<Index> {
         raise(ErrorKind::OutOfBounds, format!("{item:?} is no index of a lazy tensor; there are {known}"))
     };
     if item.is_instance_of::<PySlice>() {
-        let part = |name: &str| match item.getattr(name)? {
+        let part = |name| match item.getattr(name)? {
             part if part.is_none() => Ok(None),
             part => position(&part).map(Some).ok_or_else(invalid),
         };
-        Ok(Index::Range { start: part("start")?, stop: part("stop")?, step: part("step")?.unwrap_or(1) })
+        let py = item.py();
+        let (start, stop) = (part(intern!(py, "start"))?, part(intern!(py, "stop"))?);
+        Ok(Index::Range { start, stop, step: part(intern!(py, "step"))?.unwrap_or(1) })
     } else if item.is_none() {
         Ok(Index::NewAxis)
     } else if item.is(item.py().Ellipsis()) {
@@ -67,6 +70,13 @@ pub(crate) fn to_indices(index: &Bound<'_, PyAny>) -> PyResult<Vec<Index>> {
     } else {
         Ok(vec![to_index(index)?])
     }
+}
+
+/// Whether `item` is an `int`, an `np.int64` or a slice.
+fn is_usual_index(item: &Bound<'_, PyAny>) -> bool {
+    item.is_exact_instance_of::<PyInt>()
+        || item.is_exact_instance_of::<PySlice>()
+        || item.get_type().is(numpy::dtype::<i64>(item.py()).typeobj())
 }
 
 /// `LazyTensor` in `_lazy.py` is its public face.
@@ -182,6 +192,27 @@ impl Lazy {
 
     fn load<'py>(&self, py: Python<'py>, delivery: Delivery<'py>) -> PyResult<Bound<'py, PyAny>> {
         load(py, &self.0.clone().into(), &delivery)
+    }
+
+    /// What `index` selects, as a NumPy array or with `views` a view, if it has only integers and slices. Rows are asked
+    /// for in loops, so they are spared the general rules.
+    fn load_slice<'py>(&self, index: &Bound<'py, PyAny>, views: bool) -> PyResult<Option<Bound<'py, PyAny>>> {
+        let py = index.py();
+        let is_usual = match index.cast_exact::<PyTuple>() {
+            Ok(items) => items.iter().all(|item| is_usual_index(&item)),
+            Err(_) => is_usual_index(index),
+        };
+        if !is_usual {
+            return Ok(None);
+        }
+        let part = self.0.slice(&to_indices(index)?).or_raise()?;
+        let array = match views.then(|| part.view()) {
+            _ if part.dtype().item_size().is_none() => return Ok(None),
+            Some(Err(_)) => return Ok(None),
+            Some(Ok(view)) => to_array(py, view, Access::ReadOnly)?,
+            None => to_array(py, detached(py, || part.load_aligned())?, Access::Writable)?,
+        };
+        remember_dim_names(&array, &part).map(|()| Some(array.into_any()))
     }
 
     /// A read-only array in a mapping of its own, for consumers that ignore that mark; `None` if there can be none.

@@ -92,6 +92,14 @@ pub(crate) fn outline<'py>(py: Python<'py>, value: &Value) -> PyResult<Bound<'py
     Builder::new(py, value, None, Delivery::default()).object(value)
 }
 
+/// Lets a save of `array`, which has been read from `tensor`, keep the names of its axes.
+pub(crate) fn remember_dim_names(array: &Bound<'_, PyAny>, tensor: &LazyTensor) -> PyResult<()> {
+    if let Some(names) = tensor.dim_names() {
+        array.py().import("tensorcask._dim_names")?.call_method1("remember", (array, names))?;
+    }
+    Ok(())
+}
+
 /// Tensors that have been read, in the order in which both [`collect`] and [`Builder`] meet them.
 type Tensors = std::vec::IntoIter<(Tensor, Access)>;
 
@@ -197,8 +205,8 @@ impl<'a, 'py> Builder<'a, 'py> {
             },
             Value::Tensor(tensor) => {
                 let array = self.tensor(tensor).map_err(|error| annotate(py, error, name_in(self.root, tensor)))?;
-                if let Some(names) = tensor.dim_names().filter(|_| self.tensors.is_some()) {
-                    py.import("tensorcask._dim_names")?.call_method1("remember", (&array, names))?;
+                if self.tensors.is_some() {
+                    remember_dim_names(&array, tensor)?;
                 }
                 Ok(array)
             }

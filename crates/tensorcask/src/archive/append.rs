@@ -14,9 +14,7 @@ use super::{
 use crate::{
     engine::{ByIdentity, LazyTensor},
     error::{Error, Result, bail, err},
-    formats::{
-        Addition, Document, FileAppend, FolderAppend, Format, Input, Names, Plan, Rows, Settings, gguf::split, shards,
-    },
+    formats::{Document, FileAppend, FolderAppend, Format, Input, Names, Plan, Rows, Settings, gguf::split, shards},
     labelled::check_tree,
     layout::tuple_text,
     storage::{AppendLock, FolderLayout, FolderUpdate},
@@ -306,7 +304,7 @@ impl WriteOptions {
         }
     }
 
-    fn settings(&self) -> Settings {
+    pub(super) fn settings(&self) -> Settings {
         Settings { format: self.format, limits: self.limits, ..Settings::default() }
     }
 
@@ -328,6 +326,7 @@ impl WriteOptions {
             match self.lock(path)? {
                 Some(Lock::Folder(update)) if !update.exists() => {
                     let (format, new) = self.prepare_first(path, new)?;
+                    format.handler().check_target(path, &self.settings())?;
                     let mut plan = format.plan(&new)?;
                     let losses = self.accept(std::mem::take(&mut plan.losses))?;
                     return save_folder(update.into_transaction()?, plan, &self.job(&new.root)).map(|()| losses);
@@ -384,34 +383,18 @@ impl WriteOptions {
     }
 
     /// Writes the file anew, unless another writer has done so since `input` was opened.
-    fn replace_file(&self, path: &Path, input: &Input<'_>, document: &Document, plan: Plan<'_>) -> Result<()> {
+    pub(super) fn replace_file(
+        &self,
+        path: &Path,
+        input: &Input<'_>,
+        document: &Document,
+        plan: Plan<'_>,
+    ) -> Result<()> {
         let check = || match input.is_replaced() {
             true => Err(err!(Io, "another writer has replaced the file meanwhile, so nothing was appended")),
             false => Ok(()),
         };
         self.save_file(path, document, plan, Some(&check)).map(drop)
-    }
-
-    /// Adds new names without reading what the file has, where its format can. Returns `false`, having changed
-    /// nothing, if there is more to the append.
-    fn add_unread(&self, path: &Path, lock: &AppendLock, input: &Input<'_>, new: &Document) -> Result<bool> {
-        let format = input.sure_format().filter(|format| format.handler().adds_without_reading(input));
-        let Some(format) = format.filter(|_| !self.stack && new.root.is_container()) else { return Ok(false) };
-        let options = Self { format: Some(format), ..self.clone() };
-        // Options may be for names that only the file has.
-        let Ok((_, new)) = options.prepare(path, new.clone()) else { return Ok(false) };
-        if !format.info().losses(&new)?.is_empty() {
-            return Ok(false);
-        }
-        let (file, sync) = (lock.file_to_change(), self.durability.sync.unwrap_or(true));
-        let addition = Addition { file, input, new: &new, compression: self.compression, sync };
-        if format.handler().add_in_place(&addition, &self.job(&new.root))? {
-            return Ok(true);
-        }
-        match format.handler().plan_addition(&addition)?.filter(|_| !self.durability.direct) {
-            Some(plan) => options.replace_file(path, input, &new, plan).map(|()| true),
-            None => Ok(false),
-        }
     }
 
     /// Changes the file in place if its format can, and else writes it anew.
@@ -428,6 +411,7 @@ impl WriteOptions {
         let options = Self { dim_names: Default::default(), ..options };
         let (_, mut whole) = options.prepare(path, whole)?;
         whole.max_shapes = old.document.provenance.max_shapes.clone();
+        format.handler().check_target(path, &self.settings())?;
         let mut plan = format.plan(&whole)?;
         losses.append(&mut plan.losses);
         let losses = self.accept(losses)?;
@@ -447,7 +431,7 @@ impl WriteOptions {
                 append.map_or(Ok(false), |append| format.handler().append_in_place(&append, &whole, &job))?
             }
             Lock::Folder(update) => {
-                let append = FolderAppend { path, update, input, old: &old.document, rows: &rows };
+                let append = FolderAppend { update, input, old: &old.document, rows: &rows };
                 format.handler().append_to_folder(&append, &whole, &job)?
             }
         };

@@ -119,6 +119,7 @@ impl WriteOptions {
         let path = absolute_path(path);
         let begin = || {
             let (format, document) = self.prepare(&path, self.document_of(crate::tree::serde::to_tree(outline)?))?;
+            format.handler().check_target(&path, &self.settings())?;
             let mut shapes = HashMap::new();
             for (name, block) in blocks {
                 let value = if name.is_empty() { Some(&document.root) } else { document.root.get(name) };

@@ -1,5 +1,6 @@
 //! Whole files: opening, saving, appending and converting.
 
+mod addition;
 mod append;
 mod attributes;
 mod buffers;

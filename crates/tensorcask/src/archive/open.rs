@@ -13,9 +13,10 @@ use crate::{
     limits::Limits,
     parallel::Progress,
     storage::{Region, Source, local_path},
+    zip::is_zip,
 };
 
-const MAX_REOPENINGS: usize = 8;
+const MAX_REOPENINGS: usize = 64;
 
 /// Opens a file of any format and reads its index. See [`OpenOptions::open`].
 ///
@@ -160,20 +161,25 @@ impl OpenOptions {
     pub fn open(&self, path: impl AsRef<Path>) -> Result<Archive> {
         let path = &*local_path(path.as_ref());
         let mut input = Input::of_path(path, &self.0)?;
+        let mut has_failed_so = false;
         for _ in 0..MAX_REOPENINGS {
             let archive = Archive::read(&input).map(|archive| Archive { path: Some(path.into()), ..archive });
             // A save replaces the index of a set first, so under an index that is still there, all shards are its own.
             let may_be_mixed =
                 archive.as_ref().map_or(true, |archive| archive.document.provenance.is_set) && input.is_replaced();
-            // An append in place can overtake a reader, which then finds a length and a header that do not go together.
+            // An append in place can overtake a reader, which then finds parts that do not go together. The last write
+            // of one to a zip file changes neither its length nor its start, so a failure counts only the second time.
             let kind = archive.as_ref().err().map(Error::kind);
-            if !(may_be_mixed || matches!(kind, Some(ErrorKind::Truncated | ErrorKind::Checksum)) && path.is_file()) {
+            let is_damage = matches!(kind, Some(ErrorKind::Truncated | ErrorKind::Checksum | ErrorKind::Corrupt));
+            if !(may_be_mixed || is_damage && path.is_file()) {
                 return archive;
             }
             let before = std::mem::replace(&mut input, Input::of_path(path, &self.0)?);
-            if !may_be_mixed && (before.file.len(), &before.head) == (input.file.len(), &input.head) {
+            let is_unchanged = !may_be_mixed && (before.file.len(), &before.head) == (input.file.len(), &input.head);
+            if is_unchanged && (has_failed_so || !is_zip(&input.head)) {
                 return archive;
             }
+            has_failed_so = is_unchanged;
         }
         Err(err!(Io, "it keeps changing while it is being opened").in_file(path.display()))
     }

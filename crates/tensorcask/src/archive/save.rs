@@ -238,7 +238,8 @@ impl WriteOptions {
     /// lone tensor to a file's only one; a list of scalars grows likewise, and other names are added. A scalar
     /// that differs from the file's is refused, unless [`replace`](Self::replace) names it. Appenders wait for each other.
     ///
-    /// A .cask file, a Zarr store and a row-major .npy file grow in place; files that cannot are written anew.
+    /// A .cask file, a Zarr store and a row-major .npy file grow in place, and an .npz file by new names. Files that
+    /// cannot are written anew.
     ///
     /// # Errors
     ///
@@ -366,11 +367,14 @@ impl WriteOptions {
         let losses = self.accept(std::mem::take(&mut plan.losses))?;
         let job = self.job(&document.root);
         if let Some(layout) = self.format_for(path)?.info().folder {
+            self.format_for(path)?.handler().check_target(path, &self.settings())?;
             let transaction = storage::begin_folder(path, layout, self.durability, &job)?;
             return save_folder(transaction, plan, &job).map(|()| losses);
         }
         let sets = self.format_for(path)?.info().sets;
         let old_files = || match sets {
+            // By its extension, the name is not that of a set.
+            Sets::None if self.format.is_none() => Ok(Vec::new()),
             Sets::Split if self.spares_split_set => Ok(Vec::new()),
             Sets::Split => Ok(split::parts_of(path, &job)),
             _ => shards::files_of_set(path, false, &job),

@@ -15,7 +15,7 @@ use super::{
     Item, LazyTensor,
     chunked::{ChunkedReader, ChunkedView, IO_THREADS},
     download::download_plain,
-    scattered::load_scattered,
+    scattered::{load_scattered, load_short},
     stream,
     view::View,
     write_items,
@@ -226,7 +226,9 @@ impl LazyTensor {
 
     fn load_to(&self, buffer: Result<Buffer>) -> Result<Tensor> {
         let mut buffer = buffer.map_err(|error| self.annotate(error))?;
-        fill(vec![(self, buffer.fresh_mut())], None)?;
+        if !load_short(self, buffer.fresh_mut()).map_err(|error| self.annotate(error))? {
+            fill(vec![(self, buffer.fresh_mut())], None)?;
+        }
         Tensor::from_parts(self.spec().packed()?, buffer)
     }
 

@@ -1,4 +1,4 @@
-//! Loads columns and other thin slices straight from bytes that their storage lends.
+//! Loads thin slices without the general engine: a row by one read, and columns from bytes that their storage lends.
 
 use super::{LazyTensor, fetch::Block};
 use crate::{
@@ -13,6 +13,28 @@ use crate::{
 pub(super) const TASK_COST: u64 = 1 << 20;
 /// A short run costs at least its cache miss.
 const MIN_RUN_COST: u64 = 32;
+
+/// The set-up of a general load takes as long as copying about so many bytes.
+const SHORT: usize = 32 << 10;
+
+/// Fills `dst` with `tensor` and returns `true`, if it is a short run of bytes within a tensor that is stored plainly.
+pub(super) fn load_short(tensor: &LazyTensor, dst: &mut [u8]) -> Result<bool> {
+    let (storage, layout) = (tensor.storage(), &tensor.spec().layout);
+    let is_plain = tensor.chunked_view().is_none() && storage.is_plain() && !storage.prefetches();
+    if !(1..=SHORT).contains(&dst.len()) || !is_plain || !layout.is_row_major() || tensor.dtype().is_packed() {
+        return Ok(false);
+    }
+    let (len, start) = (dst.len() as u64, (layout.offset() * tensor.dtype().block().1) as u64);
+    let job = tensor.job(len);
+    if tensor.pass(&job).whole {
+        return Ok(false);
+    }
+    let reader = storage.reader(tensor.pass(&job))?;
+    // Unlike `read`, this spares storage in checked chunks the check of one that it has found sound.
+    reader.read_many(&mut [(start, dst)])?;
+    reader.finish(&job)?;
+    job.advance(len).map(|()| true)
+}
 
 /// What reads that cost `cost` lose over copying their `bytes`, if that is worth avoiding.
 pub(super) fn waste(cost: u64, bytes: u64) -> Option<u64> {

@@ -5,7 +5,6 @@ use std::{
     cell::OnceCell,
     collections::HashSet,
     io::Read,
-    ops::Range,
     path::{Path, PathBuf},
     sync::Arc,
 };
@@ -217,9 +216,9 @@ impl<'a> Input<'a> {
         self.object()?.notice
     }
 
-    /// Says that an append in place leaves `data` as it is, so that its readers can go on.
-    pub(super) fn may_grow(&self, data: Range<u64>) -> Result<()> {
-        if self.object().is_some_and(Object::can_grow) { self.file.may_grow(data) } else { Ok(()) }
+    /// Returns `true` if an append may change the file in place while it is open, and reads would notice.
+    pub(super) fn can_grow(&self) -> bool {
+        self.object().is_some_and(Object::can_grow)
     }
 
     /// Returns `true` if the path now leads to another file, or to none.
@@ -239,7 +238,10 @@ impl<'a> Input<'a> {
 
     /// The directory, if this is a zip file. It is read once, however many formats look at it.
     pub(crate) fn zip(&self) -> Result<&Zip> {
-        self.zip.get_or_init(|| Zip::open(&self.file, self.limits())).as_ref().map_err(Clone::clone)
+        // An append may cut the file before its directory while that is being read.
+        let file = self.object().and_then(|object| object.unmapped.as_ref()).unwrap_or(&self.file);
+        let open = || Ok(Zip::open(file, self.limits())?.with_file(self.file.clone()));
+        self.zip.get_or_init(open).as_ref().map_err(Clone::clone)
     }
 
     fn is_member(&self) -> bool {

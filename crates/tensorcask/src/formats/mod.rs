@@ -29,7 +29,6 @@ mod npy;
 mod npz;
 mod onnx;
 mod parquet;
-mod remote_npz;
 mod safetensors;
 pub(crate) mod scalars;
 mod scipy;
@@ -43,7 +42,7 @@ mod zarr;
 mod zip_folder;
 mod zipped;
 
-use std::{collections::HashMap, fmt, fs::File, path::Path, str::FromStr, sync::Arc};
+use std::{any::Any, collections::HashMap, fmt, fs::File, path::Path, str::FromStr, sync::Arc};
 
 pub use byte_order::ByteOrder;
 pub(crate) use dcp::is_rank_file;
@@ -58,7 +57,7 @@ use crate::{
     engine::LazyTensor,
     error::{Error, Result, err},
     parallel::Job,
-    storage::{FolderUpdate, FolderWriter, Output},
+    storage::{FolderUpdate, FolderWriter, Medium, Output},
     tree::{Map, Value},
 };
 
@@ -237,8 +236,6 @@ pub(crate) struct FileAppend<'a> {
 
 /// What an append adds to a file that is locked for it, and has not been read.
 pub(crate) struct Addition<'a> {
-    /// Open for reading and writing, unless it must not be changed in place.
-    pub(crate) file: Option<&'a File>,
     pub(crate) input: &'a Input<'a>,
     pub(crate) new: &'a Document,
     /// What the user asked for, if not to follow the file.
@@ -246,9 +243,25 @@ pub(crate) struct Addition<'a> {
     pub(crate) sync: bool,
 }
 
+/// What an addition has learned about the file as it leaves it, which spares the next one the reading of the index.
+pub(crate) struct Summary {
+    value: Box<dyn Any + Send>,
+    /// About how much memory it takes.
+    pub(crate) bytes: u64,
+}
+
+impl Summary {
+    fn new(value: impl Any + Send, bytes: usize) -> Self {
+        Self { value: Box::new(value), bytes: bytes as u64 }
+    }
+
+    fn into_value<T: Any>(self) -> Option<T> {
+        self.value.downcast().ok().map(|value| *value)
+    }
+}
+
 /// What an append adds to a folder that is locked for it.
 pub(crate) struct FolderAppend<'a> {
-    pub(crate) path: &'a Path,
     pub(crate) update: &'a FolderUpdate,
     pub(crate) input: &'a Input<'a>,
     /// What was read from `input`.
@@ -278,6 +291,11 @@ pub(crate) trait Handler: Sync {
     /// Refuses what the format cannot hold exactly. What its `info` rules out has been seen to already.
     fn plan<'a>(&self, document: &'a Document) -> Result<Plan<'a>>;
 
+    /// Refuses a path at which a write would harm what lies around it.
+    fn check_target(&self, _path: &Path, _settings: &Settings) -> Result<()> {
+        Ok(())
+    }
+
     /// What the user should know about the file that `document` becomes, although nothing is lost.
     fn advice(&self, _document: &Document) -> Option<String> {
         None
@@ -293,10 +311,16 @@ pub(crate) trait Handler: Sync {
         false
     }
 
-    /// As [`append_in_place`](Self::append_in_place). Returns `false` if the file has one of the names, or if there is
-    /// more to do than to add them.
-    fn add_in_place(&self, _addition: &Addition<'_>, _job: &Job) -> Result<bool> {
-        Ok(false)
+    /// As [`append_in_place`](Self::append_in_place). Returns `None` if the file has one of the names, or if there is
+    /// more to do than to add them. `known` is from the last addition, if the file looks as that left it.
+    fn add_in_place(
+        &self,
+        _file: &dyn Medium,
+        _addition: &Addition<'_>,
+        _known: Option<Summary>,
+        _job: &Job,
+    ) -> Result<Option<Summary>> {
+        Ok(None)
     }
 
     /// As [`add_in_place`](Self::add_in_place), by the write of a new file that leaves nothing out.

@@ -4,6 +4,7 @@ mod boundary;
 mod descriptors;
 mod folder;
 mod local;
+mod medium;
 mod output;
 mod paths;
 mod payload;
@@ -20,14 +21,17 @@ mod update;
 pub(crate) use folder::{
     FolderLayout, FolderTransaction, FolderWriter, begin_folder, has_ended, join_folder, share_folder,
 };
-pub(crate) use local::{AppendLock, switch_header, sync_data};
+pub(crate) use local::{AppendLock, Stamp, switch_header, sync_data};
+pub(crate) use medium::Medium;
+#[cfg(test)]
+pub(crate) use medium::recorder;
 pub(crate) use output::Output;
 pub(crate) use paths::{
     NewFolders, beside, canonical_path, exists, folder_of, is_special, local_path, names_beside, spool_beside,
 };
 pub use paths::{absolute_path, display_name};
 pub(crate) use payload::{
-    Access, Chunks, Pass, Payload, Reader, Region, Scatter, StartTransform, Swap, Transform, UnitCache,
+    Access, Chunks, GrowthCheck, Pass, Payload, Reader, Region, Scatter, StartTransform, Swap, Transform, UnitCache,
 };
 pub(crate) use ranges::Coalescing;
 pub(crate) use remote::{can_download, download};

@@ -1,8 +1,11 @@
 //! What a format writes to.
 
-use std::{fs::File, io::Write};
+use std::{
+    fs::File,
+    io::{self, Read, Seek, SeekFrom, Write},
+};
 
-use super::write_at;
+use super::{Medium, write_at};
 use crate::error::{Result, bail, err};
 
 /// Smaller writes are gathered up to this size.
@@ -10,6 +13,8 @@ const GATHER: usize = 128 << 10;
 
 enum Target<'a> {
     File(&'a File),
+    /// With the offset of the next write.
+    Medium(&'a dyn Medium, u64),
     Memory(&'a mut Vec<u8>),
     Stream(&'a mut dyn Write),
 }
@@ -31,18 +36,18 @@ impl<'a> Output<'a> {
         Self::new(Target::File(file), position)
     }
 
+    /// Writes to a file in place, from `position` on.
+    pub(crate) fn medium(medium: &'a dyn Medium, position: u64) -> Self {
+        Self::new(Target::Medium(medium, position), position)
+    }
+
     pub(crate) fn memory(bytes: &'a mut Vec<u8>) -> Self {
         let position = bytes.len() as u64;
         Self::new(Target::Memory(bytes), position)
     }
 
     pub(crate) fn stream(writer: &'a mut dyn Write) -> Self {
-        Self::stream_from(writer, 0)
-    }
-
-    /// Writes to a stream that `position` bytes have gone before.
-    pub(crate) fn stream_from(writer: &'a mut dyn Write, position: u64) -> Self {
-        Self::new(Target::Stream(writer), position)
+        Self::new(Target::Stream(writer), 0)
     }
 
     pub(crate) fn position(&self) -> u64 {
@@ -76,8 +81,21 @@ impl<'a> Output<'a> {
         Ok(())
     }
 
+    /// Writes `len` zeros, which in a new file take no space on the disk. More bytes must follow.
+    pub(crate) fn skip(&mut self, len: u64) -> Result<()> {
+        self.send_gathered()?;
+        if let Target::File(file) = &mut self.target {
+            self.position = file.seek(SeekFrom::Start(self.position + len))?;
+        } else {
+            io::copy(&mut io::repeat(0).take(len), self)?;
+        }
+        Ok(())
+    }
+
     fn send_gathered(&mut self) -> Result<()> {
-        self.target.send(&self.gathered)?;
+        if !self.gathered.is_empty() {
+            self.target.send(&self.gathered)?;
+        }
         self.gathered.clear();
         Ok(())
     }
@@ -96,6 +114,7 @@ impl<'a> Output<'a> {
         self.send_gathered()?;
         match &mut self.target {
             Target::File(file) => write_at(file, offset, bytes)?,
+            Target::Medium(medium, _) => medium.write_at(offset, bytes)?,
             Target::Memory(all) => all[offset as usize..][..bytes.len()].copy_from_slice(bytes),
             Target::Stream(_) => bail!(Unsupported, "this format cannot be written to a pipe"),
         }
@@ -117,11 +136,11 @@ fn free_bytes(file: &File) -> u64 {
 }
 
 impl Write for Output<'_> {
-    fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         Ok(Output::write(self, bytes).map(|()| bytes.len())?)
     }
 
-    fn flush(&mut self) -> std::io::Result<()> {
+    fn flush(&mut self) -> io::Result<()> {
         Ok(Output::flush(self)?)
     }
 }
@@ -130,6 +149,10 @@ impl Target<'_> {
     fn send(&mut self, bytes: &[u8]) -> Result<()> {
         match self {
             Self::File(file) => file.write_all(bytes)?,
+            Self::Medium(medium, offset) => {
+                medium.write_at(*offset, bytes)?;
+                *offset += bytes.len() as u64;
+            }
             Self::Stream(writer) => writer.write_all(bytes)?,
             Self::Memory(all) => {
                 all.try_reserve(bytes.len()).map_err(|_| err!(LimitExceeded, "the output does not fit in memory"))?;

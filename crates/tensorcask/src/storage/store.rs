@@ -126,6 +126,8 @@ pub(crate) struct Entry {
 #[derive(Clone)]
 pub(crate) struct Object {
     pub(crate) bytes: Region,
+    /// The same by positioned reads, if `bytes` is a mapping. Those fail without a signal where the file has been cut.
+    pub(crate) unmapped: Option<Region>,
     /// Text that differs once the file has been changed, if there is any.
     pub(crate) version: Option<String>,
     /// Text that differs once a remote file has been written anew, even with the same bytes.
@@ -138,7 +140,7 @@ pub(crate) struct Object {
 
 impl Object {
     pub(crate) fn of_bytes(bytes: Region) -> Self {
-        Self { bytes, version: None, stamp: String::new(), notice: None, local: None }
+        Self { bytes, unmapped: None, version: None, stamp: String::new(), notice: None, local: None }
     }
 
     /// Returns `true` if the file's path now leads to another file, or to none.
@@ -146,9 +148,9 @@ impl Object {
         self.local.as_deref().is_some_and(|(path, opened)| !local::leads_to(path, opened))
     }
 
-    /// Returns `true` if an append may grow the file in place while it is open.
+    /// Returns `true` if an append may grow the file in place while it is open, and reads would notice.
     pub(crate) fn can_grow(&self) -> bool {
-        self.local.is_some()
+        self.local.is_some() && self.unmapped.is_none()
     }
 }
 

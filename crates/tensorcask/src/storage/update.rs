@@ -33,6 +33,9 @@ pub(super) trait FolderEditor: FolderWriter {
     /// Removes the files that it has written where there were none, as far as it can.
     fn remove_created(&self) {}
 
+    /// Changes the [identity](Store::identity) of the folder `key`, where it has one and the mount allows that.
+    fn renew_identity(&self, _key: &str) {}
+
     /// Starts to replace the whole folder, without letting go of the lock.
     fn into_transaction(self: Box<Self>) -> Result<Box<dyn FolderTransaction>>;
 }
@@ -109,6 +112,11 @@ impl FolderUpdate {
     /// Removes files that nothing describes any longer.
     pub(crate) fn remove(&self, keys: &[String]) -> Result<()> {
         self.editor.remove(keys)
+    }
+
+    /// Lets open readers take the folder `key` for another one, where the mount allows that.
+    pub(crate) fn renew_identity(&self, key: &str) {
+        self.editor.renew_identity(key);
     }
 
     fn roll_back(&self, store: &dyn Store, log: &UndoLog) -> Result<()> {

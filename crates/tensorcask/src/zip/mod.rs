@@ -1,11 +1,16 @@
 //! The zip container, under .npz and other formats.
 
+mod append;
 mod gather;
+mod growth;
 mod method;
 mod read;
 mod sozip;
+#[cfg(test)]
+mod tests;
 mod write;
 
+pub(crate) use append::Tail;
 pub(crate) use gather::Gathered;
 pub(crate) use read::{Entry, Member, Zip};
 pub(crate) use write::{CHUNK, Encoded, ZipWriter};

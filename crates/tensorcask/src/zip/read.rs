@@ -17,16 +17,19 @@ use crate::{
 const MAX_INFLATION: u64 = 1032;
 /// The bytes of an entry of the directory before its name.
 const CENTRAL_HEADER_LEN: usize = 46;
+const END_RECORD_LEN: u64 = 22;
 /// The end record, with the longest comment.
-const END_RECORD_REACH: u64 = 22 + 0xFFFF;
+pub(super) const END_RECORD_REACH: u64 = END_RECORD_LEN + 0xFFFF;
 
 #[derive(Clone)]
 pub(crate) struct Zip {
     pub(super) file: Region,
     /// In the order of the directory, with folders and repeated names.
     pub(crate) entries: Vec<Entry>,
-    /// From its first entry to the end record.
+    /// Its entries, without the end record.
     directory: Range<u64>,
+    /// Whether the end record has one.
+    pub(crate) has_comment: bool,
 }
 
 #[derive(Clone)]
@@ -115,10 +118,13 @@ impl Zip {
         let located = locator.locate_in_reader(Positioned(file), &mut buffer, file.len());
         let archive = located.map_err(|(_, error)| directory_error(error))?;
         limits.check_index(archive.eocd_offset().saturating_sub(archive.directory_offset()))?;
-        let mut entries = Vec::new();
+        let (mut entries, mut directory) = (Vec::new(), archive.directory_offset()..archive.directory_offset());
         let mut records = archive.entries(&mut buffer);
         while let Some(record) = records.next_entry().map_err(directory_error)? {
             let raw_name = record.file_path().as_ref().to_vec();
+            let variable =
+                raw_name.len() + record.extra_fields().remaining_bytes().len() + record.comment().as_bytes().len();
+            directory.end += (CENTRAL_HEADER_LEN + variable) as u64;
             entries.push(Entry {
                 // Many writers leave out the flag for UTF-8, so it is not asked; other names keep their bytes apart.
                 name: String::from_utf8(raw_name.clone())
@@ -148,25 +154,45 @@ impl Zip {
             bail!(Corrupt, "the zip members claim {claimed} bytes, more than the file has");
         }
         bound_expansion(&mut entries, limits);
-        Ok(Self { file: file.clone(), entries, directory: archive.directory_offset()..archive.eocd_offset() })
+        let has_comment = archive.end_offset() > archive.eocd_offset() + END_RECORD_LEN;
+        Ok(Self { file: file.clone(), entries, directory, has_comment })
     }
 
-    /// All that comes before the directory, and the directory's entries as they are stored.
-    pub(super) fn members_and_directory(&self) -> Result<(Region, Vec<u8>)> {
-        let Range { start, end } = self.directory;
-        let (mut bytes, mut len) = (self.file.read(start, end.saturating_sub(start) as usize)?, 0);
-        for _ in &self.entries {
-            // Those of the name, the extra field and the comment.
-            let lengths = bytes.get(len + 28..len + 34).ok_or_else(|| err!(Corrupt, "the zip directory is damaged"))?;
-            len += CENTRAL_HEADER_LEN + lengths.chunks(2).map(number).sum::<u64>() as usize;
+    pub(super) fn directory(&self) -> Range<u64> {
+        self.directory.clone()
+    }
+
+    /// Where the last member ends, with its seek index. `None` unless its header and all entries agree on that.
+    pub(super) fn members_end(&self) -> Result<Option<u64>> {
+        let Some((last, others)) = self.entries.split_last() else { return Ok(None) };
+        // The start of the contents, if a header with this name lies at `offset`, and their size by that header.
+        let contents = |offset: u64, name: &[u8]| -> Result<Option<(u64, u64)>> {
+            let len = LOCAL_HEADER_LEN + name.len();
+            if offset.saturating_add(len as u64) > self.directory.start {
+                return Ok(None);
+            }
+            let header = self.file.read(offset, len)?;
+            let is_named = header.starts_with(LOCAL_HEADER) && header.ends_with(name);
+            Ok(is_named.then(|| (offset + len as u64 + number(&header[28..30]), number(&header[18..22]))))
+        };
+        let Some((start, len)) = contents(last.header_offset, &last.raw_name)? else { return Ok(None) };
+        let is_last = others.iter().all(|entry| entry.header_offset.saturating_add(entry.stored_len) < start);
+        if !is_last || last.flags & HAS_DESCRIPTOR != 0 || ![last.stored_len, u32::MAX.into()].contains(&len) {
+            return Ok(None);
         }
-        bytes.truncate(len);
-        Ok((self.file.part(0, start)?, bytes))
+        let end = start + last.stored_len;
+        let index = contents(end, &sozip::index_name(&last.raw_name))?;
+        Ok(Some(index.map_or(end, |(start, len)| start + len)).filter(|&end| end <= self.directory.start))
     }
 
     /// The same file, as if it had just this entry.
     pub(crate) fn only(&self, number: usize) -> Self {
-        Self { file: self.file.clone(), entries: vec![self.entries[number].clone()], directory: 0..0 }
+        Self {
+            file: self.file.clone(),
+            entries: vec![self.entries[number].clone()],
+            directory: 0..0,
+            has_comment: false,
+        }
     }
 
     /// The same directory for another view of the file.

@@ -1,15 +1,16 @@
 //! Writes zip files with aligned members, from pieces that were checksummed and compressed in parallel.
 
+use std::ops::Range;
+
 use crc32fast::Hasher;
 
 use super::{
-    DATA_DESCRIPTOR, DEFLATED, END_OF_DIRECTORY, HAS_DESCRIPTOR, LOCAL_HEADER, LOCAL_HEADER_LEN, STORED, Zip, sozip,
+    DATA_DESCRIPTOR, DEFLATED, END_OF_DIRECTORY, HAS_DESCRIPTOR, LOCAL_HEADER, LOCAL_HEADER_LEN, STORED, sozip,
 };
 use crate::{
     codec::deflate::compress_chunk,
     error::{Result, bail},
-    parallel::Job,
-    storage::{Output, Pass},
+    storage::Output,
 };
 
 /// The raw size of the independent chunks of a deflated member.
@@ -17,6 +18,7 @@ pub(crate) const CHUNK: usize = 256 << 10;
 const ALIGNMENT: u64 = 64;
 /// The extra field that Android's zipalign pads with.
 const PADDING_FIELD: u16 = 0xD935;
+const MIN_PADDING: usize = 6;
 const ZIP64_FIELD: u16 = 1;
 const UTF8_NAME: u16 = 1 << 11;
 /// 1980-01-01, the earliest date, so that the same input gives the same bytes.
@@ -24,6 +26,9 @@ const DATE: u16 = 0x21;
 const FULL: u64 = u32::MAX as u64;
 /// A member this large gets 64-bit sizes, with room for deflate to make it larger.
 const LARGE: u64 = FULL - FULL / 8;
+
+/// With the two records of zip64.
+pub(super) const MAX_END_RECORD: u64 = 98;
 
 /// The checksum, and perhaps the compressed form, of a piece of a member.
 #[derive(Default)]
@@ -59,6 +64,33 @@ macro_rules! fields {
     ($($value:expr),* $(,)?) => { [$(&$value.to_le_bytes()[..]),*].concat() };
 }
 
+/// An extra field of `len` bytes in all, or nothing if none is that short.
+fn padding_field(len: usize) -> Vec<u8> {
+    if len < MIN_PADDING {
+        return Vec::new();
+    }
+    let mut field = fields![PADDING_FIELD, len as u16 - 4, ALIGNMENT as u16];
+    field.resize(len, 0);
+    field
+}
+
+pub(super) fn needs_zip64(count: u64, directory: &Range<u64>) -> bool {
+    count >= 0xFFFF || directory.start >= FULL || directory.end - directory.start >= FULL
+}
+
+/// What follows a directory of `count` entries.
+pub(super) fn end_record(count: u64, directory: &Range<u64>) -> Vec<u8> {
+    let (start, len) = (directory.start, directory.end - directory.start);
+    let mut records = Vec::new();
+    if needs_zip64(count, directory) {
+        let record = fields![44u64, 45u16, 45u16, 0u32, 0u32, count, count, len, start];
+        records = [b"PK\x06\x06", &record[..], b"PK\x06\x07", &fields![0u32, directory.end, 1u32]].concat();
+    }
+    let count = count.min(0xFFFF) as u16;
+    let end = fields![0u16, 0u16, count, count, len.min(FULL) as u32, start.min(FULL) as u32, 0u16];
+    [&records[..], END_OF_DIRECTORY, &end].concat()
+}
+
 impl Member {
     fn is_large(&self) -> bool {
         self.len >= LARGE
@@ -88,23 +120,21 @@ impl Member {
         let mut extra = if self.is_large() { fields![ZIP64_FIELD, 16u16, sizes.1, sizes.0] } else { Vec::new() };
         let end = self.offset + (LOCAL_HEADER_LEN + self.name.len() + extra.len()) as u64;
         if aligned && !end.is_multiple_of(ALIGNMENT) {
-            let padding = ((end + 6).next_multiple_of(ALIGNMENT) - end) as usize;
-            let len = extra.len() + padding;
-            extra.extend(fields![PADDING_FIELD, padding as u16 - 4, ALIGNMENT as u16]);
-            extra.resize(len, 0);
+            extra.extend(padding_field(((end + MIN_PADDING as u64).next_multiple_of(ALIGNMENT) - end) as usize));
         }
         let common = self.common(self.is_large(), crc, if self.is_large() { (FULL, FULL) } else { sizes });
         [LOCAL_HEADER, &common[..], &fields![extra.len() as u16], &self.name, &extra].concat()
     }
 
-    fn central_header(&self) -> Vec<u8> {
+    fn central_header(&self, padding: usize) -> Vec<u8> {
         let sizes = if self.is_large() { (FULL, FULL) } else { (self.stored_len, self.len) };
         let mut wide = if self.is_large() { fields![self.len, self.stored_len] } else { Vec::new() };
         if self.offset >= FULL {
             wide.extend(self.offset.to_le_bytes());
         }
-        let extra = if wide.is_empty() { wide } else { [fields![ZIP64_FIELD, wide.len() as u16], wide].concat() };
+        let mut extra = if wide.is_empty() { wide } else { [fields![ZIP64_FIELD, wide.len() as u16], wide].concat() };
         let common = self.common(!extra.is_empty(), self.crc.clone().finalize(), sizes);
+        extra.extend(padding_field(padding));
         let (made_on_unix, plain_file) = (0x032Du16, 0o100644u32 << 16);
         let (comment, offset) = (self.comment.as_bytes(), self.offset.min(FULL) as u32);
         let rest = fields![extra.len() as u16, comment.len() as u16, 0u16, 0u16, plain_file, offset];
@@ -127,14 +157,6 @@ impl ZipWriter {
     /// For a zip file that is a range of the output, from `start` on.
     pub(crate) fn starting_at(start: u64) -> Self {
         Self { start, ..Self::default() }
-    }
-
-    /// Copies the members of `old` to the start of `output` as they are, checksums and all, and goes on after them.
-    pub(crate) fn after(old: &Zip, output: &mut Output<'_>, job: &Job) -> Result<Self> {
-        let (members, directory) = old.members_and_directory()?;
-        output.reserve(members.len());
-        members.for_each_piece(Pass { whole: true, verify: true, job }, |piece| output.write(piece))?;
-        Ok(Self { directory, count: old.entries.len() as u64, ..Self::default() })
     }
 
     pub(crate) fn check_name(name: &str) -> Result<()> {
@@ -193,7 +215,7 @@ impl ZipWriter {
         } else if had_header {
             output.patch(self.start + member.offset, &member.local_header(is_stored))?;
         }
-        self.directory.extend(member.central_header());
+        self.directory.extend(member.central_header(0));
         self.count += 1;
         if self.chunk_ends.len() > 1 {
             let index = sozip::index(CHUNK, member.len, &self.chunk_ends);
@@ -205,16 +227,25 @@ impl ZipWriter {
         Ok(())
     }
 
+    /// The entries of the members so far.
+    pub(super) fn directory(&self) -> &[u8] {
+        &self.directory
+    }
+
+    pub(super) fn count(&self) -> u64 {
+        self.count
+    }
+
+    /// Makes the last entry longer by `len` bytes, unless those are too few for a field.
+    pub(super) fn pad_directory(&mut self, len: usize) {
+        self.directory.truncate(self.directory.len() - self.member.central_header(0).len());
+        self.directory.extend(self.member.central_header(len));
+    }
+
     pub(crate) fn finish(self, output: &mut Output<'_>) -> Result<()> {
-        let (start, len, count) = (output.position() - self.start, self.directory.len() as u64, self.count);
+        let start = output.position() - self.start;
         output.write(&self.directory)?;
-        if count >= 0xFFFF || start >= FULL || len >= FULL {
-            let record = fields![44u64, 45u16, 45u16, 0u32, 0u32, count, count, len, start];
-            output.write(&[b"PK\x06\x06", &record[..], b"PK\x06\x07", &fields![0u32, start + len, 1u32]].concat())?;
-        }
-        let count = count.min(0xFFFF) as u16;
-        let end = fields![0u16, 0u16, count, count, len.min(FULL) as u32, start.min(FULL) as u32, 0u16];
-        output.write(&[END_OF_DIRECTORY, &end[..]].concat())
+        output.write(&end_record(self.count, &(start..start + self.directory.len() as u64)))
     }
 }
 
@@ -225,7 +256,11 @@ mod tests {
     use super::*;
     use crate::{
         limits::Limits,
-        storage::{Region, Source},
+        storage::{
+            Region, Source,
+            recorder::{Recorder, Step},
+        },
+        zip::Zip,
     };
 
     /// Bytes that follow this many zeros.
@@ -246,8 +281,8 @@ mod tests {
 
     #[test]
     fn sizes_and_offsets_past_4_gib_get_zip64_records() {
-        let (start, mut bytes, mut zip) = (4_700_000_000, Vec::new(), ZipWriter::default());
-        let mut output = Output::stream_from(&mut bytes, start);
+        let (start, recorder, mut zip) = (4_700_000_000, Recorder::default(), ZipWriter::default());
+        let mut output = Output::medium(&recorder, start);
         zip.begin("large", 5 << 30, true);
         zip.write([&[], &[]], Encoded { deflated: vec![0; 9], ..Encoded::default() }, true, &mut output).unwrap();
         zip.begin("small", 3, false);
@@ -255,6 +290,7 @@ mod tests {
         zip.finish(&mut output).unwrap();
         output.flush().unwrap();
 
+        let Some(Step::Write(_, bytes)) = recorder.steps.take().pop() else { panic!("there should be one write") };
         let zip = Zip::open(&Region::of_source(Arc::new(Late(start, bytes))).unwrap(), &Limits::new()).unwrap();
         let [large, small] = &zip.entries[..] else { panic!("there should be two entries") };
         assert_eq!((large.len, large.stored_len, large.header_offset), (5 << 30, 9, start));

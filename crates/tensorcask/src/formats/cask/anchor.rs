@@ -24,7 +24,7 @@ pub(super) fn header() -> Vec<u8> {
 }
 
 /// One state of a file.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub(super) struct Anchor {
     /// The length of the file. What follows was left by an append that did not finish.
     pub(super) end: u64,

@@ -1,14 +1,10 @@
 //! Appends in place. Nothing that the anchor in force leads to is touched, and one small write replaces the anchor.
 
-use std::{
-    collections::{HashMap, HashSet},
-    fs::File,
-    io,
-};
+use std::collections::{HashMap, HashSet};
 
 use super::{
     anchor::{ANCHOR_AT, ANCHOR_LEN, Anchor},
-    index::{self, Index, Slots, Splice, Stored, Tensors},
+    index::{self, Index, Slots, Stored, Tensors},
     room::{self, Filler},
     write::{Part, write_parts},
 };
@@ -16,54 +12,10 @@ use crate::{
     codec::Compression,
     engine::LazyTensor,
     error::{Result, bail},
-    formats::{Addition, Document, FileAppend, Input, Rows},
+    formats::{Document, FileAppend, Input, Rows},
     parallel::Job,
-    storage::{Output, switch_header, sync_data, write_at},
-    tree::Key,
+    storage::{Medium, Output, switch_header},
 };
-
-/// A smaller index is decoded in about the time that it takes to find out whether that can be spared.
-const LARGE_INDEX: u64 = 4 << 10;
-
-/// What an append does to a file. Tests record it, to try a kill after each byte.
-pub(super) trait Medium {
-    fn write_at(&self, offset: u64, bytes: &[u8]) -> io::Result<()>;
-    fn set_len(&self, len: u64) -> io::Result<()>;
-    fn sync(&self) -> io::Result<()>;
-}
-
-impl Medium for File {
-    fn write_at(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
-        Output::file(self, offset).reserve(bytes.len() as u64);
-        write_at(self, offset, bytes)
-    }
-
-    fn set_len(&self, len: u64) -> io::Result<()> {
-        File::set_len(self, len)
-    }
-
-    fn sync(&self) -> io::Result<()> {
-        sync_data(self)
-    }
-}
-
-/// The end of a medium, as a stream.
-struct End<'a> {
-    medium: &'a dyn Medium,
-    offset: u64,
-}
-
-impl io::Write for End<'_> {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.medium.write_at(self.offset, bytes)?;
-        self.offset += bytes.len() as u64;
-        Ok(bytes.len())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
-}
 
 /// Where a tensor of the new index comes from.
 enum Origin<'a> {
@@ -123,7 +75,9 @@ impl<'a> Change<'a> {
             let mut part = Part::new(&rest, compression, chunk_shape)?;
             part.is_aligned &= kept.as_ref().is_none_or(|stored| stored.runs.is_empty());
             match kept {
-                Some(kept) if room::takes(&kept, &part) => origins.push(Origin::Room(kept, part.into())),
+                Some(kept) if room::takes(&kept, &part, tensor.byte_len()) => {
+                    origins.push(Origin::Room(kept, part.into()))
+                }
                 kept => {
                     origins.push(Origin::Part(kept));
                     parts.push(part);
@@ -156,13 +110,16 @@ impl<'a> Change<'a> {
         if filler.end > len {
             medium.set_len(filler.end)?;
         }
-        let index = index::encode(whole, (&self.tensors, &stored), growth.old.compression).0;
-        write_index(medium, index, &old.slots, filler.end)
+        let mut index = index::encode(whole, (&self.tensors, &stored), growth.old.compression).0;
+        let (slots, end) = next_slots(medium, &old.slots, index.len(), filler.end)?;
+        index.extend(index::encode_slots(&slots));
+        medium.write_at(slots.current.start, &index)?;
+        Ok(Anchor::new(&index, slots.current.start, end))
     }
 }
 
 /// Writes `parts` from `end` on, and returns how they are stored and the new end.
-fn write_at_end(
+pub(super) fn write_at_end(
     medium: &dyn Medium,
     end: u64,
     parts: &[Part],
@@ -172,36 +129,33 @@ fn write_at_end(
     if parts.is_empty() {
         return Ok((Vec::new(), end));
     }
-    let mut stream = End { medium, offset: end };
-    let mut output = Output::stream_from(&mut stream, end);
+    let mut output = Output::medium(medium, end);
     let stored = write_parts(parts, of_file, &mut output, job)?;
     output.flush()?;
     Ok((stored, output.position()))
 }
 
-/// Writes `index`, with its slots, into the spare one of `old` or else from `end` on, and returns its anchor.
-fn write_index(medium: &dyn Medium, mut index: Vec<u8>, old: &Slots, mut end: u64) -> Result<Anchor> {
-    let len = (index.len() + index::encode_slots(&Slots::default()).len()) as u64;
-    let mut current = old.spare.clone();
-    if current.end - current.start < len {
-        // Doubling keeps all the slots that were outgrown smaller than the last.
-        current = end..end + 2 * len;
-        end = current.end;
-        medium.set_len(end)?;
+/// The slots for an index of `len` bytes without them, and the new end. It goes into the spare one of `old`, or else
+/// from `end` on.
+pub(super) fn next_slots(medium: &dyn Medium, old: &Slots, len: usize, end: u64) -> Result<(Slots, u64)> {
+    let (len, spare) = ((len + index::encode_slots(old).len()) as u64, old.current.clone());
+    if old.spare.end - old.spare.start >= len {
+        return Ok((Slots { current: old.spare.clone(), spare }, end));
     }
-    index.extend(index::encode_slots(&Slots { current: current.clone(), spare: old.current.clone() }));
-    medium.write_at(current.start, &index)?;
-    Ok(Anchor::new(&index, current.start, end))
+    // Doubling keeps all the slots that were outgrown smaller than the last.
+    let new_end = end + 2 * len;
+    medium.set_len(new_end)?;
+    Ok((Slots { current: end..new_end, spare }, new_end))
 }
 
-/// Has `write` prepare a new state of `input`, whose anchor is `old`, and puts that in force.
-fn commit(
+/// Has `write` prepare a new state of `input`, whose anchor is `old`, puts that in force, and returns its anchor.
+pub(super) fn commit(
     medium: &dyn Medium,
     (input, old): (&Input<'_>, &Anchor),
     syncs: bool,
     job: &Job,
     write: impl FnOnce() -> Result<Anchor>,
-) -> Result<bool> {
+) -> Result<Anchor> {
     let sync = || if syncs { medium.sync() } else { Ok(()) };
     let is_first_append = Anchor::in_header(input)?.is_none();
     let prepare = || -> Result<Anchor> {
@@ -225,7 +179,7 @@ fn commit(
         }
     })?;
     switch_header(|anchor| medium.write_at(ANCHOR_AT, anchor), sync, &old.to_bytes(), &anchor.to_bytes())?;
-    Ok(true)
+    Ok(anchor)
 }
 
 /// See `Handler::append_in_place`.
@@ -241,33 +195,6 @@ pub(super) fn append(medium: &dyn Medium, growth: &FileAppend<'_>, whole: &Docum
         return Ok(false);
     }
     let change = Change::new(growth, old, whole)?;
-    commit(medium, (growth.input, &old.anchor), growth.sync, job, || change.write(medium, growth, old, whole, job))
-}
-
-/// Whether the file has been appended to, and has an index that is worth not decoding.
-pub(super) fn has_large_index(input: &Input<'_>) -> bool {
-    matches!(Anchor::in_header(input), Ok(Some(Anchor { index, .. })) if index.end - index.start >= LARGE_INDEX)
-}
-
-/// See `Handler::add_in_place`.
-pub(super) fn add_entries(medium: &dyn Medium, addition: &Addition<'_>, job: &Job) -> Result<bool> {
-    let Addition { input, new, .. } = *addition;
-    let Some(entries) = new.root.as_map().filter(|map| map.tag().is_none()) else { return Ok(false) };
-    let plain_name = |key| Key::as_str(key).filter(|name| !name.contains('/')).map(str::as_bytes);
-    let Some(names) = entries.iter().map(|(key, _)| plain_name(key)).collect() else { return Ok(false) };
-    let tensors = Tensors::tie(Tensors::all(new)?);
-    if tensors.has_ties() || !(new.metadata.is_empty() && new.attributes.is_empty() && new.types.is_empty()) {
-        return Ok(false);
-    }
-    let (anchor, index) = Anchor::find(input)?;
-    let Some(old) = Splice::of((&anchor, &index), &names, input.limits())? else { return Ok(false) };
-    let part = |tensor: &&LazyTensor| {
-        Part::new(tensor, tensor.compression().or(addition.compression).unwrap_or(old.compression), tensor.chunks())
-    };
-    let parts: Vec<Part> = tensors.distinct.iter().map(part).collect::<Result<_>>()?;
-    commit(medium, (input, &anchor), addition.sync, job, || {
-        let (stored, end) = write_at_end(medium, anchor.end, &parts, old.compression, job)?;
-        let index = old.with_entries(entries.len(), &index::encode_entries(entries, (&tensors, &stored)));
-        write_index(medium, index, &old.slots, end)
-    })
+    commit(medium, (growth.input, &old.anchor), growth.sync, job, || change.write(medium, growth, old, whole, job))?;
+    Ok(true)
 }

@@ -24,22 +24,25 @@ use crate::{
 /// The blocks that share a table.
 pub(super) const PAGE_BLOCKS: u64 = 1024;
 /// A block's size and checksum.
-const ENTRY_LEN: u64 = 12;
+pub(super) const ENTRY_LEN: u64 = 12;
 /// The most that a block and its entry expand to, for each of their bytes.
 const MAX_EXPANSION: u64 = 75_000;
+/// The kind of a segment is the sum of those of these that hold.
+const CODED: u8 = 1;
+const TABLES_APART: u8 = 2;
 /// So many tables are fetched at once.
 const TABLES_PER_READ: usize = 64;
 
-/// Blocks that lie side by side, and then their table.
+/// Blocks that lie side by side, and share a table.
 #[derive(Clone, Debug)]
 pub(super) struct Page {
-    /// The bytes of the blocks. The table follows them.
+    /// The bytes of the blocks.
     pub(super) blocks: Range<u64>,
     /// Of the table.
     pub(super) checksum: u64,
 }
 
-/// Rows that were written together. Their grid starts at the first of them.
+/// Rows that lie together. Their grid starts at the first of them.
 #[derive(Clone, Debug)]
 pub(super) struct Segment {
     /// Neighbours with as many rows share it.
@@ -47,6 +50,8 @@ pub(super) struct Segment {
     pub(super) is_coded: bool,
     /// They follow each other without gaps, and there is at least one.
     pub(super) pages: Arc<[Page]>,
+    /// Where the tables start, if they lie apart so that the segment can grow. Otherwise each follows its blocks.
+    pub(super) tables: Option<u64>,
 }
 
 /// What the index says about the chunks of a tensor.
@@ -56,20 +61,42 @@ pub(super) struct StoredGrid {
     pub(super) segments: Vec<Segment>,
 }
 
+/// The grid of a segment, from two shapes whose first lengths are replaced by the rows beside them.
+pub(super) fn grid_of(
+    (rows, shape): (usize, &[usize]),
+    (chunk_rows, chunk_shape): (usize, &[usize]),
+    block_shape: &[usize],
+) -> Result<Arc<BlockedGrid>> {
+    let chunks = RegularGrid::new(&[&[rows], &shape[1..]].concat(), &[&[chunk_rows], &chunk_shape[1..]].concat())?;
+    Ok(Arc::new(BlockedGrid::new(chunks, block_shape)?))
+}
+
 impl Segment {
     pub(super) fn shape(&self) -> &[usize] {
         self.grid.chunks().shape()
     }
 
-    fn table_of(&self, page: usize) -> Range<u64> {
-        let entries = PAGE_BLOCKS.min(self.grid.block_count() - page as u64 * PAGE_BLOCKS);
-        let start = self.pages[page].blocks.end;
-        start..start.saturating_add(entries * ENTRY_LEN)
+    /// The rows of one of its chunks.
+    pub(super) fn chunk_rows(&self) -> usize {
+        self.grid.chunks().chunk_shape()[0]
+    }
+
+    pub(super) fn table_of(&self, page: usize) -> Range<u64> {
+        let before = page as u64 * PAGE_BLOCKS;
+        let start = self.tables.map_or(self.pages[page].blocks.end, |first| first.saturating_add(before * ENTRY_LEN));
+        start..start.saturating_add(PAGE_BLOCKS.min(self.grid.block_count() - before) * ENTRY_LEN)
     }
 
     /// The bytes of the file that the segment takes.
-    pub(super) fn place(&self) -> Range<u64> {
-        self.pages[0].blocks.start..self.table_of(self.pages.len() - 1).end
+    pub(super) fn places(&self) -> impl Iterator<Item = Range<u64>> + use<> {
+        let last = self.pages.len() - 1;
+        let (start, end) = (self.pages[0].blocks.start, self.table_of(last).end);
+        let tables = self.tables.map(|first| first..end);
+        std::iter::once(start..if tables.is_some() { self.pages[last].blocks.end } else { end }).chain(tables)
+    }
+
+    pub(super) fn stored_len(&self) -> u64 {
+        self.places().fold(0, |len, place| len.saturating_add(place.end - place.start))
     }
 
     fn raw_len(&self, dtype: &DType) -> Result<u64> {
@@ -80,10 +107,19 @@ impl Segment {
     fn stored_size(segments: &[Self], dtype: &DType) -> Result<StoredSize> {
         let mut size = StoredSize::default();
         for segment in segments {
-            size.encoded += segment.place().end - segment.place().start;
+            size.encoded += segment.stored_len();
             size.decoded += segment.raw_len(dtype)?;
         }
         Ok(size)
+    }
+
+    /// `table` is what the file has for that of `page`.
+    pub(super) fn check_table(&self, page: usize, table: &[u8]) -> Result<()> {
+        if !sums_agree(checksum(table), self.pages[page].checksum) {
+            let at = self.table_of(page).start;
+            bail!(Checksum, "the checksum of the chunk table at byte {at} does not match; the file is damaged");
+        }
+        Ok(())
     }
 
     /// Blocks are read alone, but those of a remote chunk together, since they can share a request.
@@ -92,8 +128,12 @@ impl Segment {
     }
 
     fn write(&self, writer: &mut IndexWriter) {
-        writer.byte(self.is_coded.into());
+        writer.byte(u8::from(self.is_coded) * CODED + u8::from(self.tables.is_some()) * TABLES_APART);
         writer.size(self.shape()[0]);
+        if let Some(tables) = self.tables {
+            writer.size(self.chunk_rows());
+            writer.varint(tables);
+        }
         self.grid.block_shape().iter().for_each(|&len| writer.size(len));
         writer.varint(self.pages[0].blocks.start);
         for page in self.pages.iter() {
@@ -109,18 +149,20 @@ impl Segment {
         chunk_shape: &[usize],
         previous: Option<&Self>,
     ) -> Result<Self> {
-        let is_coded = match cursor.byte()? {
-            kind @ 2.. => return Err(newer(format_args!("the kind {kind} of segment"))),
-            kind => kind == 1,
+        let (is_coded, has_tables_apart) = match cursor.byte()? {
+            kind @ 4.. => return Err(newer(format_args!("the kind {kind} of segment"))),
+            kind => (kind & CODED != 0, kind & TABLES_APART != 0),
         };
         let rows = cursor.varint::<usize>()?;
+        let (chunk_rows, tables) =
+            if has_tables_apart { (cursor.varint()?, Some(cursor.varint()?)) } else { (chunk_shape[0], None) };
         let block_shape: Dims<usize> = shape.iter().map(|_| cursor.varint()).collect::<Result<_>>()?;
-        let grid = match previous {
-            Some(same) if same.shape()[0] == rows && *same.grid.block_shape() == *block_shape => same.grid.clone(),
-            _ => {
-                let chunks = RegularGrid::new(&[&[rows], &shape[1..]].concat(), chunk_shape)?;
-                Arc::new(BlockedGrid::new(chunks, &block_shape)?)
-            }
+        let is_alike = |other: &&Self| {
+            (other.shape()[0], other.chunk_rows(), other.grid.block_shape()) == (rows, chunk_rows, &block_shape[..])
+        };
+        let grid = match previous.filter(is_alike) {
+            Some(same) => same.grid.clone(),
+            None => grid_of((rows, shape), (chunk_rows, chunk_shape), &block_shape)?,
         };
         let block_len = block_shape.iter().fold(dtype.block().1 as u64, |bytes, &len| bytes.saturating_mul(len as u64));
         if grid.block_count() == 0 || !(1..=MAX_CHUNK_LEN).contains(&block_len) {
@@ -135,10 +177,10 @@ impl Segment {
         for _ in 0..grid.block_count().div_ceil(PAGE_BLOCKS) {
             let end = start.saturating_add(cursor.varint()?);
             pages.push(Page { blocks: start..end, checksum: cursor.u64()? });
-            start = end.saturating_add(PAGE_BLOCKS * ENTRY_LEN);
+            start = end.saturating_add(if has_tables_apart { 0 } else { PAGE_BLOCKS * ENTRY_LEN });
         }
-        let segment = Self { grid, is_coded, pages: pages.into() };
-        let (raw_len, stored_len) = (segment.raw_len(dtype)?, segment.place().end - segment.place().start);
+        let segment = Self { grid, is_coded, pages: pages.into(), tables };
+        let (raw_len, stored_len) = (segment.raw_len(dtype)?, segment.stored_len());
         if raw_len > stored_len.saturating_mul(if is_coded { MAX_EXPANSION } else { 1 }) {
             bail!(Corrupt, "a segment claims that {stored_len} stored bytes hold {raw_len}");
         }
@@ -184,7 +226,7 @@ impl StoredGrid {
                 let nothing = payload::region(file, [].into());
                 LazyTensor::dense(&nothing, 0, dtype, Layout::row_major(shape)?)?.with_chunks(&self.chunk_shape)
             }
-            [only] => segments.tensor(only),
+            [only] if only.tables.is_none() => segments.tensor(only),
             several => {
                 let boxes = Boxes::along(0, shape, several.iter().map(|segment| segment.shape()[0]))?;
                 LazyTensor::chunked(dtype, Grid::Boxes(boxes), Missing::Error, segments, limits)
@@ -245,11 +287,9 @@ struct Entry {
 
 impl SegmentBlocks {
     /// Adds the entries at `indices`, which ascend and all lie in one page, to `entries`.
-    fn look_up(&self, page: &Page, table: &[u8], indices: &[u64], entries: &mut Vec<Entry>) -> Result<()> {
-        if !sums_agree(checksum(table), page.checksum) {
-            let at = page.blocks.end;
-            bail!(Checksum, "the checksum of the chunk table at byte {at} does not match; the file is damaged");
-        }
+    fn look_up(&self, page: usize, table: &[u8], indices: &[u64], entries: &mut Vec<Entry>) -> Result<()> {
+        self.segment.check_table(page, table)?;
+        let page = &self.segment.pages[page];
         let mut wanted = indices.iter().map(|index| (index % PAGE_BLOCKS) as usize).peekable();
         let mut start = page.blocks.start;
         for (number, entry) in table.as_chunks::<{ ENTRY_LEN as usize }>().0.iter().enumerate() {
@@ -276,7 +316,7 @@ impl SegmentBlocks {
             let reads = places.iter().zip(&mut tables).map(|(place, table)| (place.start, &mut table[..]));
             file.read_many(&mut reads.collect::<Vec<_>>())?;
             for (indices, table) in group.iter().zip(&tables) {
-                self.look_up(&self.segment.pages[page_of(indices)], table, indices, &mut entries)?;
+                self.look_up(page_of(indices), table, indices, &mut entries)?;
             }
         }
         Ok(entries)

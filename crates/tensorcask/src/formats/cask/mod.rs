@@ -1,5 +1,6 @@
 //! The .cask container, which holds every value and dtype. `docs/cask-format.md` specifies it to the byte.
 
+mod addition;
 mod anchor;
 mod append;
 mod grid;
@@ -12,8 +13,8 @@ mod tests;
 mod wire;
 mod write;
 
-use super::{Addition, Document, FileAppend, Handler, Info, Input, Match, Metadata, Plan};
-use crate::{error::Result, parallel::Job};
+use super::{Addition, Document, FileAppend, Handler, Info, Input, Match, Metadata, Plan, Summary};
+use crate::{error::Result, parallel::Job, storage::Medium};
 
 pub(super) struct Cask;
 
@@ -48,11 +49,17 @@ impl Handler for Cask {
     }
 
     fn adds_without_reading(&self, input: &Input<'_>) -> bool {
-        append::has_large_index(input)
+        addition::has_large_index(input)
     }
 
-    fn add_in_place(&self, addition: &Addition<'_>, job: &Job) -> Result<bool> {
-        addition.file.map_or(Ok(false), |file| append::add_entries(file, addition, job))
+    fn add_in_place(
+        &self,
+        file: &dyn Medium,
+        addition: &Addition<'_>,
+        known: Option<Summary>,
+        job: &Job,
+    ) -> Result<Option<Summary>> {
+        addition::add_entries(file, addition, known, job)
     }
 
     fn grows_in_place(&self) -> bool {

@@ -50,7 +50,7 @@ impl Run {
     }
 
     pub(super) fn chunks(&self) -> u64 {
-        self.raw_len.div_ceil(self.chunk_len)
+        if self.has_table() { self.raw_len.div_ceil(self.chunk_len) } else { self.raw_len.min(1) }
     }
 
     pub(super) fn has_table(&self) -> bool {

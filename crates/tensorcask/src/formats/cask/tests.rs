@@ -1,73 +1,19 @@
 //! Kills and failures at each point of an append.
 
-use std::{cell::RefCell, io};
-
-use super::append::{Medium, append};
+use super::append::append;
 use crate::{
     buffer::Buffer,
     engine::LazyTensor,
     error::Result,
     formats::{Document, FileAppend, Format, Input, Rows, Settings},
     parallel::Workers,
-    storage::{Output, Region},
+    storage::{
+        Output, Region,
+        recorder::{Recorder, Step, after},
+    },
     tensor::Tensor,
     tree::{Map, Value},
 };
-
-#[derive(Clone)]
-enum Step {
-    Write(usize, Vec<u8>),
-    SetLen(usize),
-    Sync,
-}
-
-impl Step {
-    fn apply(&self, file: &mut Vec<u8>) {
-        match self {
-            Self::Write(offset, bytes) => {
-                file.resize(file.len().max(offset + bytes.len()), 0);
-                file[*offset..][..bytes.len()].copy_from_slice(bytes);
-            }
-            Self::SetLen(len) => file.resize(*len, 0),
-            Self::Sync => {}
-        }
-    }
-}
-
-fn after<'a>(file: &[u8], steps: impl IntoIterator<Item = &'a Step>) -> Vec<u8> {
-    let mut file = file.to_vec();
-    steps.into_iter().for_each(|step| step.apply(&mut file));
-    file
-}
-
-/// Records the steps. The one with the number `failing` fails, and does nothing.
-#[derive(Default)]
-struct Recorder {
-    steps: RefCell<Vec<Step>>,
-    failing: Option<usize>,
-}
-
-impl Recorder {
-    fn record(&self, step: Step) -> io::Result<()> {
-        let fails = self.failing == Some(self.steps.borrow().len());
-        self.steps.borrow_mut().push(if fails { Step::Sync } else { step });
-        if fails { Err(io::ErrorKind::StorageFull.into()) } else { Ok(()) }
-    }
-}
-
-impl Medium for Recorder {
-    fn write_at(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
-        self.record(Step::Write(offset as usize, bytes.into()))
-    }
-
-    fn set_len(&self, len: u64) -> io::Result<()> {
-        self.record(Step::SetLen(len as usize))
-    }
-
-    fn sync(&self) -> io::Result<()> {
-        self.record(Step::Sync)
-    }
-}
 
 fn with_contents<T>(file: &[u8], act: impl FnOnce(&Input<'_>, Document) -> T) -> T {
     let settings = Settings::default();

@@ -11,6 +11,11 @@ pub(super) fn newer(what: std::fmt::Arguments<'_>) -> Error {
     err!(Unsupported, "{what} is unknown: a newer tensorcask wrote it, so upgrade to read it")
 }
 
+#[cold]
+fn too_large() -> Error {
+    err!(Corrupt, "a number in the index is too large")
+}
+
 /// The part of the index that is still to be read.
 pub(super) struct Cursor<'a>(pub(super) &'a [u8]);
 
@@ -31,8 +36,22 @@ impl<'a> Cursor<'a> {
         Ok(bytemuck::pod_read_unaligned(self.take(8)?))
     }
 
+    #[inline]
     pub(super) fn varint<T: TryFrom<u128>>(&mut self) -> Result<T> {
-        let too_large = || err!(Corrupt, "a number in the index is too large");
+        // Nearly all have at most eight bytes, and need no check for overflow.
+        let mut value = 0u64;
+        for (at, &byte) in self.0.iter().take(8).enumerate() {
+            value |= u64::from(byte & 0x7f) << (7 * at);
+            if byte < 0x80 {
+                self.0 = &self.0[at + 1..];
+                return u128::from(value).try_into().map_err(|_| too_large());
+            }
+        }
+        self.long_varint()?.try_into().map_err(|_| too_large())
+    }
+
+    #[cold]
+    fn long_varint(&mut self) -> Result<u128> {
         let mut value = 0u128;
         for shift in (0..u128::BITS).step_by(7) {
             let byte = self.byte()?;
@@ -42,7 +61,7 @@ impl<'a> Cursor<'a> {
             }
             value |= bits << shift;
             if byte < 0x80 {
-                return value.try_into().map_err(|_| too_large());
+                return Ok(value);
             }
         }
         Err(too_large())

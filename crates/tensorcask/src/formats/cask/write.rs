@@ -60,17 +60,17 @@ pub(super) struct Part {
     method: Option<Method>,
     /// The raw size of the chunks of a run, and the most for the blocks of a grid.
     chunk_len: usize,
-    grid: Option<BlockedGrid>,
+    pub(super) grid: Option<BlockedGrid>,
     /// Rows that are appended cannot be mapped with the others anyway.
     pub(super) is_aligned: bool,
 }
 
 /// The chunks of one piece.
-struct Encoded {
+pub(super) struct Encoded {
     /// Empty if the piece is stored as it is.
-    bytes: Vec<u8>,
+    pub(super) bytes: Vec<u8>,
     /// The stored size and the checksum of each.
-    chunks: Vec<(usize, u64)>,
+    pub(super) chunks: Vec<(usize, u64)>,
 }
 
 /// Cuts the chunks into blocks of at most `max_block` bytes, by halving their longest axis again and again.
@@ -151,6 +151,22 @@ impl Part {
         Ok(Some((coded.concat(), runs)))
     }
 
+    pub(super) fn is_coded(&self) -> bool {
+        self.method.is_some()
+    }
+
+    /// The blocks of each chunk of `grid`, which is the part's.
+    pub(super) fn encode_grid(&self, grid: &BlockedGrid, job: &Job) -> Result<Vec<Encoded>> {
+        let items = [ChunkedItem::new(&self.tensor, grid.chunks().chunk_shape())?];
+        let (spare, mut chunks) = (Mutex::default(), Vec::new());
+        let encode = |chunk: &RawChunk<'_>| self.encode_blocks(grid, chunk, &spare);
+        stream_chunks(&items, job, if self.is_coded() { EFFORT } else { 1 }, encode, |_, _, encoded| {
+            chunks.push(encoded);
+            Ok(())
+        })?;
+        Ok(chunks)
+    }
+
     /// The blocks of a chunk of `grid`.
     fn encode_blocks(&self, grid: &BlockedGrid, raw: &RawChunk<'_>, spare: &Mutex<Vec<Vec<u8>>>) -> Result<Encoded> {
         let (mut bytes, mut chunks) = (lock(spare).pop().unwrap_or_default(), Vec::new());
@@ -203,7 +219,7 @@ impl RunWriter {
             let padding = output.position().next_multiple_of(ALIGNMENT) - output.position();
             output.write(&[0; ALIGNMENT as usize][..padding as usize])?;
         }
-        let (is_coded, chunk_len, mut offset) = (part.method.is_some(), part.chunk_len as u64, output.position());
+        let (is_coded, chunk_len, mut offset) = (part.is_coded(), part.chunk_len as u64, output.position());
         output.write(if is_coded { &encoded.bytes } else { piece.bytes })?;
         for (raw, &(stored_len, checksum)) in piece.bytes.chunks(part.chunk_len).zip(&encoded.chunks) {
             let run = self.open.get_or_insert(Run::empty(is_coded, offset, chunk_len));
@@ -232,7 +248,7 @@ pub(super) fn write_parts(
 ) -> Result<Vec<Stored>> {
     let plain = parts.iter().filter(|part| part.method.is_none());
     output.reserve(plain.fold(0, |len, part| len.saturating_add(part.tensor.byte_len())));
-    let effort = if parts.iter().any(|part| part.method.is_some()) { EFFORT } else { 1 };
+    let effort = if parts.iter().any(Part::is_coded) { EFFORT } else { 1 };
     let without: Vec<_> = parts.iter().filter(|part| part.grid.is_none()).collect();
     let with_grid: Vec<_> = parts.iter().filter_map(|part| Some((part, part.grid.as_ref()?))).collect();
     let mut runs = write_runs(&without, effort, output, job)?.into_iter();
@@ -281,9 +297,13 @@ fn write_grids(
         Ok(())
     })?;
     let stored = |(&(part, grid), pages): (&(&Part, &BlockedGrid), Vec<Page>)| {
-        let is_coded = part.method.is_some();
-        let segment =
-            (!pages.is_empty()).then(|| Segment { grid: Arc::new(grid.clone()), is_coded, pages: pages.into() });
+        let is_coded = part.is_coded();
+        let segment = (!pages.is_empty()).then(|| Segment {
+            grid: Arc::new(grid.clone()),
+            is_coded,
+            pages: pages.into(),
+            tables: None,
+        });
         StoredGrid { chunk_shape: grid.chunks().chunk_shape().into(), segments: segment.into_iter().collect() }
     };
     Ok(parts.iter().zip(pages).map(stored).collect())

@@ -1,6 +1,7 @@
 //! NumPy's .npy: a Python literal, then the elements. Several arrays may follow each other.
 
 pub(super) mod descr;
+mod growth;
 pub(super) mod header;
 mod literal;
 
@@ -64,8 +65,8 @@ impl Handler for Npy {
             arrays.push(tensor.into());
             input.limits().check_nodes(arrays.len() as u64)?;
         }
-        if arrays.len() == 1 {
-            input.may_grow(data)?;
+        if arrays.len() == 1 && input.can_grow() {
+            input.file.may_grow(growth::check(&input.file, data)?);
         }
         let mut contents = Document::of(Value::of_unnamed(arrays));
         if offset < input.file.len() {

@@ -1,41 +1,26 @@
 //! Appending in place: new chunks are written, the last old ones written again, and then the metadata changes.
 //! A truncation changes the metadata first, and then removes the chunks past the end.
 
-use std::{collections::HashMap, path::Path};
+use std::collections::HashMap;
 
 use super::{
     Version,
     array::StoredArray,
     chunks::Opener,
     hierarchy,
-    json::{self, Object},
+    json::Object,
     metadata::ArrayMetadata,
-    node::{self, Kind, Node, V2_CONSOLIDATED, V2_GROUP, V3_CONSOLIDATED, V3_NODE},
+    node::{self, Kind, Node},
     outline::Outline,
     write::{Part, write},
 };
 use crate::{
     engine::LazyTensor,
     error::{Error, Result, bail},
-    formats::{Document, FolderAppend, Input, Rows},
+    formats::{Document, FolderAppend, Rows},
     layout::{Dims, Index},
     parallel::Job,
-    storage::canonical_path,
 };
-
-/// Fails if a group above the store has a copy of its metadata, which other readers would go on believing.
-fn check_is_root(growth: &FolderAppend<'_>) -> Result<()> {
-    let read =
-        |path: &Path| json::parse(&Input::of_file(path, growth.input.settings).ok()?.file.head(usize::MAX).ok()?).ok();
-    for parent in canonical_path(growth.path)?.ancestors().skip(1) {
-        let Some(group) = read(&parent.join(V3_NODE)).or_else(|| read(&parent.join(V2_GROUP))) else { break };
-        if group.get(V3_CONSOLIDATED).is_some_and(|it| !it.is_null()) || read(&parent.join(V2_CONSOLIDATED)).is_some() {
-            let store = crate::storage::display_name(parent);
-            bail!(Unsupported, "it is a part of {store}, whose consolidated metadata would go stale; append to that");
-        }
-    }
-    Ok(())
-}
 
 /// Changes `stored` as `before` has changed into `after`, so that what another writer has put there stays as it is.
 fn update(stored: &mut Object, before: &Object, after: &Object) {
@@ -82,7 +67,6 @@ fn keys_after(array: &StoredArray, rows: usize) -> impl Iterator<Item = String> 
 /// See `Handler::append_to_folder`.
 pub(super) fn append(growth: &FolderAppend<'_>, whole: &Document, version: Version, job: &Job) -> Result<bool> {
     let Some(store) = growth.input.folder() else { return Ok(false) };
-    check_is_root(growth)?;
     let old_nodes = hierarchy::read(growth.input, store, version, false, job)?.nodes;
     let (before, after) =
         (Outline::of(growth.old, version, &HashMap::new())?, Outline::of(whole, version, &HashMap::new())?);
@@ -99,7 +83,7 @@ pub(super) fn append(growth: &FolderAppend<'_>, whole: &Document, version: Versi
         let metadata = ArrayMetadata::parse(&node.metadata, version, &opener.limits)?;
         Ok::<_, Error>(StoredArray { store: store.clone(), path: node.path.clone(), metadata, opener })
     };
-    let (mut nodes, mut changes, mut dropped) = (Vec::new(), Vec::new(), Vec::new());
+    let (mut nodes, mut changes, mut cut, mut dropped) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
     for (new, tensor) in &after.nodes {
         let (Some(stored_node), Some(&(known, old_tensor))) = (stored.remove(&*new.path), before.get(&*new.path))
         else {
@@ -122,9 +106,11 @@ pub(super) fn append(growth: &FolderAppend<'_>, whole: &Document, version: Versi
                     return Ok(false);
                 };
                 node.metadata.insert("shape".into(), tensor.shape().into());
-                match rows.is_truncation() {
-                    true => dropped.extend(keys_after(&array_of(stored_node)?, tensor.shape()[0])),
-                    false => changes.push(Change::of_rows(array_of(&node)?, rows)?),
+                if rows.is_truncation() {
+                    cut.push(&new.path);
+                    dropped.extend(keys_after(&array_of(stored_node)?, tensor.shape()[0]));
+                } else {
+                    changes.push(Change::of_rows(array_of(&node)?, rows)?);
                 }
             }
             _ => return Ok(false),
@@ -143,6 +129,8 @@ pub(super) fn append(growth: &FolderAppend<'_>, whole: &Document, version: Versi
         files.retain(has_changed);
         files.extend(root_copy);
         growth.update.apply(files, &|folder| write(changes.iter().map(Change::part).collect(), folder, job), job)?;
+        // Once it has grown again, open readers could not tell such an array from one that has only grown.
+        cut.iter().for_each(|path| growth.update.renew_identity(path));
         // Only tidying: an append writes over what is left.
         let _ = growth.update.remove(&dropped);
     }

@@ -6,7 +6,7 @@
 //! | `node`, `hierarchy`, `notes` | the metadata files of a store, and attributes |
 //! | `steps`, `strings`, `shard` | the bytes of chunks and shards |
 //! | `read`, `array`, `chunks`, `version_check` | a store as a document of lazy tensors |
-//! | `outline`, `shapes`, `write`, `append` | a document as a store |
+//! | `outline`, `shapes`, `write`, `append`, `parents` | a document as a store |
 
 mod append;
 mod array;
@@ -20,6 +20,7 @@ mod metadata;
 mod node;
 mod notes;
 mod outline;
+mod parents;
 mod read;
 mod shapes;
 mod shard;
@@ -28,7 +29,7 @@ mod strings;
 mod version_check;
 mod write;
 
-use std::{collections::HashMap, sync::Arc};
+use std::{collections::HashMap, path::Path, sync::Arc};
 
 use metadata::{ArrayMetadata, is_chunk_name};
 use node::{V2_ARRAY, V2_ATTRIBUTES, V2_CONSOLIDATED, V2_GROUP, V3_NODE};
@@ -36,7 +37,8 @@ use outline::Outline;
 use write::Part;
 
 use super::{
-    Deferred, Document, FolderAppend, Format, Handler, Info, Input, Match, Metadata, Plan, zip_folder::ZipFolder,
+    Deferred, Document, FolderAppend, Format, Handler, Info, Input, Match, Metadata, Plan, Settings,
+    zip_folder::ZipFolder,
 };
 use crate::{
     engine::LazyTensor,
@@ -167,6 +169,10 @@ impl Handler for Version {
 
     fn plan<'a>(&self, document: &'a Document) -> Result<Plan<'a>> {
         self.plan_outline(Outline::of(document, *self, &HashMap::new())?, |_| false)
+    }
+
+    fn check_target(&self, path: &Path, settings: &Settings) -> Result<()> {
+        parents::check_none_is_consolidated(path, settings)
     }
 
     fn grows_in_place(&self) -> bool {

@@ -1,9 +1,13 @@
 //! Changing a file in place.
 
-use std::{fs::File, io, path::Path};
+use std::{
+    fs::{File, Metadata},
+    io,
+    path::Path,
+};
 
 use super::{
-    leads_to,
+    identity, leads_to,
     lock::{LockFile, flock, lock_path},
     pending::{follow_links, is_link_to_blob},
 };
@@ -19,6 +23,16 @@ pub(crate) struct AppendLock {
     is_shared: bool,
     /// Where the mount has no `flock`.
     _lock_file: Option<LockFile>,
+}
+
+/// A file at one moment. Two are equal if it is the same file, with the same size and time.
+pub(crate) struct Stamp(Metadata);
+
+impl PartialEq for Stamp {
+    fn eq(&self, other: &Self) -> bool {
+        let key = |file: &Metadata| (identity(file), file.len(), file.modified().ok());
+        key(&self.0) == key(&other.0)
+    }
 }
 
 impl AppendLock {
@@ -47,6 +61,10 @@ impl AppendLock {
                 return Ok(Some(lock));
             }
         }
+    }
+
+    pub(crate) fn stamp(&self) -> Result<Stamp> {
+        Ok(Stamp(self.file.metadata()?))
     }
 
     /// The file, open for reading and writing. `None` if other snapshots of the hub's cache share it.

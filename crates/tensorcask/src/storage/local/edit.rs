@@ -133,6 +133,10 @@ impl FolderEditor for LocalEditor {
         }
     }
 
+    fn renew_identity(&self, key: &str) {
+        super::generation::advance(&self.target.path.join(key));
+    }
+
     fn into_transaction(self: Box<Self>) -> Result<Box<dyn FolderTransaction>> {
         if self.durability.direct {
             return Ok(Box::new(super::direct::DirectFolder::begin(self.target, self.durability)?));

@@ -101,12 +101,17 @@ impl Folder {
 
     fn object(&self, file: File, metadata: Metadata, path: PathBuf) -> Result<Object> {
         let closes = self.closes_files.load(Relaxed) || spare_descriptors(&file).is_none();
-        let bytes = match self.map {
-            Some(promise) if metadata.len() > 0 => Region::of_buffer(map_file(&file, &path, promise)?),
-            _ if closes => Region::of_closable_file(file, &metadata, &path)?,
-            _ => Region::of_file(file, &metadata),
+        let mapping = self.map.filter(|_| metadata.len() > 0).map(|promise| map_file(&file, &path, promise));
+        let read = match closes {
+            true => Region::of_closable_file(file, &metadata, &path)?,
+            false => Region::of_file(file, &metadata),
+        };
+        let (bytes, unmapped) = match mapping {
+            Some(mapping) => (Region::of_buffer(mapping?), Some(read)),
+            None => (read, None),
         };
         Ok(Object {
+            unmapped,
             version: version_of(&metadata),
             local: Some(Arc::new((path, metadata))),
             ..Object::of_bytes(bytes)
@@ -214,12 +219,13 @@ impl Store for Folder {
     }
 
     fn identity(&self, key: &str) -> Option<String> {
-        let folder = self.own_path().join(key).metadata().ok()?;
+        let path = self.own_path().join(key);
+        let folder = path.metadata().ok()?;
         #[cfg(unix)]
         let inode = (std::os::unix::fs::MetadataExt::dev(&folder), std::os::unix::fs::MetadataExt::ino(&folder));
         #[cfg(not(unix))]
         let inode = folder.created().ok()?;
-        Some(format!("{inode:?} {:?}", folder.created().ok()))
+        Some(format!("{inode:?} {:?} {}", folder.created().ok(), super::generation::of(&path)))
     }
 
     fn is_replaced(&self) -> bool {

@@ -5,6 +5,7 @@ mod direct;
 mod edit;
 mod exchange;
 mod folder;
+mod generation;
 mod lock;
 #[cfg_attr(not(target_os = "linux"), path = "no_mapping.rs")]
 mod mapping;
@@ -21,7 +22,7 @@ mod tree;
 
 use std::{fs::Metadata, path::Path};
 
-pub(crate) use append::{AppendLock, switch_header};
+pub(crate) use append::{AppendLock, Stamp, switch_header};
 pub(super) use edit::edit_folder;
 pub(super) use folder::locate;
 pub(super) use mapping::GuardedMapping;
@@ -30,14 +31,19 @@ pub(super) use staging::{begin_folder, share_folder};
 pub(crate) use sync::sync_data;
 pub(super) use transaction::LocalTransaction;
 
+/// What tells a file from others, as far as the system says.
+#[cfg(unix)]
+fn identity(file: &Metadata) -> (u64, u64) {
+    use std::os::unix::fs::MetadataExt;
+    (file.dev(), file.ino())
+}
+
+#[cfg(not(unix))]
+fn identity(file: &Metadata) -> (u64, Option<std::time::SystemTime>) {
+    (file.len(), file.modified().ok())
+}
+
 /// Returns `true` if `path` is still a name of `file`.
 pub(super) fn leads_to(path: &Path, file: &Metadata) -> bool {
-    #[cfg(unix)]
-    let identity = |file: &Metadata| {
-        use std::os::unix::fs::MetadataExt;
-        (file.dev(), file.ino())
-    };
-    #[cfg(not(unix))]
-    let identity = |file: &Metadata| (file.len(), file.modified().ok());
     path.metadata().is_ok_and(|now| identity(&now) == identity(file))
 }

@@ -67,12 +67,19 @@ pub(super) fn temporary_beside<T>(
     Ok(tempfile::Builder::new().prefix(TEMPORARY.0).suffix(TEMPORARY.1).make_in(folder_of(target), make)?.into_parts())
 }
 
+/// A nameless file gets its name by way of /proc.
+#[cfg(target_os = "linux")]
+fn has_proc() -> bool {
+    static HAS_PROC: once_cell::race::OnceBool = once_cell::race::OnceBool::new();
+    HAS_PROC.get_or_init(|| Path::new("/proc/self/fd").exists())
+}
+
 /// A file that `is_private` is open to nobody else before it has got its permissions.
 fn create_beside(target: &Path, is_private: bool) -> io::Result<(File, Place)> {
     #[cfg_attr(not(unix), allow(unused_variables))]
     let mode = if is_private { 0o600 } else { 0o666 };
     #[cfg(target_os = "linux")]
-    if Path::new("/proc/self/fd").exists() {
+    if has_proc() {
         use rustix::fs::{Mode, OFlags};
         let flags = OFlags::TMPFILE | OFlags::RDWR | OFlags::CLOEXEC;
         if let Ok(file) = rustix::fs::open(folder_of(target), flags, Mode::from_raw_mode(mode)) {
@@ -140,9 +147,13 @@ impl Pending {
         if is_direct {
             return Self::create_directly(target, old, access);
         }
-        if old.is_some() {
-            // A rename would replace a write-protected file, which a plain write respects.
-            File::options().write(true).open(&target)?;
+        // A rename would replace a write-protected file, which a plain write respects. Another writer may have just
+        // removed the file.
+        if old.is_some()
+            && let Err(error) = File::options().write(true).open(&target)
+            && error.kind() != io::ErrorKind::NotFound
+        {
+            return Err(error.into());
         }
         let (file, place) = create_beside(&target, access.is_some()).map_err(|error| {
             Error::from(error).context(format_args!("cannot create a file in {}", folder_of(&target).display()))
@@ -167,7 +178,7 @@ impl Pending {
     /// The file that a save to `path` replaces.
     pub(super) fn target_of(path: &Path) -> Result<PathBuf> {
         // Such a link, as /dev/stdout is, need not lead to a path.
-        if is_special(path) { Ok(path.into()) } else { follow_links(path) }
+        if !path.is_symlink() || is_special(path) { Ok(path.into()) } else { follow_links(path) }
     }
 
     pub(super) fn output(&mut self) -> Output<'_> {

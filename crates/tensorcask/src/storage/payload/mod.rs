@@ -19,6 +19,7 @@ use std::{any::Any, io, ops::Range, sync::Arc};
 pub(crate) use chunked::Chunks;
 pub(crate) use mapped::{StartTransform, Transform};
 pub(crate) use unit_cache::UnitCache;
+pub(crate) use watched::GrowthCheck;
 
 pub(crate) use crate::kernels::Swap;
 use crate::{
@@ -87,10 +88,8 @@ pub(crate) trait Payload: Any + Send + Sync {
     /// Says that `job` is going to read `range`, which is not empty.
     fn prefetch(&self, _range: Range<u64>, _job: &Job) {}
 
-    /// Says that an append in place leaves `data` as it is, so that a longer file need not be another one.
-    fn may_grow(&self, _data: Range<u64>) -> Result<()> {
-        Ok(())
-    }
+    /// Says that a file that has been written to need not be another one, if it passes `check`.
+    fn may_grow(&self, _check: GrowthCheck) {}
 
     fn reader(self: Arc<Self>, pass: Pass<'_>) -> Result<Arc<dyn Reader>>;
 }
@@ -171,9 +170,9 @@ impl Region {
         }
     }
 
-    /// See [`Payload::may_grow`].
-    pub(crate) fn may_grow(&self, data: Range<u64>) -> Result<()> {
-        self.payload.may_grow(self.start + data.start..self.start + data.end)
+    /// See [`Payload::may_grow`]. The region is all of its file.
+    pub(crate) fn may_grow(&self, check: GrowthCheck) {
+        self.payload.may_grow(check);
     }
 
     pub(crate) fn prefetches(&self) -> bool {

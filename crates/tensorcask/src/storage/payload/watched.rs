@@ -5,14 +5,13 @@
 
 use std::{
     fs::{File, Metadata},
-    ops::Range,
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash},
     path::Path,
     sync::{
         Arc, OnceLock,
         atomic::{AtomicU64, Ordering::Relaxed},
     },
-    thread,
-    time::{Duration, SystemTime},
+    time::SystemTime,
 };
 
 use once_cell::race::OnceBox;
@@ -24,15 +23,14 @@ use crate::{
     storage::{FileSource, Source, descriptors::Closable, local::GuardedMapping},
 };
 
-/// So much of each end of the data must still be there for a longer file to count as appended to.
-const SAMPLE: u64 = 512;
-/// An append sets the time a moment before the size.
-const LAG: Duration = Duration::from_millis(50);
 /// Making a mapping costs about as much as copying so many bytes, and its page faults as copying this part of the file.
 const MAPPING_COST: u64 = 1 << 20;
 const FAULT_COST_DIVISOR: u64 = 32;
 /// Mapped pages count as the memory of the process, so one read alone does not map a larger file.
 const MAX_MAPPED_AT_ONCE: u64 = 256 << 20;
+
+/// Returns `true` if appends are all that has happened to a file since it was opened.
+pub(crate) type GrowthCheck = Box<dyn Fn(&dyn Source) -> Result<bool> + Send + Sync>;
 
 enum Handle {
     Open(FileSource),
@@ -52,8 +50,9 @@ struct Watched {
     file: Handle,
     len: u64,
     modified: Option<SystemTime>,
-    /// Where the file may grow: the data, and what its two ends were.
-    growing: OnceLock<(Range<u64>, Vec<u8>)>,
+    growth_check: OnceLock<GrowthCheck>,
+    /// A hash of the size and the time with which the file has last passed that.
+    passed: AtomicU64,
     /// What scattered reads have lost so far by not having a mapping.
     waste: AtomicU64,
     mapping: OnceBox<Option<GuardedMapping>>,
@@ -76,33 +75,26 @@ impl Region {
 
     fn watched(file: Handle, metadata: &Metadata) -> Self {
         let (len, modified) = (metadata.len(), metadata.modified().ok());
-        let (growing, waste, mapping) = Default::default();
-        Self::new(Watched { file, len, modified, growing, waste, mapping }, len)
+        let (growth_check, passed, waste, mapping) = Default::default();
+        Self::new(Watched { file, len, modified, growth_check, passed, waste, mapping }, len)
     }
 }
 
-fn ends_of(file: &FileSource, data: &Range<u64>) -> Result<Vec<u8>> {
-    let len = (data.end - data.start).min(SAMPLE);
-    let mut ends = vec![0; 2 * len as usize];
-    let (first, last) = ends.split_at_mut(len as usize);
-    file.read_at(data.start, first)?;
-    file.read_at(data.end - len, last)?;
-    Ok(ends)
+/// It is never 0.
+fn hash_of(stamp: impl Hash) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::new().hash_one(stamp).max(1)
 }
 
 /// `None` while the file is so fresh that a further write might get the same time.
 #[cfg(unix)]
 fn version_of(file: &Metadata) -> Option<u64> {
-    use std::{
-        hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
-        os::unix::fs::MetadataExt,
-    };
+    use std::{os::unix::fs::MetadataExt, time::Duration};
     let changed = Duration::new(file.ctime().try_into().ok()?, file.ctime_nsec().try_into().ok()?);
     // Some file systems count in seconds, or in twos.
-    let tick = if changed.subsec_nanos() == 0 { Duration::from_secs(2) } else { LAG };
+    let tick = if changed.subsec_nanos() == 0 { Duration::from_secs(2) } else { Duration::from_millis(50) };
     let age = SystemTime::UNIX_EPOCH.checked_add(changed)?.elapsed().ok()?;
     let stamp = (file.len(), file.modified().ok(), changed);
-    (age > tick).then(|| BuildHasherDefault::<DefaultHasher>::new().hash_one(stamp).max(1))
+    (age > tick).then(|| hash_of(stamp))
 }
 
 #[cfg(not(unix))]
@@ -130,11 +122,11 @@ impl Watched {
         if (now.len(), now.modified().ok()) == (self.len, self.modified) {
             return Ok(true);
         }
-        let Some((data, ends)) = self.growing.get() else { return Ok(false) };
-        if now.len() == data.end {
-            thread::sleep(LAG);
-        }
-        Ok(file.size()? > data.end && ends_of(file, data)? == *ends)
+        let Some(check) = self.growth_check.get() else { return Ok(false) };
+        let stamp = hash_of((now.len(), now.modified().ok()));
+        let has_grown = self.passed.load(Relaxed) == stamp || check(file)?;
+        self.passed.store(if has_grown { stamp } else { 0 }, Relaxed);
+        Ok(has_grown)
     }
 }
 
@@ -143,10 +135,8 @@ impl Payload for Watched {
         Access::Random
     }
 
-    fn may_grow(&self, data: Range<u64>) -> Result<()> {
-        let ends = self.file.with(|file| ends_of(file, &data))?;
-        self.growing.get_or_init(|| (data, ends));
-        Ok(())
+    fn may_grow(&self, check: GrowthCheck) {
+        self.growth_check.get_or_init(|| check);
     }
 
     fn reader(self: Arc<Self>, pass: Pass<'_>) -> Result<Arc<dyn Reader>> {

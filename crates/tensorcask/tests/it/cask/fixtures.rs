@@ -34,3 +34,10 @@ fn every_value_of_version_1_is_read() {
         assert_eq!(rows.to_vec::<i64>().unwrap(), Vec::from_iter(0..40));
     }
 }
+
+#[test]
+fn segments_that_have_grown_are_read() {
+    for (_, tensor) in fixture("steps").tensors().unwrap() {
+        assert_eq!(tensor.load().unwrap().to_vec::<i16>().unwrap(), Vec::from_iter(0..40 * 42));
+    }
+}

@@ -74,9 +74,9 @@ impl Index {
 
     /// No byte may serve twice. That ties what a file can claim to its size, and keeps appends off live data.
     fn check_places(&self) -> Result<()> {
-        let data = self.tensors.iter().flat_map(|(_, stored)| stored.places());
-        let spare = Some(self.slots.spare.clone()).filter(|spare| !spare.is_empty());
-        let mut places: Vec<Range<u64>> = data.chain([self.slots.current.clone()]).chain(spare).collect();
+        let mut places = vec![self.slots.current.clone()];
+        places.extend(Some(self.slots.spare.clone()).filter(|spare| !spare.is_empty()));
+        self.tensors.iter().flat_map(|(_, stored)| stored.places()).for_each(|place| places.push(place));
         places.sort_by_key(|place| place.start);
         let mut taken = HEADER_LEN;
         for Range { start, end } in places {
@@ -184,7 +184,13 @@ impl<'a> Decoder<'a> {
         let shape = dtype::read_shape(&mut cursor, self.limits)?;
         let runs: Arc<[Run]> = match cursor.count()? {
             1 => [Run::read(&mut cursor)?].into(),
-            count => (0..count).map(|_| Run::read(&mut cursor)).collect::<Result<_>>()?,
+            count => {
+                let mut runs = Vec::with_capacity(count.min(MAX_PREALLOCATION));
+                for _ in 0..count {
+                    runs.push(Run::read(&mut cursor)?);
+                }
+                runs.into()
+            }
         };
         let (mut compression, mut grid, mut dim_names, mut fill_value, mut room) = (None, None, None, None, None);
         while let Some((id, mut body)) = cursor.field()? {

@@ -69,11 +69,15 @@ pub(super) struct Stored {
 }
 
 impl Stored {
+    pub(super) fn segments(&self) -> &[Segment] {
+        self.grid.as_ref().map_or(&[], |grid| &grid.segments)
+    }
+
     /// The bytes of the file that the tensor takes.
     fn places(&self) -> impl Iterator<Item = Range<u64>> {
-        let segments = self.grid.iter().flat_map(|grid| &grid.segments);
+        let segments = self.segments().iter();
         let room = self.room.iter().flat_map(Room::places);
-        self.runs.iter().flat_map(Run::places).chain(segments.map(Segment::place)).chain(room)
+        self.runs.iter().flat_map(Run::places).chain(segments.flat_map(Segment::places)).chain(room)
     }
 
     /// The runs or the segments that lie wholly within `kept`, which is the first rows of the tensor, and what of

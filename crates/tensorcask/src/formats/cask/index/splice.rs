@@ -1,26 +1,28 @@
-//! Adds entries to the root of an index as bytes. Passing over the old ones takes a small part of the time that
-//! decoding and encoding them does.
+//! Adds entries to the root of an index as bytes, without decoding the old ones.
 
-use std::collections::HashSet;
+use std::{collections::HashSet, ops::Range};
 
-use super::{Slots, field, tag};
+use super::{Slots, encode_slots, field, tag};
 use crate::{
     codec::Compression,
     error::Result,
     formats::cask::{
         anchor::{Anchor, HEADER_LEN},
-        wire::{Cursor, IndexWriter},
+        wire::{Cursor, IndexWriter, checksum},
     },
     limits::Limits,
     tree::TAG,
 };
 
-/// An index whose root is a map, cut where new entries go.
-pub(in crate::formats::cask) struct Splice<'a> {
+/// An index whose root is a map, and what it takes to add entries to that.
+pub(in crate::formats::cask) struct Splice {
+    /// Without the field of the slots.
+    pub(in crate::formats::cask) bytes: Vec<u8>,
     count: usize,
-    entries: &'a [u8],
-    /// The metadata, and the fields but for the slots.
-    rest: Vec<u8>,
+    /// Where the root's entries lie in `bytes`. Its tag and its count stand before them.
+    entries: Range<usize>,
+    /// The hash of each key, up to its first slash.
+    groups: HashSet<u64>,
     pub(in crate::formats::cask) slots: Slots,
     pub(in crate::formats::cask) compression: Compression,
 }
@@ -45,43 +47,35 @@ fn skip_items(cursor: &mut Cursor<'_>, values: usize, depth: usize, limits: &Lim
     (0..values * cursor.count()?).try_fold(false, |has_tensor, _| Ok(skip_value(cursor, depth, limits)? || has_tensor))
 }
 
-/// The bytes that were read between two states of a cursor.
-fn between<'a>(before: &'a [u8], after: &Cursor<'_>) -> &'a [u8] {
-    &before[..before.len() - after.0.len()]
+fn group_of(key: &[u8]) -> u64 {
+    checksum(key.split(|&byte| byte == b'/').next().unwrap_or(key))
 }
 
-impl<'a> Splice<'a> {
-    /// `None` if one of `names`, which have no slash, is in use; or if the index has anything that new entries would
-    /// disturb, such as a tensor after the root, which ties count.
-    pub(in crate::formats::cask) fn of(
-        (anchor, index): (&Anchor, &'a [u8]),
-        names: &HashSet<&[u8]>,
-        limits: &Limits,
-    ) -> Result<Option<Self>> {
-        let mut cursor = Cursor(index);
+impl Splice {
+    /// `None` if the index has anything that new entries would disturb, such as a tensor after the root, which ties count.
+    pub(in crate::formats::cask) fn of(anchor: &Anchor, index: &[u8], limits: &Limits) -> Result<Option<Self>> {
+        let (mut cursor, at) = (Cursor(index), |cursor: &Cursor<'_>| index.len() - cursor.0.len());
         if cursor.byte()? != tag::MAP {
             return Ok(None);
         }
-        let (count, start) = (cursor.count()?, cursor.0);
+        let (count, start) = (cursor.count()?, at(&cursor));
+        limits.check_nodes(count as u64)?;
+        let mut groups = HashSet::new();
         for _ in 0..count {
             if cursor.byte()? != tag::TEXT {
                 return Ok(None);
             }
-            let key = cursor.blob()?;
-            let group = key.split(|&byte| byte == b'/').next().unwrap_or(key);
-            if names.contains(group) || key == TAG.as_bytes() {
-                return Ok(None);
-            }
+            groups.insert(group_of(cursor.blob()?));
             skip_value(&mut cursor, 1, limits)?;
         }
-        let (entries, metadata) = (between(start, &cursor), cursor.0);
-        if skip_items(&mut cursor, 2, 1, limits)? {
+        let entries = start..at(&cursor);
+        if groups.contains(&group_of(TAG.as_bytes())) || skip_items(&mut cursor, 2, 1, limits)? {
             return Ok(None);
         }
-        let (rest, slots) = (between(metadata, &cursor).to_vec(), Slots::of_new_file(anchor));
-        let mut splice = Self { count, entries, rest, slots, compression: Compression::None };
+        let (bytes, slots) = (index[..at(&cursor)].to_vec(), Slots::of_new_file(anchor));
+        let mut splice = Self { bytes, count, entries, groups, slots, compression: Compression::None };
         loop {
-            let start = cursor.0;
+            let start = at(&cursor);
             let Some((id, mut body)) = cursor.field()? else { break };
             match id {
                 field::SLOTS => {
@@ -96,7 +90,7 @@ impl<'a> Splice<'a> {
                 field::ATTRIBUTES if !skip_items(&mut body, 2, 0, limits)? => {}
                 _ => return Ok(None),
             }
-            splice.rest.extend_from_slice(between(start, &cursor));
+            splice.bytes.extend_from_slice(&index[start..at(&cursor)]);
         }
         let Slots { current, spare } = &splice.slots;
         let is_apart = spare.start >= HEADER_LEN && (spare.end <= current.start || spare.start >= current.end);
@@ -104,11 +98,31 @@ impl<'a> Splice<'a> {
         Ok(are_sound.then_some(splice))
     }
 
-    /// The index with `count` more entries, and without its slots.
-    pub(in crate::formats::cask) fn with_entries(&self, count: usize, entries: &[u8]) -> Vec<u8> {
+    /// Holds the index to the limits, as reading it would.
+    pub(in crate::formats::cask) fn check(&self, limits: &Limits) -> Result<()> {
+        limits.check_index((self.bytes.len() + encode_slots(&self.slots).len()) as u64)?;
+        limits.check_nodes(self.count as u64)
+    }
+
+    /// Whether `name`, which has no slash, may be in use. By chance it may seem so when it is not.
+    pub(in crate::formats::cask) fn may_have(&self, name: &str) -> bool {
+        self.groups.contains(&group_of(name.as_bytes()))
+    }
+
+    pub(in crate::formats::cask) fn entries(&self) -> Range<usize> {
+        self.entries.clone()
+    }
+
+    /// Adds the encoded `entries`, which have these `names`.
+    pub(in crate::formats::cask) fn add(&mut self, names: &[&str], entries: &[u8]) {
+        self.groups.extend(names.iter().map(|name| group_of(name.as_bytes())));
+        self.count += names.len();
         let mut head = IndexWriter::default();
         head.byte(tag::MAP);
-        head.size(self.count + count);
-        [&head.0[..], self.entries, entries, &self.rest].concat()
+        head.size(self.count);
+        let Range { start, end } = self.entries;
+        self.entries = head.0.len()..head.0.len() + (end - start) + entries.len();
+        self.bytes.splice(end..end, entries.iter().copied());
+        self.bytes.splice(..start, head.0);
     }
 }

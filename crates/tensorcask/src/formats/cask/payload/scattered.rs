@@ -103,6 +103,10 @@ impl Reading {
     }
 
     fn read_stored(&self, reads: &mut [(u64, &mut [u8])]) -> Result<()> {
+        // Guarding a mapping takes longer than one read.
+        if reads.len() <= 1 {
+            return self.file.read_many(reads);
+        }
         let places: Vec<_> = reads.iter().map(|(place, dst)| *place..place + dst.len() as u64).collect();
         let ranges = |_| -> Box<dyn Iterator<Item = _>> { Box::new(places.iter().cloned()) };
         let mut copy = |file: &[u8]| {
@@ -114,6 +118,6 @@ impl Reading {
             Ok(())
         };
         let scatter = Scatter { waste: places.len() as u64 * READ_COST, base: 0, ranges: &ranges };
-        if places.is_empty() || self.file.lend(scatter, &mut copy)? { Ok(()) } else { self.file.read_many(reads) }
+        if self.file.lend(scatter, &mut copy)? { Ok(()) } else { self.file.read_many(reads) }
     }
 }

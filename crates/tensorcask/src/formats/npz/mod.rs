@@ -1,27 +1,31 @@
 //! NumPy's .npz: a zip file of .npy members.
 
+mod addition;
+mod on_demand;
+
 use std::collections::HashSet;
 
 use super::{
-    Addition, Document, Flat, Format, Handler, Info, Input, Match, Metadata, Names, Plan, Provenance, TIME,
+    Addition, Document, Flat, Format, Handler, Info, Input, Match, Metadata, Names, Plan, Provenance, Summary, TIME,
     detect::is_macos_metadata,
     info::loss,
     npy::{self, header::Header},
-    scipy, zipped,
+    scipy,
+    zipped::Members,
 };
 use crate::{
     codec::Compression,
     engine::{Item, LazyTensor},
     error::{ErrorKind, Result, bail},
+    parallel::Job,
+    storage::Medium,
     tree::{Map, Value},
-    zip::{Entry, Zip, is_zip},
+    zip::{Entry, Tail, Zip, is_zip},
 };
 
 const SUFFIX: &str = ".npy";
 /// The comment of a member that is a series. NumPy does not look at it.
 const SERIES: &str = "first axis: time";
-/// SciPy's files of a sparse matrix have no more members.
-const MAX_SCIPY_MEMBERS: usize = 7;
 
 pub(super) struct Npz;
 
@@ -103,15 +107,20 @@ impl Handler for Npz {
         if arrays.is_empty() && zip.entries.iter().any(|entry| !entry.is_folder()) {
             bail!(UnknownFormat, "unknown format: this is a zip file, but none of its members is an array");
         }
+        if input.can_grow() && Tail::of(zip)?.free() > 0 {
+            input.file.may_grow(zip.growth_check()?);
+        }
         let compression = compression_of(zip);
         // Who names the format gets the members, as with metatensor's files.
         let wants_members = input.settings.format == Some(Format::Npz);
         let root = if wants_members { arrays.into() } else { scipy::root(arrays, input.limits())? };
-        Ok(Document { warnings, compression, provenance: Provenance::checksummed(true), ..Document::of(root) })
+        let simplified = zip.has_comment.then_some("the comment of its zip archive");
+        let provenance = Provenance { simplified, ..Provenance::checksummed(true) };
+        Ok(Document { warnings, compression, provenance, ..Document::of(root) })
     }
 
     fn read_on_demand(&self, input: &Input<'_>) -> Option<(Document, std::sync::Arc<dyn super::OnDemand>)> {
-        super::remote_npz::open(input)
+        on_demand::open(input)
     }
 
     fn plan<'a>(&self, document: &'a Document) -> Result<Plan<'a>> {
@@ -119,50 +128,42 @@ impl Handler for Npz {
             // metatensor's files are .npz files, and were once called that.
             return super::mts::plan(document);
         }
-        let mut plan = match Flat::of(document) {
-            Ok(flat) => plan_members(None, &flat, document.compression, flat.losses(".npz"))?,
+        let (members, mut losses) = match Flat::of(document) {
+            Ok(flat) => (members_of(&flat, document.compression)?, flat.losses(".npz")),
             Err(refusal) => {
                 let (root, losses) = scipy::members(document)?.ok_or(refusal)?;
-                plan_members(None, &Flat::of(&document.with_root(root))?, document.compression, losses)?
+                (members_of(&Flat::of(&document.with_root(root))?, document.compression)?, losses)
             }
         };
-        plan.losses.extend(loss(".npz", "the metadata", document.metadata.iter().map(|(key, _)| key)));
-        Ok(plan)
+        losses.extend(loss(".npz", "the metadata", document.metadata.iter().map(|(key, _)| key)));
+        Ok(Plan::new(losses, move |output, job| members.write_file(output, job)))
     }
 
     fn adds_without_reading(&self, _: &Input<'_>) -> bool {
         true
     }
 
+    fn add_in_place(
+        &self,
+        file: &dyn Medium,
+        addition: &Addition<'_>,
+        known: Option<Summary>,
+        job: &Job,
+    ) -> Result<Option<Summary>> {
+        addition::add_in_place(file, addition, known, job)
+    }
+
     fn plan_addition<'a>(&self, addition: &Addition<'a>) -> Result<Option<Plan<'a>>> {
-        let Addition { input, new, compression, .. } = *addition;
-        let (zip, Ok(flat)) = (input.zip()?, Flat::of(new)) else { return Ok(None) };
-        let names: HashSet<&str> = flat.tensors.iter().map(|(name, _)| &**name).collect();
-        let may_be_sparse = |name: &str| name == "format" && zip.entries.len() <= MAX_SCIPY_MEMBERS;
-        let is_another_array = |entry: &Entry| {
-            entry.name.strip_suffix(SUFFIX).is_some_and(|name| !names.contains(name) && !may_be_sparse(name))
-        };
-        let has_only_tensors =
-            flat.values.is_empty() && flat.metadata.is_empty() && new.labelled_loss(Format::Npz).is_none();
-        if !has_only_tensors || !zip.entries.iter().all(is_another_array) {
-            return Ok(None);
-        }
-        plan_members(Some(zip), &flat, compression.unwrap_or_else(|| compression_of(zip)), Vec::new()).map(Some)
+        addition::plan_copy(addition)
     }
 }
 
-fn plan_members<'a>(
-    old: Option<&'a Zip>,
-    flat: &Flat<'_>,
-    of_file: Compression,
-    losses: Vec<String>,
-) -> Result<Plan<'a>> {
+fn members_of(flat: &Flat<'_>, of_file: Compression) -> Result<Members> {
     of_file.as_deflate(".npz")?;
     let member = |(name, tensor): &(String, &LazyTensor)| {
         let compression = tensor.compression().unwrap_or(of_file);
         let deflate = compression.check_level().and_then(|checked| checked.as_deflate(".npz"));
         Ok((format!("{name}{SUFFIX}"), npy::item(name, tensor)?, deflate.map_err(|error| error.in_tensor(name))?))
     };
-    let members = flat.tensors.iter().map(member).collect::<Result<_>>()?;
-    zipped::plan_after(old, members, comment_of, losses)
+    Members::new(flat.tensors.iter().map(member).collect::<Result<_>>()?, comment_of)
 }

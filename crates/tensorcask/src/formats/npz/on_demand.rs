@@ -6,9 +6,9 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 
-use super::{Document, Input, OnDemand, Provenance, Settings, attempts::Attempts};
 use crate::{
     error::{Error, Result},
+    formats::{Document, Input, OnDemand, Provenance, Settings, attempts::Attempts},
     storage::Region,
     tree::{Map, Value},
     zip::{Entry, Zip},
