@@ -52,6 +52,15 @@ def read_into_floor(path: Path, memory: NDArray[np.uint8]) -> None:
         )
 
 
+def rows_floor(path: Path, mapped: np.memmap[Any, Any], rows: list[int]) -> None:
+    """For each row a `pread`, and the cheapest call that asks the system about the file."""
+    with path.open("rb") as file:
+        descriptor, size, first = file.fileno(), mapped.strides[0], mapped.offset
+        for row in rows:
+            os.pread(descriptor, size, first + row * size)
+            os.lseek(descriptor, 0, os.SEEK_END)
+
+
 def copy_floor(array: NDArray[Any]) -> object:
     """A copy of a flat array into fresh memory, from all threads. NumPy asks for huge pages."""
     copy = np.empty_like(array)

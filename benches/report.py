@@ -81,8 +81,9 @@ def write_page(results: Sequence[Result], repeats: int, folder: Path) -> None:
         " Outputs go to new paths and are not synced. Results are checked against each peer's before timing.",
         "The **ratio** is the fastest peer's time over ours, and the **need** is the least that we aim for. The "
         "**floor** of a load is `pread` from those threads into huge pages; of a save, a plain `write`; of a map, the "
-        "page faults alone. Times drift from run to run, so compare only within a row. On a virtual machine, a call "
-        "that is given memory which the host has taken back can take several times as long, and so can a floor.",
+        "page faults alone; over HTTP, one request that is received straight into memory. Times drift from run to run, "
+        "so compare only within a row. On a virtual machine, a call that is given memory which the host has taken back "
+        "can take several times as long, and so can a floor.",
     ]
     parts = [
         "# Benchmarks",

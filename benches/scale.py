@@ -4,6 +4,7 @@ import argparse
 import multiprocessing
 import os
 import re
+import statistics
 import sys
 import tempfile
 import time
@@ -90,37 +91,51 @@ def rechunking(folder: Path) -> None:
 def append_rows(path: Path, count: int, **options: Any) -> None:
     rows = {"x": np.ones((1, 16), np.float32), "y": np.ones(1)}
     for _ in range(count):
-        tc.append(path, rows, sync=False, **options)
+        tc.append(path, rows, **options)
 
 
-def append_uneven_rows(path: Path, count: int) -> None:
+def append_uneven_rows(path: Path, count: int, **options: Any) -> None:
+    rows = np.random.default_rng(0).standard_normal((7, 128), np.float32)
     for number in range(count):
-        tc.append(path, {"x": np.ones((1 + number % 7, 16), np.float32)}, sync=False)
+        tc.append(path, {"x": rows[number % 7 :]}, **options)
 
 
 def append_steps(path: Path, count: int, **options: Any) -> None:
     field = np.random.default_rng(0).standard_normal((32, 32), np.float32)
     for number in range(count):
-        tc.append(path, {"u": field, "step": number}, stack=True, sync=False, **options)
+        tc.append(path, {"u": field, "step": number}, stack=True, **options)
 
 
-def append_names(path: Path, count: int) -> None:
+def append_names(path: Path, count: int, **options: Any) -> None:
     for number in range(count):
-        tc.append(path, {f"x{number}": np.full(16, number, np.float32)}, sync=False)
+        tc.append(path, {f"x{number}": np.full(16, number, np.float32)}, **options)
 
 
-def append_to_writer(path: Path, count: int, commits: bool = False) -> None:
+def append_to_writer(path: Path, count: int, commits: bool = False, **options: Any) -> None:
     rows = {"x": np.ones((1, 16), np.float32), "y": np.ones(1)}
-    with tc.Writer(path, sync=False) as writer:
+    with tc.Writer(path, **options) as writer:
         for _ in range(count):
             writer.append(rows)
             if commits:
                 writer.commit()
 
 
-APPENDS: dict[str, tuple[str, Callable[[Path, int], None]]] = {
+def replace_plainly(path: Path, count: int, sync: bool) -> None:
+    """The least that it takes to write the file of `append_rows` anew each time."""
+    row_bytes, temporary = 72, path.with_suffix(".tmp")
+    contents = memoryview(bytes(row_bytes * count))
+    for rows in range(1, count + 1):
+        with temporary.open("wb", buffering=0) as file:
+            file.write(contents[: row_bytes * rows])
+            if sync:
+                os.fsync(file.fileno())
+        temporary.replace(path)
+
+
+APPENDS: dict[str, tuple[str, Callable[..., None]]] = {
     "rows to .cask": ("cask", append_rows),
     "uneven rows to .cask": ("cask", append_uneven_rows),
+    "uneven rows to a compressed .cask": ("cask", partial(append_uneven_rows, compression="auto")),
     "steps to .cask": ("cask", append_steps),
     "steps to a compressed .cask": ("cask", partial(append_steps, compression="auto")),
     "steps to .cask in a grid": ("cask", partial(append_steps, chunks=(1, 16, 16))),
@@ -130,24 +145,43 @@ APPENDS: dict[str, tuple[str, Callable[[Path, int], None]]] = {
     "new names to .cask": ("cask", append_names),
     "new names to .npz": ("npz", append_names),
     "rows to .npz": ("npz", append_rows),
+    "a plain write and rename of as many bytes": ("bin", replace_plainly),
 }
 
 
+def time_appends(append: Callable[..., None], suffix: str, count: int, sync: bool) -> tuple[float, int]:
+    """The seconds that so many appends take, and the bytes that they leave."""
+    with tempfile.TemporaryDirectory() as folder:
+        path, start = Path(folder, f"log.{suffix}"), time.perf_counter()
+        append(path, count, sync=sync)
+        seconds = time.perf_counter() - start
+        return seconds, sum(file.stat().st_size for file in [path, *path.rglob("*")] if file.is_file())
+
+
 def appending(words: str, count: int) -> None:
-    """Prints the CPU time of so many small appends, and of ten times as many."""
-    print(f"| appends | {count:,}, CPU s | {10 * count:,} | ratio | MB |\n|---|--:|--:|--:|--:|")
+    """Prints the time of so many small appends and of ten times as many, with and without waiting for the disk."""
+    titles = [
+        "appends",
+        f"{count:,}, s",
+        f"{10 * count:,}",
+        "ratio",
+        f"{count:,} without syncs",
+        f"{10 * count:,}",
+        "ratio",
+        "MB",
+    ]
+    print(f"| {' | '.join(titles)} |\n|---{'|--:' * 7}|")
     for title, (suffix, append) in APPENDS.items():
         if words not in title:
             continue
-        with tempfile.TemporaryDirectory() as folder:
-            seconds = []
-            for appends in (10, count, 10 * count):
-                path, start = Path(folder, f"{appends}.{suffix}"), time.process_time()
-                append(path, appends)
-                seconds.append(time.process_time() - start)
-            size = sum(file.stat().st_size for file in [path, *path.rglob("*")] if file.is_file())
-        _warm_up, few, many = seconds
-        print(f"| {title} | {few:.2f} | {many:.2f} | {many / few:.1f} | {size / 1e6:.2f} |", flush=True)
+        cells = [title]
+        for sync in (True, False):
+            # The short runs lie around the long one, since the disk's speed drifts.
+            counts = (10, count, count, 10 * count, count)
+            _warm_up, first, second, (many, size), third = (time_appends(append, suffix, n, sync) for n in counts)
+            few = statistics.median(seconds for seconds, _ in (first, second, third))
+            cells += [f"{few:.2f}", f"{many:.2f}", f"{many / few:.1f}"]
+        print(f"| {' | '.join(cells)} | {size / 1e6:.1f} |", flush=True)
 
 
 def megabytes(field: str) -> float:

@@ -1,4 +1,7 @@
-"""Serves one file on loopback, with ranges, and waits 50 ms before each answer. It prints its port."""
+"""Serves one file on loopback, with ranges, and waits 50 ms before each answer. It prints its port.
+
+Its arguments are the file, and the most bytes that a connection gets in a second, or 0 for no limit.
+"""
 
 import os
 import re
@@ -7,6 +10,7 @@ import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 DELAY = 0.05
+PIECE = 1 << 20
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -23,8 +27,15 @@ class Handler(BaseHTTPRequestHandler):
             self.send_header("content-range", f"bytes {start}-{end - 1}/{size}")
         self.send_header("content-length", str(end - start))
         self.end_headers()
+        rate, began = int(sys.argv[2]), time.perf_counter()
         with open(sys.argv[1], "rb") as file:
-            self.connection.sendfile(file, start, end - start)
+            if not rate:
+                self.connection.sendfile(file, start, end - start)
+                return
+            for offset in range(start, end, PIECE):
+                count = min(PIECE, end - offset)
+                time.sleep(max(0, began + (offset + count - start) / rate - time.perf_counter()))
+                self.connection.sendfile(file, offset, count)
 
 
 class Server(ThreadingHTTPServer):

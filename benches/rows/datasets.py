@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import tensorcask as tc
+from floors import rows_floor
 from harness import THREADS, Contest, assert_same, row
 from models import model_arrays
 
@@ -53,6 +54,29 @@ def gather_safetensors(folder: Path) -> Contest:
 @row("gather 400 batches of 256 random rows of 768 bytes from an open .cask, each chunk checked once", need=1)
 def gather_cask(folder: Path) -> Contest:
     return gather(folder, ".cask", features(200_000), 400)
+
+
+def single_rows(folder: Path, mmap: bool) -> Contest:
+    np.save(folder / "x.npy", features(200_000))
+    ours, mapped = tc.open(folder / "x.npy", mmap=mmap)["x"], np.load(folder / "x.npy", mmap_mode="r")
+    rows = np.random.default_rng(0).integers(len(mapped), size=20_000).tolist()
+    # Without a mapping, a row arrives in memory of its own already.
+    own: Callable[[Any], Any] = np.array if mmap else np.asarray
+    return Contest(
+        ours=lambda: [own(ours[row])[-1] for row in rows],
+        peers={"memmap": lambda: [np.array(mapped[row])[-1] for row in rows]},
+        floor=None if mmap else lambda: rows_floor(folder / "x.npy", mapped, rows),
+    )
+
+
+@row("read 20,000 random rows of 768 bytes, one at a time, from an open .npy", need=1)
+def single_rows_npy(folder: Path) -> Contest:
+    return single_rows(folder, mmap=False)
+
+
+@row("the same with mmap=True", need=1)
+def single_rows_mapped(folder: Path) -> Contest:
+    return single_rows(folder, mmap=True)
 
 
 @row("read 12 columns, one at a time, from an open .npy of 200,000 x 192 float32", need=1)

@@ -1,5 +1,6 @@
 """Loading and saving .npz."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -60,3 +61,33 @@ def load_deflated_npz(folder: Path) -> Contest:
     path = folder / "model.npz"
     np.savez_compressed(path, allow_pickle=False, **model_arrays("resnet18"))
     return Contest(ours=lambda: tc.load(path, threads=THREADS), peers={"numpy": lambda: numpy_load(path)})
+
+
+SMALL = np.arange(256 * 1000, dtype=np.float32).reshape(1000, 256)
+
+
+def save_each(save: Callable[[str, Any], None], folder: Path) -> None:
+    folder.mkdir()
+    for number, array in enumerate(SMALL):
+        save(f"{folder}/{number}.npy", array)
+
+
+def load_each(load: Callable[[str], Any], folder: Path) -> list[Any]:
+    return [load(f"{folder}/{number}.npy") for number in range(len(SMALL))]
+
+
+@row("save 1,000 .npy files of 1 KB; ours each atomically", need=1)
+def save_small_files(folder: Path) -> Contest:
+    return Contest(
+        ours=lambda out: save_each(tc.save, out),
+        peers={"numpy": lambda out: save_each(np.save, out)},
+        writes=".folder",
+        check=lambda ours, theirs: assert_same(load_each(np.load, ours), load_each(np.load, theirs)),
+    )
+
+
+@row("load them", need=1)
+def load_small_files(folder: Path) -> Contest:
+    files = folder / "files"
+    save_each(np.save, files)
+    return Contest(ours=lambda: load_each(tc.load, files), peers={"numpy": lambda: load_each(np.load, files)})
