@@ -4,6 +4,8 @@ mod bits;
 mod cast;
 pub(crate) mod deviations;
 mod fletcher;
+#[cfg(feature = "zstd")]
+pub(crate) mod huffman;
 pub(crate) mod planes;
 pub(crate) mod products;
 pub(crate) mod reduce;

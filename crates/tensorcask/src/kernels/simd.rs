@@ -82,6 +82,22 @@ pub(super) fn reduced<T>(kernel: impl FnOnce() -> T) -> T {
     kernel()
 }
 
+/// As [`vectorized`], for a kernel that also shifts by amounts that it has computed.
+#[cfg(feature = "zstd")]
+#[inline(always)]
+pub(super) fn with_bit_instructions<T>(kernel: impl FnOnce() -> T) -> T {
+    #[cfg(target_arch = "x86_64")]
+    if has_avx2() && is_x86_feature_detected!("bmi1") && is_x86_feature_detected!("bmi2") {
+        #[target_feature(enable = "avx2,bmi1,bmi2")]
+        fn with_bmi<T>(kernel: impl FnOnce() -> T) -> T {
+            kernel()
+        }
+        // SAFETY: the CPU has these features.
+        return unsafe { with_bmi(kernel) };
+    }
+    kernel()
+}
+
 /// Fills `dst` with `convert` of each value in `src`.
 #[inline(always)]
 pub(super) fn map<S: bytemuck::Pod, D: bytemuck::Pod>(src: &[u8], dst: &mut [u8], convert: impl Fn(S) -> D) {

@@ -4,6 +4,8 @@ mod auto;
 mod decode;
 mod estimate;
 mod format;
+#[cfg(feature = "zstd")]
+mod literals;
 pub(crate) mod lz4;
 mod pco;
 #[cfg(feature = "zstd")]

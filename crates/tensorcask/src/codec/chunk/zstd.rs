@@ -34,7 +34,10 @@ mod imp {
     use zstd_safe::{CCtx, CParameter, DCtx, ParamSwitch, get_error_name};
 
     pub(crate) use crate::codec::chunk::sequences::compress_sequences;
-    use crate::error::{Error, Result, bail, err};
+    use crate::{
+        codec::chunk::literals,
+        error::{Error, Result, bail, err},
+    };
 
     /// A larger context, as the highest levels need, is freed after use.
     const KEEP_BYTES: usize = 32 << 20;
@@ -65,6 +68,9 @@ mod imp {
 
     /// Decodes one frame. `raw` serves as the window, so the frame cannot ask for memory.
     pub(crate) fn decompress(frame: &[u8], raw: &mut [u8]) -> Result<()> {
+        if literals::decode(frame, raw) {
+            return Ok(());
+        }
         if zstd_safe::find_frame_compressed_size(frame).map_err(bad)? != frame.len() {
             bail!(Corrupt, "a chunk has bytes after the end of a zstd frame");
         }
