@@ -22,9 +22,10 @@ def features(rows: int) -> NDArray[np.float32]:
 
 def beside_memmap(folder: Path, suffix: str, array: NDArray[Any], indices: Iterable[Any]) -> Contest:
     """Each result is dropped before the next, as in a training loop. Its last entry is kept for the check."""
-    np.save(folder / "peer.npy", array)
-    tc.save(folder / f"x{suffix}", {"x": array})
-    ours, mapped = tc.open(folder / f"x{suffix}", threads=THREADS)["x"], np.load(folder / "peer.npy", mmap_mode="r")
+    np.save(folder / "x.npy", array)
+    if suffix != ".npy":
+        tc.save(folder / f"x{suffix}", {"x": array})
+    ours, mapped = tc.open(folder / f"x{suffix}", threads=THREADS)["x"], np.load(folder / "x.npy", mmap_mode="r")
     indices = list(indices)
     assert_same(ours[indices[0]], mapped[indices[0]])
     return Contest(

@@ -9,7 +9,7 @@ use std::{
 
 use bytemuck::{CheckedBitPattern, NoUninit};
 
-use super::{Buffer, Heap, out_of_memory, pages};
+use super::{ALIGNMENT, Buffer, Heap, out_of_memory, pages, try_vec};
 use crate::error::Result;
 
 impl Buffer {
@@ -19,6 +19,15 @@ impl Buffer {
         let len = size_of_val(items.as_slice());
         let start = NonNull::new(items.as_mut_ptr().cast()).unwrap_or(NonNull::dangling());
         Self { owner: Arc::new(Heap(start, layout)), start, len, writable: true }
+    }
+
+    /// The `len` bytes of `parts`, joined. Unlike a zeroed buffer, it is written only once.
+    pub(crate) fn joined<'a>(parts: impl Iterator<Item = &'a [u8]>, len: usize) -> Result<Self> {
+        let mut bytes = try_vec::<u8>(len + ALIGNMENT)?;
+        let padding = bytes.as_ptr().addr().wrapping_neg() % ALIGNMENT;
+        bytes.resize(padding, 0);
+        parts.for_each(|part| bytes.extend_from_slice(part));
+        Ok(Self::from_vec(bytes).slice(padding..padding + len))
     }
 
     /// Zeroed bytes that are allocated as a `Vec` of items with this `alignment` is, so that one can take them over.

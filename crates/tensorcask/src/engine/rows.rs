@@ -9,9 +9,10 @@ use crate::{
     buffer::{Buffer, memory_size},
     dtype::DType,
     error::Result,
-    kernels::{ListedAxis, Offsets, copy_listed},
+    kernels::{ListedAxis, Offsets, copy_listed, prefetch_bytes},
     layout::{Boxes, Index, Layout},
-    storage::{Access, Pass, Scatter},
+    parallel::Job,
+    storage::{Access, Pass, Reader, Scatter},
     tensor::{Spec, Tensor},
 };
 
@@ -21,6 +22,48 @@ const MIN_REMOTE_READ: u64 = 1 << 20;
 const USUAL_CHUNK_LEN: u64 = 1 << 20;
 /// Between two chances to cancel.
 const MAX_READS_AT_ONCE: usize = 1024;
+/// From this size on, clearing the memory for a row takes longer than a call that appends it.
+const LONG_ROW: usize = 512;
+/// About so many bytes are asked for before they are copied.
+const PREFETCH_WINDOW: usize = 8 << 10;
+
+fn zeroed_rows(count: usize, row: usize) -> Result<Buffer> {
+    Buffer::zeroed(memory_size((count as u64).saturating_mul(row as u64))?)
+}
+
+/// Copies the rows of `row` bytes that begin at `starts`.
+fn gather(src: &[u8], starts: &[u64], row: usize, job: &Job) -> Result<Buffer> {
+    let per_task = (TASK_COST as usize).div_ceil(row);
+    if row >= LONG_ROW && starts.len() < per_task {
+        let (row_at, ahead) = (|start: &u64| &src[*start as usize..][..row], PREFETCH_WINDOW.div_ceil(row));
+        let rows = starts.iter().enumerate().map(|(number, start)| {
+            starts.get(number + ahead).map(row_at).into_iter().for_each(prefetch_bytes);
+            row_at(start)
+        });
+        return Buffer::joined(rows, starts.len() * row);
+    }
+    let mut buffer = zeroed_rows(starts.len(), row)?;
+    let (bytes, dst) = (buffer.len() as u64, buffer.fresh_mut());
+    job.for_each(starts.chunks(per_task).zip(dst.chunks_mut(per_task * row)).collect(), bytes, |(starts, dst)| {
+        let offsets = Offsets::List(starts.iter().map(|&start| start as isize).collect());
+        let axis = ListedAxis { len: starts.len(), src: offsets, dst: Offsets::Stride(row as isize) };
+        copy_listed(row, &[axis], src, 0, dst, 0);
+        Ok(())
+    })?;
+    Ok(buffer)
+}
+
+/// As [`gather`], by a read for each row.
+fn read_each(reader: &dyn Reader, starts: &[u64], row: usize, job: &Job) -> Result<Buffer> {
+    let mut buffer = zeroed_rows(starts.len(), row)?;
+    let mut reads: Vec<_> = starts.iter().copied().zip(buffer.fresh_mut().chunks_mut(row)).collect();
+    reads.sort_unstable_by_key(|(start, _)| *start);
+    for reads in reads.chunks_mut(MAX_READS_AT_ONCE) {
+        job.advance(0)?;
+        reader.read_many(reads)?;
+    }
+    Ok(buffer)
+}
 
 /// ```
 /// use tensorcask::{LazyTensor, Tensor};
@@ -59,33 +102,20 @@ impl LazyTensor {
         for &at in rows {
             starts.push(first + Index::resolve(at, 0, len)? as u64 * row);
         }
-        let (job, mut buffer) = (self.job(bytes), Buffer::zeroed(memory_size(bytes)?)?);
-        let (dst, reader) = (buffer.fresh_mut(), storage.reader(Pass { whole: false, ..self.pass(&job) })?);
-        let mut copy = |src: &[u8]| {
-            let per_task = TASK_COST.div_ceil(row) as usize;
-            let tasks = starts.chunks(per_task).zip(dst.chunks_mut(per_task * row as usize)).collect();
-            job.for_each(tasks, bytes, |(starts, dst): (&[u64], &mut [u8])| {
-                let offsets = Offsets::List(starts.iter().map(|&start| start as isize).collect());
-                let axis = ListedAxis { len: starts.len(), src: offsets, dst: Offsets::Stride(row as isize) };
-                copy_listed(row as usize, &[axis], src, 0, dst, 0);
-                Ok(())
-            })
-        };
+        let (job, mut buffer) = (self.job(bytes), None);
+        let reader = storage.reader(Pass { whole: false, ..self.pass(&job) })?;
+        let mut copy = |src: &[u8]| gather(src, &starts, row as usize, &job).map(|rows| buffer = Some(rows));
         let ranges = |_| -> Box<dyn Iterator<Item = _>> { Box::new(starts.iter().map(|&start| start..start + row)) };
-        if let Some(src) = reader.direct() {
-            copy(src)?;
-        } else if !reader.lend(Scatter { waste, base: 0, ranges: &ranges }, &mut copy)? {
+        let is_copied = match reader.direct() {
+            Some(src) => copy(src).map(|()| true)?,
+            None => reader.lend(Scatter { waste, base: 0, ranges: &ranges }, &mut copy)?,
+        };
+        let buffer = match buffer.filter(|_| is_copied) {
+            Some(buffer) => buffer,
+            None if storage.access() == Access::Chunked => read_each(&*reader, &starts, row as usize, &job)?,
             // The engine merges the reads of neighbours. Storage in checked chunks does that itself.
-            if storage.access() != Access::Chunked {
-                return Ok(None);
-            }
-            let mut reads: Vec<_> = starts.iter().copied().zip(dst.chunks_mut(row as usize)).collect();
-            reads.sort_unstable_by_key(|(start, _)| *start);
-            for reads in reads.chunks_mut(MAX_READS_AT_ONCE) {
-                job.advance(0)?;
-                reader.read_many(reads)?;
-            }
-        }
+            None => return Ok(None),
+        };
         reader.finish(&job)?;
         job.advance(bytes)?;
         let layout = Layout::row_major(&[&[rows.len()], &self.shape()[1..]].concat())?;
