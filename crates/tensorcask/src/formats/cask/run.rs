@@ -113,6 +113,7 @@ impl Run {
         writer.u64(self.checksum);
     }
 
+    #[inline(always)]
     pub(super) fn read(cursor: &mut Cursor<'_>) -> Result<Self> {
         let is_coded = match cursor.byte()? {
             kind @ 2.. => return Err(newer(format_args!("the kind {kind} of run"))),
@@ -129,6 +130,7 @@ impl Run {
         run.check().map(|()| run)
     }
 
+    #[inline(always)]
     pub(super) fn check(&self) -> Result<()> {
         let Self { is_coded, raw_len, stored_len, chunk_len, .. } = *self;
         if !(1..=MAX_CHUNK_LEN).contains(&chunk_len) || self.chunks() > MAX_CHUNKS {

@@ -16,14 +16,21 @@ fn too_large() -> Error {
     err!(Corrupt, "a number in the index is too large")
 }
 
+#[cold]
+fn too_short() -> Error {
+    err!(Corrupt, "an entry of the index ends too early")
+}
+
 /// The part of the index that is still to be read.
 pub(super) struct Cursor<'a>(pub(super) &'a [u8]);
 
 impl<'a> Cursor<'a> {
+    #[inline]
     fn take(&mut self, len: usize) -> Result<&'a [u8]> {
-        self.0.split_off(..len).ok_or_else(|| err!(Corrupt, "an entry of the index ends too early"))
+        self.0.split_off(..len).ok_or_else(too_short)
     }
 
+    #[inline]
     pub(super) fn byte(&mut self) -> Result<u8> {
         Ok(self.take(1)?[0])
     }
@@ -32,6 +39,7 @@ impl<'a> Cursor<'a> {
         Ok(bytemuck::pod_read_unaligned(self.take(4)?))
     }
 
+    #[inline]
     pub(super) fn u64(&mut self) -> Result<u64> {
         Ok(bytemuck::pod_read_unaligned(self.take(8)?))
     }
@@ -108,13 +116,11 @@ impl IndexWriter {
         self.0.extend(value.to_le_bytes());
     }
 
+    #[inline]
     pub(super) fn varint(&mut self, value: impl Into<u128>) {
-        let mut value = value.into();
-        while value >= 0x80 {
-            self.byte(value as u8 | 0x80);
-            value >>= 7;
-        }
-        self.byte(value as u8);
+        let value = value.into();
+        let last = (value | 1).ilog2() / 7;
+        self.0.extend((0..last + 1).map(|at| (value >> (7 * at)) as u8 & 0x7f | u8::from(at < last) << 7));
     }
 
     pub(super) fn size(&mut self, size: usize) {
