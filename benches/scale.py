@@ -111,6 +111,11 @@ def append_names(path: Path, count: int, **options: Any) -> None:
         tc.append(path, {f"x{number}": np.full(16, number, np.float32)}, **options)
 
 
+def append_names_to_group(path: Path, count: int, **options: Any) -> None:
+    for number in range(count):
+        tc.append(path, {"steps": {number: np.full(16, number, np.float32)}}, **options)
+
+
 def append_to_writer(path: Path, count: int, commits: bool = False, **options: Any) -> None:
     rows = {"x": np.ones((1, 16), np.float32), "y": np.ones(1)}
     with tc.Writer(path, **options) as writer:
@@ -143,6 +148,7 @@ APPENDS: dict[str, tuple[str, Callable[..., None]]] = {
     "a Writer to .cask, with a commit each": ("cask", partial(append_to_writer, commits=True)),
     "a Writer to .npz": ("npz", append_to_writer),
     "new names to .cask": ("cask", append_names),
+    "new names to a group in .cask": ("cask", append_names_to_group),
     "new names to .npz": ("npz", append_names),
     "rows to .npz": ("npz", append_rows),
     "a plain write and rename of as many bytes": ("bin", replace_plainly),

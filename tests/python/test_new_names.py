@@ -100,20 +100,78 @@ def test_any_additions_give_the_same_bytes_in_one_process_as_in_many(path, seed)
     assert Path(path).read_bytes() == Path(f"other {path}").read_bytes()
 
 
-def bytes_moved():
+def merge(tree, more):
+    for key, value in more.items():
+        if isinstance(value, dict):
+            merge(tree.setdefault(key, {}), value)
+        else:
+            tree[key] = np.concatenate([tree[key], value]) if key in tree else value
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_any_additions_to_the_groups_of_a_cask(seed):
+    rng, tied = np.random.default_rng(seed), np.arange(3)
+    tree = {f"n{number}": np.array([number]) for number in range(120)} | {"g": {"h": {}}, "e": {}}
+    # New tensors must not come before one that a tie refers to.
+    tree |= {"a": tied, "b": tied} if seed == 3 else {}
+    tc.save("a.cask", tree, metadata={"by": "me"})
+    for turn in range(250):
+        more = {}
+        for _ in range(rng.choice([1, 1, 2, 30])):
+            group = more
+            for key in [[], ["g"], ["g", "h"], ["e"], [-5], [f"k{rng.integers(20)}"]][rng.integers(6)]:
+                group = group.setdefault(key, {})
+            number = int(rng.integers(10 ** rng.choice([1, 9, 9, 9])))
+            group[[number, f"x{number}", f"p/{number}"][rng.integers(3)]] = np.full(rng.integers(3), turn)
+        tc.append("a.cask", more, metadata={"by": "me"} if turn % 3 else None, sync=False)
+        merge(tree, more)
+    file = tc.open("a.cask")
+    assert (repr(file.load()), file.metadata) == (repr(tree), {"by": "me"})
+    assert list(Reader(Path("a.cask").read_bytes()).root) == list(tree)
+
+
+def test_what_is_more_than_a_new_name_in_a_group_is_not_taken_for_one():
+    arrays = with_room("a.cask")
+    for more in [{"g": {"a": X}}, {"g": {"b": X}}, {"g/b": X}, {"p/a": X}, {"p": {"a": X}}, {"r": {"a": X}}]:
+        tc.append("a.cask", more)
+    tc.append("a.cask", {"r": {"b": X}}, replace="r")
+    tc.append("a.cask", {"n": X}, metadata={"by": "you"})
+    twice = np.tile(X, 2)
+    assert repr(tc.load("a.cask")) == repr(arrays | {"g": {"a": X, "b": twice}, "p/a": twice, "r": {"b": X}, "n": X})
+    assert tc.open("a.cask").metadata == {"by": "you"}
+
+
+def bytes_moved(counters):
     counts = dict(line.split(": ") for line in Path("/proc/self/io").read_text().splitlines())
-    return int(counts["rchar"]) + int(counts["wchar"])
+    return sum(int(counts[counter]) for counter in counters)
 
 
 @both_formats
 def test_ten_times_the_names_do_not_move_a_hundred_times_the_bytes(path):
-    start = bytes_moved()
+    # The spare index of a .cask file is read, to find what must change.
+    counters = ["wchar"] if path.endswith(".cask") else ["rchar", "wchar"]
+    start = bytes_moved(counters)
     arrays = add_names(path, range(300))
-    few = bytes_moved() - start
+    few = bytes_moved(counters) - start
     arrays |= add_names(path, range(300, 3000))
-    assert bytes_moved() - start < 20 * few
+    assert bytes_moved(counters) - start < 20 * few
     assert os.path.getsize(path) < 2.5 * len(tc.dumps(arrays, path[2:]))
     assert_holds(path, arrays)
+
+
+@pytest.mark.parametrize(
+    "entry", [lambda n: {n: X + n}, lambda n: {f"g/{n}": X + n}, lambda n: {"g": {"h": {n: X + n}}}]
+)
+def test_no_kind_of_new_name_has_the_index_of_a_cask_written_whole(entry):
+    tree = {}
+    for number in range(3000):
+        merge(tree, entry(number))
+    tc.save("a.cask", tree)
+    for number in range(3000, 3010):
+        start = bytes_moved(["wchar"])
+        tc.append("a.cask", entry(number), sync=False)
+    assert bytes_moved(["wchar"]) - start < 4096
+    assert len(tc.open("a.cask")) == 3010
 
 
 def test_one_addition_to_an_npz_leaves_little_room():

@@ -35,7 +35,8 @@ impl WriteOptions {
             return Ok(false);
         }
         let sync = self.durability.sync.unwrap_or(true);
-        let addition = Addition { input, new: &new, compression: self.compression, sync };
+        let addition =
+            Addition { input, new: &new, compression: self.compression, replaces: !self.replace.is_empty(), sync };
         if let Some(file) = lock.file_to_change()
             && let Some(summary) = format.handler().add_in_place(file, &addition, known, &self.job(&new.root))?
         {

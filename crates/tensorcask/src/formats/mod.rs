@@ -240,6 +240,8 @@ pub(crate) struct Addition<'a> {
     pub(crate) new: &'a Document,
     /// What the user asked for, if not to follow the file.
     pub(crate) compression: Option<Compression>,
+    /// Whether some names may be overwritten, so that a group which the file has need not stay.
+    pub(crate) replaces: bool,
     pub(crate) sync: bool,
 }
 

@@ -91,11 +91,13 @@ pub(in crate::formats::cask) fn encode(
     encoder.writer
 }
 
-/// The keys and the values of a map without ties, whose tensors are `stored` so.
-pub(in crate::formats::cask) fn encode_entries(map: &Map, (tensors, stored): (&Tensors<'_>, &[Stored])) -> Vec<u8> {
+/// Encodes entries one after the other. Together they have these `tensors`, without ties, which are `stored` so.
+pub(super) fn entry_encoder<'a>(tensors: &'a Tensors<'a>, stored: &'a [Stored]) -> impl FnMut(&Key, &Value) -> Vec<u8> {
     let mut encoder = Encoder { writer: IndexWriter::default(), numbers: tensors.numbers.iter(), stored, written: 0 };
-    encoder.entries(map);
-    encoder.writer.0
+    move |key, value| {
+        encoder.entry(key, value);
+        std::mem::take(&mut encoder.writer.0)
+    }
 }
 
 /// The last field of an index that an append writes. Its size does not depend on the slots.
@@ -106,11 +108,15 @@ pub(in crate::formats::cask) fn encode_slots(Slots { current, spare }: &Slots) -
     writer.0
 }
 
-/// A field that is a map without tensors.
-fn write_plain_map(writer: &mut IndexWriter, id: u64, map: &Map) {
+/// The body of a map without tensors.
+pub(super) fn encode_plain_map(map: &Map) -> Vec<u8> {
     let mut body = Encoder { writer: IndexWriter::default(), numbers: [].iter(), stored: &[], written: 0 };
     body.map(map);
-    writer.field(id, |writer| writer.0.extend(body.writer.0));
+    body.writer.0
+}
+
+fn write_plain_map(writer: &mut IndexWriter, id: u64, map: &Map) {
+    writer.field(id, |writer| writer.0.extend(encode_plain_map(map)));
 }
 
 fn write_compression(writer: &mut IndexWriter, compression: Option<Compression>) {
@@ -169,17 +175,15 @@ impl Encoder<'_> {
 
     fn map(&mut self, map: &Map) {
         self.writer.size(map.len());
-        self.entries(map);
+        map.iter().for_each(|(key, value)| self.entry(key, value));
     }
 
-    fn entries(&mut self, map: &Map) {
-        for (key, value) in map.iter() {
-            match key {
-                Key::Str(text) => self.blob(tag::TEXT, text.as_bytes()),
-                Key::Int(number) => self.number((*number).into()),
-            }
-            self.value(value);
+    fn entry(&mut self, key: &Key, value: &Value) {
+        match key {
+            Key::Str(text) => self.blob(tag::TEXT, text.as_bytes()),
+            Key::Int(number) => self.number((*number).into()),
         }
+        self.value(value);
     }
 
     fn tensor(&mut self, tensor: &LazyTensor) {

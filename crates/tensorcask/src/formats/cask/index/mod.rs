@@ -3,11 +3,12 @@
 mod decode;
 mod dtype;
 mod encode;
+mod group;
 mod splice;
 
 use std::{ops::Range, sync::Arc};
 
-pub(super) use encode::{Tensors, encode, encode_entries, encode_slots};
+pub(super) use encode::{Tensors, encode, encode_slots};
 pub(super) use splice::Splice;
 
 use super::{

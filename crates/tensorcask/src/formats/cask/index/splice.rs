@@ -1,79 +1,64 @@
-//! Adds entries to the root of an index as bytes, without decoding the old ones.
+//! Adds new names to an index as bytes, without decoding what it has.
 
-use std::{collections::HashSet, ops::Range};
-
-use super::{Slots, encode_slots, field, tag};
+use super::{
+    Slots, Stored, Tensors,
+    encode::{encode_plain_map, entry_encoder},
+    encode_slots, field,
+    group::{Found, Group},
+    tag,
+};
 use crate::{
     codec::Compression,
     error::Result,
-    formats::cask::{
-        anchor::{Anchor, HEADER_LEN},
-        wire::{Cursor, IndexWriter, checksum},
+    formats::{
+        Addition,
+        cask::{
+            anchor::{Anchor, HEADER_LEN},
+            wire::Cursor,
+        },
     },
     limits::Limits,
-    tree::TAG,
+    tree::Map,
 };
+
+/// The root's body follows its tag.
+const ROOT_AT: usize = 1;
 
 /// An index whose root is a map, and what it takes to add entries to that.
 pub(in crate::formats::cask) struct Splice {
     /// Without the field of the slots.
     pub(in crate::formats::cask) bytes: Vec<u8>,
-    count: usize,
-    /// Where the root's entries lie in `bytes`. Its tag and its count stand before them.
-    entries: Range<usize>,
-    /// The hash of each key, up to its first slash.
-    groups: HashSet<u64>,
+    root: Group,
+    /// A tie counts the tensors before its own, so new ones must then come last.
+    has_tie: bool,
+    metadata_len: usize,
     pub(in crate::formats::cask) slots: Slots,
     pub(in crate::formats::cask) compression: Compression,
 }
 
-/// Passes over a value, and returns whether it has a tensor, or something unknown.
-fn skip_value(cursor: &mut Cursor<'_>, depth: usize, limits: &Limits) -> Result<bool> {
-    match cursor.byte()? {
-        tag::NULL | tag::FALSE | tag::TRUE => Ok(false),
-        tag::NATURAL | tag::NEGATIVE => cursor.varint::<u128>().map(|_| false),
-        tag::FLOAT => cursor.u64().map(|_| false),
-        tag::TEXT | tag::BYTES => cursor.blob().map(|_| false),
-        tag::LIST => skip_items(cursor, 1, depth + 1, limits),
-        tag::MAP => skip_items(cursor, 2, depth + 1, limits),
-        tag::TIE => cursor.varint::<u128>().map(|_| true),
-        _ => cursor.blob().map(|_| true),
-    }
-}
-
-/// As [`skip_value`], for the body of a list or a map, which has so many values to an item.
-fn skip_items(cursor: &mut Cursor<'_>, values: usize, depth: usize, limits: &Limits) -> Result<bool> {
-    limits.check_nesting(depth)?;
-    (0..values * cursor.count()?).try_fold(false, |has_tensor, _| Ok(skip_value(cursor, depth, limits)? || has_tensor))
-}
-
-fn group_of(key: &[u8]) -> u64 {
-    checksum(key.split(|&byte| byte == b'/').next().unwrap_or(key))
+/// Passes over the body of a map, and returns `true` if it has a tensor or something unknown.
+fn has_tensor(cursor: &mut Cursor<'_>, limits: &Limits) -> Result<bool> {
+    let mut found = Found::default();
+    found.skip_items(cursor, 2, 0, limits).map(|()| found.has_tensor)
 }
 
 impl Splice {
     /// `None` if the index has anything that new entries would disturb, such as a tensor after the root, which ties count.
     pub(in crate::formats::cask) fn of(anchor: &Anchor, index: &[u8], limits: &Limits) -> Result<Option<Self>> {
-        let (mut cursor, at) = (Cursor(index), |cursor: &Cursor<'_>| index.len() - cursor.0.len());
-        if cursor.byte()? != tag::MAP {
+        let ([tag::MAP, body @ ..], mut found) = (index, Found::default()) else { return Ok(None) };
+        let Some(root) = Group::of(body, &mut found, limits)? else { return Ok(None) };
+        let (mut cursor, at) = (Cursor(&body[root.len()..]), |cursor: &Cursor<'_>| index.len() - cursor.0.len());
+        if has_tensor(&mut cursor, limits)? {
             return Ok(None);
         }
-        let (count, start) = (cursor.count()?, at(&cursor));
-        limits.check_nodes(count as u64)?;
-        let mut groups = HashSet::new();
-        for _ in 0..count {
-            if cursor.byte()? != tag::TEXT {
-                return Ok(None);
-            }
-            groups.insert(group_of(cursor.blob()?));
-            skip_value(&mut cursor, 1, limits)?;
-        }
-        let entries = start..at(&cursor);
-        if groups.contains(&group_of(TAG.as_bytes())) || skip_items(&mut cursor, 2, 1, limits)? {
-            return Ok(None);
-        }
-        let (bytes, slots) = (index[..at(&cursor)].to_vec(), Slots::of_new_file(anchor));
-        let mut splice = Self { bytes, count, entries, groups, slots, compression: Compression::None };
+        let mut splice = Self {
+            bytes: index[..at(&cursor)].to_vec(),
+            metadata_len: at(&cursor) - ROOT_AT - root.len(),
+            root,
+            has_tie: found.has_tie,
+            slots: Slots::of_new_file(anchor),
+            compression: Compression::None,
+        };
         loop {
             let start = at(&cursor);
             let Some((id, mut body)) = cursor.field()? else { break };
@@ -87,7 +72,7 @@ impl Splice {
                     Err(_) => return Ok(None),
                 },
                 field::PYTHON_TYPES | field::METADATA_DTYPES => {}
-                field::ATTRIBUTES if !skip_items(&mut body, 2, 0, limits)? => {}
+                field::ATTRIBUTES if !has_tensor(&mut body, limits)? => {}
                 _ => return Ok(None),
             }
             splice.bytes.extend_from_slice(&index[start..at(&cursor)]);
@@ -101,28 +86,23 @@ impl Splice {
     /// Holds the index to the limits, as reading it would.
     pub(in crate::formats::cask) fn check(&self, limits: &Limits) -> Result<()> {
         limits.check_index((self.bytes.len() + encode_slots(&self.slots).len()) as u64)?;
-        limits.check_nodes(self.count as u64)
+        limits.check_nodes(self.root.count as u64)
     }
 
-    /// Whether `name`, which has no slash, may be in use. By chance it may seem so when it is not.
-    pub(in crate::formats::cask) fn may_have(&self, name: &str) -> bool {
-        self.groups.contains(&group_of(name.as_bytes()))
+    /// Returns `true` if all that `addition` does is to add `entries`, which are its root.
+    pub(in crate::formats::cask) fn can_take(&mut self, entries: &Map, addition: &Addition<'_>) -> Result<bool> {
+        let Addition { input, new, replaces, .. } = *addition;
+        let metadata = &self.bytes[ROOT_AT + self.root.len()..][..self.metadata_len];
+        let keeps_metadata = new.metadata.is_empty() || encode_plain_map(&new.metadata) == metadata;
+        let is_described = !new.attributes.is_empty() || !new.types.is_empty();
+        if !keeps_metadata || is_described || !new.metadata_dtypes.to_map(&new.metadata).is_empty() {
+            return Ok(false);
+        }
+        self.root.can_take(&self.bytes[ROOT_AT..], entries, !self.has_tie && !replaces, input.limits())
     }
 
-    pub(in crate::formats::cask) fn entries(&self) -> Range<usize> {
-        self.entries.clone()
-    }
-
-    /// Adds the encoded `entries`, which have these `names`.
-    pub(in crate::formats::cask) fn add(&mut self, names: &[&str], entries: &[u8]) {
-        self.groups.extend(names.iter().map(|name| group_of(name.as_bytes())));
-        self.count += names.len();
-        let mut head = IndexWriter::default();
-        head.byte(tag::MAP);
-        head.size(self.count);
-        let Range { start, end } = self.entries;
-        self.entries = head.0.len()..head.0.len() + (end - start) + entries.len();
-        self.bytes.splice(end..end, entries.iter().copied());
-        self.bytes.splice(..start, head.0);
+    /// Adds `entries`, whose `tensors` have no ties and are `stored` so.
+    pub(in crate::formats::cask) fn add(&mut self, entries: &Map, tensors: &Tensors<'_>, stored: &[Stored]) {
+        self.root.add(&mut self.bytes, ROOT_AT, entries, &mut entry_encoder(tensors, stored));
     }
 }
