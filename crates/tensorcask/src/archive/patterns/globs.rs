@@ -1,6 +1,6 @@
 //! Names and globs that choose among the names of a tree.
 
-use std::cell::OnceCell;
+use std::{cell::OnceCell, collections::HashMap};
 
 use regex_lite::Regex;
 
@@ -22,9 +22,9 @@ struct Glob {
     regexes: [OnceCell<Option<Regex>>; 2],
 }
 
-/// The glob as a regular expression, and the tokens before its first `*`.
-fn translate(glob: &str) -> (String, Vec<Token>) {
-    let (mut pattern, mut tokens, mut first_star) = (String::from("(?s)^"), Vec::new(), None);
+/// The glob as a regular expression, and the tokens before, between and after its `*`s.
+fn translate(glob: &str) -> (String, Vec<Vec<Token>>) {
+    let (mut pattern, mut pieces, mut tokens) = (String::from("(?s)^"), Vec::new(), Vec::new());
     let mut rest = glob;
     while let Some(c) = rest.chars().next() {
         rest = &rest[c.len_utf8()..];
@@ -32,7 +32,7 @@ fn translate(glob: &str) -> (String, Vec<Token>) {
         match (c, class) {
             ('*', _) => {
                 pattern.push_str(".*");
-                first_star.get_or_insert(tokens.len());
+                pieces.push(std::mem::take(&mut tokens));
             }
             ('?', _) => {
                 pattern.push('.');
@@ -51,8 +51,8 @@ fn translate(glob: &str) -> (String, Vec<Token>) {
         }
     }
     tokens.push(Token::Boundary);
-    tokens.truncate(first_star.unwrap_or(tokens.len()));
-    (pattern, tokens)
+    pieces.push(tokens);
+    (pattern, pieces)
 }
 
 impl Glob {
@@ -81,20 +81,39 @@ impl Glob {
 pub(crate) struct Globs {
     globs: Vec<Glob>,
     heads: Heads,
+    /// Of the globs that are told apart only after a `*`, a piece that every match has somewhere.
+    pieces: Option<Heads>,
 }
 
 impl Globs {
     pub(crate) fn new(texts: impl IntoIterator<Item = impl Into<String>>) -> Self {
         let glob = |text: String| Glob { text, reach: Reach::Path, regexes: Default::default() };
         let globs: Vec<_> = texts.into_iter().map(Into::into).map(glob).collect();
-        let mut heads = Vec::new();
-        for (number, glob) in globs.iter().enumerate() {
+        let pieces_of = |glob: &Glob| if glob.has_wildcards() { translate(glob.trimmed()).1 } else { Vec::new() };
+        let all_pieces: Vec<_> = globs.iter().map(pieces_of).collect();
+        let mut counts = HashMap::<_, usize>::new();
+        all_pieces.iter().flatten().for_each(|piece| *counts.entry(piece).or_default() += 1);
+        let (mut heads, mut later) = (Vec::new(), Vec::new());
+        for (number, (glob, pieces)) in globs.iter().zip(&all_pieces).enumerate() {
             heads.push((glob.trimmed().chars().map(Token::Char).chain([Token::Boundary]).collect(), number));
-            if glob.has_wildcards() {
-                heads.push((translate(glob.trimmed()).1, number));
+            match pieces.iter().enumerate().min_by_key(|&(_, piece)| counts[piece]) {
+                Some((0, first)) => heads.push((first.clone(), number)),
+                Some((_, rarest)) => later.push((rarest.clone(), number)),
+                None => {}
             }
         }
-        Self { globs, heads: Heads::new(heads) }
+        Self { globs, heads: Heads::new(heads), pieces: (!later.is_empty()).then(|| Heads::new(later)) }
+    }
+
+    /// The numbers of the globs that may match, in order.
+    fn candidates(&self, name: &str) -> Vec<usize> {
+        let mut numbers = self.heads.starting(name);
+        if let Some(pieces) = &self.pieces {
+            numbers.extend(pieces.within(name));
+            numbers.sort_unstable();
+            numbers.dedup();
+        }
+        numbers
     }
 
     pub(crate) fn is_empty(&self) -> bool {
@@ -104,7 +123,7 @@ impl Globs {
     /// The numbers of the globs that match, in order.
     pub(crate) fn matching(&self, name: &str) -> impl Iterator<Item = usize> {
         let matches = move |&number: &usize| self.globs[number].matches(name, self.globs[number].reach);
-        self.heads.starting([name]).into_iter().filter(matches)
+        self.candidates(name).into_iter().filter(matches)
     }
 
     pub(crate) fn matches(&self, name: &str) -> bool {
@@ -113,7 +132,7 @@ impl Globs {
 
     /// Returns `true` if a glob matches, or might after [`resolve`](Self::resolve).
     pub(crate) fn may_match(&self, name: &str) -> bool {
-        self.heads.starting([name]).into_iter().any(|number| self.globs[number].matches(name, Reach::Prefix))
+        self.candidates(name).into_iter().any(|number| self.globs[number].matches(name, Reach::Prefix))
     }
 
     /// Lets each glob that matches none of `names` stand for a prefix that ends at a dot, so that `layers.1` chooses
@@ -130,7 +149,7 @@ impl Globs {
                 if left == 0 {
                     break;
                 }
-                for number in self.heads.starting([&**name]) {
+                for number in self.candidates(name) {
                     if !is_matched[number] && self.globs[number].matches(name, reach) {
                         is_matched[number] = true;
                         left -= 1;
@@ -146,6 +165,14 @@ impl Globs {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn globs_that_differ_only_after_a_star_are_not_all_tried() {
+        for glob in ["*.N.w", "*layers.N.*", "model.*.N.w", "m*s.N.?"] {
+            let globs = Globs::new((0..500).map(|number| glob.replace('N', &number.to_string())));
+            assert_eq!(globs.candidates("model.layers.42.w"), [42], "{glob}");
+        }
+    }
 
     #[test]
     fn the_index_finds_what_trying_every_glob_does() {

@@ -3,7 +3,7 @@
 /// A longer head is cut, which bounds the depth of a search.
 const MAX_HEAD: usize = 256;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(super) enum Token {
     Char(char),
     /// Any one character.
@@ -24,8 +24,17 @@ impl Heads {
         Self(entries)
     }
 
-    /// The numbers of the patterns whose heads one of `texts` starts with, in order.
-    pub(super) fn starting<'a>(&self, texts: impl IntoIterator<Item = &'a str>) -> Vec<usize> {
+    /// The numbers of the patterns whose heads `name` starts with, in order.
+    pub(super) fn starting(&self, name: &str) -> Vec<usize> {
+        self.starting_any([name])
+    }
+
+    /// The numbers of the patterns whose heads stand anywhere in `name`, in order.
+    pub(super) fn within(&self, name: &str) -> Vec<usize> {
+        self.starting_any(name.char_indices().map(|(start, _)| &name[start..]).chain([""]))
+    }
+
+    fn starting_any<'a>(&self, texts: impl IntoIterator<Item = &'a str>) -> Vec<usize> {
         let mut found = Vec::new();
         for text in texts {
             search(&self.0, 0, text, &mut found);

@@ -149,8 +149,7 @@ impl<'a> Renames<'a> {
     fn trace(&self, name: &str) -> (String, Vec<usize>) {
         let (mut name, mut matched) = (name.to_owned(), Vec::new());
         loop {
-            let tails = name.char_indices().map(|(start, _)| &name[start..]).chain([""]);
-            let mut later = self.heads.starting(tails).into_iter().filter(|number| Some(number) > matched.last());
+            let mut later = self.heads.within(&name).into_iter().filter(|number| Some(number) > matched.last());
             let Some((number, renamed)) = later.find_map(|number| Some((number, self.rules[number].apply(&name)?)))
             else {
                 return (name, matched);
