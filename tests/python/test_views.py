@@ -216,3 +216,14 @@ def test_views_and_maps_of_a_large_file_take_little_memory():
         assert peak() - before < 90_000, peak() - before
     """
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_a_row_of_a_concatenation_needs_only_its_own_file(tmp_path):
+    for name in "ab":
+        np.save(tmp_path / f"{name}.npy", np.full((2, 3), ord(name)))
+    joined = tc.concatenate([tc.open(tmp_path / f"{name}.npy")[name] for name in "ab"])
+    np.save(tmp_path / "b.npy", np.zeros((9, 3)))
+    assert joined[1].tolist() == [ord("a")] * 3
+    for index in (2, ...):
+        with pytest.raises(OSError, match="written to since"):
+            joined[index]

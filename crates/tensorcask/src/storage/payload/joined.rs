@@ -1,12 +1,16 @@
 //! Payloads put together from parts of others.
 
-use std::{ops::Range, sync::Arc};
+use std::{
+    collections::{BTreeMap, btree_map::Entry},
+    ops::Range,
+    sync::{Arc, Mutex},
+};
 
 use super::{Access, Pass, Payload, Reader, Region};
 use crate::{
     buffer::Buffer,
     error::{Result, err},
-    parallel::Job,
+    parallel::{Job, lock},
 };
 
 struct Joined {
@@ -18,7 +22,10 @@ struct Joined {
 
 struct Joining {
     payload: Arc<Joined>,
-    readers: Vec<Arc<dyn Reader>>,
+    /// By the number of their part. A slice gets only those that it needs.
+    readers: Mutex<BTreeMap<usize, Arc<dyn Reader>>>,
+    verify: bool,
+    job: Job,
 }
 
 impl Region {
@@ -74,8 +81,20 @@ impl Payload for Joined {
     }
 
     fn reader(self: Arc<Self>, pass: Pass<'_>) -> Result<Arc<dyn Reader>> {
-        let readers = self.parts.iter().map(|part| part.reader(pass)).collect::<Result<_>>()?;
-        Ok(Arc::new(Joining { payload: self, readers }))
+        let at_once = if pass.whole { &self.parts[..] } else { &[] };
+        let readers = at_once.iter().enumerate().map(|(number, part)| Ok((number, part.reader(pass)?)));
+        let readers = Mutex::new(readers.collect::<Result<_>>()?);
+        Ok(Arc::new(Joining { payload: self, readers, verify: pass.verify, job: pass.job.clone() }))
+    }
+}
+
+impl Joining {
+    fn reader(&self, part: usize) -> Result<Arc<dyn Reader>> {
+        let pass = Pass { whole: false, verify: self.verify, job: &self.job };
+        Ok(match lock(&self.readers).entry(part) {
+            Entry::Occupied(known) => known.get().clone(),
+            Entry::Vacant(place) => place.insert(self.payload.parts[part].reader(pass)?).clone(),
+        })
     }
 }
 
@@ -86,7 +105,7 @@ impl Reader for Joining {
         while !dst.is_empty() {
             let piece;
             (piece, dst) = dst.split_at_mut((ends[part] - offset).min(dst.len() as u64) as usize);
-            self.readers[part].read(offset + parts[part].len - ends[part], piece)?;
+            self.reader(part)?.read(offset + parts[part].len - ends[part], piece)?;
             offset += piece.len() as u64;
             part += 1;
         }
@@ -94,6 +113,6 @@ impl Reader for Joining {
     }
 
     fn finish(&self, job: &Job) -> Result<()> {
-        self.readers.iter().try_for_each(|reader| reader.finish(job))
+        lock(&self.readers).values().try_for_each(|reader| reader.finish(job))
     }
 }
