@@ -145,3 +145,16 @@ def test_a_csr_matrix_grows_in_place():
     size = os.path.getsize("m.cask")
     tc.append("m.cask", {"X": scipy.sparse.eye_array(2, 1000, format="csr")})
     assert size < os.path.getsize("m.cask") < size + 1000
+
+
+@pytest.mark.parametrize("suffix", ["cask", "npz"])
+@pytest.mark.parametrize("stack", [False, True])
+def test_a_mistyped_replace_does_not_let_its_tensor_grow(tmp_path, suffix, stack):
+    path = tmp_path / f"run.{suffix}"
+    tc.append(path, {"state": np.ones(3)}, stack=stack)
+    before = path.read_bytes()
+    with pytest.raises(tc.Error, match='"stat" matches nothing; the nearest name is "state"'):
+        tc.append(path, {"state": np.zeros(3)}, stack=stack, replace="stat")
+    assert path.read_bytes() == before
+    tc.append(path, {"other": np.zeros(3)}, replace="best")
+    assert list(tc.load(path)) == ["state", "other"]

@@ -7,7 +7,7 @@ use super::{
     cf::{self, is_same},
     chunks::ChunkRules,
     merge::{Merged, Merger, regroup_lists},
-    patterns::Globs,
+    patterns::{Globs, Unmatched},
     save::save_folder,
     series::{self, Cuts, Step},
 };
@@ -134,11 +134,12 @@ fn flattened(tree: Map, separator: char) -> Result<Map> {
 }
 
 impl WriteOptions {
-    /// The globs of what is replaced, which read the names in these documents as `format` spells them.
-    fn replaced(&self, old: Option<&Document>, new: &Document, format: Format) -> Globs {
-        let mut globs = Globs::new(&self.replace);
+    /// The globs of what is replaced, which read the names in these documents as `format` spells them, and those of
+    /// them that match nothing.
+    fn replaced(&self, old: Option<&Document>, new: &Document, format: Format) -> (Globs, Unmatched) {
+        let (mut globs, mut unmatched) = (Globs::new(&self.replace), Unmatched::default());
         if globs.is_empty() {
-            return globs;
+            return (globs, unmatched);
         }
         let (mut names, separator) = (Vec::new(), if format.info().is_flat() { new.separator() } else { '/' });
         for document in old.into_iter().chain([new]) {
@@ -150,8 +151,9 @@ impl WriteOptions {
                 );
             }
         }
-        globs.resolve(&names);
-        globs
+        names.extend(self.metadata.iter().map(|(key, _)| key.to_string()));
+        unmatched.add("replace pattern", globs.resolve(&names), &names);
+        (globs, unmatched)
     }
 
     /// `dimension` is the user's name for the axis of steps.
@@ -261,7 +263,7 @@ impl WriteOptions {
             return self.prepare(path, new);
         }
         let format = self.format_for(path)?;
-        let replace = self.replaced(None, &new, format);
+        let (replace, _) = self.replaced(None, &new, format);
         self.stack_step(&mut new, None, format, &replace)?;
         Self { dim_names: Default::default(), ..self.clone() }.prepare(path, new)
     }
@@ -347,14 +349,20 @@ impl WriteOptions {
             return Ok(Vec::new());
         }
         let (old, format) = self.read_old(path, &input)?;
-        let replace = self.replaced(Some(&old.document), &new, format);
+        let (replace, unmatched) = self.replaced(Some(&old.document), &new, format);
         let dimension =
             if self.stack { self.stack_step(&mut new, Some(&old.document), format, &replace)? } else { None };
         Self::check_same_meaning(&old.document, &new, &replace)?;
         let mut whole = Document { is_dotted: new.is_dotted, ..old.document.with_root(Value::Null) };
         let losses = self.merge_attributes(&mut whole, &mut new, &replace);
-        let Merged { root, types, rows, is_only_rows } =
+        let Merged { root, types, rows, is_only_rows, has_grown } =
             self.merge((&old, format), new, is_unnamed, &replace, dimension.as_deref(), &mut whole.metadata)?;
+        if let Some(sentence) = unmatched.sentences().first().filter(|_| has_grown) {
+            bail!(
+                NoSuchTensor,
+                "{sentence}; correct it or leave it out, so that nothing grows in place of being replaced"
+            );
+        }
         if !rows.is_empty() {
             check_tree(&root).map_err(|error| error.context("rows cannot be appended to labelled values"))?;
         }

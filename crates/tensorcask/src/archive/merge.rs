@@ -22,6 +22,8 @@ pub(super) struct Merged {
     pub(super) rows: Vec<Rows>,
     /// Whether that is all that has changed.
     pub(super) is_only_rows: bool,
+    /// Whether a tensor or a list that the file had is longer now.
+    pub(super) has_grown: bool,
 }
 
 pub(super) struct Merger<'a> {
@@ -94,7 +96,7 @@ fn common_string_dtype(first: &DType, second: &DType) -> Option<DType> {
 impl<'a> Merger<'a> {
     /// `replace` are globs for the names whose old values go.
     pub(super) fn new(old: Map, types: PythonTypes, replace: &'a Globs) -> Self {
-        let merged = Merged { root: old.into(), types, rows: Vec::new(), is_only_rows: true };
+        let merged = Merged { root: old.into(), types, rows: Vec::new(), is_only_rows: true, has_grown: false };
         Self { merged, replace, old_lengths: HashMap::new() }
     }
 
@@ -112,6 +114,7 @@ impl<'a> Merger<'a> {
             (self.merged.root, self.merged.is_only_rows) = (all.into(), false);
         }
         self.add_types(new_types);
+        self.merged.has_grown = !self.merged.rows.is_empty() || !self.old_lengths.is_empty();
         Ok(self.merged)
     }
 

@@ -143,7 +143,8 @@ impl WriteOptions {
     }
 
     /// Lets an append overwrite what the file has under a name that matches this glob or an earlier one. One that
-    /// matches no name stands for a prefix that ends at a dot.
+    /// matches no name stands for a prefix that ends at a dot. If it still matches nothing, an append that would
+    /// lengthen a tensor or a list is refused.
     pub fn replace(mut self, glob: impl Into<String>) -> Self {
         self.replace.push(glob.into());
         self
