@@ -62,7 +62,7 @@ impl Archive {
 impl WriteOptions {
     /// Sets an attribute of the tensor or group called `name`. A name that the file will not have fails the write.
     pub fn attribute(mut self, name: &str, key: &str, value: impl Into<Value>) -> Self {
-        let mut all = self.attributes.get(name).and_then(Value::as_map).cloned().unwrap_or_default();
+        let mut all = self.attributes.insert(name, Value::Null).map(|all| all.into_map("")).unwrap_or_default();
         all.insert(key, value);
         self.attributes.insert(name, all);
         self

@@ -6,7 +6,7 @@ use std::{
     path::Path,
 };
 
-use super::{WriteOptions, attributes::Names};
+use super::WriteOptions;
 use crate::{
     error::{Result, bail, err},
     formats::{Document, Flat, Format, Metadata, Sets, gguf::split, shards},
@@ -55,9 +55,9 @@ pub(super) fn shards_of(document: &Document, format: Format, max_bytes: u64) -> 
     let metadata: Map =
         document.metadata.iter().filter(is_for_shards).map(|(key, value)| (key.clone(), value.clone())).collect();
     let shard_of = |root: &Value| {
-        let names = Names::of(root);
-        let is_here = |(name, _): &(Key, Value)| names.contains(&name.to_string());
-        let attributes = document.attributes.clone().into_entries().filter(is_here).collect();
+        let keys = root.as_map().into_iter().flat_map(Map::iter).filter_map(|(key, _)| key.as_str());
+        let names = keys.flat_map(|key| key.match_indices('/').map(|(slash, _)| &key[..slash]).chain([key]));
+        let attributes = names.filter_map(|name| Some((name, document.attributes.get(name)?.clone()))).collect();
         Document { metadata: metadata.clone(), attributes, ..document.with_root(root.clone()) }
     };
     Ok(roots.iter().map(shard_of).collect())

@@ -1,6 +1,9 @@
 //! What a format reads, and what it is asked to write.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
 
 use super::{ByteOrder, Format, MetadataDTypes};
 use crate::{
@@ -44,7 +47,7 @@ pub(crate) struct Provenance {
     /// Whether there are several.
     pub(crate) is_set: bool,
     /// The shards that an index names.
-    pub(crate) shards: Vec<String>,
+    pub(crate) shards: Arc<HashSet<String>>,
     /// A hash of their versions.
     pub(crate) versions: u32,
     /// What the user should know about how they were fetched.

@@ -106,7 +106,7 @@ fn is_part_of(archive: &Archive, name: &str) -> bool {
     let opened = single_path(Path::new(&archive.name));
     match archive.format.info().folder {
         Some(layout) => (layout.is_member)(name),
-        None if archive.document.provenance.shards.iter().any(|shard| shard == name) => true,
+        None if archive.document.provenance.shards.contains(name) => true,
         None => opened.file_name() == single_path(Path::new(name)).file_name() || is_shard_of(&opened, name),
     }
 }

@@ -5,6 +5,7 @@ mod names;
 use std::{
     collections::HashMap,
     path::{Path, PathBuf},
+    sync::Arc,
 };
 
 use indexmap::{IndexMap, IndexSet};
@@ -142,7 +143,7 @@ pub(super) fn read(input: &Input<'_>) -> Result<(Format, Document)> {
     for (name, files) in &places {
         files.iter().for_each(|file| _ = first_names.entry(file).or_insert(name));
     }
-    set.provenance.shards = first_names.keys().map(|&file| file.into()).collect();
+    set.provenance.shards = Arc::new(first_names.keys().map(|&file| file.into()).collect());
     let files: Vec<&str> = first_names.keys().copied().collect();
     let mut shards: IndexMap<&str, Map> = IndexMap::new();
     let mut versions = crc32fast::Hasher::new();
