@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
 import tensorcask as tc
 from arrays import assert_same
@@ -141,6 +142,13 @@ def test_what_is_more_than_a_new_name_in_a_group_is_not_taken_for_one():
     assert tc.open("a.cask").metadata == {"by": "you"}
 
 
+def test_the_first_torch_tensor_in_a_large_index_comes_back_as_one():
+    with_room("a.cask")
+    for name in ("first", "second"):
+        tc.append("a.cask", {name: torch.ones(2)})
+        assert isinstance(tc.load("a.cask")[name], torch.Tensor)
+
+
 def bytes_moved(counters):
     counts = dict(line.split(": ") for line in Path("/proc/self/io").read_text().splitlines())
     return sum(int(counts[counter]) for counter in counters)
@@ -160,7 +168,13 @@ def test_ten_times_the_names_do_not_move_a_hundred_times_the_bytes(path):
 
 
 @pytest.mark.parametrize(
-    "entry", [lambda n: {n: X + n}, lambda n: {f"g/{n}": X + n}, lambda n: {"g": {"h": {n: X + n}}}]
+    "entry",
+    [
+        lambda n: {n: X + n},
+        lambda n: {f"g/{n}": X + n},
+        lambda n: {"g": {"h": {n: X + n}}},
+        lambda n: {f"t{n}": torch.ones(2)},
+    ],
 )
 def test_no_kind_of_new_name_has_the_index_of_a_cask_written_whole(entry):
     tree = {}

@@ -27,7 +27,7 @@ pub(super) struct Found {
 }
 
 impl Found {
-    fn skip_value(&mut self, cursor: &mut Cursor<'_>, depth: usize, limits: &Limits) -> Result<()> {
+    pub(super) fn skip_value(&mut self, cursor: &mut Cursor<'_>, depth: usize, limits: &Limits) -> Result<()> {
         match cursor.byte()? {
             tag::NULL | tag::FALSE | tag::TRUE => Ok(()),
             tag::NATURAL | tag::NEGATIVE => cursor.varint::<u128>().map(drop),

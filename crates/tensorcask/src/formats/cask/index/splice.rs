@@ -18,7 +18,7 @@ use crate::{
         },
     },
     limits::Limits,
-    tree::Map,
+    tree::{Map, PythonTypes},
 };
 
 /// The root's body follows its tag.
@@ -32,6 +32,8 @@ pub(in crate::formats::cask) struct Splice {
     /// A tie counts the tensors before its own, so new ones must then come last.
     has_tie: bool,
     metadata_len: usize,
+    /// Whether its Python types say that tensors are torch's.
+    is_torch: bool,
     pub(in crate::formats::cask) slots: Slots,
     pub(in crate::formats::cask) compression: Compression,
 }
@@ -40,6 +42,25 @@ pub(in crate::formats::cask) struct Splice {
 fn has_tensor(cursor: &mut Cursor<'_>, limits: &Limits) -> Result<bool> {
     let mut found = Found::default();
     found.skip_items(cursor, 2, 0, limits).map(|()| found.has_tensor)
+}
+
+/// The Python types of plain torch tensors.
+fn only_torch() -> PythonTypes {
+    let mut types = PythonTypes::new();
+    types.set_torch(true);
+    types
+}
+
+/// Returns `true` if the map of Python types in `body` has the one entry of [`only_torch`].
+fn says_torch(mut body: Cursor<'_>, limits: &Limits) -> Result<bool> {
+    let count_and_entry = encode_plain_map(only_torch().as_map());
+    for _ in 0..body.count()? {
+        if body.0.starts_with(&count_and_entry[1..]) {
+            return Ok(true);
+        }
+        (0..2).try_for_each(|_| Found::default().skip_value(&mut body, 0, limits))?;
+    }
+    Ok(false)
 }
 
 impl Splice {
@@ -56,6 +77,7 @@ impl Splice {
             metadata_len: at(&cursor) - ROOT_AT - root.len(),
             root,
             has_tie: found.has_tie,
+            is_torch: false,
             slots: Slots::of_new_file(anchor),
             compression: Compression::None,
         };
@@ -71,7 +93,8 @@ impl Splice {
                     Ok(compression) => splice.compression = compression,
                     Err(_) => return Ok(None),
                 },
-                field::PYTHON_TYPES | field::METADATA_DTYPES => {}
+                field::PYTHON_TYPES => splice.is_torch = says_torch(body, limits)?,
+                field::METADATA_DTYPES => {}
                 field::ATTRIBUTES if !has_tensor(&mut body, limits)? => {}
                 _ => return Ok(None),
             }
@@ -94,8 +117,9 @@ impl Splice {
         let Addition { input, new, replaces, .. } = *addition;
         let metadata = &self.bytes[ROOT_AT + self.root.len()..][..self.metadata_len];
         let keeps_metadata = new.metadata.is_empty() || encode_plain_map(&new.metadata) == metadata;
-        let is_described = !new.attributes.is_empty() || !new.types.is_empty();
-        if !keeps_metadata || is_described || !new.metadata_dtypes.to_map(&new.metadata).is_empty() {
+        let keeps_dtypes = new.metadata_dtypes.to_map(&new.metadata).is_empty();
+        let keeps_types = new.types.is_empty() || (self.is_torch && new.types == only_torch());
+        if !(keeps_metadata && keeps_dtypes && keeps_types && new.attributes.is_empty()) {
             return Ok(false);
         }
         self.root.can_take(&self.bytes[ROOT_AT..], entries, !self.has_tie && !replaces, input.limits())
