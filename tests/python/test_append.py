@@ -158,3 +158,16 @@ def test_a_mistyped_replace_does_not_let_its_tensor_grow(tmp_path, suffix, stack
     assert path.read_bytes() == before
     tc.append(path, {"other": np.zeros(3)}, replace="best")
     assert list(tc.load(path)) == ["state", "other"]
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [(np.array(["a"]), np.array(["bb"])), (np.array([]), np.arange(3)), ([1], [2]), ([np.ones(1)], {1: np.ones(1)})],
+)
+def test_nothing_grows_while_a_replace_matches_nothing(tmp_path, old, new):
+    path = tmp_path / "a.cask"
+    tc.save(path, {"state": old})
+    with pytest.raises(tc.Error, match="matches nothing"):
+        tc.append(path, {"state": new}, replace="stat")
+    tc.append(path, {"state": new}, attributes={"state": {"units": "K"}}, replace="state/units")
+    assert len(tc.load(path)["state"]) == len(old) + len(new)

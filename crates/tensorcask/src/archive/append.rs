@@ -142,16 +142,17 @@ impl WriteOptions {
             return (globs, unmatched);
         }
         let (mut names, separator) = (Vec::new(), if format.info().is_flat() { new.separator() } else { '/' });
-        for document in old.into_iter().chain([new]) {
+        let documents = || old.into_iter().chain([new]);
+        for document in documents() {
             document.root.for_each_leaf(&document.stem, separator, &mut |name, _| names.push(name.to_owned()));
-            names.extend(document.metadata.iter().map(|(key, _)| key.to_string()));
-            for (name, attributes) in document.attributes.iter() {
-                names.extend(
-                    attributes.as_map().into_iter().flat_map(Map::iter).map(|(key, _)| format!("{name}/{key}")),
-                );
+        }
+        let described = documents().map(|document| (&document.metadata, &document.attributes));
+        for (metadata, attributes) in described.chain([(&self.metadata, &self.attributes)]) {
+            names.extend(metadata.iter().map(|(key, _)| key.to_string()));
+            for (name, entries) in attributes.iter() {
+                names.extend(entries.as_map().into_iter().flat_map(Map::iter).map(|(key, _)| format!("{name}/{key}")));
             }
         }
-        names.extend(self.metadata.iter().map(|(key, _)| key.to_string()));
         unmatched.add("replace pattern", globs.resolve(&names), &names);
         (globs, unmatched)
     }

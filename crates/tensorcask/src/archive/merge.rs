@@ -22,7 +22,7 @@ pub(super) struct Merged {
     pub(super) rows: Vec<Rows>,
     /// Whether that is all that has changed.
     pub(super) is_only_rows: bool,
-    /// Whether a tensor or a list that the file had is longer now.
+    /// Whether something that the file had has been given more rows or items.
     pub(super) has_grown: bool,
 }
 
@@ -105,6 +105,7 @@ impl<'a> Merger<'a> {
         if are_joinable(&self.merged.root, &new) {
             let Merged { root, rows, is_only_rows, .. } = &mut self.merged;
             *is_only_rows = append_labelled(root, &new, rows)?;
+            self.merged.has_grown = true;
             return Ok(self.merged);
         }
         let added = self.entries(new.into_map("").into_entries(), None)?;
@@ -114,7 +115,6 @@ impl<'a> Merger<'a> {
             (self.merged.root, self.merged.is_only_rows) = (all.into(), false);
         }
         self.add_types(new_types);
-        self.merged.has_grown = !self.merged.rows.is_empty() || !self.old_lengths.is_empty();
         Ok(self.merged)
     }
 
@@ -148,15 +148,18 @@ impl<'a> Merger<'a> {
             (Value::List(old), Value::List(new)) if old.iter().chain(&new).all(has_no_tensor) => {
                 self.old_lengths.insert(format!("/{name}"), old.len());
                 self.merged.is_only_rows &= new.is_empty();
+                self.merged.has_grown |= !new.is_empty();
                 old.extend(new);
             }
             (old, new) if are_joinable(old, &new) => {
                 self.merged.is_only_rows &= append_labelled(old, &new, &mut self.merged.rows)?;
+                self.merged.has_grown = true;
             }
             (old, new) if old.is_container() && new.is_container() => return self.container(name, new),
             (Value::Unreadable(error), _) => return Err(error.clone()),
             (_, Value::Unreadable(error)) => return Err(error),
             (Value::Tensor(old), Value::Tensor(new)) if old.rank() > 0 || new.rank() > 0 => {
+                self.merged.has_grown |= !new.is_empty();
                 let rows = grow(old, new)?;
                 self.merged.is_only_rows &= rows.is_some();
                 self.merged.rows.extend(rows);
@@ -168,7 +171,7 @@ impl<'a> Merger<'a> {
             }
             (old, new) if old.is_sparse() && new.is_sparse() => {
                 self.merged.rows.extend(sparse_rows::append(old, &new)?.into_iter().flatten());
-                self.merged.is_only_rows = false;
+                (self.merged.is_only_rows, self.merged.has_grown) = (false, true);
             }
             (Value::Tensor(old), Value::Tensor(new)) if old.load()? == new.load()? => {}
             (old, new) if *old == new && old.tensor().is_none() && !old.is_sparse() => {}
@@ -202,6 +205,7 @@ impl<'a> Merger<'a> {
                         bail!(TypeMismatch, "it is a list, so the entry \"{key}\" cannot be appended to it");
                     }
                     old.push(item);
+                    self.merged.has_grown = true;
                 }
             }
             _ if is_list && added.len() == count => {
