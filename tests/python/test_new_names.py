@@ -142,11 +142,12 @@ def test_what_is_more_than_a_new_name_in_a_group_is_not_taken_for_one():
     assert tc.open("a.cask").metadata == {"by": "you"}
 
 
-def test_the_first_torch_tensor_in_a_large_index_comes_back_as_one():
+def test_a_large_index_records_that_new_tensors_are_torchs():
     with_room("a.cask")
     for name in ("first", "second"):
         tc.append("a.cask", {name: torch.ones(2)})
-        assert isinstance(tc.load("a.cask")[name], torch.Tensor)
+        tc.convert("a.cask", "a.safetensors", only=name)
+        assert tc.open("a.safetensors").metadata == {"format": "pt"}
 
 
 def bytes_moved(counters):
