@@ -160,7 +160,7 @@ mod tests {
             count_bins(&values, 1.0 / 4096.0, -8.0, &mut counts);
             results.push((range_and_sum(&values), moments(&values, 1e-4, 4096.0), counts));
         });
-        assert_eq!(results[0], results[1]);
+        results.iter().for_each(|result| assert_eq!(*result, results[0]));
         assert_eq!(results[0].2.iter().sum::<u64>(), 3001);
     }
 }

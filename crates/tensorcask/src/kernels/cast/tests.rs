@@ -132,7 +132,7 @@ fn quantizing_does_not_depend_on_the_instructions() {
             Cast::between(&DType::Float32, &to).unwrap().run(&src, &mut dst);
             results.push(dst);
         });
-        assert!(results[0] == results[1], "{to}");
+        assert!(results.iter().all(|result| *result == results[0]), "{to}");
     }
 }
 
